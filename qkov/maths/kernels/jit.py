@@ -1,0 +1,30 @@
+"""numba compilation with a disk cache that notices an edit to any kernel file."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+from numba.extending import intrinsic
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile on first use, to run without the GIL.
+
+    numba checks only the function's own file before reusing cached code, though that code includes
+    whatever it calls. It names cache files after the function, so the digest goes in the name.
+    """
+    function.__qualname__ += f"_{_DIGEST}"
+    return cast(Callable[P, R], numba.njit(nogil=True, cache=True)(function))
+
+
+def emitted(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """A function written in LLVM IR. Compiled code calls it without its first parameter."""
+    return cast(Callable[..., Any], intrinsic(definition))
