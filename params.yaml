@@ -1,0 +1,52 @@
+# Every key is described in docs/parameters.md. Quote text: a token's leading space matters.
+model:
+  name: gpt2            # hub id, TransformerLens alias such as attn-only-1l, or a folder
+  revision: main
+
+factor:
+  embedding: auto       # auto | raw | normed | mlp0 | block0
+  rotary_distance: 1    # rotary models: how far back the source stands
+
+corpus:
+  path: data/corpus     # a text file, or a folder of them
+  run_tokens: 8192      # all tokens are counted; the model runs on this many
+  window: 256
+
+tables:
+  top_k: 10
+  heads: all            # or [L0H0, L9H9]
+  sources: auto         # auto | all | N (the most frequent) | [" Ralph", " keep"]
+  ranking: raw          # raw | paper
+  notable: 50           # skip-trigrams kept for each head
+
+examples:
+  tokens: [" perfect", " Ralph", " couldn", " Paris", " keep", " corresponding"]
+  top_k: 10
+
+eigen:
+  tokens: "1000..2999"  # for the self-rank measures: an id range, both ends included, or all
+  self_k: 5
+  random_heads: 20
+
+positional:
+  query_position: 200   # or the model's last position, if that is smaller
+
+prompts:                # each may also have `versus`: explain the answer minus that token
+  ralph:
+    text: "My friend Ralph called me today.\n\"R"
+    answer: "alph"
+    contrast: "My friend Bob called me today.\n\"R"
+  visit:
+    text: "We visited Ralph and his dog.\n\"R"
+    answer: "alph"
+    contrast: "We visited Tom and his dog.\n\"R"
+  perfect:
+    text: "The perfect gift for her. It looks"
+    answer: " perfect"
+    contrast: "The nice gift for her. It looks"
+  keep_in_mind:
+    text: "You need to keep this in"
+    answer: " mind"
+  keep_at_bay:
+    text: "You need to keep the dogs at"
+    answer: " bay"

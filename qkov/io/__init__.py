@@ -1,0 +1,1 @@
+"""Parameters, text, Parquet and safetensors."""

@@ -1,0 +1,1 @@
+"""params.yaml, typed. One file a section, so that an edit to one reruns only its stage."""
