@@ -1,0 +1,1 @@
+"""Tensors in, tensors out. Vectors are rows, as in TransformerLens."""

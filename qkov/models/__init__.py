@@ -1,0 +1,1 @@
+"""Fetching, loading, running and training models."""

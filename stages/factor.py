@@ -1,0 +1,48 @@
+"""Compact QK and OV factors for every head, checked against the running model."""
+
+from pathlib import Path
+
+import torch
+
+from qkov.io.architecture import FACTORS
+from qkov.io.atomic import write_json, write_text
+from qkov.io.parquet import write_table
+from qkov.io.stage import run_stage
+from qkov.io.weights import save_tensors
+from qkov.models.embeddings import embedding, embedding_by_layer
+from qkov.models.layout import is_legacy, read_json
+from qkov.models.load_huggingface import load_huggingface
+from qkov.models.load_legacy import load_legacy
+from qkov.models.runners import open_runner
+from qkov.models.running import MODEL
+from qkov.params.factor import FactorParams
+
+
+@torch.no_grad()
+def main(params: FactorParams, model: Path = MODEL, out: Path = FACTORS) -> None:
+    load = load_legacy if is_legacy(read_json(model / "config.json")) else load_huggingface
+    weights, vocabulary, errors = load(model)
+    arch = weights.arch
+    by_layer = embedding_by_layer(params.embedding, arch)
+    runner = open_runner(weights, model)
+    embeddings = {kind: embedding(runner, kind) for kind in sorted({"normed", *by_layer})}
+
+    # These do not depend on the parameters, so stages that read only them are spared a rerun.
+    weights.save(out)
+    write_text(out / "tokenizer.json", vocabulary.tokenizer.to_str())
+    labels = {"token_id": range(arch.vocab), "token": vocabulary.labels}
+    write_table(out / "vocabulary.parquet", "token_id:int token:text", labels, arch.origin())
+
+    save_tensors(out / "embeddings.safetensors", embeddings)
+    sizes = {
+        "weights": arch.weight_count,
+        "one_circuit": arch.vocab**2,
+        "all_circuits": 2 * len(arch.heads()) * arch.vocab**2,
+    }
+    about = {"params": params.model_dump(), "layer_embedding": by_layer, "sizes": sizes}
+    rebuild = {name: float(f"{error:.0e}") for name, error in errors.items()}
+    write_json(out / "factors.json", {**about, "rebuild_error": rebuild})
+
+
+if __name__ == "__main__":
+    run_stage("factor", FactorParams, main)

@@ -1,0 +1,15 @@
+"""The model's files, and the commit or content hash that they came from."""
+
+from pathlib import Path
+
+from qkov.io.stage import run_stage
+from qkov.models.fetch import fetch, watch
+from qkov.params.model import ModelParams
+
+
+def main(params: ModelParams) -> None:
+    watch(fetch(params.name, params.revision, Path("data/model")))
+
+
+if __name__ == "__main__":
+    run_stage("model", ModelParams, main)
