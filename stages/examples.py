@@ -1,0 +1,46 @@
+"""Rows for the tokens that the user names, in every head."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+
+from qkov.analysis.rows import read_direction, write_direction
+from qkov.analysis.tables import ENTRIES, entry_columns
+from qkov.heads import Head
+from qkov.io.architecture import FACTORS
+from qkov.io.factors import Factors
+from qkov.io.parquet import streaming, write_table
+from qkov.io.stage import run_stage
+from qkov.io.vocabulary import Vocabulary
+from qkov.maths.topk import top_k
+from qkov.params.examples import ExamplesParams
+
+OUT = Path("data/examples")
+
+
+def main(params: ExamplesParams) -> None:
+    factors, vocabulary = Factors.load(), Vocabulary.load(FACTORS)
+    arch, origin = factors.weights.arch, factors.origin(examples=params)
+    pieces = [
+        {"text": text, "piece": n, "source_id": token, "source": vocabulary.labels[token]}
+        for text in params.tokens
+        for n, token in enumerate(vocabulary.pieces(text))
+    ]
+    write_table(OUT / "tokens.parquet", "text:text piece:int source_id:int source:text", pieces, origin)
+
+    sources = sorted({token for text in params.tokens for token in vocabulary.pieces(text)})
+    labels, k = pa.array(vocabulary.labels), min(params.top_k, arch.vocab)
+    outputs = factors.weights.W_U.T.contiguous()
+    for name, direction in (("qk", read_direction), ("ov", write_direction)):
+        with streaming(OUT / f"{name}.parquet", f"layer:int head:int {ENTRIES}", origin) as append:
+            for layer in range(arch.n_layers if sources else 0):
+                heads = [Head(layer, n) for n in range(arch.n_heads)]
+                rows = torch.cat([direction(factors, head, sources) for head in heads])
+                found = top_k(rows, factors.E(layer) if name == "qk" else outputs, k)
+                columns = entry_columns(labels, torch.tensor(sources * len(heads)), *found, layer=layer)
+                append(columns | {"head": [n for _, n in heads for _ in range(len(sources) * k)]})
+
+
+if __name__ == "__main__":
+    run_stage("examples", ExamplesParams, main)

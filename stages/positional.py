@@ -1,0 +1,63 @@
+"""Attention from positions alone, beside that on text, and what the positional heads write."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from qkov.analysis.positions import profiles
+from qkov.analysis.rows import write_direction
+from qkov.analysis.tables import ENTRIES, entry_columns
+from qkov.io.architecture import FACTORS
+from qkov.io.corpus import CORPUS_STATS, most_frequent, read_frequencies
+from qkov.io.factors import Factors
+from qkov.io.parquet import read_table, streaming, write_table
+from qkov.io.stage import run_stage
+from qkov.io.vocabulary import Vocabulary
+from qkov.maths.topk import top_k
+from qkov.params.positional import PositionalParams
+
+OUT = Path("data/positional")
+NEAR = 3  # distances 0, 1 and 2
+NEAR_ON_WEIGHTS, NEAR_ON_TEXT = 0.5, 0.25
+WORDS, OUTPUTS = 100, 5
+
+
+def main(params: PositionalParams) -> None:
+    factors, vocabulary, p = Factors.load(), Vocabulary.load(FACTORS), read_frequencies()
+    arch = factors.weights.arch
+    query = min(params.query_position, arch.context - 1)
+    origin = factors.origin(positional=params) | {"query_position": query}
+
+    profile = profiles(factors, query + 1, torch.from_numpy(p)).numpy()
+    index = dict(zip(("layer", "head", "distance"), np.indices(profile.shape), strict=True))
+    on_weights = pd.DataFrame({k: v.ravel() for k, v in (index | {"attention": profile}).items()})
+    on_text = read_table(CORPUS_STATS / "attention.parquet")
+    both = pd.concat([on_weights.assign(basis="weights"), on_text.assign(basis="text")])
+    columns = "layer:int head:int basis:text distance:int attention:float"
+    write_table(OUT / "attention.parquet", columns, both, origin)
+
+    heads = read_table(CORPUS_STATS / "heads.parquet")
+    for name, table in (("near_weights", on_weights), ("near_text", on_text)):
+        near = table[table["distance"] < NEAR].groupby(["layer", "head"])["attention"].sum()
+        heads[name] = near.to_numpy()
+    flags = (heads["near_weights"] >= NEAR_ON_WEIGHTS) & (heads["near_text"] >= NEAR_ON_TEXT)
+    columns = "layer:int head:int near_weights:float near_text:float bos_attention:float"
+    heads = heads.assign(is_positional=flags)
+    write_table(OUT / "heads.parquet", f"{columns} is_positional:bool", heads, origin)
+
+    spelt = vocabulary.labels
+    words = [int(t) for t in most_frequent(p, len(p)) if spelt[t][0] == " " and spelt[t][1:].isalpha()]
+    sources = sorted([t for t in words if len(spelt[t]) > 4][:WORDS])
+    labels, outputs = pa.array(spelt), factors.weights.W_U.T.contiguous()
+    with streaming(OUT / "writes.parquet", f"layer:int head:int {ENTRIES}", origin) as append:
+        for head, positional in zip(arch.heads(), flags, strict=True):
+            if positional and sources:
+                found = top_k(write_direction(factors, head, sources), outputs, OUTPUTS)
+                append(entry_columns(labels, torch.tensor(sources), *found, **head._asdict()))
+
+
+if __name__ == "__main__":
+    run_stage("positional", PositionalParams, main)

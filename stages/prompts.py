@@ -1,0 +1,36 @@
+"""Who pushed each prompt's answer: by head and by source position."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from qkov.analysis.prompts import COLUMNS, encode, explain
+from qkov.io.architecture import FACTORS
+from qkov.io.parquet import streaming
+from qkov.io.stage import run_stage
+from qkov.io.vocabulary import Vocabulary
+from qkov.io.weights import Weights
+from qkov.models.runners import open_runner
+from qkov.params.prompts import PromptsParams
+
+OUT = Path("data/prompts")
+
+
+@torch.no_grad()
+def main(params: PromptsParams) -> None:
+    weights, vocabulary, prompts = Weights.load(), Vocabulary.load(FACTORS), params.root
+    ids = {name: encode(name, one, vocabulary, weights.arch.context) for name, one in prompts.items()}
+    run, origin = open_runner(weights), weights.arch.origin(prompts=params)
+    with ExitStack() as files:
+        append = {
+            table: files.enter_context(streaming(OUT / f"{table}.parquet", columns, origin))
+            for table, columns in COLUMNS.items()
+        }
+        for name, prompt in prompts.items():
+            for table, rows in explain(run, vocabulary, prompt, ids[name]).items():
+                append[table](rows.assign(prompt=name))
+
+
+if __name__ == "__main__":
+    run_stage("prompts", PromptsParams, main)

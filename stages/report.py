@@ -1,0 +1,11 @@
+"""The report, its figures and the metrics."""
+
+from pathlib import Path
+
+from qkov.errors import plain_errors
+from qkov.io.run import Run
+from qkov.render.report import write_report
+
+if __name__ == "__main__":
+    with plain_errors():
+        write_report(Run(), Path("reports"))

@@ -1,0 +1,67 @@
+"""Top-k QK and OV tables, the bigram table, and the notable skip-trigrams."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+
+from qkov.analysis.bigrams import AGREEMENT, agreement_rows
+from qkov.analysis.notable import NOTABLE, best_entries, notable_rows
+from qkov.analysis.patterns import CopyPatterns
+from qkov.analysis.tables import ENTRIES, Tabulator, entry_columns
+from qkov.device import choose_device
+from qkov.io.architecture import FACTORS
+from qkov.io.corpus import CORPUS_STATS, most_frequent, read_frequencies
+from qkov.io.factors import Factors
+from qkov.io.parquet import read_table, streaming, write_table
+from qkov.io.progress import progress
+from qkov.io.stage import run_stage
+from qkov.io.vocabulary import Vocabulary
+from qkov.params.tables import TablesParams
+
+OUT = Path("data/tables")
+
+
+def main(params: TablesParams) -> None:
+    factors, vocabulary = Factors.load(), Vocabulary.load(FACTORS)
+    p = torch.from_numpy(read_frequencies())
+    heads = factors.weights.arch.heads(params.heads, "params.yaml: tables.heads")
+    vocabulary.check_k(params.top_k, "params.yaml: tables.top_k")
+    params.rows(len(heads), vocabulary.size)
+    if isinstance(params.sources, list):
+        ids = [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]
+    else:
+        ids = most_frequent(p.numpy(), params.source_count(len(heads), vocabulary.size)).tolist()
+    sources = torch.tensor(ids).unique()
+
+    tabulator = Tabulator(factors, p, params.top_k, params.ranking, choose_device())
+    patterns = CopyPatterns(vocabulary, factors.embeddings["normed"])
+    labels = pa.array(vocabulary.labels)
+    origin = factors.origin(tables=params) | {"sources": len(sources), "heads": len(heads)}
+    notable = []
+    with (
+        streaming(OUT / "qk.parquet", f"layer:int head:int {ENTRIES}", origin) as qk,
+        streaming(OUT / "ov.parquet", f"layer:int head:int {ENTRIES}", origin) as ov,
+        progress("tables", len(heads), "head") as bar,
+    ):
+        for head in heads:
+            best = []
+            for block in tabulator.head(head, sources):
+                for name, append in (("qk", qk), ("ov", ov)):
+                    entries = block["sources"], block[name], block[f"{name}_ids"]
+                    append(entry_columns(labels, *entries, **head._asdict()))
+                best.append(best_entries(block))
+            notable += notable_rows(head, best, p, params.notable, patterns)
+            bar.update()
+    write_table(OUT / "skip_trigrams.parquet", NOTABLE, notable, origin)
+
+    with streaming(OUT / "bigram.parquet", ENTRIES, origin) as append:
+        for entries in tabulator.bigrams(sources):
+            append(entry_columns(labels, *entries))
+    followers = read_table(CORPUS_STATS / "followers.parquet")
+    agreement = agreement_rows(factors, followers, p, vocabulary.labels)
+    write_table(OUT / "bigram_agreement.parquet", AGREEMENT, agreement, origin)
+
+
+if __name__ == "__main__":
+    run_stage("tables", TablesParams, main)
