@@ -1,0 +1,3 @@
+from qkov.cli.main import main
+
+main()

@@ -1,0 +1,22 @@
+"""The commands, gathered. Each imports its heavy libraries only once it runs."""
+
+import typer
+
+from qkov.cli.train import train
+from qkov.errors import plain_errors
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def qkov() -> None:
+    """Read what attention heads do from their weights."""
+
+
+for command in (train,):
+    app.command()(command)
+
+
+def main() -> None:
+    with plain_errors():
+        app(prog_name="qkov")

@@ -1,0 +1,1 @@
+"""Training of small attention-only models."""
