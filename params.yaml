@@ -30,6 +30,8 @@ eigen:
 
 positional:
   query_position: 200   # or the model's last position, if that is smaller
+  near_weights: 0.5     # a positional head gives the last three tokens this much from positions,
+  near_text: 0.25       # and this much on text
 
 prompts:                # each may also have `versus`: explain the answer minus that token
   ralph:
@@ -50,3 +52,35 @@ prompts:                # each may also have `versus`: explain the answer minus 
   keep_at_bay:
     text: "You need to keep the dogs at"
     answer: " bay"
+
+bugs:
+  found: 12             # crossed pairs to find, and to run the model on
+  cases:
+    keep:
+      source: " keep"
+      head: auto
+      first:
+        text: "You need to keep this in"
+        answer: " mind"
+      second:
+        text: "You need to keep the dogs at"
+        answer: " bay"
+
+composition:
+  random_heads: 16
+
+induction:
+  length: 50            # random tokens, which are then repeated
+  sequences: 6
+  threshold: 0.5        # on the induction score, from behaviour
+  weights_threshold: 0.7
+  ablations: 12
+
+paths:
+  windows: 32           # of the corpus stage's windows, for path orders and trust
+
+roles:
+  previous_token: 0.4
+  duplicate_token: 0.3
+  copying: 0.9
+  suppressing: -0.9

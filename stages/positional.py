@@ -21,7 +21,6 @@ from qkov.params.positional import PositionalParams
 
 OUT = Path("data/positional")
 NEAR = 3  # distances 0, 1 and 2
-NEAR_ON_WEIGHTS, NEAR_ON_TEXT = 0.5, 0.25
 WORDS, OUTPUTS = 100, 5
 
 
@@ -43,13 +42,17 @@ def main(params: PositionalParams) -> None:
     for name, table in (("near_weights", on_weights), ("near_text", on_text)):
         near = table[table["distance"] < NEAR].groupby(["layer", "head"])["attention"].sum()
         heads[name] = near.to_numpy()
-    flags = (heads["near_weights"] >= NEAR_ON_WEIGHTS) & (heads["near_text"] >= NEAR_ON_TEXT)
+    flags = (heads["near_weights"] >= params.near_weights) & (
+        heads["near_text"] >= params.near_text
+    )
     columns = "layer:int head:int near_weights:float near_text:float bos_attention:float"
     heads = heads.assign(is_positional=flags)
     write_table(OUT / "heads.parquet", f"{columns} is_positional:bool", heads, origin)
 
     spelt = vocabulary.labels
-    words = [int(t) for t in most_frequent(p, len(p)) if spelt[t][0] == " " and spelt[t][1:].isalpha()]
+    words = [
+        int(t) for t in most_frequent(p, len(p)) if spelt[t][0] == " " and spelt[t][1:].isalpha()
+    ]
     sources = sorted([t for t in words if len(spelt[t]) > 4][:WORDS])
     labels, outputs = pa.array(spelt), factors.weights.W_U.T.contiguous()
     with streaming(OUT / "writes.parquet", f"layer:int head:int {ENTRIES}", origin) as append:

@@ -26,7 +26,9 @@ def notable_rows(
 ) -> list[dict[str, Any]]:
     """Sources by max QK x max OV x p^0.1, each with its best destination and output."""
     best = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
-    score = best["qk"].clamp(min=0) * best["ov"].clamp(min=0) * p[best["sources"]] ** FREQUENCY_POWER
+    score = (
+        best["qk"].clamp(min=0) * best["ov"].clamp(min=0) * p[best["sources"]] ** FREQUENCY_POWER
+    )
     labels, rows = patterns.vocabulary.labels, []
     for rank, n in enumerate(score.argsort(descending=True, stable=True)[:count], start=1):
         if score[n] > 0:

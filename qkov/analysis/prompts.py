@@ -38,7 +38,9 @@ def encode(name: str, prompt: Prompt, vocabulary: Vocabulary, context: int) -> E
     versus = vocabulary.pieces(prompt.versus) if prompt.versus else []
     extra = max(len(answer), len(versus)) - 1
     text = vocabulary.prompt(prompt.text, context, f"{key}.text", extra)
-    contrast = prompt.contrast and vocabulary.prompt(prompt.contrast, context, f"{key}.contrast", extra)
+    contrast = prompt.contrast and vocabulary.prompt(
+        prompt.contrast, context, f"{key}.contrast", extra
+    )
     return Encoded(text, answer, contrast or [], versus)
 
 
@@ -54,11 +56,16 @@ def _probability(run: Runner, text: list[int], answer: list[int]) -> float | Non
 def _attribution(found: Pushes) -> pd.DataFrame:
     layer, head, position = np.indices(found.heads.shape).reshape(3, -1)
     heads = pd.DataFrame({"component": "head", "layer": layer, "head": head, "position": position})
-    heads = heads.assign(attention=found.attention.numpy().ravel(), push=found.heads.numpy().ravel())
+    heads = heads.assign(
+        attention=found.attention.numpy().ravel(), push=found.heads.numpy().ravel()
+    )
     last = found.heads.shape[-1] - 1
     others = [
         {"component": "direct", "position": last, "push": found.direct},
-        *({"component": "mlp", "layer": n, "position": last, "push": x} for n, x in enumerate(found.mlp)),
+        *(
+            {"component": "mlp", "layer": n, "position": last, "push": x}
+            for n, x in enumerate(found.mlp)
+        ),
         {"component": "bias", "push": found.bias},
     ]
     return pd.concat([heads, pd.DataFrame(others)])

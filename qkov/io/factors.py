@@ -1,7 +1,7 @@
 """The factors of every head's circuits: the weights, and the embedding that each layer reads.
 
-    QK[source, dest] = (E[source] W_K) . (E[dest] query_matrix)
-    OV[source, out]  = (E[source] W_V) . (W_O W_U)[:, out]
+QK[source, dest] = (E[source] W_K) . (E[dest] query_matrix)
+OV[source, out]  = (E[source] W_V) . (W_O W_U)[:, out]
 """
 
 import json

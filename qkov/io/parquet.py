@@ -50,7 +50,10 @@ def write_table(path: Path, columns: str, rows: Any, origin: Origin) -> None:
     """Write a tuple of columns, or anything that makes a DataFrame. NaN is stored as null."""
     if isinstance(rows, tuple):
         names = schema_of(columns, origin).names
-        rows = {name: np.asarray(v) if hasattr(v, "numpy") else v for name, v in zip(names, rows, strict=True)}
+        rows = {
+            name: np.asarray(v) if hasattr(v, "numpy") else v
+            for name, v in zip(names, rows, strict=True)
+        }
     frame = pd.DataFrame(rows)
     with streaming(path, columns, origin) as append:
         if len(frame):

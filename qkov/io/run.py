@@ -44,7 +44,9 @@ class Run:
 
 
 def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":
-    layer, head = (table[prefix + part].astype("Int64").astype("string") for part in ("layer", "head"))
+    layer, head = (
+        table[prefix + part].astype("Int64").astype("string") for part in ("layer", "head")
+    )
     return "L" + layer + "H" + head
 
 

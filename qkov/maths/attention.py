@@ -9,13 +9,17 @@ def centre(x: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:
     return x - x.mean(-1, keepdim=True)
 
 
-def norm_scale(x: Float[Tensor, "*rows d_model"], kind: str, eps: float) -> Float[Tensor, "*rows 1"]:
+def norm_scale(
+    x: Float[Tensor, "*rows d_model"], kind: str, eps: float
+) -> Float[Tensor, "*rows 1"]:
     """What the model's norm divides by."""
     x = centre(x) if kind == "layer" else x
     return (x.square().mean(-1, keepdim=True) + eps).sqrt()
 
 
-def norm(x: Float[Tensor, "*rows d_model"], kind: str, eps: float) -> Float[Tensor, "*rows d_model"]:
+def norm(
+    x: Float[Tensor, "*rows d_model"], kind: str, eps: float
+) -> Float[Tensor, "*rows d_model"]:
     """N(x): LayerNorm or RMS norm, without gain or bias."""
     return (centre(x) if kind == "layer" else x) / norm_scale(x, kind, eps)
 

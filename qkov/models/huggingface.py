@@ -40,8 +40,8 @@ def load_pretrained(folder: Path) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def _first(output: Any) -> Tensor:
-    return (output[0] if isinstance(output, tuple) else output)[0]  # type: ignore[no-any-return]
+def _main(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return output[0] if isinstance(output, tuple) else output
 
 
 class HuggingFaceRunner(Runner):
@@ -65,7 +65,7 @@ class HuggingFaceRunner(Runner):
             trace.z.append(z)
 
         def keep(into: list[Tensor], _: Any, __: Any, output: Any) -> None:
-            into.append(_first(output))
+            into.append(_main(output)[0])
 
         with ExitStack() as hooks:
             add = hooks.enter_context
@@ -79,6 +79,17 @@ class HuggingFaceRunner(Runner):
         trace.pattern = [pattern[0] for pattern in output.attentions]
         return trace
 
+    def final_states(self, batch: Sequence[Sequence[int]]) -> Tensor:
+        states = []
+
+        def keep(_: Any, __: Any, output: Any) -> None:
+            states.append(_main(output)[:, -1])
+
+        with self.blocks[-1].register_forward_hook(keep):
+            for part in torch.tensor(batch).split(128):
+                self.model.base_model(part, use_cache=False)
+        return torch.cat(states)
+
     @property
     def first_mlp(self) -> Callable[[Tensor], Tensor]:
-        return lambda x: _first(self._part(0, "mlp")(self._part(0, "mlp_norm")(x[None])))
+        return lambda x: _main(self._part(0, "mlp")(self._part(0, "mlp_norm")(x[None])))[0]

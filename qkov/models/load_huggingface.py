@@ -34,7 +34,8 @@ def _known_obstacles(model: Any) -> list[str]:
         "capped scores": getattr(model.config, "attn_logit_softcapping", None),
         "capped logits": getattr(model.config, "final_logit_softcapping", None),
         "clipped queries, keys and values": getattr(model.config, "clip_qkv", None),
-        "a norm after attention": parts & {"post_feedforward_layernorm", "post_self_attn_layernorm"},
+        "a norm after attention": parts
+        & {"post_feedforward_layernorm", "post_self_attn_layernorm"},
     }
     return [name for name, present in found.items() if present]
 
@@ -83,7 +84,9 @@ def _facts(model: Any) -> dict[str, Any]:
     """What is best read from the model itself, before TransformerLens wraps it."""
     modules = dict(model.named_modules())
     rotary = [m.inv_freq.float().clone() for m in modules.values() if hasattr(m, "inv_freq")]
-    epsilons = (getattr(m, name, None) for m in modules.values() for name in ("eps", "variance_epsilon"))
+    epsilons = (
+        getattr(m, name, None) for m in modules.values() for name in ("eps", "variance_epsilon")
+    )
     return {
         "family": model.config.model_type,
         "weight_count": sum(tensor.numel() for tensor in model.parameters()),

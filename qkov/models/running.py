@@ -83,6 +83,10 @@ class Runner:
             trace.residual.append(x)
         return trace
 
+    def final_states(self, batch: Sequence[Sequence[int]]) -> Float[Tensor, "batch d_model"]:
+        """The residual stream at the end of each of many short sequences of one length."""
+        return torch.stack([self(ids).residual[-1][-1] for ids in batch])
+
     @property
     def first_mlp(self) -> Callable[[Tensor], Tensor] | None:
         """MLP0(N(x)), in a model that has MLPs."""

@@ -14,7 +14,7 @@ from qkov.maths.attention import causal_softmax, centre
 from qkov.models.running import Trace, attention_output, attention_scores, logits, normed
 
 TOLERANCE = 2e-3
-SAMPLE = "The keeper lit the lamp at six, and by 9:40 the keeper saw two ships.\n\"Ralph!\" x = f(x)"
+SAMPLE = 'The keeper lit the lamp at six, and by 9:40 the keeper saw two ships.\n"Ralph!" x = f(x)'
 
 
 def sample_ids(vocabulary: Vocabulary, context: int) -> list[int]:

@@ -1,0 +1,116 @@
+"""Finding skip-trigram bugs in the circuits, and trying them on the running model."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qkov.heads import Head
+from qkov.io.factors import Factors
+from qkov.io.vocabulary import Vocabulary
+from qkov.maths.crossing import best_crossings
+from qkov.maths.ranking import FREQUENCY_POWER
+from qkov.models.running import Runner, logits
+
+FOUND = (
+    "rank:int layer:int head:int source_id:int source:text dest_id:int dest:text out_id:int "
+    "out:text wrong_id:int wrong:text score:float probability:double wrong_probability:double "
+    "wrong_without_source:double reaches_output:bool"
+)
+SOURCES, DESTS, OUTS = 2000, 400, 3000  # the commonest tokens, which a reader will know
+CONTEXTS, CONTEXT_LENGTH, SOURCE_DISTANCE = 6, 10, 3
+REACH_FACTOR, REACH_PROBABILITY = 2.0, 1e-3
+
+
+@dataclass(frozen=True)
+class Bug:
+    score: float
+    head: Head
+    source: int
+    dests: list[int]
+    outs: list[int]
+
+
+def _log_p(run: Runner, batch: list[list[int]], outs: Tensor) -> Tensor:
+    states = run.final_states(batch).split(128)
+    return torch.cat([logits(run.weights, part).log_softmax(-1)[:, outs] for part in states])
+
+
+def search(
+    factors: Factors, run: Runner, vocabulary: Vocabulary, p: Tensor, count: int
+) -> list[Bug]:
+    """The best bugs, each with a source of its own, and few from any one head."""
+    weights, heads = factors.weights, factors.weights.arch.heads()
+    common = [t for t in p.argsort(descending=True, stable=True).tolist() if t != vocabulary.bos]
+    words = [t for t in common if vocabulary.labels[t].strip()]
+    sources, dests, outs = (torch.tensor(words[:n]) for n in (SOURCES, DESTS, OUTS))
+    # What is plausible after a token is what the model itself expects, given nothing else.
+    log_p = _log_p(run, [[*vocabulary.start, dest] for dest in dests.tolist()], outs)
+    lift = log_p - (log_p + (p[dests] / p[dests].sum()).log()[:, None]).logsumexp(0)
+    W_U, bugs = weights.W_U[:, outs], []
+    for head in heads:
+        E = factors.E(head.layer)
+        read = E[sources]
+        qk = (read @ weights.W_K[head]) @ (E[dests] @ factors.query_matrix(head)).T
+        ov = (read @ weights.W_V[head]) @ (weights.W_O[head] @ W_U)
+        found = best_crossings(qk, ov, p[sources], lift)
+        score = found.score * p[sources] ** FREQUENCY_POWER
+        bugs += [
+            Bug(
+                float(score[n]),
+                head,
+                int(sources[n]),
+                dests[found.dests[n]].tolist(),
+                outs[found.outs[n]].tolist(),
+            )
+            for n in score.argsort(descending=True, stable=True)[: 4 * count]
+            if score[n] > 0
+        ]
+    chosen: list[Bug] = []
+    uses: Counter[Head] = Counter()
+    for bug in sorted(bugs, key=lambda bug: -bug.score):
+        repeated = any(bug.source == b.source or set(bug.outs) == set(b.outs) for b in chosen)
+        if not repeated and uses[bug.head] < max(count // 3, -(-count // len(heads))):
+            chosen.append(bug)
+            uses[bug.head] += 1
+    return chosen[:count]
+
+
+def _contexts(text: list[int], dest: int, source: int) -> list[list[int]]:
+    """Passages of the corpus that end in `dest`, or are made to, and do not hold `source`."""
+    ends = [n + 1 for n in range(CONTEXT_LENGTH, len(text)) if text[n] == dest]
+    ends += range(CONTEXT_LENGTH, len(text), max(1, len(text) // (2 * CONTEXTS)))
+    passages = [[*text[end - CONTEXT_LENGTH : end - 1], dest] for end in ends]
+    return [passage for passage in passages if source not in passage[:-1]][:CONTEXTS]
+
+
+def trial_rows(
+    bug: Bug, rank: int, run: Runner, vocabulary: Vocabulary, text: list[int]
+) -> list[dict[str, Any]]:
+    """One row for each destination: its passages, with the source put in and without it."""
+    rows = []
+    for dest, out, wrong in zip(bug.dests, bug.outs, bug.outs[::-1], strict=True):
+        without = [vocabulary.start + passage for passage in _contexts(text, dest, bug.source)]
+        planted = [
+            [*ids[: -SOURCE_DISTANCE - 1], bug.source, *ids[-SOURCE_DISTANCE:]] for ids in without
+        ]
+        p = torch.full((2, 2), torch.nan)
+        if without:
+            p = (
+                _log_p(run, planted + without, torch.tensor([out, wrong]))
+                .exp()
+                .unflatten(0, (2, -1))
+                .mean(1)
+            )
+        (right, mistake), (_, before) = p.tolist()
+        tokens = {"source": bug.source, "dest": dest, "out": out, "wrong": wrong}
+        rows.append(
+            {"rank": rank, **bug.head._asdict(), "score": bug.score}
+            | {f"{name}_id": token for name, token in tokens.items()}
+            | {name: vocabulary.labels[token] for name, token in tokens.items()}
+            | {"probability": right, "wrong_probability": mistake, "wrong_without_source": before}
+            | {"reaches_output": mistake >= REACH_FACTOR * before and mistake >= REACH_PROBABILITY}
+        )
+    return rows

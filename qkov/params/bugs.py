@@ -1,0 +1,35 @@
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, field_validator
+
+from qkov.params.values import Section, Text, head, whole
+
+MOST_CASES = 100
+
+
+def _head(value: Any) -> str:
+    return "auto" if value == "auto" else head(value)
+
+
+class Phrase(Section):
+    text: Text
+    answer: Text
+
+
+class Case(Section):
+    source: Text
+    first: Phrase
+    second: Phrase
+    head: Annotated[str, BeforeValidator(_head)] = "auto"
+
+
+class BugsParams(Section):
+    cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})] = {}
+    found: Annotated[int, whole(0, 500)] = 12
+
+    @field_validator("cases")
+    @classmethod
+    def _by_name(cls, cases: dict[str, Case]) -> dict[str, Case]:
+        if len(cases) > MOST_CASES:
+            raise ValueError(f"has {len(cases)} cases, but the limit is {MOST_CASES}.")
+        return dict(sorted(cases.items()))

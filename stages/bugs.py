@@ -1,0 +1,43 @@
+"""Skip-trigram bugs, named and found."""
+
+from pathlib import Path
+
+import torch
+
+from qkov.analysis.found_bugs import FOUND, search, trial_rows
+from qkov.analysis.named_bugs import NAMED, REPAIRS, examine
+from qkov.io.architecture import FACTORS
+from qkov.io.corpus import read_frequencies, read_windows
+from qkov.io.factors import Factors
+from qkov.io.parquet import write_table
+from qkov.io.stage import run_stage
+from qkov.io.vocabulary import Vocabulary
+from qkov.models.runners import open_runner
+from qkov.params.bugs import BugsParams
+
+OUT = Path("data/bugs")
+
+
+@torch.no_grad()
+def main(params: BugsParams) -> None:
+    factors, vocabulary = Factors.load(), Vocabulary.load(FACTORS)
+    run, has_heads = open_runner(factors.weights), factors.weights.arch.n_layers > 0
+    named, repairs, found = [], [], []
+    for name, case in params.cases.items() if has_heads else ():
+        rows, repair_rows = examine(name, case, factors, run, vocabulary)
+        named += rows
+        repairs += repair_rows
+    if has_heads and params.found:
+        text = [token for window in read_windows() for token in window if token != vocabulary.bos]
+        bugs = search(factors, run, vocabulary, torch.from_numpy(read_frequencies()), params.found)
+        for rank, bug in enumerate(bugs, start=1):
+            found += trial_rows(bug, rank, run, vocabulary, text)
+
+    origin = factors.origin(bugs=params)
+    write_table(OUT / "named.parquet", NAMED, named, origin)
+    write_table(OUT / "repairs.parquet", REPAIRS, repairs, origin)
+    write_table(OUT / "found.parquet", FOUND, found, origin)
+
+
+if __name__ == "__main__":
+    run_stage("bugs", BugsParams, main)

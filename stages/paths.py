@@ -1,0 +1,47 @@
+"""Loss by path order, virtual heads, and how far each head's tables can be trusted."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from qkov.analysis.paths import COLUMNS, Rows, summarise, window_rows
+from qkov.analysis.trust import Trust
+from qkov.io.corpus import read_windows
+from qkov.io.factors import Factors
+from qkov.io.parquet import write_table
+from qkov.io.progress import progress
+from qkov.io.stage import run_stage
+from qkov.models.runners import open_runner
+from qkov.params.paths import PathsParams
+
+OUT = Path("data/paths")
+
+
+@torch.no_grad()
+def main(params: PathsParams) -> None:
+    factors, windows = Factors.load(), read_windows()
+    weights, arch = factors.weights, factors.weights.arch
+    chosen = np.linspace(0, len(windows) - 1, min(params.windows, len(windows))).round()
+    run, trust = open_runner(weights), Trust(factors)
+    rows: Rows = {name: [] for name in COLUMNS}
+    with progress("paths", len(chosen), "window") as bar:
+        for ids in (windows[int(n)] for n in chosen):
+            trace = run(ids)
+            trust.add(ids, trace)
+            if arch.attention_only:
+                for name, found in window_rows(weights, ids, trace).items():
+                    rows[name] += found
+            bar.update()
+
+    origin = factors.origin(paths=params) | {"windows": len(chosen), "window": len(windows[0])}
+    for name, columns in COLUMNS.items():
+        write_table(OUT / f"{name}.parquet", columns, summarise(rows[name]), origin)
+    values = (*arch.head_columns().values(), *trust.result())
+    write_table(
+        OUT / "trust.parquet", "layer:int head:int qk_trust:float ov_trust:float", values, origin
+    )
+
+
+if __name__ == "__main__":
+    run_stage("paths", PathsParams, main)
