@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from qkov.io.corpus import CORPUS_STATS, scan
 from qkov.io.architecture import FACTORS
+from qkov.io.corpus import CORPUS_STATS, scan
 from qkov.io.parquet import write_table
 from qkov.io.progress import progress
 from qkov.io.stage import run_stage

@@ -53,7 +53,9 @@ def main(params: EigenParams) -> None:
                 gap = dense_gap(E[:DENSE_TOKENS], W_V, W_O, weights.W_U[:, :DENSE_TOKENS])
                 assert gap < DENSE_TOLERANCE, f"{head}: small and dense eigenvalues differ by {gap}"
             rows.append(head._asdict() | row)
-            eigenvalues += [head._asdict() | {"real": v.real, "imag": v.imag} for v in values.tolist()]
+            eigenvalues += [
+                head._asdict() | {"real": v.real, "imag": v.imag} for v in values.tolist()
+            ]
             bar.update()
 
     origin = factors.origin(eigen=params) | {"self_tokens": len(tokens)}

@@ -27,7 +27,9 @@ def main(params: ExamplesParams) -> None:
         for text in params.tokens
         for n, token in enumerate(vocabulary.pieces(text))
     ]
-    write_table(OUT / "tokens.parquet", "text:text piece:int source_id:int source:text", pieces, origin)
+    write_table(
+        OUT / "tokens.parquet", "text:text piece:int source_id:int source:text", pieces, origin
+    )
 
     sources = sorted({token for text in params.tokens for token in vocabulary.pieces(text)})
     labels, k = pa.array(vocabulary.labels), min(params.top_k, arch.vocab)
@@ -38,7 +40,9 @@ def main(params: ExamplesParams) -> None:
                 heads = [Head(layer, n) for n in range(arch.n_heads)]
                 rows = torch.cat([direction(factors, head, sources) for head in heads])
                 found = top_k(rows, factors.E(layer) if name == "qk" else outputs, k)
-                columns = entry_columns(labels, torch.tensor(sources * len(heads)), *found, layer=layer)
+                columns = entry_columns(
+                    labels, torch.tensor(sources * len(heads)), *found, layer=layer
+                )
                 append(columns | {"head": [n for _, n in heads for _ in range(len(sources) * k)]})
 
 

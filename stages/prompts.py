@@ -20,7 +20,9 @@ OUT = Path("data/prompts")
 @torch.no_grad()
 def main(params: PromptsParams) -> None:
     weights, vocabulary, prompts = Weights.load(), Vocabulary.load(FACTORS), params.root
-    ids = {name: encode(name, one, vocabulary, weights.arch.context) for name, one in prompts.items()}
+    ids = {
+        name: encode(name, one, vocabulary, weights.arch.context) for name, one in prompts.items()
+    }
     run, origin = open_runner(weights), weights.arch.origin(prompts=params)
     with ExitStack() as files:
         append = {

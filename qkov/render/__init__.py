@@ -1,0 +1,1 @@
+"""Tables in; markdown, figures and HTML out. Nothing here imports torch."""

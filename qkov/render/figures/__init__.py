@@ -1,0 +1,1 @@
+"""Pictures. Each function fills an empty matplotlib figure from plain data."""

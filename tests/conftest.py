@@ -1,0 +1,92 @@
+import os
+import shutil
+
+import pytest
+import torch
+from filelock import FileLock
+from hypothesis import settings
+
+from tests.made_models import ROOT, write_legacy
+from tests.projects import SMALL, STAGES, call, copy_code, repro, run_stages, set_params
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Build a folder once for all workers."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def build(name, fill):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                shutil.rmtree(base / name, ignore_errors=True)
+                (base / name).mkdir()
+                fill(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def small(once):
+    """Every stage's outputs for a random two-layer attention-only model. Read only."""
+
+    def fill(folder):
+        write_legacy(folder / "models/small")
+        run_stages(folder, changes=SMALL | {"model.name": "models/small"})
+
+    return once("small", fill)
+
+
+@pytest.fixture
+def scratch(small, tmp_path):
+    """A copy of `small` to change."""
+    return shutil.copytree(small, tmp_path / "scratch")
+
+
+@pytest.fixture(scope="session")
+def reproduced(once):
+    """A git repository in which the real `dvc repro` has run. Read only."""
+
+    def fill(folder):
+        copy_code(folder)
+        write_legacy(folder / "models/small")
+        prompts = {"one": {"text": "the cat and the", "answer": " cat"}}
+        set_params(folder, SMALL | {"model.name": "models/small", "prompts": prompts})
+        call(folder, "git", "init", "-b", "main")
+        assert repro(folder) == set(STAGES)
+        call(folder, "git", "add", "-A")
+        call(folder, "git", "commit", "-m", "Run the pipeline")
+
+    return once("reproduced", fill)
+
+
+@pytest.fixture
+def project(reproduced, tmp_path):
+    """A copy of `reproduced` to change, in a folder whose name has spaces and accents."""
+    return shutil.copytree(reproduced, tmp_path / "mon projet été", symlinks=True)
+
+
+@pytest.fixture(scope="session")
+def gpt2(once):
+    """GPT-2 small's factors. Tests run the further stages that they need."""
+    return once("gpt2", lambda folder: run_stages(folder, ["fetch", "factor"]))
+
+
+@pytest.fixture(scope="session")
+def tiny(once):
+    """The outputs for a model that ships, by its number of layers. Read only."""
+
+    def build(layers):
+        changes = {"model.name": str(ROOT / f"models/tiny-{layers}l")}
+        return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))
+
+    return build

@@ -1,0 +1,99 @@
+"""Projects for tests: stages called in this process, and the real DVC in a copy of the code."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+from ruamel.yaml import YAML
+
+from tests.made_models import ROOT
+
+PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+STAGES = list(PIPELINE)
+SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200}
+
+
+def set_params(folder, changes):
+    yaml = YAML()
+    params = yaml.load(folder / "params.yaml")
+    for key, value in changes.items():
+        *parents, last = key.split(".")
+        place = params
+        for parent in parents:
+            place = place[parent]
+        place[last] = value
+    yaml.dump(params, folder / "params.yaml")
+
+
+def run_stages(folder, stages=STAGES, changes=None):
+    """Each stage's own entry point, without the cost of starting Python for it."""
+    if not (folder / "params.yaml").exists():
+        shutil.copytree(ROOT / "data/corpus", folder / "data/corpus", dirs_exist_ok=True)
+        shutil.copy(ROOT / "params.yaml", folder)
+        set_params(folder, {"model.name": "gpt2"})
+    set_params(folder, changes or {})
+    with chdir(folder):
+        for stage in stages:
+            runpy.run_path(str(ROOT / f"stages/{stage}.py"), run_name="__main__")
+    return folder
+
+
+def table(folder, name):
+    return pd.read_parquet(folder / f"data/{name}.parquet")
+
+
+def by_head(folder, name):
+    rows = table(folder, name)
+    return rows.set_index("L" + rows["layer"].astype(str) + "H" + rows["head"].astype(str))
+
+
+def environment(**extra):
+    env = {
+        k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+    }
+    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+    for role in ("AUTHOR", "COMMITTER"):
+        env |= {f"GIT_{role}_NAME": "qkov tests", f"GIT_{role}_EMAIL": "tests@example.org"}
+    return env | {"DVC_NO_ANALYTICS": "1", "COLUMNS": "200"} | extra
+
+
+def call(folder, *command, check=True, **env):
+    options = {"cwd": folder, "env": environment(**env), "encoding": "utf-8"}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    assert not check or done.returncode == 0, done.stdout
+    return done
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(\w+)'", output))
+
+
+def repro(folder):
+    return stages_run(call(folder, "dvc", "repro").stdout)
+
+
+def copy_code(folder):
+    for name in ("qkov", "stages", "data/corpus"):
+        shutil.copytree(ROOT / name, folder / name)
+    (folder / ".dvc").mkdir()
+    for name in (
+        "dvc.yaml",
+        "params.yaml",
+        ".gitignore",
+        ".dvcignore",
+        ".dvc/config",
+        ".dvc/.gitignore",
+    ):
+        shutil.copy(ROOT / name, folder / name)
+
+
+def outputs(folder):
+    """The bytes of everything that the pipeline wrote."""
+    files = [*(folder / "data").rglob("*"), *(folder / "reports").rglob("*")]
+    return {f.relative_to(folder).as_posix(): f.read_bytes() for f in files if f.is_file()}

@@ -1,0 +1,103 @@
+"""Which stages the real `dvc repro` runs after each kind of change."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.made_models import ROOT, legacy_state, write_legacy
+from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
+from tools.sync_deps import imported_files
+
+READERS = {"report", "explorer"} & set(STAGES)
+
+
+def test_a_prompt_edit_and_its_undoing(project):
+    assert repro(project) == set()
+    before = outputs(project)
+    (project / "reports/figures/mine.png").write_bytes(b"the user's own")
+    set_params(project, {"prompts.one.text": "a dog, ${x} and $HOME"})
+    assert repro(project) == {"prompts"} | READERS
+    assert table(project, "prompts/summary")["text"].tolist() == ["a dog, ${x} and $HOME"]
+    set_params(project, {"prompts.one.text": "the cat and the"})
+    assert repro(project) <= {"report"}
+    assert outputs(project) == before | {"reports/figures/mine.png": b"the user's own"}
+
+
+def test_top_k(project):
+    set_params(project, {"tables.top_k": 3})
+    assert repro(project) == {"tables"} | READERS
+    assert table(project, "tables/ov")["rank"].max() == 3
+
+
+def test_a_library_file(project):
+    file = project / "qkov/maths/positions.py"
+    file.write_text(file.read_text() + "# the results stay the same\n")
+    assert repro(project) == {"positional"}
+    file.write_text(file.read_text().replace(".flip(-1)", ""))
+    assert repro(project) == {"positional", "roles"} | READERS
+
+
+def test_weights_overwritten_in_place(project):
+    before = table(project, "eigen/heads")
+    write_legacy(project / "models/small", legacy_state(seed=1))
+    assert repro(project) == set(STAGES)
+    assert not table(project, "eigen/heads").equals(before)
+
+
+def test_a_model_outside_the_project_is_watched_too(project, tmp_path):
+    def fetches():
+        return stages_run(call(project, "dvc", "repro", "fetch").stdout) == {"fetch"}
+
+    outside = write_legacy(tmp_path / "elsewhere")
+    set_params(project, {"model.name": str(outside)})
+    assert fetches()
+    assert not fetches()
+    write_legacy(outside, legacy_state(seed=1))
+    assert fetches()
+    assert (project / "data/model/model_final.pth").read_bytes() == (
+        outside / "model_final.pth"
+    ).read_bytes()
+    shutil.rmtree(outside)
+    set_params(project, {"model.name": "models/small"})
+    fetches()
+    assert "models/small" in (project / "data/model/source.json").read_text()
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_deps_list_exactly_the_imported_files(stage, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    listed = [dep for dep in PIPELINE[stage]["deps"] if dep.endswith(".py")]
+    assert listed == imported_files(f"stages.{stage}"), "run `make deps`"
+
+
+TRACER = """
+import json, os, runpy, sys
+opened = set()
+sys.addaudithook(lambda event, args: event == "open" and opened.add(str(args[0])))
+for stage in sys.argv[1:]:
+    for name in [n for n in sys.modules if n.split(".")[0] in ("qkov", "stages")]:
+        del sys.modules[name]
+    opened.clear()
+    runpy.run_module("stages." + stage, run_name="__main__")
+    loaded = {m.__file__ for n, m in sys.modules.items() if n.split(".")[0] in ("qkov", "stages")}
+    json.dump(sorted(os.path.relpath(f) for f in loaded | opened), open(stage + ".json", "w"))
+"""
+
+
+def test_running_stages_load_nothing_outside_their_deps(project):
+    call(project, sys.executable, "-c", TRACER, *STAGES)
+    for stage, about in PIPELINE.items():
+        used = YAML(typ="safe").load(project / f"{stage}.json")
+        own = [out for out in about["outs"] if isinstance(out, str)]
+        allowed = [dep.replace("${corpus.path}", "data/corpus") for dep in about["deps"]] + own
+        files = [
+            Path(f)
+            for f in used
+            if f.startswith(("qkov", "stages", "data")) and "__pycache__" not in f
+        ]
+        files = [f for f in files if (project / f).is_file()]
+        assert len(files) > 3
+        assert [f for f in files if not any(map(f.is_relative_to, allowed))] == [], stage

@@ -1,0 +1,103 @@
+"""GPT-2 small against published figures, and against dense products from TransformerLens 3.9.
+
+Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (2023).
+"""
+
+import pytest
+import torch
+
+from qkov.analysis.positions import layer_profile
+from qkov.io.factors import Factors
+from qkov.io.vocabulary import Vocabulary
+from qkov.maths.copying import self_measures
+from qkov.maths.eigen import copy_score, ov_eigenvalues, round_trip
+from qkov.models.embeddings import embedding
+from qkov.models.runners import open_runner
+from tests.projects import by_head, run_stages, table
+
+MILK = "After John and Mary went to the store, John gave a bottle of milk to"
+
+
+@pytest.fixture(scope="module")
+def factors(gpt2):
+    return Factors.load(gpt2 / "data/factor")
+
+
+@pytest.fixture(scope="module")
+def prompts(gpt2):
+    more = {
+        "prompts.milk": {"text": MILK, "answer": " Mary"},
+        "prompts.split": {"text": "It is per", "answer": "fect"},
+        "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
+    }
+    return table(run_stages(gpt2, ["prompts"], more), "prompts/summary").set_index("prompt")
+
+
+@pytest.mark.parametrize(
+    ("kind", "scores"),
+    [
+        ("raw", {(11, 11): 0.9974, (9, 9): 0.2551, (10, 7): -0.1083, (1, 11): -0.9986}),
+        ("mlp0", {(9, 9): 0.9942, (10, 7): -0.9990, (11, 10): -0.9957}),
+    ],
+)
+def test_copy_scores(factors, kind, scores):
+    weights = factors.weights
+    trip = round_trip(weights.W_U, weights.W_E if kind == "raw" else factors.embeddings[kind])
+    found = {
+        h: float(copy_score(ov_eigenvalues(trip, weights.W_V[h], weights.W_O[h]))) for h in scores
+    }
+    assert found == pytest.approx(scores, abs=1e-4)
+
+
+def test_copy_suppression(gpt2, factors):
+    weights = factors.weights
+    E = embedding(open_runner(weights, gpt2 / "data/model"), "block0")
+    outputs = (weights.W_O[10, 7] @ weights.W_U).T
+    measures = self_measures(E @ weights.W_V[10, 7], outputs, torch.arange(len(E)), 10)
+    assert measures["bottomk_self"] == pytest.approx(0.8470, abs=1e-3)
+
+
+def test_the_ralph_skip_trigram(gpt2):
+    run_stages(gpt2, ["examples"], {"examples.tokens": [" Ralph"]})
+    for side, best in (
+        ("qk", {"R": 6.92, "Back": 6.10}),
+        ("ov", {" Ralph": 184.49, "alph": 112.60}),
+    ):
+        rows = by_head(gpt2, f"examples/{side}").loc["L9H9"].head(2)
+        assert dict(zip(rows["token"], rows["score"], strict=True)) == pytest.approx(best, abs=0.01)
+
+
+def test_probabilities(prompts):
+    expected = {"ralph": 0.9692, "keep_in_mind": 0.9155, "keep_at_bay": 0.1798, "milk": 0.7007}
+    assert prompts["probability"][list(expected)].to_dict() == pytest.approx(expected, abs=1e-4)
+    assert prompts["contrast_probability"]["ralph"] == pytest.approx(0.0285, abs=1e-4)
+    assert prompts["logit"]["milk"] == pytest.approx(18.09, abs=0.005)
+
+
+def test_pushes(gpt2, prompts):
+    parts = table(gpt2, "prompts/attribution")
+    assert parts.groupby("prompt")["push"].sum().to_dict() == pytest.approx(
+        prompts["logit"].to_dict(), abs=1e-3
+    )
+    largest = parts.query("prompt == 'ralph'").groupby(["layer", "head"])["push"].sum().nlargest(2)
+    assert largest.to_dict() == pytest.approx({(9, 9): 3.646, (10, 0): 1.461}, abs=1e-3)
+
+
+def test_split_answers_show_their_pieces(gpt2, prompts):
+    answers = (
+        table(gpt2, "prompts/tokens").query("part == 'answer'").groupby("prompt")["token"].agg(list)
+    )
+    assert (answers["split"], answers["two"]) == (["fect"], ["R", "alph"])
+    assert prompts["retokenized"]["split"]
+    assert not prompts["retokenized"]["ralph"]
+
+
+def test_positions_alone(factors):
+    profile = layer_profile(factors, 0, 201, torch.zeros(50_257))
+    assert profile[3, :3].tolist() == pytest.approx([0.566, 0.238, 0.112], abs=1e-3)
+
+
+def test_every_token_has_its_own_label(gpt2):
+    labels = Vocabulary.load(gpt2 / "data/factor").labels
+    assert [labels[token] for token in (8582, 97, 245)] == [r"\xf0\x9f", r"\xa4", r"\x97"]
+    assert len(set(labels)) == 50_257

@@ -1,0 +1,144 @@
+"""What users type in params.yaml is read as meant, or refused with the key and the fix."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qkov.errors import QkovError
+from qkov.heads import Head, parse_head
+from qkov.params.eigen import EigenParams
+from qkov.params.examples import ExamplesParams
+from qkov.params.model import ModelParams
+from qkov.params.prompts import PromptsParams
+from qkov.params.read import parse_section, read_yaml
+from qkov.params.tables import TablesParams
+from tests.made_models import ROOT
+from tests.projects import run_stages
+
+SCHEMAS = {
+    "model": ModelParams,
+    "tables": TablesParams,
+    "examples": ExamplesParams,
+    "eigen": EigenParams,
+    "prompts": PromptsParams,
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def section(line):
+        (tmp_path / "params.yaml").write_text(line)
+        name = line.partition(":")[0]
+        return parse_section(read_yaml(tmp_path / "params.yaml"), name, SCHEMAS[name])
+
+    return section
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tables: {topk: 3}", r"tables\.topk is not a parameter\. Did you mean top_k\?"),
+        ("tables: {top_k: ten}", r'tables\.top_k has "ten", but must be a whole number'),
+        *(
+            (f"tables: {{top_k: {k}}}", "from 1 to the size of the vocabulary")
+            for k in (0, -1, 2.5, "true", ".nan")
+        ),
+        ("tables: {ranking: papr}", r"Did you mean paper\?"),
+        (
+            "tables: {heads: [1.10]}",
+            r"has the number 1\.1, but a head is written like L0H10.*quotes",
+        ),
+        ("tables: 3", "tables has the number 3, but must be a mapping"),
+        (
+            "examples: {tokens: [no, on, null, 010]}",
+            r"has null.*quotes\.\n.*has the number 10.*quotes",
+        ),
+        ("model: {name: gpt2, revision: 1234e56}", r"model\.revision has the number .*quotes"),
+        ("model: {}", r"model\.name is missing"),
+        ("eigen: {tokens: 9..3}", r"eigen\.tokens has"),
+        ("prompts: {a: {text: '', answer: b}}", r"prompts\.a\.text is empty"),
+        ("prompts: {a: {text: a, answer: b, contrst: c}}", r"Did you mean contrast\?"),
+        ("prompts: {1: {text: a, answer: b}}", r"prompts\.1 has the number 1.*quotes"),
+        ("tables: {top_k: 1, top_k: 2}", "line 1: found duplicate key"),
+        ("tables: [", "line 1"),
+    ],
+)
+def test_mistakes(read, line, message):
+    with pytest.raises(QkovError, match=message):
+        read(line)
+
+
+def test_read_as_meant(read):
+    assert read('tables: {heads: [l9h9, "9.9", "0.10"]}').heads == ["L9H9", "L0H10"]
+    assert read("tables: {heads: L9H9}").heads == ["L9H9"]
+    assert (
+        read("tables: {top_k: 10.0}").model_dump_json()
+        == read("tables: {top_k: 10}").model_dump_json()
+    )
+    assert read("examples: {tokens: [no, on]}").tokens == ["no", "on"]
+    assert read(r'examples: {tokens: "\ud83d\ude42"}').tokens == ["🙂"]
+    assert list(read("prompts: {b: {text: a, answer: b}, a: {text: a, answer: b}}").root) == [
+        "a",
+        "b",
+    ]
+
+
+def test_defaults_suit_any_vocabulary():
+    assert [TablesParams().source_count(heads, 50_257) for heads in (0, 7, 144)] == [
+        50_257,
+        50_257,
+        2777,
+    ]
+    assert TablesParams().source_count(8, 48_262) == 48_262
+    assert [EigenParams().token_ids(v) for v in (9000, 2000, 600)] == [
+        range(1000, 3000),
+        range(1000, 2000),
+        range(600),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_byte_order_marks_and_crlf(tmp_path, encoding):
+    (tmp_path / "p.yaml").write_text((ROOT / "params.yaml").read_text(), encoding, newline="\r\n")
+    assert read_yaml(tmp_path / "p.yaml") == read_yaml(ROOT / "params.yaml")
+
+
+@given(st.integers(0, 999), st.integers(0, 999))
+def test_head_names_round_trip(layer, head):
+    name = str(Head(layer, head))
+    assert (
+        parse_head(name)
+        == parse_head(name.lower())
+        == parse_head(f"{layer}.{head}")
+        == (layer, head)
+    )
+
+
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@given(st.sampled_from(list(TablesParams.model_fields)), values)
+def test_any_value_is_accepted_or_explained(key, value):
+    try:
+        assert parse_section({"tables": {key: value}}, "tables", TablesParams).top_k >= 1
+    except QkovError as error:
+        assert str(error).startswith(f"params.yaml: tables.{key} ")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tables.heads": ["L9H9"]}, "there is no head L9H9. This model has heads L0H0 to L1H2"),
+        ({"tables.top_k": 601}, "top_k is 601, but must be from 1 to 600"),
+        ({"tables.sources": ["with"]}, r'"with" is 2 tokens .* " with", with a space, is one'),
+    ],
+)
+def test_mistakes_that_depend_on_the_model(scratch, changes, message):
+    with pytest.raises(SystemExit, match=message):
+        run_stages(scratch, ["tables"], changes)
