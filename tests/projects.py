@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -97,3 +98,10 @@ def outputs(folder):
     """The bytes of everything that the pipeline wrote."""
     files = [*(folder / "data").rglob("*"), *(folder / "reports").rglob("*")]
     return {f.relative_to(folder).as_posix(): f.read_bytes() for f in files if f.is_file()}
+
+
+def recipe(page):
+    """The commands in the sh blocks of a page of the docs."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [command for line in lines if (command := shlex.split(line, comments=True))]

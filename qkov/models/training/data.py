@@ -17,6 +17,7 @@ BOS_ID = 0
 IGNORED = -100  # torch's cross entropy skips this target
 HELD_OUT_EVERY = 50
 REPEATS_EVERY = 8
+JUMP = 0.4  # how often a copied run ends, and another begins elsewhere
 
 
 def _blocks(files: list[Path]) -> Iterator[str]:
@@ -66,14 +67,21 @@ def after_bos(targets: Ids) -> Ids:
 
 
 def _repeats(rng: np.random.Generator, rows: int, length: int, pool: Ids) -> tuple[Ids, Ids]:
-    """Random tokens repeated with a random period, scored only where they can be predicted.
+    """Random tokens, then short runs copied from them, scored only inside a run.
 
-    A fixed period would be solved by position, with no induction.
+    Whole periodic repeats can be predicted from a blur of many earlier tokens, and models learn
+    that instead. After a jump, only the current token says what comes next.
     """
-    periods = rng.integers(4, length // 2 + 1, size=(rows, 1))
-    place = np.arange(length)
-    tokens = np.take_along_axis(rng.choice(pool, (rows, length)), place % periods, axis=1)
-    return after_bos(tokens), np.where(place > periods, tokens, IGNORED)
+    tokens = np.stack([rng.choice(pool, length, replace=len(pool) < length) for _ in range(rows)])
+    targets = np.full_like(tokens, IGNORED)
+    fresh = rng.integers(4, length // 2 + 1, size=rows)
+    row, source = np.arange(rows), fresh
+    for place in range(4, length):
+        jump = (rng.random(rows) < JUMP) | (source + 1 >= fresh) | (place == fresh)
+        source = np.where(jump, rng.integers(fresh), source + 1)
+        tokens[:, place] = np.where(place >= fresh, tokens[row, source], tokens[:, place])
+        targets[:, place] = np.where((place >= fresh) & ~jump, tokens[:, place], IGNORED)
+    return after_bos(tokens), targets
 
 
 def batch(text: Text, recipe: Recipe, vocab: int, step: int) -> tuple[Ids, Ids]:
@@ -84,9 +92,9 @@ def batch(text: Text, recipe: Recipe, vocab: int, step: int) -> tuple[Ids, Ids]:
         # Short sequences of few distinct tokens at first; the second half widens both.
         widening = max(0.0, 2 * step / recipe.induction_warmup - 1)
         size = int(128 * (vocab / 128) ** widening)
-        length = min(recipe.context, int(32 * 4**widening))
+        length = min(recipe.context, int(32 * (recipe.context / 32) ** widening))
         pool = np.random.default_rng(recipe.seed).permutation(every_token)[:size]
-        return _repeats(rng, max(1, recipe.batch * recipe.context // (2 * length)), length, pool)
+        return _repeats(rng, max(1, recipe.batch * recipe.context // (4 * length)), length, pool)
     starts = rng.integers(len(text.train) - recipe.context + 1, size=(recipe.batch, 1))
     targets = text.train[starts + np.arange(recipe.context)]
     inputs = after_bos(targets)

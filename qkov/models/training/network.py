@@ -14,6 +14,17 @@ def _normal(*shape: int, std: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * std)
 
 
+def _waves(context: int, d_model: int) -> Float[Tensor, "context d_model"]:
+    """Sinusoidal positions, in which "one back" is the same step everywhere.
+
+    They fill a quarter of the stream. A previous-token head that forms on the warm-up's short
+    sequences then works on long ones too.
+    """
+    pairs = max(1, d_model // 8)
+    angles = torch.arange(context)[:, None] * torch.pi * (torch.arange(pairs) + 0.5) ** 1.3 / pairs**1.3
+    return functional.pad(2 * torch.cat([angles.sin(), angles.cos()], 1), (0, d_model - 2 * pairs))
+
+
 class Attention(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -46,6 +57,8 @@ class Network(nn.Module):
         self.W_E = _normal(len(counts), recipe.d_model, std=std)
         self.W_U = _normal(recipe.d_model, len(counts), std=std)
         self.W_pos = _normal(recipe.context, recipe.d_model, std=std * layered)
+        if recipe.induction_warmup:
+            self.W_pos.data = _waves(recipe.context, recipe.d_model) * std * 2**0.5
         self.b_U = nn.Parameter((log_counts - log_counts.mean()) * layered)
         self.W_pos.requires_grad = self.b_U.requires_grad = layered
         self.blocks = nn.ModuleList(Attention(recipe) for _ in range(recipe.layers))
