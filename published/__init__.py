@@ -1,0 +1,1 @@
+"""Published figures beside what qkov measures. Run `make published`."""

@@ -1,0 +1,66 @@
+"""What a published figure is, and the ways to read one off a finished run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from qkov.io.run import Run
+
+Measure = Callable[[Run], Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """With no tolerance the values must be equal. Some figures cannot be judged at all."""
+
+    name: str
+    expected: Any
+    measure: Measure
+    tolerance: float = 0
+    judged: bool = True
+
+    def verdict(self, measured: Any) -> str:
+        if not self.judged:
+            return "shown"
+        close = self.tolerance and abs(measured - self.expected) <= self.tolerance
+        return "pass" if close or measured == self.expected else "FAIL"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    model: str
+    stages: list[str]  # after fetch and factor
+    figures: list[Figure]
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def cell(table: str, column: str, **where: Any) -> Measure:
+    """One value, or the sum of several."""
+
+    def measure(run: Run) -> Any:
+        rows = select(run, table, **where)[column].tolist()
+        return rows[0] if len(rows) == 1 else sum(rows) if rows else float("nan")
+
+    return measure
+
+
+def select(run: Run, table: str, **where: Any) -> pd.DataFrame:
+    rows = run.table(table)
+    for column, value in where.items():
+        rows = rows[rows[column].eq(value).fillna(False)]
+    return rows
+
+
+def top_tokens(side: str, head: str, source: str, expected: list[str]) -> Figure:
+    def measure(run: Run) -> list[str]:
+        rows = select(run, f"examples/{side}", name=head, source=source)
+        return list(rows["token"].head(len(expected)))
+
+    return Figure(f"{head} {source!r} top {side.upper()}", expected, measure)
+
+
+def within_1_percent(name: str, expected: float, measure: Measure, last_digit: float) -> Figure:
+    """The article's norm differs slightly from the model's, and its figures are rounded."""
+    return Figure(name, expected, measure, abs(expected) / 100 + last_digit / 2)
