@@ -1,0 +1,1 @@
+"""The explorer. Python writes the data, and the files in static/ draw it."""
