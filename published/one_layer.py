@@ -11,7 +11,13 @@ from qkov.io.factors import Factors
 from qkov.io.run import Run
 from qkov.io.vocabulary import Vocabulary
 
-COLUMNS = {"copy_score": 1e-3, "trace": 1, "diagonal_positive": 0.01, "top1_self": 0.01, "topk_self": 0.01}
+COLUMNS = {
+    "copy_score": 1e-3,
+    "trace": 1,
+    "diagonal_positive": 0.01,
+    "top1_self": 0.01,
+    "topk_self": 0.01,
+}
 # Those columns, then: positive real parts, real and positive, complex, and the push on "alph".
 HEADS = [
     (0.998, 353_117, 0.99, 0.37, 0.51, 64, 26, 38, 8.18),
@@ -35,11 +41,21 @@ ROWS = [
     ("ov", "L0H5", " corresponding", [" to", "rians", " thereto", "ements", "ments"]),
     ("ov", "L0H5", " couldn", ["t", "yon", "pute", "itate", "receive"]),
     ("ov", "L0H1", " couldn", [" thereof", " resist", " guessed", " blame", "って"]),
-    ("ov", "L0H2", " keep", [" forefront", " bay", "\n" + " " * 19, " foreseeable", " toes", " slipping"]),
+    (
+        "ov",
+        "L0H2",
+        " keep",
+        [" forefront", " bay", "\n" + " " * 19, " foreseeable", " toes", " slipping"],
+    ),
     ("qk", "L0H2", " keep", [" looking", " going", " coming", " searching", " trying", " happy"]),
 ]
 PROMPTS = {"ralph": (0.8278, 0.0203), "visit": (0.7899, 0.0154), "perfect": (0.0492, 0.0030)}
-POSITIONS = {1: (0.913, 0.087, 0), 2: (0.557, 0.334, 0.071), 5: (0.936, 0.064, 0), 7: (0.88, 0.119, 0.001)}
+POSITIONS = {
+    1: (0.913, 0.087, 0),
+    2: (0.557, 0.334, 0.071),
+    5: (0.936, 0.064, 0),
+    7: (0.88, 0.119, 0.001),
+}
 KEEP_ENTRIES = {
     "ov": {" mind": 3.64, " bay": 8.89, " toes": 6.55, " wraps": 2.71, " forefront": 9.41},
     "qk": {" in": 1.78, " at": 2.77, " on": 1.74, " under": 1.51, " going": 3.58},
@@ -67,23 +83,45 @@ def _count(head: int, condition: str, run: Run) -> int:
 def _heads() -> Iterator[Figure]:
     for n, (*measures, positive, real, complex_, push) in enumerate(HEADS):
         for (column, digit), value in zip(COLUMNS.items(), measures, strict=True):
-            yield within_1_percent(f"L0H{n} {column}", value, cell("eigen/heads", column, head=n), digit)
-        yield within_1_percent(f"L0H{n} diagonal_sum", measures[1], cell("eigen/heads", "diagonal_sum", head=n), 1)
-        yield Figure(f"L0H{n} positive_real", positive, cell("eigen/heads", "positive_real", head=n))
-        yield Figure(f"L0H{n} real and positive", real, partial(_count, n, "imag == 0 and real > 0"))
+            yield within_1_percent(
+                f"L0H{n} {column}", value, cell("eigen/heads", column, head=n), digit
+            )
+        yield within_1_percent(
+            f"L0H{n} diagonal_sum", measures[1], cell("eigen/heads", "diagonal_sum", head=n), 1
+        )
+        yield Figure(
+            f"L0H{n} positive_real", positive, cell("eigen/heads", "positive_real", head=n)
+        )
+        yield Figure(
+            f"L0H{n} real and positive", real, partial(_count, n, "imag == 0 and real > 0")
+        )
         yield Figure(f"L0H{n} complex", complex_, partial(_count, n, "imag != 0"))
         pushed = cell("prompts/attribution", "push", prompt="ralph", head=n)
         yield within_1_percent(f"L0H{n} push on 'alph'", push, pushed, 0.01)
     # Another draw of random heads, and another rounding error: the same size, not the same number.
-    yield Figure("lowest random score", -0.035, lambda run: run.table("eigen/random")["copy_score"].min(), judged=False)
-    yield Figure("highest random score", 0.070, lambda run: run.table("eigen/random")["copy_score"].max(), judged=False)
-    yield Figure("300-token check", 3.8e-13, lambda run: run.about("eigen/heads")["dense_gap"], judged=False)
+    yield Figure(
+        "lowest random score",
+        -0.035,
+        lambda run: run.table("eigen/random")["copy_score"].min(),
+        judged=False,
+    )
+    yield Figure(
+        "highest random score",
+        0.070,
+        lambda run: run.table("eigen/random")["copy_score"].max(),
+        judged=False,
+    )
+    yield Figure(
+        "300-token check", 3.8e-13, lambda run: run.about("eigen/heads")["dense_gap"], judged=False
+    )
 
 
 def _prompts() -> Iterator[Figure]:
     for name, pair in PROMPTS.items():
         for column, value in zip(("probability", "contrast_probability"), pair, strict=True):
-            yield Figure(f"{name} {column}", value, cell("prompts/summary", column, prompt=name), 1e-4)
+            yield Figure(
+                f"{name} {column}", value, cell("prompts/summary", column, prompt=name), 1e-4
+            )
     attention = cell("prompts/attribution", "attention", prompt="ralph", head=0, position=3)
     yield Figure("L0H0 attention on ' Ralph'", 0.59, attention, 0.005)
 
@@ -113,19 +151,27 @@ def _ratio(phrase: int, run: Run) -> Any:
 
 
 def _keep() -> Iterator[Figure]:
-    yield Figure("the head chosen for ' keep'", 2, cell("bugs/named", "head", phrase=1, is_right=True))
+    yield Figure(
+        "the head chosen for ' keep'", 2, cell("bugs/named", "head", phrase=1, is_right=True)
+    )
     for side, median in (("ov", -0.09), ("qk", 0.12)):
         measure = cell("bugs/named", f"{side}_median", phrase=1, is_right=True)
         yield within_1_percent(f"keep {side.upper()} median", median, measure, 0.01)
         for text, value in KEEP_ENTRIES[side].items():
-            yield within_1_percent(f"keep {side.upper()} {text!r}", value, partial(_keep_entry, side, text), 0.01)
+            yield within_1_percent(
+                f"keep {side.upper()} {text!r}", value, partial(_keep_entry, side, text), 0.01
+            )
     for (phrase, out), values in KEEP_RUNS.items():
-        for column, value in zip(("attention", "push", "head_push", "probability"), values, strict=True):
+        for column, value in zip(
+            ("attention", "push", "head_push", "probability"), values, strict=True
+        ):
             measure = cell("bugs/named", column, phrase=phrase, answer=out)
             digit = 1e-4 if column == "probability" else 0.01
             yield within_1_percent(f"keep text {phrase} {out!r} {column}", value, measure, digit)
     for phrase in (1, 2):
-        yield within_1_percent(f"keep text {phrase} bay / mind", 2.96, partial(_ratio, phrase), 0.01)
+        yield within_1_percent(
+            f"keep text {phrase} bay / mind", 2.96, partial(_ratio, phrase), 0.01
+        )
     repair = cell("prompts/attribution", "push", prompt="keep_in_mind", head=7)
     yield within_1_percent("keep text 1 L0H7 push on ' mind'", 4.45, repair, 0.01)
     repair = cell("prompts/attribution", "push", prompt="keep_at_mind", head=7)
@@ -140,19 +186,29 @@ RALPH = _prompt('My friend Ralph called me today.\n"R', "alph", ("Ralph", "Bob")
 KEEP_IN = _prompt("You need to keep this in", " mind")
 KEEP_AT = _prompt("You need to keep the dogs at", " bay")
 CASE = {"source": " keep"} | {
-    part: {"text": one["text"], "answer": one["answer"]} for part, one in (("first", KEEP_IN), ("second", KEEP_AT))
+    part: {"text": one["text"], "answer": one["answer"]}
+    for part, one in (("first", KEEP_IN), ("second", KEEP_AT))
 }
 ONE_LAYER = Experiment(
     "attn-only-1l",
     ["corpus", "examples", "eigen", "positional", "prompts", "bugs"],
-    [*_sizes(), *(top_tokens(*row) for row in ROWS), *_prompts(), *_positions(), *_keep(), *_heads()],
+    [
+        *_sizes(),
+        *(top_tokens(*row) for row in ROWS),
+        *_prompts(),
+        *_positions(),
+        *_keep(),
+        *_heads(),
+    ],
     {
         "examples": {"tokens": sorted({row[2] for row in ROWS})},
         "bugs": {"cases": {"keep": CASE}, "found": 0},
         "prompts": {
             "ralph": RALPH,
             "visit": _prompt('We visited Ralph and his dog.\n"R', "alph", ("Ralph", "Tom")),
-            "perfect": _prompt("The perfect gift for her. It looks", " perfect", ("perfect", "nice")),
+            "perfect": _prompt(
+                "The perfect gift for her. It looks", " perfect", ("perfect", "nice")
+            ),
             "keep_in_mind": KEEP_IN,
             "keep_at_mind": KEEP_AT | {"answer": " mind"},
         },

@@ -29,8 +29,14 @@ TWO_LAYERS = Experiment(
         Figure("L1H7 induction", 0.03, head("induction", name="L1H7"), ATTENTION),
         Figure("loss on the first copy", 15.04, cell("induction/losses", "first_copy"), NATS),
         Figure("loss on the second copy", 3.41, cell("induction/losses", "second_copy"), NATS),
-        *(within_1_percent(f"L1H{n} copy score", x, head("ov_score", name=f"L1H{n}"), 0.01) for n, x in enumerate(COPY_SCORES)),
-        *(within_1_percent(f"L1H{n} QK score through L0H3", x, partial(_qk, n), 0.01) for n, x in enumerate(QK_SCORES)),
+        *(
+            within_1_percent(f"L1H{n} copy score", x, head("ov_score", name=f"L1H{n}"), 0.01)
+            for n, x in enumerate(COPY_SCORES)
+        ),
+        *(
+            within_1_percent(f"L1H{n} QK score through L0H3", x, partial(_qk, n), 0.01)
+            for n, x in enumerate(QK_SCORES)
+        ),
         within_1_percent("K-composition, L0H3 into L1H6", 0.124, link("score"), 0.001),
         within_1_percent("composition at random", 0.044, link("baseline"), 0.001),
         *(

@@ -6,7 +6,9 @@ import torch
 
 from qkov.io.architecture import FACTORS
 from qkov.io.atomic import write_json, write_text
-from qkov.io.parquet import write_table
+from qkov.io.parquet import FORMAT_VERSION, write_table
+from qkov.io.digest import digest_of
+from qkov.maths.attention import rotate
 from qkov.io.stage import run_stage
 from qkov.io.weights import save_tensors
 from qkov.models.embeddings import embedding, embedding_by_layer
@@ -33,13 +35,21 @@ def main(params: FactorParams, model: Path = MODEL, out: Path = FACTORS) -> None
     labels = {"token_id": range(arch.vocab), "token": vocabulary.labels}
     write_table(out / "vocabulary.parquet", "token_id:int token:text", labels, arch.origin())
 
-    save_tensors(out / "embeddings.safetensors", embeddings)
+    W_query = weights.W_Q * torch.tensor(arch.score_scales).view(-1, 1, 1, 1)
+    if weights.frequencies is not None:
+        W_query = rotate(W_query, weights.frequencies * params.rotary_distance)
+    save_tensors(out / "factors.safetensors", embeddings | {"W_query": W_query})
     sizes = {
         "weights": arch.weight_count,
         "one_circuit": arch.vocab**2,
         "all_circuits": 2 * len(arch.heads()) * arch.vocab**2,
     }
-    about = {"params": params.model_dump(), "layer_embedding": by_layer, "sizes": sizes}
+    about: dict[str, object] = {
+        "params": params.model_dump(),
+        "layer_embedding": by_layer,
+        "sizes": sizes,
+    }
+    about |= {"format_version": FORMAT_VERSION, "digest": digest_of(out.glob("*.safetensors"))}
     rebuild = {name: float(f"{error:.0e}") for name, error in errors.items()}
     write_json(out / "factors.json", {**about, "rebuild_error": rebuild})
 

@@ -15,6 +15,7 @@ from qkov.io.corpus import CORPUS_STATS, most_frequent, read_frequencies
 from qkov.io.factors import Factors
 from qkov.io.parquet import read_table, streaming, write_table
 from qkov.io.progress import progress
+from qkov.io.resume import Resume
 from qkov.io.stage import run_stage
 from qkov.io.vocabulary import Vocabulary
 from qkov.params.tables import TablesParams
@@ -38,6 +39,9 @@ def main(params: TablesParams) -> None:
     patterns = CopyPatterns(vocabulary, factors.embeddings["normed"])
     labels = pa.array(vocabulary.labels)
     origin = factors.origin(tables=params) | {"sources": len(sources), "heads": len(heads)}
+    resume = Resume(
+        Path("data/.unfinished-tables"), factors.digest, params, p.tolist(), tabulator.device
+    )
     notable = []
     with (
         streaming(OUT / "qk.parquet", f"layer:int head:int {ENTRIES}", origin) as qk,
@@ -46,7 +50,7 @@ def main(params: TablesParams) -> None:
     ):
         for head in heads:
             best = []
-            for block in tabulator.head(head, sources):
+            for block in resume.blocks(str(head), tabulator.head(head, sources)):
                 for name, append in (("qk", qk), ("ov", ov)):
                     entries = block["sources"], block[name], block[f"{name}_ids"]
                     append(entry_columns(labels, *entries, **head._asdict()))
@@ -61,6 +65,7 @@ def main(params: TablesParams) -> None:
     followers = read_table(CORPUS_STATS / "followers.parquet")
     agreement = agreement_rows(factors, followers, p, vocabulary.labels)
     write_table(OUT / "bigram_agreement.parquet", AGREEMENT, agreement, origin)
+    resume.clear()
 
 
 if __name__ == "__main__":

@@ -102,6 +102,8 @@ def outputs(folder):
 
 def recipe(page):
     """The commands in the sh blocks of a page of the docs."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL
+    )
     lines = "".join(blocks).replace("\\\n", " ").splitlines()
     return [command for line in lines if (command := shlex.split(line, comments=True))]

@@ -66,6 +66,8 @@ def test_the_named_case(tmp_path):
 
 def test_a_named_head_and_a_source_that_is_not_there(scratch):
     run_stages(scratch, ["bugs"], {"bugs.cases.keep.head": "l1h2", "bugs.found": 0})
-    assert table(scratch, "bugs/named")[["layer", "head"]].drop_duplicates().values.tolist() == [[1, 2]]
+    assert table(scratch, "bugs/named")[["layer", "head"]].drop_duplicates().values.tolist() == [
+        [1, 2]
+    ]
     with pytest.raises(SystemExit, match=r"bugs\.cases\.keep\.first\.text does not have the token"):
         run_stages(scratch, ["bugs"], {"bugs.cases.keep.source": " with"})

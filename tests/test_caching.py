@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from tests.made_models import ROOT, legacy_state, write_legacy
 from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
-from tools.sync_deps import imported_files
+from tools.sync_deps import CODE, imported_files
 
 READERS = {"report", "explorer"} & set(STAGES)
 
@@ -35,9 +35,9 @@ def test_top_k(project):
 def test_a_library_file(project):
     file = project / "qkov/maths/positions.py"
     file.write_text(file.read_text() + "# the results stay the same\n")
-    assert repro(project) == {"positional"}
+    assert repro(project) == {"positional", "induction"}
     file.write_text(file.read_text().replace(".flip(-1)", ""))
-    assert repro(project) == {"positional", "roles"} | READERS
+    assert repro(project) == {"positional", "induction", "roles"} | READERS
 
 
 def test_weights_overwritten_in_place(project):
@@ -62,6 +62,7 @@ def test_a_model_outside_the_project_is_watched_too(project, tmp_path):
     ).read_bytes()
     shutil.rmtree(outside)
     set_params(project, {"model.name": "models/small"})
+    call(project, "qkov", "check")  # which clears the links to a folder that has gone
     fetches()
     assert "models/small" in (project / "data/model/source.json").read_text()
 
@@ -69,7 +70,7 @@ def test_a_model_outside_the_project_is_watched_too(project, tmp_path):
 @pytest.mark.parametrize("stage", STAGES)
 def test_deps_list_exactly_the_imported_files(stage, monkeypatch):
     monkeypatch.chdir(ROOT)
-    listed = [dep for dep in PIPELINE[stage]["deps"] if dep.endswith(".py")]
+    listed = [dep for dep in PIPELINE[stage]["deps"] if dep.startswith(CODE)]
     assert listed == imported_files(f"stages.{stage}"), "run `make deps`"
 
 

@@ -41,9 +41,19 @@ def fetch(hub, tmp_path):
     def run(name="attn-only-1l", revision="main"):
         set_params(folder, {"model.name": name, "model.revision": revision})
         shutil.rmtree(folder / "data/model", ignore_errors=True)
-        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
-        env |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-        done = call(folder, sys.executable, "-m", "stages.fetch", check=False, PYTHONPATH=str(ROOT), **env)
+        env = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": "0",
+        }
+        env |= {
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        }
+        done = call(
+            folder, sys.executable, "-m", "stages.fetch", check=False, PYTHONPATH=str(ROOT), **env
+        )
         assert "Traceback" not in done.stdout
         return done
 
@@ -60,7 +70,10 @@ def test_aliases():
 def test_from_alias_to_report_and_then_offline(hub, fetch):
     assert fetch().returncode == 0
     wanted = {(MODEL, "config.json"), (MODEL, "model_final.pth")}
-    assert set(hub.downloads) == wanted | {(TOKENIZER, "tokenizer.json"), (TOKENIZER, "tokenizer_config.json")}
+    assert set(hub.downloads) == wanted | {
+        (TOKENIZER, "tokenizer.json"),
+        (TOKENIZER, "tokenizer_config.json"),
+    }
     source = json.loads((fetch.folder / "data/model/source.json").read_text())
     assert (source["commit"], source["tokenizer_commit"]) == (COMMIT, COMMIT)
 

@@ -105,8 +105,12 @@ def test_every_token_has_its_own_label(gpt2):
 
 def test_composition_and_induction(gpt2):
     run_stages(gpt2, ["composition", "induction"], {"induction.ablations": 1})
-    link = table(gpt2, "composition/scores").query("from_layer == 4 and from_head == 11 and to_layer == 5 and to_head == 5")
-    assert link.set_index("kind")["score"].to_dict() == pytest.approx({"Q": 0.0428, "K": 0.0972, "V": 0.0587}, abs=1e-4)
+    link = table(gpt2, "composition/scores").query(
+        "from_layer == 4 and from_head == 11 and to_layer == 5 and to_head == 5"
+    )
+    assert link.set_index("kind")["score"].to_dict() == pytest.approx(
+        {"Q": 0.0428, "K": 0.0972, "V": 0.0587}, abs=1e-4
+    )
     heads = by_head(gpt2, "induction/heads")
     assert heads["previous_token"]["L4H11"] == pytest.approx(0.99, abs=0.04)
     strong = ["L5H1", "L5H5", "L6H9", "L7H10"]

@@ -54,7 +54,12 @@ def test_one_plus_2h_plus_h_squared_terms_rebuild_the_logits(small):
     trace = Runner(w)(IDS)
     frozen, direct = freeze(w, trace)
     first = frozen.write(0, direct[0])
-    terms = [direct[2], *first, *frozen.write(1, direct[1]), *(t for x in first for t in frozen.write(1, x))]
+    terms = [
+        direct[2],
+        *first,
+        *frozen.write(1, direct[1]),
+        *(t for x in first for t in frozen.write(1, x)),
+    ]
     assert len(terms) == 1 + 2 * 3 + 3**2
     rebuilt = sum(terms) / frozen.scales[-1] @ w.W_U + w.b_U
     assert torch.allclose(rebuilt.double(), plain_logits(legacy_state(), IDS), atol=1e-4)
@@ -62,7 +67,9 @@ def test_one_plus_2h_plus_h_squared_terms_rebuild_the_logits(small):
 
 def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     state = legacy_state(layers=3)
-    run_stages(tmp_path, ["fetch", "factor"], {"model.name": str(write_legacy(tmp_path / "m", state))})
+    run_stages(
+        tmp_path, ["fetch", "factor"], {"model.name": str(write_legacy(tmp_path / "m", state))}
+    )
     w = Weights.load(tmp_path / "data/factor")
     trace, targets = Runner(w)(IDS), torch.tensor(IDS[1:])
     frozen, _ = freeze(w, trace)
@@ -76,15 +83,24 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
         saved = outputs
         loss = cross_entropy((x / frozen.scales[-1] @ w.W_U + w.b_U)[:-1], targets)
         assert row["loss"] == pytest.approx(float(loss), abs=1e-4)
-    assert row["loss"] == pytest.approx(float(cross_entropy(plain_logits(state, IDS)[:-1], targets)), abs=1e-4)
+    assert row["loss"] == pytest.approx(
+        float(cross_entropy(plain_logits(state, IDS)[:-1], targets)), abs=1e-4
+    )
     for order, parts in ((1, "heads"), (2, "virtual_heads")):
         for column in ("gain", "bos_gain"):
-            assert sum(x[column] for x in rows[parts]) == pytest.approx(rows["orders"][order][column], abs=1e-4)
+            assert sum(x[column] for x in rows[parts]) == pytest.approx(
+                rows["orders"][order][column], abs=1e-4
+            )
 
 
 def test_the_last_order_is_the_model_s_loss_on_the_corpus(small):
     windows = read_windows(small / "data/corpus_stats")
-    losses = torch.stack([cross_entropy(plain_logits(legacy_state(), ids)[:-1], torch.tensor(ids[1:])) for ids in windows])
+    losses = torch.stack(
+        [
+            cross_entropy(plain_logits(legacy_state(), ids)[:-1], torch.tensor(ids[1:]))
+            for ids in windows
+        ]
+    )
     last = table(small, "paths/orders").iloc[-1]
     assert [last["loss"], last["model_loss"]] == pytest.approx([float(losses.mean())] * 2, abs=1e-4)
     assert last["loss_error"] == pytest.approx(float(losses.std()) / len(windows) ** 0.5, abs=1e-4)
@@ -104,7 +120,9 @@ def test_trust_is_one_where_the_tables_are_the_head(tmp_path):
     for name in ("pos_embed.W_pos", "blocks.0.ln1.b", "blocks.0.attn.b_Q"):
         state[name].zero_()
     changes = SMALL | {"model.name": str(write_legacy(tmp_path / "m", state))}
-    trust = by_head(run_stages(tmp_path, ["fetch", "factor", "corpus", "paths"], changes), "paths/trust")
+    trust = by_head(
+        run_stages(tmp_path, ["fetch", "factor", "corpus", "paths"], changes), "paths/trust"
+    )
     assert (trust.query("layer == 0")[["qk_trust", "ov_trust"]] > 0.9999).all(axis=None)
     assert (trust.query("layer == 1")[["qk_trust", "ov_trust"]] < 0.99).all(axis=None)
 
@@ -123,5 +141,7 @@ def test_trust_is_near_zero_for_an_unrelated_table_and_sums_over_the_vocabulary(
 def test_role_thresholds_are_parameters(scratch):
     run_stages(scratch, ["roles"], {"roles.copying": 0, "roles.suppressing": 0})
     heads = table(scratch, "roles/heads")
-    assert heads["role"].tolist() == ["copying" if x > 0 else "suppressing" for x in heads["copy_score"]]
+    assert heads["role"].tolist() == [
+        "copying" if x > 0 else "suppressing" for x in heads["copy_score"]
+    ]
     assert heads["evidence"].str.startswith("copy score").all()

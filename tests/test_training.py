@@ -29,10 +29,22 @@ def train(folder, recipe=RECIPE, stop_at=None):
 
 def test_the_command_writes_models_that_the_pipeline_reads(tmp_path):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SIZES.items()]
-    done = call(tmp_path, "qkov", "train", TEXT, "models/mine", *flags, "--steps=60", "--checkpoint-every=30")
+    done = call(
+        tmp_path,
+        "qkov",
+        "train",
+        TEXT,
+        "models/mine",
+        *flags,
+        "--steps=60",
+        "--checkpoint-every=30",
+    )
     assert "step 30: held-out loss" in done.stdout
     folder = tmp_path / "models/mine"
-    early, late = (json.loads((f / "training.json").read_text())["held_out_loss"] for f in (folder / "checkpoints/step-30", folder))
+    early, late = (
+        json.loads((f / "training.json").read_text())["held_out_loss"]
+        for f in (folder / "checkpoints/step-30", folder)
+    )
     assert late < early
 
     run_stages(tmp_path, ["fetch", "factor"], {"model.name": "models/mine"})
@@ -40,7 +52,9 @@ def test_the_command_writes_models_that_the_pipeline_reads(tmp_path):
     windows = split_text(text_files(TEXT, ""), tokenizer, 32).held_out
     state = load_file(folder / "model.safetensors")
     logits = torch.cat([plain_logits(state, ids.tolist()) for ids in after_bos(windows)])
-    assert late == pytest.approx(float(cross_entropy(logits, torch.tensor(windows).ravel())), abs=1e-3)
+    assert late == pytest.approx(
+        float(cross_entropy(logits, torch.tensor(windows).ravel())), abs=1e-3
+    )
 
 
 def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch):
@@ -51,7 +65,9 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch):
     with pytest.raises(QkovError, match="differs in: seed"):
         train(tmp_path / "broken", Recipe(**vars(RECIPE) | {"seed": 1}))
     train(tmp_path / "broken", stop_at=10)  # which it has passed, unless it starts again
-    whole, broken = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "broken"))
+    whole, broken = (
+        (tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "broken")
+    )
     assert whole == broken
     with pytest.raises(QkovError, match="is not empty"):
         train(tmp_path / "whole")

@@ -53,7 +53,7 @@ def search(
     for head in heads:
         E = factors.E(head.layer)
         read = E[sources]
-        qk = (read @ weights.W_K[head]) @ (E[dests] @ factors.query_matrix(head)).T
+        qk = (read @ weights.W_K[head]) @ (E[dests] @ factors.W_query[head]).T
         ov = (read @ weights.W_V[head]) @ (weights.W_O[head] @ W_U)
         found = best_crossings(qk, ov, p[sources], lift)
         score = found.score * p[sources] ** FREQUENCY_POWER

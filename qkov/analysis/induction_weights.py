@@ -12,7 +12,7 @@ from qkov.io.factors import Factors
 from qkov.maths.copying import self_measures
 from qkov.maths.eigen import copy_score, ov_eigenvalues, round_trip
 
-QUERY_POSITION = 200
+QUERY_POSITIONS = range(10, 101, 10)  # where the repeated random tokens stand
 LOOKS_BACK = 0.4  # attention one token back, from positions alone
 SELF_TOKENS, SELF_K = 2000, 5
 
@@ -59,7 +59,8 @@ def weight_rows(scores: WeightScores, composition: pd.DataFrame) -> list[dict[st
     """
     arch = scores.weights.arch
     uniform = torch.full((arch.vocab,), 1 / arch.vocab)
-    back = profiles(scores.factors, min(QUERY_POSITION + 1, arch.context), uniform)[..., 1]
+    lengths = sorted({min(query + 1, arch.context) for query in QUERY_POSITIONS})
+    back = torch.stack([profiles(scores.factors, n, uniform)[..., 1] for n in lengths]).mean(0)
     keys = composition[composition["kind"] == "K"].fillna({"score": 0})
     reads = keys.set_index(["from_layer", "from_head", "to_layer", "to_head"])["score"].to_dict()
     rows, heads = [], arch.heads()

@@ -18,7 +18,7 @@ def read_direction(
 ) -> Float[Tensor, "n d_model"]:
     """Its product with E[dest] is QK[source, dest]."""
     keys = factors.E(head.layer)[list(sources)] @ factors.weights.W_K[head]
-    return keys @ factors.query_matrix(head).T
+    return keys @ factors.W_query[head].T
 
 
 def write_direction(

@@ -41,7 +41,7 @@ class Tabulator:
 
     def head(self, head: Head, sources: Int[Tensor, " n"]) -> Iterator[Block]:
         weights, E = self.factors.weights, self.factors.E(head.layer)
-        queries = E @ self.factors.query_matrix(head)
+        queries = E @ self.factors.W_query[head]
         outputs = (weights.W_O[head] @ weights.W_U).T.contiguous()
         both = torch.cat([weights.W_K[head], weights.W_V[head]], dim=1)
         for part in source_blocks(sources, self.k):

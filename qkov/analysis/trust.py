@@ -4,7 +4,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.heads import Head
 from qkov.io.factors import Factors
 from qkov.maths.attention import norm_scale
 from qkov.maths.eigen import round_trip
@@ -24,7 +23,7 @@ class Trust:
         scale = norm_scale(trace.residual[-1][first:], arch.norm, arch.eps)
         for layer, whole in enumerate(trace.pattern):
             pattern, E = whole[:, first:, first:], factors.E(layer)[ids[first:]]
-            W_Q = torch.stack([factors.query_matrix(Head(layer, n)) for n in range(arch.n_heads)])
+            W_Q = factors.W_query[layer]
             self.sums[0, layer] += attention_sums(pattern, (E @ W_Q) @ (E @ weights.W_K[layer]).mT)
             x, W_V = normed(weights, trace.residual[layer][first:]), weights.W_V[layer]
             self.sums[1, layer] += push_sums(pattern / scale, x @ W_V, E @ W_V, self.grams[layer])

@@ -1,26 +1,18 @@
 """From a model's name to its files, and a record of exactly which files they are."""
 
-import hashlib
 import shutil
 from functools import partial
 from pathlib import Path
 
 from qkov.errors import QkovError
 from qkov.io.atomic import replacing, write_json
+from qkov.io.digest import digest_of
 from qkov.models import hub
 from qkov.models.layout import model_files, read_json, resolve_alias, tokenizer_files
 
 KEY = "params.yaml: model.name"
 WATCHED = Path("models")
-LINKS = WATCHED / ".linked"
-
-
-def _content_hash(files: dict[str, Path]) -> str:
-    digest = hashlib.sha256()
-    for name, path in sorted(files.items()):
-        with path.open("rb") as file:
-            digest.update(name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+LINKS = WATCHED / ".links-safe-to-delete"
 
 
 def _from_folder(folder: Path, choose: hub.Chooser) -> dict[str, Path]:
@@ -56,7 +48,7 @@ def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
         local = _from_folder(folder, choose)
         files = dict(local)
         shown = folder.name if folder.is_absolute() else folder.as_posix()
-        source = {"name": shown, "sha256": _content_hash(files)}
+        source = {"name": shown, "sha256": digest_of(files.values())}
     else:
         repo = resolve_alias(name)
         snapshot = hub.download(repo, revision, choose, KEY)
@@ -74,7 +66,7 @@ def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
         if local and (folder / other).is_dir():
             local |= _from_folder(folder / other, choose_tokenizer)
             files = local
-            source["sha256"] = _content_hash(files)
+            source["sha256"] = digest_of(files.values())
         else:
             snapshot = hub.download(other, "main", choose_tokenizer, f"{KEY}: its tokenizer")
             files |= snapshot.files

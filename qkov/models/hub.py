@@ -76,16 +76,21 @@ def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
     return snapshot
 
 
-def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
+def cached_snapshot(repo: str, revision: str) -> Path:
+    """Where an earlier download of this revision would be. The folder is named for its commit."""
     reference = _cache_of(repo) / "refs" / revision
     commit = reference.read_text().strip() if reference.is_file() else revision
-    folder = _cache_of(repo) / "snapshots" / commit
+    return _cache_of(repo) / "snapshots" / commit
+
+
+def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
+    folder = cached_snapshot(repo, revision)
     try:
         names = choose([file.name for file in folder.iterdir()], folder.joinpath)
     except (QkovError, OSError):
         return None
     files = {name: folder / name for name in names}
-    return Snapshot(commit, files) if all(file.is_file() for file in files.values()) else None
+    return Snapshot(folder.name, files) if all(file.is_file() for file in files.values()) else None
 
 
 def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:

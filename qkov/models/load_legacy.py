@@ -75,6 +75,9 @@ def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> Any:
+    if not config["n_layers"]:  # TransformerLens needs a layer, so it gets one that writes nothing
+        config = config | {"n_layers": 1}
+        state = {name: torch.zeros(shape) for name, shape in _shapes(config).items()} | state
     bridge_config = TransformerBridgeConfig(
         **{key: config[key] for key in SIZES},
         attn_only=True,

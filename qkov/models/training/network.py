@@ -21,7 +21,9 @@ def _waves(context: int, d_model: int) -> Float[Tensor, "context d_model"]:
     sequences then works on long ones too.
     """
     pairs = max(1, d_model // 8)
-    angles = torch.arange(context)[:, None] * torch.pi * (torch.arange(pairs) + 0.5) ** 1.3 / pairs**1.3
+    angles = (
+        torch.arange(context)[:, None] * torch.pi * (torch.arange(pairs) + 0.5) ** 1.3 / pairs**1.3
+    )
     return functional.pad(2 * torch.cat([angles.sin(), angles.cos()], 1), (0, d_model - 2 * pairs))
 
 

@@ -1,0 +1,116 @@
+"""After each fault, the last report survives, and the next run gives the bytes of a clean one."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from qkov.analysis.tables import Tabulator
+from qkov.io import atomic
+from tests.projects import call, environment, outputs, repro, run_stages, set_params
+
+# Python imports this at start-up, so the fault strikes the real stage under the real DVC.
+FAULTS = """
+import os, sys, time
+
+def strike(event, args):
+    if event == "os.rename" and str(args[1]).endswith("qk.parquet"):
+        if os.environ["FAULT"] == "kill":
+            os._exit(137)
+        open("waiting", "w").close()
+        for _ in range(1200):
+            if os.path.exists("waiting"):
+                time.sleep(0.1)
+
+if "stages.tables" in sys.orig_argv:
+    if os.environ["FAULT"] == "full":
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+    else:
+        sys.addaudithook(strike)
+"""
+
+
+def test_a_stage_that_is_killed_runs_out_of_disk_or_has_its_parameters_edited(project, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTS)
+    clean, report = outputs(project), (project / "reports/report.md").read_bytes()
+    shutil.rmtree(project / ".dvc/cache")  # so that the tables have to be computed again
+    shutil.rmtree(project / "data/tables")
+    command = ("dvc", "repro", "--downstream", "tables")
+
+    killed = call(project, *command, check=False, PYTHONPATH=str(tmp_path), FAULT="kill")
+    assert "exited with 137" in killed.stdout
+    assert (project / "data/tables/qk.parquet.partial").exists()
+
+    full = call(project, *command, check=False, PYTHONPATH=str(tmp_path), FAULT="full")
+    assert full.returncode
+    assert "free disk space" in full.stdout
+    assert "Traceback" not in full.stdout
+
+    env = environment(PYTHONPATH=str(tmp_path), FAULT="wait")
+    options = {
+        "cwd": project,
+        "env": env,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+    }
+    with subprocess.Popen(command, **options) as first:
+        while not (project / "waiting").exists() and first.poll() is None:
+            time.sleep(0.1)
+        second = call(project, *command, check=False)
+        set_params(project, {"tables.top_k": 3})
+        (project / "waiting").unlink()
+        assert "tables changed while its stage ran" in first.communicate()[0]
+    assert second.returncode
+    assert "busy" in second.stdout
+    assert (project / "reports/report.md").read_bytes() == report
+
+    set_params(project, {"tables.top_k": 10})
+    assert "tables" in repro(project)
+    assert outputs(project) == clean
+
+
+def test_two_clean_runs_give_the_same_bytes(small, reproduced):
+    """One ran in a single process, and the other stage by stage under DVC."""
+    one, other = outputs(small), outputs(reproduced)
+    tables = [name for name in one if name.endswith(".parquet") and "/prompts/" not in name]
+    assert len(tables) > 25
+    assert [name for name in tables if one[name] != other[name]] == []
+
+
+def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
+    run_stages(scratch, ["prompts"], {"prompts.ralph.text": "Another R"})
+    before = outputs(scratch)
+
+    def half(path, data):
+        with path.open("wb") as file:
+            file.write(data[:100])
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(atomic.Path, "write_bytes", half)
+    with pytest.raises(SystemExit, match=r"prompt_ralph\.png: No space left"):
+        run_stages(scratch, ["report"])
+    assert outputs(scratch) == before
+
+
+@pytest.mark.parametrize(("top_k", "computed"), [(10, 2), (4, 6)])
+def test_tables_resume_from_finished_heads_unless_something_changed(
+    scratch, monkeypatch, top_k, computed
+):
+    clean, real, started = outputs(scratch), Tabulator.head, []
+
+    def head(self, *arguments):
+        started.append(arguments[0])
+        if len(started) == 5:
+            raise KeyboardInterrupt
+        yield from real(self, *arguments)
+
+    monkeypatch.setattr(Tabulator, "head", head)
+    with pytest.raises(SystemExit):
+        run_stages(scratch, ["tables"])
+    run_stages(scratch, ["tables"], {"tables.top_k": top_k})
+    assert len(started) == 5 + computed
+    assert (outputs(scratch) == clean) == (top_k == 10)

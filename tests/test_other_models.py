@@ -1,0 +1,215 @@
+"""Each kind of model is right, or is refused by name."""
+
+import json
+import os
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from qkov.errors import QkovError
+from qkov.io.factors import Factors
+from qkov.io.weights import Weights
+from qkov.models.huggingface import HuggingFaceRunner
+from qkov.models.running import Runner, logits
+from qkov.models.selfcheck import check_rebuild
+from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
+from tests.projects import SMALL, STAGES, by_head, run_stages, table
+
+KINDS = {
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {"vocab_size": VOCAB + 40, "rotary_pct": 0.5},
+    "llama": {"num_key_value_heads": 2, "dtype": torch.bfloat16, "bos": None},
+}
+
+
+def factor(folder, model, stages=("fetch", "factor"), **changes):
+    return run_stages(folder, stages, SMALL | {"model.name": str(model)} | changes)
+
+
+def published(folder):
+    return (
+        AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager"
+        )
+        .eval()
+        .requires_grad_(False)
+    )
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_the_whole_pipeline(tmp_path, family):
+    model = write_huggingface(tmp_path / "m", family, **KINDS[family])
+    factor(tmp_path, model, STAGES)
+    tokens = table(tmp_path, "prompts/tokens").query("prompt == 'ralph'")
+    text, answer = (
+        tokens.loc[tokens["part"] == part, "token_id"].tolist() for part in ("text", "answer")
+    )
+    real = published(model)(torch.tensor([text])).logits[0, -1, :VOCAB]
+    pushes = table(tmp_path, "prompts/attribution").query("prompt == 'ralph'")["push"]
+    assert pushes.sum() == pytest.approx(float(real[answer[0]] - real.mean()), abs=1e-4)
+    for name in ("qk", "ov", "bigram"):
+        assert table(tmp_path, f"tables/{name}")["token_id"].max() < VOCAB
+    report = (tmp_path / "reports/report.md").read_text("utf-8")
+    assert ("has no BOS token" in report) == (family == "llama") == (text[0] != 0)
+    assert ("Positions are rotary" in report) == (family != "gpt2")
+    assert "**approximations**" in report
+
+
+def test_grouped_queries_share_keys_and_values_with_their_neighbours(tmp_path):
+    model = write_huggingface(tmp_path / "m", "llama", num_key_value_heads=2)
+    weights, block = (
+        Weights.load(factor(tmp_path, model) / "data/factor"),
+        published(model).model.layers[0],
+    )
+    for ours, theirs in (
+        (weights.W_K, block.self_attn.k_proj),
+        (weights.W_V, block.self_attn.v_proj),
+    ):
+        first, second = (theirs.weight * block.input_layernorm.weight).T.chunk(2, dim=1)
+        assert torch.allclose(ours[0], torch.stack([first, first, second, second]), atol=1e-6)
+
+
+@pytest.mark.parametrize("distance", [1, 20])
+def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, distance):
+    model = published(write_huggingface(tmp_path / "m", "gpt_neox", rotary_pct=0.5))
+    block = model.gpt_neox.layers[0]
+    for bias in (block.input_layernorm.bias, block.attention.query_key_value.bias):
+        bias.zero_()  # tables leave biases out
+    model.save_pretrained(tmp_path / "m")
+    factors = Factors.load(
+        factor(tmp_path, tmp_path / "m", **{"factor.rotary_distance": distance}) / "data/factor"
+    )
+    E, dest, sources = factors.E(0), 50, [100, 200]
+    scores = (E[sources] @ factors.weights.W_K[0]) @ (E[dest] @ factors.W_query[0])[..., None]
+    texts = torch.tensor([[7, source, *[9] * (distance - 1), dest] for source in sources])
+    attention = model(texts, output_attentions=True).attentions[0][:, :, -1].log()
+    real = attention[..., 1] - attention[..., 0]  # beside a key that both texts share
+    assert torch.allclose(scores[:, 0, 0] - scores[:, 1, 0], real[0] - real[1], atol=1e-3)
+
+
+def test_positions_that_join_only_queries_and_keys(tmp_path):
+    factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES)
+    weights, ids = Weights.load(tmp_path / "data/factor"), [0, 5, 300, 7]
+    found = logits(weights, Runner(weights)(ids).residual[-1]).double()
+    assert torch.allclose(found, plain_logits(legacy_state(), ids, shortformer=True), atol=1e-4)
+    assert "adds to its queries and keys" in (tmp_path / "reports/report.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [
+        ("qwen3", {"head_dim": 8, "num_key_value_heads": 4}, "qwen3 .*normed queries"),
+        (
+            "gemma2",
+            {"head_dim": 8, "num_key_value_heads": 4},
+            "gemma2 .*capped scores.*a norm after attention",
+        ),
+        ("bert", {}, r"is an encoder \(bert\)"),
+        ("gptj", {"rotary_dim": 4}, "gptj architecture is refused"),
+        ("bloom", {}, "bloom architecture is refused"),
+        ("granite", {"residual_multiplier": 0.5}, "granite architecture is refused"),
+    ],
+)
+def test_refused_architectures(tmp_path, family, settings, message):
+    with pytest.raises(SystemExit, match=message):
+        factor(tmp_path, write_huggingface(tmp_path / "m", family, **settings))
+    assert not (tmp_path / "data/factor").exists()
+
+
+@pytest.mark.parametrize(
+    ("tensor", "what"),
+    [
+        ("W_K", "attention patterns"),
+        ("W_V", "head outputs"),
+        ("W_U", "logits"),
+        ("W_E", "embeddings"),
+    ],
+)
+def test_the_self_check_catches_a_small_error_in_any_factor(tmp_path, tensor, what):
+    model = write_huggingface(tmp_path / "m", "gpt2")
+    weights, ids = Weights.load(factor(tmp_path, model) / "data/factor"), [0, 5, 300, 7]
+    trace, real = (
+        HuggingFaceRunner(weights, model)(ids),
+        published(model)(torch.tensor([ids])).logits[0],
+    )
+    with pytest.raises(QkovError, match=what):
+        check_rebuild(
+            replace(weights, **{tensor: getattr(weights, tensor) * 1.02}), ids, trace, real
+        )
+
+
+def test_an_all_zero_head_has_no_score_and_spoils_no_other(tmp_path, small):
+    state = legacy_state()
+    for part in "QKVO":
+        state[f"blocks.0.attn.W_{part}"][0] = 0
+    factor(tmp_path, write_legacy(tmp_path / "m", state), STAGES)
+    scores = by_head(tmp_path, "eigen/heads")["copy_score"]
+    assert scores.isna().tolist() == [True] + [False] * 5
+    assert scores[1:].tolist() == pytest.approx(
+        by_head(small, "eigen/heads")["copy_score"][1:].tolist()
+    )
+    assert "there is no score, for L0H0" in (tmp_path / "reports/report.md").read_text("utf-8")
+
+
+def test_damaged_models_are_named(tmp_path):
+    state = legacy_state()
+    state["blocks.1.attn.W_V"][0, 0, 0] = torch.nan
+    cases = {
+        r"model_final\.pth: blocks\.1\.attn\.W_V has NaN": write_legacy(tmp_path / "nan", state)
+    }
+    cases[r"tokenizer\.json has 600 tokens, but the embedding has 500"] = write_legacy(
+        tmp_path / "few", legacy_state(vocab=500)
+    )
+    cases[r"tokenizer\.json has 600 tokens, but the embedding has 5,000"] = write_huggingface(
+        tmp_path / "many", "gpt2", vocab_size=5000
+    )
+    cases["blocks.0.attn.W_K has shape"] = write_legacy(tmp_path / "shape", d_head=4)
+    for file in (
+        write_legacy(tmp_path / "a") / "model_final.pth",
+        write_huggingface(tmp_path / "b", "gpt2") / "model.safetensors",
+    ):
+        file.write_bytes(file.read_bytes()[:9000])
+        cases[f"{file.name} is truncated"] = file.parent
+    config = write_huggingface(tmp_path / "deeper", "gpt2") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"n_layer": 3}))
+    cases[r"transformer\.h\.2\..* is missing"] = config.parent
+    for message, model in cases.items():
+        with pytest.raises(SystemExit, match=message):
+            factor(model / "project", model)
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("name", ["model_final.pth", "pytorch_model.bin"])
+def test_a_pickle_that_is_more_than_weights_is_not_run(tmp_path, name):
+    model = (
+        write_legacy(tmp_path / "m")
+        if name.endswith("pth")
+        else write_huggingface(tmp_path / "m", "gpt2")
+    )
+    (model / "model.safetensors").unlink(missing_ok=True)
+    torch.save({"embed.W_E": MakesAFolder(tmp_path / "ran")}, model / name, pickle_module=pickle)
+    with pytest.raises(SystemExit, match=f"{name} holds more than weights"):
+        factor(tmp_path, model)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_remote_code_is_not_run(tmp_path):
+    model = write_huggingface(tmp_path / "m", "gpt2")
+    (model / "custom.py").write_text(f"import os\nos.mkdir({str(tmp_path / 'ran')!r})\n")
+    remote = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
+    (model / "config.json").write_text(
+        json.dumps(json.loads((model / "config.json").read_text()) | remote)
+    )
+    with pytest.raises(SystemExit, match="needs remote code"):
+        factor(tmp_path, model)
+    assert not (tmp_path / "ran").exists()
