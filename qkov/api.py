@@ -1,0 +1,173 @@
+"""qkov's public Python API: `Circuits` and `QkovError`. Every other module may change.
+
+It answers from the stored factors with numpy alone, since importing torch takes seconds.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+from qkov.errors import QkovError
+from qkov.heads import Head
+from qkov.io.architecture import FACTORS, Architecture
+from qkov.io.parquet import FORMAT_VERSION
+from qkov.io.vocabulary import Vocabulary
+
+__all__ = ["Circuits", "QkovError"]
+
+Array = NDArray[np.float32]
+Token = str | int  # text that is one token, or a token id
+Heads = str | Iterable[str]  # "all", "L9H9", or several
+
+
+def _best(scores: Array, k: int) -> NDArray[np.intp]:
+    """The places of the k largest, in order. Ties go to the lower place."""
+    above = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    return above[np.argsort(-scores[above], kind="stable")[:k]]
+
+
+class Circuits:
+    """The QK and OV circuits of a project's model, after `dvc repro factor`.
+
+    The `by_` methods give the `k` largest entries, or the most negative, as rows of: circuit,
+    layer, head, rank, source_id, source, token_id, token, score. `token` is the destination in a
+    QK row and the output in an OV row. The `k` are the best over all of `heads`, or with
+    `per_head` the best of each.
+    """
+
+    def __init__(self, project: str | PathLike[str] = ".") -> None:
+        folder = Path(project) / FACTORS
+        if not (folder / "factors.json").is_file():
+            raise QkovError(f"{folder} has no factors. Run `dvc repro factor` in a qkov project.")
+        about = json.loads((folder / "factors.json").read_bytes())
+        if about["format_version"] > FORMAT_VERSION:
+            raise QkovError(f"{folder} was written by a newer qkov. Upgrade qkov to read it.")
+        self._arch, self._vocabulary = Architecture.load(folder), Vocabulary.load(folder)
+        self._embedding: list[str] = about["layer_embedding"]
+        files = [safe_open(folder / f"{n}.safetensors", "numpy") for n in ("weights", "factors")]
+        where = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+        self._tensor = cache(lambda name: where[name].get_tensor(name))
+        self.model: str = self._arch.source["name"]
+
+    def by_source(
+        self,
+        source: Token,
+        heads: Heads = "all",
+        k: int = 10,
+        *,
+        negative: bool = False,
+        per_head: bool = False,
+    ) -> pd.DataFrame:
+        """The destinations that attend to a token most, and the outputs that it raises most."""
+        token = self._id(source, "source")
+        tables = [self._top(c, token, True, heads, k, negative, per_head) for c in ("qk", "ov")]
+        return pd.concat(tables, ignore_index=True)
+
+    def by_destination(
+        self,
+        destination: Token,
+        heads: Heads = "all",
+        k: int = 10,
+        *,
+        negative: bool = False,
+        per_head: bool = False,
+    ) -> pd.DataFrame:
+        """The sources that a token attends to most."""
+        token = self._id(destination, "destination")
+        return self._top("qk", token, False, heads, k, negative, per_head)
+
+    def by_output(
+        self,
+        output: Token,
+        heads: Heads = "all",
+        k: int = 10,
+        *,
+        negative: bool = False,
+        per_head: bool = False,
+    ) -> pd.DataFrame:
+        """The sources that raise a token most."""
+        return self._top("ov", self._id(output, "output"), False, heads, k, negative, per_head)
+
+    def score_pairs(
+        self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all"
+    ) -> pd.DataFrame:
+        """For each head and (source, output): the OV entry, and its rank in the source's row.
+
+        Rows of: layer, head, source_id, source, token_id, token, score, rank.
+        """
+        ids = [(self._id(a, "source"), self._id(b, "output")) for a, b in pairs]
+        rows, labels = [], self._vocabulary.labels
+        for start in range(0, len(ids), 64):
+            sources, outputs = zip(*ids[start : start + 64], strict=True)
+            for head, scores in self._scores("ov", list(sources), True, heads):
+                for source, out, row in zip(sources, outputs, scores, strict=True):
+                    rank = 1 + (row[:out] >= row[out]).sum() + (row[out:] > row[out]).sum()
+                    rows.append((*head, source, labels[source], out, labels[out], row[out], rank))
+        columns = ["layer", "head", "source_id", "source", "token_id", "token", "score", "rank"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def pieces(self, text: str) -> list[str]:
+        """The tokens that the model cuts `text` into."""
+        return [self._vocabulary.labels[token] for token in self._vocabulary.pieces(text)]
+
+    def _id(self, token: Token, key: str) -> int:
+        if isinstance(token, str):
+            return self._vocabulary.one(token, key)
+        if not 0 <= token < self._arch.vocab:
+            raise QkovError(f"{key}: the id {token} must be from 0 to {self._arch.vocab - 1:,}.")
+        return int(token)
+
+    def _scores(
+        self, circuit: str, tokens: list[int], are_sources: bool, names: Heads
+    ) -> Iterator[tuple[Head, Array]]:
+        """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
+        W = self._tensor
+        chosen = self._arch.heads(names if isinstance(names, str) else list(names), "head")
+        if not chosen:
+            raise QkovError("head: there are no heads to ask. Choose a model with layers.")
+        for layer, group in groupby(chosen, key=lambda head: head.layer):
+            heads, E = list(group), W(self._embedding[layer])
+            # The circuit is (tokens @ matrix) of its source side, times that of its other side.
+            if circuit == "qk":
+                sides = [(E, W("W_K")[layer]), (E, W("W_query")[layer])]
+            else:
+                sides = [(E, W("W_V")[layer]), (W("W_U").T, W("W_O")[layer].mT)]
+            (given, near), (every, far) = sides if are_sources else sides[::-1]
+            directions = np.concatenate([given[tokens] @ near[n] @ far[n].T for _, n in heads])
+            yield from zip(heads, np.split(directions @ every.T, len(heads)), strict=True)
+
+    def _top(
+        self,
+        circuit: str,
+        token: int,
+        is_source: bool,
+        heads: Heads,
+        k: int,
+        negative: bool,
+        per_head: bool,
+    ) -> pd.DataFrame:
+        self._vocabulary.check_k(k, "k")
+        parts = []
+        for head, (row,) in self._scores(circuit, [token], is_source, heads):
+            ids = _best(-row if negative else row, k)
+            sources, others = (token, ids) if is_source else (ids, token)
+            found = {"source_id": sources, "token_id": others, "score": row[ids]}
+            parts.append(pd.DataFrame({"circuit": circuit, **head._asdict(), **found}))
+        table = pd.concat(parts, ignore_index=True)
+        if not per_head:
+            table = table.sort_values(
+                "score", ascending=negative, kind="stable", ignore_index=True
+            ).head(k)
+        labels = np.array(self._vocabulary.labels, dtype=object)
+        table.insert(3, "rank", np.arange(len(table)) % k + 1)
+        table.insert(5, "source", labels[table["source_id"]])
+        table.insert(7, "token", labels[table["token_id"]])
+        return table

@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qkov.api import Circuits, QkovError
+from qkov.io.pairs import read_pairs
+from tests.made_models import ROOT
+from tests.projects import call, recipe, table
+from tests.test_tables import dense
+
+
+@pytest.fixture(scope="module")
+def circuits(small):
+    return Circuits(small)
+
+
+@pytest.mark.parametrize("negative", [False, True])
+@pytest.mark.parametrize("k", [1, 7, 600])
+def test_every_direction_against_the_dense_circuits(circuits, k, negative):
+    matrices = dense(1, 2)
+    ask = {"heads": "L1H2", "k": k, "negative": negative}
+    by_source = circuits.by_source(40, **ask)
+    for rows, line, column in (
+        (by_source.query("circuit == 'qk'"), matrices["qk"][40], "token_id"),
+        (by_source.query("circuit == 'ov'"), matrices["ov"][40], "token_id"),
+        (circuits.by_destination(40, **ask), matrices["qk"][:, 40], "source_id"),
+        (circuits.by_output(40, **ask), matrices["ov"][:, 40], "source_id"),
+    ):
+        np.testing.assert_allclose(
+            rows["score"], line.topk(k, largest=not negative).values, atol=1e-4
+        )
+        np.testing.assert_allclose(rows["score"], line[rows[column].tolist()], atol=1e-4)
+
+
+def test_across_heads(small, circuits):
+    stored = table(small, "tables/ov")
+    stored = stored[stored["source"] == " the"].reset_index(drop=True)
+    each = circuits.by_source(" the", per_head=True).query("circuit == 'ov'")
+    columns = ["layer", "head", "rank", "token"]
+    assert each[columns].values.tolist() == stored[columns].values.tolist()
+    overall = circuits.by_source(" the", k=4).query("circuit == 'ov'")
+    np.testing.assert_allclose(overall["score"], stored["score"].nlargest(4), atol=1e-4)
+
+
+def test_pair_ranks(circuits):
+    rows = circuits.score_pairs([(3, 9), (70, 70)])
+    assert len(rows) == 12
+    for row in rows.itertuples():
+        line = dense(row.layer, row.head)["ov"][row.source_id]
+        assert row.rank == 1 + (line > line[row.token_id]).sum()
+
+
+def test_mistakes(circuits, tmp_path):
+    for ask, message in (
+        (lambda: circuits.by_source(" the", "L5H0"), "there is no head L5H0"),
+        (lambda: circuits.by_source(" the", k=0), "from 1 to 600"),
+        (lambda: circuits.by_output("Ralph"), "tokens in this model"),
+        (lambda: circuits.by_output(600), "from 0 to 599"),
+        (lambda: Circuits(tmp_path), "Run `dvc repro factor`"),
+    ):
+        with pytest.raises(QkovError, match=message):
+            ask()
+
+
+def test_the_recipe_on_gpt2(gpt2, monkeypatch):
+    (gpt2 / "capitals.csv").write_text(
+        "country;capital\nFrance;Paris\nJapan;Tokyo\nTuvalu;Funafuti\n"
+    )
+    outputs = {" ".join(command): call(gpt2, *command).stdout for command in recipe("query")}
+    ralph = next(text for command, text in outputs.items() if "--json" in command)
+    best = {
+        row["circuit"]: (row["token"], round(row["score"], 2))
+        for row in json.loads(ralph)
+        if row["rank"] == 1
+    }
+    assert best == {"qk": ("R", 6.92), "ov": (" Ralph", 184.49)}
+    assert "Left out, since a word is several tokens: ␣Tu" in next(
+        x for c, x in outputs.items() if "--pairs" in c
+    )
+    monkeypatch.chdir(gpt2)
+    names = {}
+    exec((ROOT / "docs/query.md").read_text("utf-8").split("```python\n")[1].split("```")[0], names)
+    assert len(names["rows"]) == 10
+
+
+PAIRS = [("France", "Paris"), ("Österreich", "Wien"), ("a, b", "c")]
+
+
+@given(
+    st.sampled_from([",", "\t", ";", ", "]),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([[], [("Country", "Capital")]]),
+)
+def test_pairs_files_however_they_are_saved(tmp_path_factory, delimiter, end, encoding, header):
+    path = tmp_path_factory.getbasetemp() / "pairs.csv"
+    path.write_bytes(
+        "".join(f'"{a}"{delimiter}{b}{end}' for a, b in header + PAIRS).encode(encoding)
+    )
+    assert read_pairs(path).pairs == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("a,b\nc\n", "line 2"), ("source,output\n", "no pairs"), ("", "no pairs")]
+)
+def test_bad_pairs_files(tmp_path, text, message):
+    (tmp_path / "pairs.csv").write_text(text)
+    with pytest.raises(QkovError, match=f"pairs.csv.*{message}"):
+        read_pairs(tmp_path / "pairs.csv")
