@@ -1,4 +1,4 @@
-# In the order the data flows. `make deps` rewrites the .py files in each list from the imports.
+# In the order the data flows. `make deps` rewrites the source files in each list from the imports.
 stages:
   fetch:
     cmd: python -m stages.fetch
@@ -9,6 +9,7 @@ stages:
       - qkov/heads.py
       - qkov/io/__init__.py
       - qkov/io/atomic.py
+      - qkov/io/digest.py
       - qkov/io/stage.py
       - qkov/io/text.py
       - qkov/models/__init__.py
@@ -34,6 +35,7 @@ stages:
       - qkov/io/__init__.py
       - qkov/io/architecture.py
       - qkov/io/atomic.py
+      - qkov/io/digest.py
       - qkov/io/parquet.py
       - qkov/io/stage.py
       - qkov/io/text.py
@@ -115,15 +117,16 @@ stages:
       - qkov/io/architecture.py
       - qkov/io/atomic.py
       - qkov/io/corpus.py
+      - qkov/io/digest.py
       - qkov/io/factors.py
       - qkov/io/parquet.py
       - qkov/io/progress.py
+      - qkov/io/resume.py
       - qkov/io/stage.py
       - qkov/io/text.py
       - qkov/io/vocabulary.py
       - qkov/io/weights.py
       - qkov/maths/__init__.py
-      - qkov/maths/attention.py
       - qkov/maths/kernels/__init__.py
       - qkov/maths/kernels/cpu.py
       - qkov/maths/kernels/jit.py
@@ -164,7 +167,6 @@ stages:
       - qkov/io/vocabulary.py
       - qkov/io/weights.py
       - qkov/maths/__init__.py
-      - qkov/maths/attention.py
       - qkov/maths/kernels/__init__.py
       - qkov/maths/kernels/cpu.py
       - qkov/maths/kernels/jit.py
@@ -204,7 +206,6 @@ stages:
       - qkov/io/vocabulary.py
       - qkov/io/weights.py
       - qkov/maths/__init__.py
-      - qkov/maths/attention.py
       - qkov/maths/copying.py
       - qkov/maths/eigen.py
       - qkov/maths/kernels/__init__.py
@@ -559,3 +560,55 @@ stages:
       - reports/metrics/summary.json: {cache: false, persist: true}
     plots:
       - reports/figures: {cache: false, persist: true}
+
+  explorer:
+    cmd: python -m stages.explorer
+    deps:
+      - data/factor/weights.json
+      - data/factor/factors.json
+      - data/factor/vocabulary.parquet
+      - data/corpus_stats
+      - data/tables
+      - data/examples
+      - data/eigen
+      - data/positional
+      - data/prompts
+      - data/bugs
+      - data/composition
+      - data/induction
+      - data/paths
+      - data/roles
+      - qkov/__init__.py
+      - qkov/errors.py
+      - qkov/heads.py
+      - qkov/io/__init__.py
+      - qkov/io/architecture.py
+      - qkov/io/atomic.py
+      - qkov/io/parquet.py
+      - qkov/io/run.py
+      - qkov/render/__init__.py
+      - qkov/render/explorer/__init__.py
+      - qkov/render/explorer/heads.py
+      - qkov/render/explorer/overview.py
+      - qkov/render/explorer/prompts.py
+      - qkov/render/explorer/rows.py
+      - qkov/render/explorer/site.py
+      - qkov/render/explorer/static/app.js
+      - qkov/render/explorer/static/charts.js
+      - qkov/render/explorer/static/data.js
+      - qkov/render/explorer/static/elements.js
+      - qkov/render/explorer/static/head.js
+      - qkov/render/explorer/static/index.html
+      - qkov/render/explorer/static/map.js
+      - qkov/render/explorer/static/prompt.js
+      - qkov/render/explorer/static/rows.js
+      - qkov/render/explorer/static/style.css
+      - qkov/render/explorer/static/token.js
+      - qkov/render/explorer/values.py
+      - qkov/render/figures/__init__.py
+      - qkov/render/figures/heads.py
+      - qkov/render/figures/style.py
+      - qkov/render/tokens.py
+      - stages/__init__.py
+      - stages/explorer.py
+    outs: [reports/explorer]

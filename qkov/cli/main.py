@@ -2,6 +2,10 @@
 
 import typer
 
+from qkov.cli.compare import compare
+from qkov.cli.check import check
+from qkov.cli.init import init
+from qkov.cli.query import query
 from qkov.cli.train import train
 from qkov.errors import plain_errors
 
@@ -13,7 +17,7 @@ def qkov() -> None:
     """Read what attention heads do from their weights."""
 
 
-for command in (train,):
+for command in (init, check, query, compare, train):
     app.command()(command)
 
 

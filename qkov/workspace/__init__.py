@@ -1,0 +1,1 @@
+"""A user's project: making it, upgrading it and checking it."""

@@ -1,0 +1,167 @@
+"""Every mistake in params.yaml that can be found without loading or downloading a model."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from qkov.errors import QkovError
+from qkov.heads import choose_heads
+from qkov.io.architecture import FACTORS, Architecture
+from qkov.io.text import read_blocks, read_text
+from qkov.io.vocabulary import Vocabulary
+from qkov.models.fetch import LINKS
+from qkov.models.hub import cached_snapshot
+from qkov.models.layout import resolve_alias
+from qkov.params import (
+    bugs,
+    composition,
+    corpus,
+    eigen,
+    examples,
+    factor,
+    induction,
+    model,
+    paths,
+    positional,
+    prompts,
+    roles,
+    tables,
+)
+from qkov.params.read import PARAMS, parse_section, read_yaml
+from qkov.workspace.estimate import Shape, estimate, read_shape
+
+SECTIONS: dict[str, type[BaseModel]] = {
+    "model": model.ModelParams,
+    "factor": factor.FactorParams,
+    "corpus": corpus.CorpusParams,
+    "tables": tables.TablesParams,
+    "examples": examples.ExamplesParams,
+    "eigen": eigen.EigenParams,
+    "positional": positional.PositionalParams,
+    "prompts": prompts.PromptsParams,
+    "bugs": bugs.BugsParams,
+    "composition": composition.CompositionParams,
+    "induction": induction.InductionParams,
+    "paths": paths.PathsParams,
+    "roles": roles.RolesParams,
+}
+
+
+@dataclass
+class Findings:
+    mistakes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except QkovError as error:
+            self.mistakes += str(error).splitlines()
+
+
+def _sections(found: Findings) -> dict[str, Any]:
+    document, params = read_yaml(), {}
+    for name in document.keys() - SECTIONS.keys():
+        if close := get_close_matches(str(name).lower(), SECTIONS.keys() - document.keys(), n=1):
+            found.mistakes.append(f"{PARAMS}: {name} is not a section. Did you mean {close[0]}?")
+            document[close[0]] = document[name]
+        else:
+            found.notes.append(f"{PARAMS}: no stage of qkov reads the section {name}.")
+    for name, schema in SECTIONS.items():
+        with found.noting():
+            params[name] = parse_section(document, name, schema)
+    if "${" in read_text(PARAMS):
+        found.notes.append(
+            f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."
+        )
+    return params
+
+
+def _shape(chosen: model.ModelParams) -> Shape | None:
+    folder = Path(chosen.name).expanduser()
+    if not folder.is_dir():
+        if chosen.name.startswith(("models/", ".", "/", "~")):
+            close = get_close_matches(
+                chosen.name, [f.parent.as_posix() for f in Path().glob("models/*/config.json")], n=1
+            )
+            hint = f"Did you mean {close[0]}?" if close else "Give a model's folder, or a hub id."
+            raise QkovError(f"{PARAMS}: model.name: there is no folder {chosen.name}. {hint}")
+        folder = cached_snapshot(resolve_alias(chosen.name), chosen.revision)
+    return read_shape(folder / "config.json") if (folder / "config.json").is_file() else None
+
+
+def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int:
+    """Returns how many heads the tables will have."""
+    count = shape.layers * shape.heads
+    for section, key in (("tables", "top_k"), ("eigen", "self_k")):
+        if (k := getattr(params.get(section), key, 1)) > shape.vocab:
+            found.mistakes.append(
+                f"{PARAMS}: {section}.{key} is {k}, but must be from 1 to {shape.vocab:,}, the size of the vocabulary."
+            )
+    if "tables" in params:
+        with found.noting():
+            count = len(
+                choose_heads(
+                    params["tables"].heads, shape.layers, shape.heads, f"{PARAMS}: tables.heads"
+                )
+            )
+            params["tables"].rows(count, shape.vocab)
+    for name, case in params["bugs"].cases.items() if "bugs" in params else ():
+        if case.head != "auto":
+            with found.noting():
+                choose_heads(
+                    case.head, shape.layers, shape.heads, f"{PARAMS}: bugs.cases.{name}.head"
+                )
+    return count
+
+
+def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
+    """Possible once the factor stage has run for this model."""
+    if not (FACTORS / "weights.json").is_file() or not Path("data/model/source.json").is_file():
+        return
+    arch = Architecture.load()
+    if (
+        arch.source != json.loads(read_text(Path("data/model/source.json")))
+        or arch.source["name"] != params["model"].name
+    ):
+        return
+    vocabulary = Vocabulary.load(FACTORS)
+    sources = getattr(params.get("tables"), "sources", None)
+    for text in sources if isinstance(sources, list) else ():
+        with found.noting():
+            vocabulary.one(text, f"{PARAMS}: tables.sources")
+    for name, prompt in params["prompts"].root.items() if "prompts" in params else ():
+        for part in ("text", "contrast"):
+            with found.noting():
+                vocabulary.prompt(
+                    getattr(prompt, part) or "x", arch.context, f"{PARAMS}: prompts.{name}.{part}"
+                )
+
+
+def check_project() -> Findings:
+    found, shape, heads, size = Findings(), None, 0, 0
+    params = _sections(found)
+    if not all(link.exists() for link in LINKS.glob("*")):  # DVC stops at a broken link
+        shutil.rmtree(LINKS)
+    with found.noting():
+        for file in params["corpus"].files() if "corpus" in params else ():
+            size += file.stat().st_size
+            with found.noting():
+                next(read_blocks(file), None)
+    if "model" in params:
+        with found.noting():
+            if shape := _shape(params["model"]):
+                heads = _against_shape(params, shape, found)
+        _against_tokenizer(params, found)
+    if not found.mistakes:
+        unknown = "The model is not here yet, so heads and sizes are not checked. `dvc repro fetch` gets it."
+        found.notes.append(estimate(shape, params, heads, size) if shape else unknown)
+    return found

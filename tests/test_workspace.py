@@ -1,0 +1,179 @@
+"""Installing, making a workspace, upgrading it, and sharing its results."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from qkov.errors import QkovError
+from qkov.params.read import read_yaml
+from qkov.workspace import install
+from tests.made_models import ROOT
+from tests.projects import STAGES, call, environment, outputs, recipe, set_params, stages_run
+
+
+def installed(requirement, folder):
+    """The environment in which this copy of qkov, and not the checkout, is the `qkov` command."""
+    call(
+        folder,
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        "site",
+        requirement,
+    )
+    env = {
+        "PYTHONPATH": str(folder / "site"),
+        "PATH": f"{folder / 'site/bin'}{os.pathsep}{environment()['PATH']}",
+    }
+    assert (
+        str(folder) in call(folder, sys.executable, "-c", "import qkov; print(qkov)", **env).stdout
+    )
+    return env
+
+
+def tracked(folder):
+    return {
+        name: (folder / name).read_bytes()
+        for name in call(folder, "git", "ls-files").stdout.split()
+    }
+
+
+def test_both_installs_make_a_workspace_that_runs(tmp_path):
+    source = tmp_path / "source"
+    skipped = shutil.ignore_patterns(
+        ".git", ".venv", "cache", ".*_cache", "__pycache__", "reports", "data"
+    )
+    shutil.copytree(ROOT, source, ignore=skipped, symlinks=True)
+    shutil.copytree(ROOT / "data/corpus", source / "data/corpus")
+    for command in (("init",), ("add", "-A"), ("commit", "-m", "Source")):
+        call(source, "git", *command)
+    call(
+        tmp_path,
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        "./source",
+    )
+
+    made = []
+    for name, requirement in (
+        ("git", f"git+{source.as_uri()}"),
+        ("wheel", str(next(tmp_path.glob("*.whl")))),
+    ):
+        (tmp_path / name).mkdir()
+        env = installed(requirement, tmp_path / name)
+        _, init, (_, folder), run, upgrade, rerun = recipe("install")
+        call(tmp_path / name, *init, **env)
+        made.append(tmp_path / name / folder)
+    assert tracked(made[0]) == tracked(made[1])
+    assert not call(made[1], "git", "status", "--porcelain").stdout
+
+    assert stages_run(call(made[1], *run, **env).stdout) == set(STAGES)
+    assert "models/tiny-1l" in (made[1] / "reports/report.md").read_text("utf-8")
+    call(made[1], *upgrade, **env)
+    assert stages_run(call(made[1], *rerun, **env).stdout) == set()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    install.create(tmp_path / "work", "distilgpt2")
+    return tmp_path / "work"
+
+
+def as_if_from_an_older_release(workspace, name, text):
+    manifest = json.loads((workspace / install.MANIFEST).read_text())
+    (workspace / name).write_text(text)
+    manifest["files"][name] = hashlib.sha256(text.encode()).hexdigest()
+    (workspace / install.MANIFEST).write_text(json.dumps(manifest))
+
+
+def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
+    as_if_from_an_older_release(workspace, "stages/eigen.py", "# older\n")
+    as_if_from_an_older_release(workspace, "stages/gone.py", "# older\n")
+    (workspace / "stages/roles.py").write_text("# the user's edit\n")
+    (workspace / "data/corpus/story.txt").unlink()
+    (workspace / "params.yaml").write_text(
+        "model:\n  name: mine  # my note\ntables:\n  top_k: 3\nprompts: {}\n"
+    )
+    install.upgrade(workspace)
+    assert (workspace / "stages/eigen.py").read_bytes() == (ROOT / "stages/eigen.py").read_bytes()
+    assert not (workspace / "stages/gone.py").exists()
+    assert not (workspace / "data/corpus/story.txt").exists()
+    assert (workspace / "stages/roles.py").read_text() == "# the user's edit\n"
+    params, defaults = read_yaml(workspace / "params.yaml"), read_yaml(ROOT / "params.yaml")
+    assert params == defaults | {
+        "model": {"name": "mine", "revision": "main"},
+        "prompts": {},
+        "tables": defaults["tables"] | {"top_k": 3},
+    }
+    assert "# my note" in (workspace / "params.yaml").read_text()
+
+
+def test_an_upgrade_stops_at_a_file_that_both_sides_changed(workspace):
+    as_if_from_an_older_release(workspace, "stages/eigen.py", "# older\n")
+    (workspace / "stages/eigen.py").write_text("# the user's edit\n")
+    before = tracked(workspace)
+    with pytest.raises(QkovError, match=r"overwrite your stages/eigen\.py"):
+        install.upgrade(workspace)
+    assert tracked(workspace) == before
+
+
+def test_init_never_overwrites(tmp_path):
+    own = {"README.md": "mine", "notes.txt": "mine", ".gitignore": "secret\n", "Makefile": "mine"}
+    for name, text in own.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(QkovError, match="overwrite your Makefile"):
+        install.create(tmp_path, None)
+    assert {file.name for file in tmp_path.iterdir()} == set(own)
+    (tmp_path / "Makefile").unlink()
+    install.create(tmp_path, None)
+    assert (tmp_path / "README.md").read_text() == "mine"
+    assert (tmp_path / ".gitignore").read_text().startswith("secret\n")
+    assert "notes.txt" not in tracked(tmp_path)
+
+
+def make(folder, *arguments):
+    """`make` in this environment, which stands in for the one that it would create."""
+    (folder / ".venv").symlink_to(sys.prefix)
+    try:
+        return call(folder, "make", "-f", ROOT / "Makefile", "-o", "setup", *arguments).stdout
+    finally:
+        (folder / ".venv").unlink()
+
+
+def test_a_second_clone_pulls_the_results_and_computes_nothing(project, tmp_path):
+    *share, pull, run = recipe("sharing")
+    for command in share:
+        call(
+            project,
+            *(str(tmp_path / "storage") if part.startswith("/") else part for part in command),
+        )
+    call(tmp_path, "git", "clone", project, "clone")
+    clone = tmp_path / "clone"
+    call(clone, *pull)
+    assert stages_run(call(clone, *run).stdout) == set()
+    assert outputs(clone) == outputs(project)
+
+    # The workflow's two steps.
+    set_params(clone, {"roles.copying": 0.01})
+    rebuild, summary = recipe("ci")
+    assert stages_run(make(clone, *rebuild[1:])) == {"roles", "report", "explorer"}
+    make(clone, *summary[1:])
+    assert "roles.copying" in (clone / "summary.md").read_text("utf-8")
+
+
+def test_an_archive_with_no_git_repository_runs(project):
+    shutil.rmtree(project / ".git")
+    set_params(project, {"roles.copying": 0.01})
+    assert "roles" in stages_run(make(project, "report"))

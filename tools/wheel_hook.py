@@ -1,0 +1,18 @@
+"""Bundle into the wheel what `qkov init` copies, so that each file stands once in the repository."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class BundleTemplate(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            return
+        template = runpy.run_path(str(Path(self.root, "qkov/workspace/template.py")))
+        entries = template["MANAGED"] + template["STARTERS"] + template["LINE_FILES"]
+        for name, path in template["files_of"](entries).items():
+            if not name.startswith("qkov/"):
+                build_data["force_include"][str(path)] = f"qkov/_template/{name}"
