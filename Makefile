@@ -29,5 +29,5 @@ rebuild: report
 	.venv/bin/dvc repro --force --single-item report
 
 summary: setup
-	.venv/bin/qkov compare "$$BASE" --no-figures --markdown .dvc/tmp/comparison.md
+	.venv/bin/qkov compare "$$BASE" --allow-missing --no-figures --markdown .dvc/tmp/comparison.md
 	cat .dvc/tmp/comparison.md >> "$$SUMMARY"

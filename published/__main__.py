@@ -47,7 +47,8 @@ def check(experiment: Experiment) -> Counter[str]:
             measured = figure.measure(run)
             verdicts[verdict := figure.verdict(measured)] += 1
             print(
-                f"  {verdict:5}  {figure.name:40}  expected {_shown(figure.expected):10}  measured {_shown(measured)}"
+                f"  {verdict:5}  {figure.name:40}  expected {_shown(figure.expected):10}  "
+                f"measured {_shown(measured)}"
             )
     return verdicts
 
@@ -56,13 +57,15 @@ def main(models: list[str]) -> int:
     known = sorted({experiment.model for experiment in EXPERIMENTS})
     if unknown := set(models) - set(known):
         sys.exit(
-            f"No published figures for {', '.join(sorted(unknown))}. Choose from {', '.join(known)}."
+            f"No published figures for {', '.join(sorted(unknown))}. Choose from "
+            f"{', '.join(known)}."
         )
     total = sum(
         (check(one) for one in EXPERIMENTS if one.model in (models or known)), Counter[str]()
     )
     print(
-        f"\npass: {total['pass']}, FAIL: {total['FAIL']}, shown only: {total['shown']}, not run: {total['not run']}"
+        f"\npass: {total['pass']}, FAIL: {total['FAIL']}, shown only: {total['shown']}, not run: "
+        f"{total['not run']}"
     )
     return int(total["FAIL"] > 0 or not total["pass"])
 

@@ -6,11 +6,11 @@ import torch
 
 from qkov.io.architecture import FACTORS
 from qkov.io.atomic import write_json, write_text
-from qkov.io.parquet import FORMAT_VERSION, write_table
 from qkov.io.digest import digest_of
-from qkov.maths.attention import rotate
+from qkov.io.parquet import FORMAT_VERSION, write_table
 from qkov.io.stage import run_stage
 from qkov.io.weights import save_tensors
+from qkov.maths.attention import rotate
 from qkov.models.embeddings import embedding, embedding_by_layer
 from qkov.models.layout import is_legacy, read_json
 from qkov.models.load_huggingface import load_huggingface

@@ -27,7 +27,7 @@ SUMMED = "heads:text copy_score:float diagonal_positive:float top1_self:float to
 
 
 def _to_ablate(table: pd.DataFrame, count: int) -> list[int]:
-    """The best previous-token heads, then induction heads, then candidates that only weights show."""
+    """The best previous-token heads, then induction heads, then the other candidates."""
     if not table["layer"].any():
         return []
     previous = table[table["layer"] < table["layer"].max()].nlargest(2, "previous_token")

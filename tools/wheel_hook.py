@@ -1,4 +1,4 @@
-"""Bundle into the wheel what `qkov init` copies, so that each file stands once in the repository."""
+"""Bundle into the wheel what `qkov init` copies, so that the repository has each file once."""
 
 import runpy
 from pathlib import Path

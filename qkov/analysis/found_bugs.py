@@ -19,7 +19,7 @@ FOUND = (
     "out:text wrong_id:int wrong:text score:float probability:double wrong_probability:double "
     "wrong_without_source:double reaches_output:bool"
 )
-SOURCES, DESTS, OUTS = 2000, 400, 3000  # the commonest tokens, which a reader will know
+WORDS, DESTS, FEWEST_WORDS = 2000, 50, 20
 CONTEXTS, CONTEXT_LENGTH, SOURCE_DISTANCE = 6, 10, 3
 REACH_FACTOR, REACH_PROBABILITY = 2.0, 1e-3
 
@@ -38,14 +38,30 @@ def _log_p(run: Runner, batch: list[list[int]], outs: Tensor) -> Tensor:
     return torch.cat([logits(run.weights, part).log_softmax(-1)[:, outs] for part in states])
 
 
+def _common_words(run: Runner, vocabulary: Vocabulary, p: Tensor) -> Tensor:
+    """Commonest first. Fragments of words make bugs too, but not ones that a reader can judge.
+
+    A token is taken for a whole word unless the model expects it to go on with more
+    letters. Where few tokens pass, as in a script without spaces, all serve.
+    """
+    labels = vocabulary.labels
+    common = [t for t in p.argsort(descending=True, stable=True).tolist() if t != vocabulary.bos]
+    words = [t for t in common if labels[t][0] == " " and labels[t][1:].isalpha()][:WORDS]
+    if len(words) >= FEWEST_WORDS:
+        letters = torch.tensor([label[0].isalpha() for label in labels])
+        states = run.final_states([[*vocabulary.start, word] for word in words]).split(128)
+        goes_on = torch.cat([logits(run.weights, x).softmax(-1) @ letters.float() for x in states])
+        words = [word for word, share in zip(words, goes_on, strict=True) if share < 0.5]
+    return torch.tensor(words if len(words) >= FEWEST_WORDS else common[:WORDS])
+
+
 def search(
     factors: Factors, run: Runner, vocabulary: Vocabulary, p: Tensor, count: int
 ) -> list[Bug]:
     """The best bugs, each with a source of its own, and few from any one head."""
     weights, heads = factors.weights, factors.weights.arch.heads()
-    common = [t for t in p.argsort(descending=True, stable=True).tolist() if t != vocabulary.bos]
-    words = [t for t in common if vocabulary.labels[t].strip()]
-    sources, dests, outs = (torch.tensor(words[:n]) for n in (SOURCES, DESTS, OUTS))
+    sources = outs = _common_words(run, vocabulary, p)
+    dests = outs[:DESTS]
     # What is plausible after a token is what the model itself expects, given nothing else.
     log_p = _log_p(run, [[*vocabulary.start, dest] for dest in dests.tolist()], outs)
     lift = log_p - (log_p + (p[dests] / p[dests].sum()).log()[:, None]).logsumexp(0)

@@ -23,7 +23,7 @@ Rows = dict[str, list[dict[str, Any]]]
 
 
 def freeze(weights: Weights, trace: Trace) -> tuple[Frozen, list[Tensor]]:
-    """The frozen model, and its stream with all head outputs withheld, before each layer and after."""
+    """The frozen model, and its stream without head outputs, before each layer and at the end."""
     scales = [norm_scale(x, weights.arch.norm, weights.arch.eps) for x in trace.residual]
     direct = [trace.residual[0] + weights.b_O[:layer].sum(0) for layer in range(len(scales))]
     return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct

@@ -2,8 +2,8 @@
 
 import typer
 
-from qkov.cli.compare import compare
 from qkov.cli.check import check
+from qkov.cli.compare import compare
 from qkov.cli.init import init
 from qkov.cli.query import query
 from qkov.cli.train import train

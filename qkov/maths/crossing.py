@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-COMPETITORS = 30  # a source competes for attention with about this many ordinary tokens
-DESTS, OUTS, PAIRS = 16, 24, 16  # kept for each source
+COMPETITORS = 10  # a source competes for attention with about this many ordinary tokens
+DESTS, OUTS, PAIRS = 12, 8, 16  # kept for each source
 MOST_NATS = 3.0  # beyond this, being likelier or less likely than usual counts for no more
 
 

@@ -104,7 +104,8 @@ def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int
     for section, key in (("tables", "top_k"), ("eigen", "self_k")):
         if (k := getattr(params.get(section), key, 1)) > shape.vocab:
             found.mistakes.append(
-                f"{PARAMS}: {section}.{key} is {k}, but must be from 1 to {shape.vocab:,}, the size of the vocabulary."
+                f"{PARAMS}: {section}.{key} is {k}, but must be from 1 to {shape.vocab:,}, the "
+                "size of the vocabulary."
             )
     if "tables" in params:
         with found.noting():
@@ -162,6 +163,9 @@ def check_project() -> Findings:
                 heads = _against_shape(params, shape, found)
         _against_tokenizer(params, found)
     if not found.mistakes:
-        unknown = "The model is not here yet, so heads and sizes are not checked. `dvc repro fetch` gets it."
+        unknown = (
+            "The model is not here yet, so heads and sizes are not checked. `dvc repro fetch` "
+            "gets it."
+        )
         found.notes.append(estimate(shape, params, heads, size) if shape else unknown)
     return found

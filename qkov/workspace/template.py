@@ -1,4 +1,4 @@
-"""The files that a workspace is made of. The wheel's build reads this too, so it imports no more."""
+"""The files that a workspace is made of. The wheel's build runs this file on its own."""
 
 from pathlib import Path
 

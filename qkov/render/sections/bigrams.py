@@ -34,7 +34,8 @@ def bigrams(run: Run, _: Gallery) -> Section:
     blocks = [
         "The direct path goes from a token's embedding straight to the logits. Without layers it "
         "is all that a model has, and it learns which token follows which. With layers it holds "
-        "only what they leave over. A small corpus lowers the overlap, because its counts are noisy.",
+        "only what they leave over. A small corpus lowers the overlap, because its counts are "
+        "noisy.",
         finding,
         table(
             ["Token", "The table raises", "Commonest next in the corpus", "Overlap:"],

@@ -1,5 +1,7 @@
 """The mistakes that a factored table cannot avoid."""
 
+from typing import Any
+
 import pandas as pd
 
 from qkov.io.run import Run, records
@@ -9,13 +11,17 @@ from qkov.render.sections.skip_trigrams import TRUST, trust_cells
 from qkov.render.tokens import code
 
 
+def _component(part: Any) -> str:
+    names = {"head": part.name, "mlp": f"MLP {part.layer:.0f}", "direct": "the direct path"}
+    return str(names.get(part.component, "the biases"))
+
+
 def _outcome(run: Run, rows: pd.DataFrame) -> str:
     right, wrong = records(rows.sort_values("is_right", ascending=False))
     parts = run.table("bugs/repairs")
     parts = parts[(parts["case"] == right.case) & (parts["phrase"] == right.phrase)]
-    others = {"direct": "the direct path", "bias": "the biases"}
     helpers = [
-        f"{x.name if x.component == 'head' else others.get(x.component) or f'MLP {x.layer:.0f}'} ({signed(x.push)})"
+        f"{_component(x)} ({signed(x.push)})"
         for x in records(parts[parts["push"] > 0].nlargest(3, "push"))
     ]
     head = (
@@ -57,10 +63,10 @@ def _named(run: Run, name: str, rows: pd.DataFrame) -> list[str]:
     raised = min(a.ov, b.ov) > a.ov_median and min(x.push for x in (a, b, c, d)) > 0
     return [
         f"### {code(name, False)}",
-        f"For the source {code(a.source)}, {a.name} (QK trust {qk_trust}, OV trust {ov_trust}) has OV entries "
-        f"{signed(a.ov)} for {code(a.out)} and {signed(b.ov)} for {code(b.out)}, against a median of "
-        f"{signed(a.ov_median)}. Its QK entries are {signed(a.qk)} for {code(a.dest)} and {signed(c.qk)} "
-        f"for {code(c.dest)}, against {signed(a.qk_median)}. "
+        f"For the source {code(a.source)}, {a.name} (QK trust {qk_trust}, OV trust {ov_trust}) "
+        f"has OV entries {signed(a.ov)} for {code(a.out)} and {signed(b.ov)} for {code(b.out)}, "
+        f"against a median of {signed(a.ov_median)}. Its QK entries are {signed(a.qk)} for "
+        f"{code(a.dest)} and {signed(c.qk)} for {code(c.dest)}, against {signed(a.qk_median)}. "
         + " ".join(split)
         + " It does not raise both answers, so it has not learnt this bug." * (not raised),
         table(
@@ -75,9 +81,9 @@ def _named(run: Run, name: str, rows: pd.DataFrame) -> list[str]:
             ],
             cells,
         ),
-        f"Through the source, the push on {code(b.out)} is {ratios[0]} times that on {code(a.out)} in "
-        f"the first text, and {ratios[1]} times in the second. A destination sets only the attention, "
-        "so it cannot change this ratio.",
+        f"Through the source, the push on {code(b.out)} is {ratios[0]} times that on "
+        f"{code(a.out)} in the first text, and {ratios[1]} times in the second. A destination "
+        "sets only the attention, so it cannot change this ratio.",
         "\n".join(_outcome(run, phrase) for _, phrase in rows.groupby("phrase")),
     ]
 
@@ -104,10 +110,14 @@ def bugs(run: Run, _: Gallery) -> Section:
             ]
         )
     reached = found.loc[found["reaches_output"], "rank"].nunique()
-    finding = f"Of {len(rows)} skip-trigram bugs found in the circuits, {reached} reach the model's output."
+    finding = (
+        f"Of {len(rows)} skip-trigram bugs found in the circuits, {reached} reach the model's "
+        "output."
+    )
     blocks = [
-        "What a head writes depends on the source alone. So a head that raises *keep … in mind* and "
-        "*keep … at bay* must also raise *keep … in bay*, and the rest of the model has to put that right."
+        "What a head writes depends on the source alone. So a head that raises *keep … in mind* "
+        "and *keep … at bay* must also raise *keep … in bay*, and the rest of the model has to "
+        "put that right."
     ]
     for name, case in run.table("bugs/named").groupby("case"):
         blocks += _named(run, str(name), case)

@@ -93,8 +93,9 @@ def copying(run: Run, gallery: Gallery) -> Section:
         "token." * bool(len(kind)),
         f"The OV circuit is zero, so there is no score, for {listing(zero['name'])}."
         * bool(len(zero)),
-        f"Checks: each trace equals the sum of its circuit's diagonal, to {gap:.0e} of the largest. "
-        f"On a 300-token piece, dense and small-matrix eigenvalues agree to {about['dense_gap']:.0e}.",
+        f"Checks: each trace equals the sum of its circuit's diagonal, to {gap:.0e} of the "
+        "largest. On a 300-token piece, dense and small-matrix eigenvalues agree to "
+        f"{about['dense_gap']:.0e}.",
     ]
     metrics = {"copying_heads": len(copiers), "mean_copy_score": heads["copy_score"].mean()}
     return Section("Copying", blocks, [finding], metrics)

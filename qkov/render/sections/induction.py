@@ -44,8 +44,9 @@ def induction(run: Run, gallery: Gallery) -> Section:
     finding = f"No head does induction. {copies}"
     if len(found):
         finding = (
-            f"Induction is done by {counted(len(found), 'head')} ({listing(found['name'])}). {copies} "
-            f"With {'it' if len(found) == 1 else 'them'} ablated, it is {losses.all_ablated:.2f}."
+            f"Induction is done by {counted(len(found), 'head')} ({listing(found['name'])}). "
+            f"{copies} With {'it' if len(found) == 1 else 'them'} ablated, it is "
+            f"{losses.all_ablated:.2f}."
         )
     tried = heads.assign(through=head_names(heads, "through_").fillna("")).dropna(
         subset="ablated_loss"

@@ -53,7 +53,8 @@ def model(run: Run, _: Gallery) -> Section:
         ("Model", f"{code(source['name'], spaces=False)}, {version}"),
         (
             "Shape",
-            f"{counted(arch.n_layers, 'layer')} of {arch.n_heads} heads, d_model {arch.d_model}, d_head {arch.d_head}"
+            f"{counted(arch.n_layers, 'layer')} of {arch.n_heads} heads, d_model {arch.d_model}, "
+            f"d_head {arch.d_head}"
             if arch.n_layers
             else f"no layers, d_model {arch.d_model}",
         ),
@@ -64,7 +65,8 @@ def model(run: Run, _: Gallery) -> Section:
         (
             "Corpus",
             f"{corpus['tokens']:,} tokens in {counted(corpus['files'], 'file')}, all counted; the "
-            f"model ran on {corpus['run_tokens']:,} ({corpus['run_tokens'] / corpus['tokens']:.2%})",
+            f"model ran on {corpus['run_tokens']:,} "
+            f"({corpus['run_tokens'] / corpus['tokens']:.2%})",
         ),
     ]
     no_bos = "This tokenizer has no BOS token, so none is put before prompts or corpus text."

@@ -14,7 +14,8 @@ def trust(run: Run, gallery: Gallery) -> Section:
     qk, ov = (int((heads[f"{side}_trust"] >= GOOD).sum()) for side in ("qk", "ov"))
     finding = (
         f"On the corpus, the QK table predicts real attention with a trust of {GOOD} or more in "
-        f"{qk} of {counted(len(heads), 'head')}, and the OV table predicts real pushes as well in {ov}."
+        f"{qk} of {counted(len(heads), 'head')}, and the OV table predicts real pushes as well in "
+        f"{ov}."
     )
     blocks = [
         "Trust is a correlation between what a table predicts and what the head does on the "
@@ -61,9 +62,9 @@ def paths(run: Run, gallery: Gallery) -> Section:
     strongest = virtual.loc[(virtual["gain"] - virtual["bos_gain"]).nlargest(6).index]
     blocks = [
         "With attention patterns and norm scales frozen, the logits are a sum over paths, and a "
-        "path's order is the number of heads on it. A path that starts at BOS carries nothing about "
-        f"the text's tokens, so it is shown apart. Errors are standard errors over {about['windows']} "
-        f"windows of {about['window']} tokens.",
+        "path's order is the number of heads on it. A path that starts at BOS carries nothing "
+        "about the text's tokens, so it is shown apart. Errors are standard errors over "
+        f"{about['windows']} windows of {about['window']} tokens.",
         finding,
         gallery.add("paths", "Loss by path order", path_orders, orders, heads),
         table(["Order:", "Loss:", "Gain:", "From BOS:"], rows),

@@ -37,9 +37,10 @@ def positions(run: Run, gallery: Gallery) -> Section:
     if len(positional):
         first = records(positional)[0]
         finding = (
-            f"Position steers {counted(len(positional), 'head')} ({listing(positional['name'], 4)}). "
-            f"{first.name} gives the last three tokens {first.near_weights:.0%} of its attention "
-            f"from positions alone, and {first.near_text:.0%} on text."
+            f"Position steers {counted(len(positional), 'head')} "
+            f"({listing(positional['name'], 4)}). {first.name} gives the last three tokens "
+            f"{first.near_weights:.0%} of its attention from positions alone, and "
+            f"{first.near_text:.0%} on text."
         )
     writes = _writes(run, positional)
     blocks = [

@@ -20,7 +20,8 @@ def _slug(name: str) -> str:
     """A name that is safe and distinct on any file system."""
     if re.fullmatch(r"[a-z0-9_-]{1,40}", name):
         return name
-    return f"{re.sub(r'[^a-z0-9_-]+', '_', name.lower())[:30]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    plain = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:30]
+    return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _one_prompt(run: Run, gallery: Gallery, prompt: Any) -> list[str]:

@@ -62,9 +62,10 @@ def skip_trigrams(run: Run, _: Gallery) -> Section:
     kinds = listing(f"{pattern} ({count:,})" for pattern, count in counts.items())
     params = about["params"]["tables"]
     blocks = [
-        "A head that stands on a *destination* looks back at a *source* (its QK circuit) and raises "
-        "an *output* (its OV circuit). Each row fixes a source. Every destination has a softmax of "
-        "its own, so a top destination is a hint, not a ranking of where the head really looks.",
+        "A head that stands on a *destination* looks back at a *source* (its QK circuit) and "
+        "raises an *output* (its OV circuit). Each row fixes a source. Every destination has a "
+        "softmax of its own, so a top destination is a hint, not a ranking of where the head "
+        "really looks.",
         f"The tables hold the top {params['top_k']} for {counted(about['sources'], 'source')} in "
         f"{counted(about['heads'], 'head')}, by the `{params['ranking']}` ranking. Of the "
         f"{len(every):,} notable skip-trigrams, {counts.sum():,} copy: {kinds}. These stand "
