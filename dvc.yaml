@@ -134,6 +134,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/ranking.py
@@ -174,6 +175,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/ranking.py
@@ -215,6 +217,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/selfrank.py
@@ -258,6 +261,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/positions.py
@@ -342,6 +346,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/ranking.py
@@ -419,6 +424,7 @@ stages:
       - qkov/maths/kernels/machine.py
       - qkov/maths/kernels/operands.py
       - qkov/maths/kernels/scans.py
+      - qkov/maths/kernels/screen.py
       - qkov/maths/kernels/strips.py
       - qkov/maths/kernels/tile.py
       - qkov/maths/positions.py

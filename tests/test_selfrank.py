@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import Tensor
 
-from qkov.maths.kernels import strips
-from qkov.maths.kernels.machine import HEIGHT, WIDTH
+from qkov.maths.kernels import cpu, strips
+from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
 from qkov.maths.selfrank import self_rank
 from qkov.maths.topk import top_k
 
@@ -83,6 +84,18 @@ def test_agrees_with_top_k_where_rounding_decides(
     places = torch.arange(200)
     own = best(rows, columns, 200)[1][places, places]
     torch.testing.assert_close(path(rows, columns, own, 150), places.clamp(max=150))
+
+
+@pytest.mark.skipif(not BYTE_PRODUCTS, reason="this processor has no VNNI")
+def test_rows_near_the_top_are_left_to_the_screen(monkeypatch: pytest.MonkeyPatch) -> None:
+    rows, columns, own = problem(100, 3000, 16)
+    order = (rows @ columns.T).argsort(dim=1, descending=True, stable=True)
+    own[10:] = order[torch.arange(10, 100), torch.arange(90) % 8]
+    monkeypatch.setattr(cpu, "screen_pays", lambda *_: True)
+    monkeypatch.setattr(cpu, "_COLUMNS_PER_RESCORE", 2)
+    monkeypatch.setattr(cpu, "top_k", screened := Mock(wraps=cpu.top_k))
+    assert_matches_dense(self_rank, rows, columns, own, 5)
+    screened.assert_called_once()
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])

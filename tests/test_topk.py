@@ -7,14 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import Tensor
 
-from qkov.maths.kernels import jit, strips
-from qkov.maths.kernels.machine import HEIGHT, WIDTH, blocking_for
+from qkov.maths.kernels import cpu, jit, screen, strips
+from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH, blocking_for, has_byte_products
 from qkov.maths.topk import top_k
 
 TopK = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
@@ -145,6 +146,100 @@ def test_tiles_fit_the_registers(
     assert tile.lanes == lanes
     assert tile.vectors * (tile.width + 1) + 1 <= registers
     assert tile.lanes * tile.vectors <= 64  # the bits in score_tile's mask
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ("+avx,+fma,+avx512f,+avx512vnni", True),
+        ("+avx,+fma,+avxvnni", True),
+        ("+avx,+fma,+avx512f,-avx512vnni,+avxvnni", False),
+        ("+avx,+fma,-avxvnni", False),
+        ("+neon,+dotprod", False),
+    ],
+)
+def test_only_machines_with_byte_products_screen(features: str, expected: bool) -> None:
+    assert has_byte_products(features) == expected
+
+
+def spread(n: int, reach: float, seed: int) -> Tensor:
+    """Sizes from 10^-reach to 10^reach."""
+    return 10 ** (reach * (2 * torch.rand(n, generator=torch.Generator().manual_seed(seed)) - 1))
+
+
+def every_third(n: int, size: float) -> Tensor:
+    return torch.where(torch.arange(n) % 3 == 0, size, 1.0)[:, None]
+
+
+HARD: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
+    "plain": lambda r, c: (r, c),
+    "outlier dimensions": lambda r, c: (r * spread(r.shape[1], 4, 0), c * spread(r.shape[1], 4, 1)),
+    "outlier vectors": lambda r, c: (
+        r * spread(len(r), 9, 0)[:, None],
+        c * spread(len(c), 9, 1)[:, None],
+    ),
+    "column offset": lambda r, c: (r, c + 1e4),
+    "rounding decides": lambda r, c: (r, c + 3e6),
+    "both offset": lambda r, c: (r - 1e3, c + 1e5),
+    "zero vectors": lambda r, c: (r * every_third(len(r), 0), c * every_third(len(c), 0)),
+    "zero columns": lambda r, c: (r, 0 * c),
+    "denormal rows": lambda r, c: (r * every_third(len(r), 1e-42), c),
+    "underflow": lambda r, c: (r * 1e-23, c * 1e-22),
+    "near overflow": lambda r, c: (r * 1e-6, c * 5e37),
+    "ties": lambda r, c: (r.round(), c.round()),
+    "repeated columns": lambda r, c: (r, c[torch.arange(len(c)) % 37]),
+    "all negative": lambda r, c: (-r.abs(), 1 + c.abs()),
+}
+hard_cases = pytest.mark.parametrize("case", HARD)
+depths = pytest.mark.parametrize("d", [1, 2, 7, 64, 770])
+needs_byte_products = pytest.mark.skipif(not BYTE_PRODUCTS, reason="this processor has no VNNI")
+
+
+def in_float32(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "BYTE_PRODUCTS", False)
+        return top_k(rows, columns, k)
+
+
+def assert_same_bits(rows: Tensor, columns: Tensor, k: int) -> None:
+    (scores, ids), expected = top_k(rows, columns, k), in_float32(rows, columns, k)
+    assert torch.equal(ids, expected[1])
+    assert torch.equal(scores.view(torch.int32), expected[0].view(torch.int32))
+
+
+@hard_cases
+@depths
+def test_the_bound_holds_for_every_entry(case: str, d: int) -> None:
+    rows, columns = HARD[case](normal(20, d, 0), normal(300, d, 1))
+    scores, ids = in_float32(rows, columns, len(columns))
+    dense = torch.empty_like(scores).scatter(1, ids, scores).numpy()
+    left, right = screen.quantise(rows.numpy(), columns.numpy())
+    sums = left.codes.view(np.uint8).astype(np.int64) @ right.codes.view(np.int8).T + right.starts
+    bounds = left.offsets[:, None] + left.steps[:, None] * right.steps * sums
+    assert (dense[:, right.ids] <= bounds).all()
+
+
+@needs_byte_products
+@hard_cases
+@depths
+@pytest.mark.parametrize("columns_per_rescore", [1, 20, 10**6])
+def test_the_screen_changes_no_bit(
+    monkeypatch: pytest.MonkeyPatch, case: str, d: int, columns_per_rescore: int
+) -> None:
+    """The three budgets leave almost no rows, some rows and all rows to the float32 scan."""
+    monkeypatch.setattr(cpu, "screen_pays", lambda *_: cpu.BYTE_PRODUCTS)
+    monkeypatch.setattr(cpu, "_COLUMNS_PER_RESCORE", columns_per_rescore)
+    assert_same_bits(*HARD[case](normal(HEIGHT + 3, d, 0), normal(1003, d, 1)), 5)
+
+
+@needs_byte_products
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_screen_settles_ordinary_rows(monkeypatch: pytest.MonkeyPatch, threads: int) -> None:
+    rows, columns = normal(1200, 32, 0), 100 + normal(16_001, 32, 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert_same_bits(rows, columns, 10)
+    monkeypatch.setattr(cpu, "keep_best", lambda *_: pytest.fail("a row was left to float32"))
+    top_k(rows, columns, 10)
 
 
 def test_cached_code_is_dropped_when_a_file_it_uses_changes(tmp_path: Path) -> None:

@@ -5,17 +5,23 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from qkov.maths.kernels import keys
-from qkov.maths.kernels.machine import HEIGHT, WIDTH
-from qkov.maths.kernels.scans import Floats, Ints, count_better, keep_best
+from qkov.maths.kernels import keys, screen
+from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
+from qkov.maths.kernels.scans import Floats, Ints, count_better, keep_best, keep_best_screened
+
+Word = TypeVar("Word", np.float32, np.int32)
 
 _SHARE_ROWS = 512
 _FIRST_SPAN = 16 * WIDTH
+_SCREEN_ROWS, _SCREEN_COLUMNS_PER_K, _SCREEN_DEPTH = 384, 1500, 16
+_COLUMNS_PER_RESCORE = 50  # a row that needs more scores than this allows is faster in float32
 
 
 def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -23,26 +29,54 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
     left, right = rows.numpy(), columns.numpy()
     order = np.arange(len(right), dtype=np.int64)
     scores, ids = np.empty((len(left), k), np.float32), np.empty((len(left), k), np.int64)
+    pending = np.ones(len(left), np.bool_)
 
-    def scan(share: Ints) -> None:
+    def keep(share: Ints, heaps: Ints) -> None:
+        best = np.sort(heaps.reshape(-1, k)[: len(share)])[:, ::-1]
+        scores[share], ids[share] = keys.decode(best)
+
+    def scan_bytes(coded_rows: screen.Rows, coded: screen.Columns, share: Ints) -> None:
+        padded = _padded(share)
+        panels, tile = _panels(coded_rows.codes[padded]), _aligned(WIDTH, HEIGHT)
+        budgets = np.full(padded.shape, len(right) // _COLUMNS_PER_RESCORE, np.int64)
+        budgets.flat[len(share) :] = 0
+        heaps = np.full((*padded.shape, k), keys.EMPTY, np.int64)
+        keep_best_screened(panels, coded_rows, coded, left, right, padded, budgets, heaps, tile)
+        keep(share, heaps)
+        pending[share] = budgets.flat[: len(share)] == 0
+
+    def scan_floats(share: Ints) -> None:
         panels = _panels(left[_padded(share)])
         floors = np.full((len(panels), HEIGHT), -np.inf, np.float32)
         floors.flat[len(share) :] = np.inf
         heaps = np.full((len(panels), HEIGHT, k), keys.EMPTY, np.int64)
         keep_best(panels, right, order, floors, heaps, _aligned(WIDTH, HEIGHT))
-        best = np.sort(heaps.reshape(-1, k)[: len(share)])[:, ::-1]
-        scores[share], ids[share] = keys.decode(best)
+        keep(share, heaps)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        _share_out(pool, scan, np.arange(len(left)))
+        if screen_pays(len(left), len(right), left.shape[1], k):
+            coded = screen.quantise(left, right)
+            _share_out(pool, partial(scan_bytes, *coded), np.arange(len(left)))
+        _share_out(pool, scan_floats, np.flatnonzero(pending))
     return torch.from_numpy(scores), torch.from_numpy(ids)
+
+
+def screen_pays(n: int, m: int, d: int, k: int) -> bool:
+    """Many rows must share the cost of rounding the columns, and few columns be worth a score."""
+    return (
+        BYTE_PRODUCTS
+        and n >= _SCREEN_ROWS * torch.get_num_threads()
+        and m >= _SCREEN_COLUMNS_PER_K * k
+        and _SCREEN_DEPTH <= d <= screen.MOST_DEPTH
+    )
 
 
 def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
     """See `qkov.maths.selfrank.self_rank`, which checks the arguments.
 
     Long columns go first, as the likeliest to win. After each span of columns the rows that have
-    reached k are dropped, and the rest are packed into full panels again.
+    reached k are dropped, and the rest are packed into full panels again. Once few drop out, the
+    rest are likely to need every column, and a screened `top_k` crosses those faster.
     """
     left, right, own_ids = rows.numpy(), columns.numpy(), own.numpy()
     order = np.argsort(-torch.linalg.vector_norm(columns, dim=1).numpy())
@@ -55,9 +89,17 @@ def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
         count_better(panels, right, span, own_ids[padded], counts, _aligned(WIDTH, HEIGHT))
         ranks[share] += counts.ravel()[: len(share)]
 
+    m, d = right.shape
+    active = np.arange(len(left))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for span in _doubling_spans(order):
-            _share_out(pool, partial(scan, span), np.flatnonzero(ranks < k))
+            _share_out(pool, partial(scan, span), active)
+            before, active = len(active), np.flatnonzero(ranks < k)
+            midway = m / 64 <= len(span) <= m / 8
+            if midway and len(active) > 0.8 * before and screen_pays(len(active), m, d, k):
+                is_own = top_k(rows[active], columns, k)[1].numpy() == own_ids[active, None]
+                ranks[active] = np.where(is_own.any(1), is_own.argmax(1), k)
+                break
     return torch.from_numpy(np.minimum(ranks, k))
 
 
@@ -82,9 +124,9 @@ def _padded(share: Ints) -> Ints:
     return share.take(np.arange(len(share) + -len(share) % HEIGHT), mode="clip").reshape(-1, HEIGHT)
 
 
-def _panels(rows: Floats) -> Floats:
+def _panels(rows: NDArray[Word]) -> NDArray[Word]:
     """[p, HEIGHT, d] turned to [p, d, HEIGHT], so that one vector load spans many rows."""
-    panels = _aligned(len(rows), rows.shape[2], HEIGHT)
+    panels = _aligned(len(rows), rows.shape[2], HEIGHT).view(rows.dtype)
     panels[:] = rows.transpose(0, 2, 1)
     return panels
 

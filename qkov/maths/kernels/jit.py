@@ -15,14 +15,19 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """Compile on first use, to run without the GIL.
 
     numba checks only the function's own file before reusing cached code, though that code includes
     whatever it calls. It names cache files after the function, so the digest goes in the name.
     """
     function.__qualname__ += f"_{_DIGEST}"
-    return cast(Callable[P, R], numba.njit(nogil=True, cache=True)(function))
+    return cast(Callable[P, R], numba.njit(nogil=True, cache=True, **options)(function))
+
+
+def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:
+    """As `compiled`, but sums may be reordered, which lets them use vector registers."""
+    return compiled(function, fastmath={"reassoc"})
 
 
 def emitted(definition: Callable[..., Any]) -> Callable[..., Any]:

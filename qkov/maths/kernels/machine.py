@@ -28,6 +28,14 @@ def blocking_for(architecture: str, features: str) -> Blocking:
     return Blocking(lanes=8 if "+avx" in present else 4, vectors=2, width=4, fused=False)
 
 
+def has_byte_products(features: str) -> bool:
+    """Whether one instruction (VNNI) sums four byte products in each lane of a tile's register."""
+    present = set(features.split(","))
+    if "+avx512f" in present:
+        return "+avx512vnni" in present
+    return {"+avx", "+fma", "+avxvnni"} <= present
+
+
 def _target_features() -> str:
     """What numba compiles for: the host, unless NUMBA_CPU_FEATURES says otherwise."""
     chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -36,3 +44,4 @@ def _target_features() -> str:
 
 LANES, VECTORS, WIDTH, FUSED = blocking_for(platform.machine(), _target_features())
 HEIGHT = LANES * VECTORS
+BYTE_PRODUCTS = has_byte_products(_target_features())

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from qkov.maths.kernels.jit import compiled
 from qkov.maths.kernels.keys import encode, score_of
 from qkov.maths.kernels.machine import HEIGHT, WIDTH
-from qkov.maths.kernels.tile import lowest_bit, score_tile
+from qkov.maths.kernels.screen import Columns, Rows
+from qkov.maths.kernels.tile import bound_tile, lowest_bit, multiply_add, score_tile
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -43,6 +44,47 @@ def keep_best(
 
 
 @compiled
+def keep_best_screened(
+    panels: NDArray[np.int32],
+    coded_rows: Rows,
+    coded: Columns,
+    rows: Floats,
+    columns: Floats,
+    row_ids: Ints,
+    budgets: Ints,
+    heaps: Ints,
+    tile: Floats,
+) -> None:
+    """As `keep_best`, but score only the entries whose 8-bit bound reaches the row's k-th best.
+
+    Each one takes 1 from its row's budget. A row whose budget reaches 0 is left unfinished.
+    """
+    floors = np.where(budgets > 0, np.float32(-np.inf), np.float32(np.nan))  # nothing reaches NaN
+    codes, steps, starts, ids = coded
+    block = _block_width(codes)
+    for first in range(0, len(ids), block):
+        for p in range(len(panels)):
+            panel, floor = panels[p], floors[p]
+            for start in range(first, min(first + block, len(ids)), WIDTH):
+                flagged = bound_tile(panel, codes, starts, steps, start, floor, tile)
+                while flagged:
+                    r = lowest_bit(flagged)
+                    flagged &= flagged - np.uint64(1)
+                    row = row_ids[p, r]
+                    for c in range(min(WIDTH, len(ids) - start)):
+                        if tile[c, r] >= floor[r]:
+                            column = ids[start + c]
+                            key = encode(_score(rows, row, columns, column), column)
+                            if key > heaps[p, r, 0]:
+                                _replace_least(heaps, p, r, key)
+                                gap = score_of(heaps[p, r, 0]) - coded_rows.offsets[row]
+                                floor[r] = gap / coded_rows.steps[row]
+                            budgets[p, r] -= 1
+                            if budgets[p, r] == 0:
+                                floor[r] = np.nan
+
+
+@compiled
 def count_better(
     panels: Floats, columns: Floats, ids: Ints, own: Ints, counts: Ints, tile: Floats
 ) -> None:
@@ -69,6 +111,15 @@ def count_better(
 
 
 @register_jitable
+def _score(rows: Floats, row: int, columns: Floats, column: int) -> np.float32:
+    """One score, summed in the micro-kernel's order so that it has the same bits."""
+    total = np.float32(0)
+    for t in range(rows.shape[1]):
+        total = multiply_add(rows[row, t], columns[column, t], total)
+    return total
+
+
+@register_jitable
 def _score_own(
     panel: Floats, columns: Floats, own: Ints, no_floor: Floats, scores: Floats, tile: Floats
 ) -> None:
@@ -86,7 +137,7 @@ def _just_below(score: float) -> float:
 
 
 @register_jitable
-def _block_width(columns: Floats) -> int:
+def _block_width(columns: Floats | NDArray[np.int32]) -> int:
     return int(WIDTH * (1 + _BLOCK_FLOATS // (WIDTH * columns.shape[1])))
 
 
