@@ -1,0 +1,1 @@
+"""Speed and memory beside peers. Run `python -m benchmarks` after `dvc repro` on GPT-2."""

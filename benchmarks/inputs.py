@@ -1,0 +1,41 @@
+"""The pipeline's outputs that the benchmarks read, and samples of them."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from qkov.errors import QkovError
+from qkov.heads import Head
+from qkov.io.architecture import FACTORS
+from qkov.io.factors import Factors
+
+T = TypeVar("T")
+MODEL, CORPUS_STATS = Path("data/model"), Path("data/corpus_stats")
+
+
+def require_data() -> None:
+    if missing := [str(path) for path in (MODEL, FACTORS, CORPUS_STATS) if not path.is_dir()]:
+        raise QkovError(
+            f"The benchmarks need {', '.join(missing)}. Run `dvc repro` in this folder first."
+        )
+
+
+def circuit(factors: Factors, head: Head, kind: str) -> tuple[Tensor, Tensor]:
+    """The rows and columns of a head's "qk" or "ov" circuit."""
+    weights, E = factors.weights, factors.E(head.layer)
+    if kind == "qk":
+        return E @ weights.W_K[head], E @ factors.W_query[head]
+    return E @ weights.W_V[head], (weights.W_O[head] @ weights.W_U).T.contiguous()
+
+
+def spread(items: list[T], count: int) -> list[T]:
+    """At most `count` of them, evenly spaced from the first to the last."""
+    places = torch.linspace(0, len(items) - 1, min(count, len(items))).round().long()
+    return [items[place] for place in places.tolist()]
+
+
+def sample(n: int, count: int) -> Tensor:
+    """The same random `count` of range(n) in every process."""
+    return torch.randperm(n, generator=torch.Generator().manual_seed(0))[:count]
