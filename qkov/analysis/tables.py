@@ -21,7 +21,7 @@ Block = dict[str, Tensor]  # sources; qk and ov, the scores; qk_ids and ov_ids
 
 
 def source_blocks(sources: Int[Tensor, " n"], k: int) -> tuple[Tensor, ...]:
-    return sources.split(max(1, BLOCK_ENTRIES // k))
+    return tuple(sources.split(max(1, BLOCK_ENTRIES // k)))
 
 
 def project(

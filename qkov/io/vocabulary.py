@@ -56,10 +56,13 @@ class Vocabulary:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
+    def _spaced(self, token: int) -> bool:
+        return (self.tokenizer.id_to_token(token) or "").startswith(("▁", "Ġ"))
+
     def pieces(self, text: str) -> list[int]:
         """The tokens of `text` in mid-sentence, where no tokenizer adds a space before it."""
         ids = self.encode(text)
-        if ids and not text[0].isspace() and self.tokenizer.id_to_token(ids[0])[0] in "▁Ġ":
+        if ids and not text[0].isspace() and self._spaced(ids[0]):
             ids = self.encode("\n" + text)[len(self.encode("\n")) :]
         if not ids:
             raise QkovError(f"{quote(text)} gives no tokens in this model. Use other text.")

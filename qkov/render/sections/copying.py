@@ -22,7 +22,7 @@ def _discs(run: Run, shown: pd.DataFrame) -> pd.DataFrame:
         for head in records(shown)
     ]
     parts.append(random.assign(title=f"random  {signed(random['copy_score'].iloc[0])}"))
-    return pd.concat(parts)[["title", "real", "imag"]]
+    return pd.DataFrame(pd.concat(parts), columns=["title", "real", "imag"])
 
 
 def copying(run: Run, gallery: Gallery) -> Section:

@@ -11,8 +11,8 @@ from qkov.render.tokens import code, codes
 
 BASIS = {
     "learned": "is given position embeddings and no tokens",
-    "rotary": "is given the corpus's mean token at every position, since this model has no position "
-    "embeddings, only rotations",
+    "rotary": "is given the corpus's mean token at every position, since this model has no "
+    "position embeddings, only rotations",
     "shortformer": "is given only the positions that this model adds to its queries and keys",
 }
 
