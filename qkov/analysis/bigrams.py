@@ -21,11 +21,12 @@ def agreement_rows(
     The overlap of the token frequencies is what a model that ignored the token would get.
     """
     rows = []
-    for source in followers["source_id"].unique().tolist():
+    sources = followers["source_id"].unique().tolist()
+    tables = (factors.embeddings["normed"][sources] @ factors.weights.W_U).softmax(-1)
+    for source, table in zip(sources, tables, strict=True):
         seen = followers[followers["source_id"] == source]
         counts = torch.zeros(len(p))
         counts[seen["token_id"].tolist()] = torch.tensor(seen["count"].tolist()).float()
-        table = (factors.embeddings["normed"][source] @ factors.weights.W_U).softmax(-1)
         corpus = counts / counts.sum()
         rows.append(
             {

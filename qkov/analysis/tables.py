@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from jaxtyping import Float, Int
+from numpy.typing import NDArray
 from torch import Tensor
 
 from qkov.heads import Head
@@ -15,7 +16,7 @@ from qkov.io.factors import Factors
 from qkov.maths.ranking import FREQUENCY_POWER, weighted_top_k
 from qkov.maths.topk import top_k
 
-ENTRIES = "source_id:int source:text rank:int token_id:int token:text score:float"
+ENTRIES = "source_id:int source:label rank:int token_id:int token:label score:float"
 BLOCK_ENTRIES = 600_000  # sources x k held at once, which is also a Parquet row group
 Block = dict[str, Tensor]  # sources; qk and ov, the scores; qk_ids and ov_ids
 
@@ -63,6 +64,14 @@ class Tabulator:
             yield part, *top_k(rows, outputs, self.k, self.device)
 
 
+def _labelled(labels: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
+    """Each label that is used, once, so that Parquet has no strings to hash."""
+    used = np.zeros(len(labels), bool)
+    used[ids] = True
+    places = used.cumsum(dtype=np.int32) - 1
+    return pa.DictionaryArray.from_arrays(places[ids], labels.filter(used))
+
+
 def entry_columns(
     labels: pa.Array, sources: Tensor, scores: Tensor, ids: Tensor, **constants: int
 ) -> dict[str, Any]:
@@ -72,9 +81,9 @@ def entry_columns(
     return {
         **{name: np.full(count * k, value, np.int32) for name, value in constants.items()},
         "source_id": source_ids,
-        "source": labels.take(source_ids),
+        "source": _labelled(labels, source_ids),
         "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), count),
         "token_id": token_ids,
-        "token": labels.take(token_ids),
+        "token": _labelled(labels, token_ids),
         "score": scores.numpy().ravel(),
     }

@@ -21,6 +21,7 @@ TYPES = {
     "float": pa.float32(),
     "double": pa.float64(),
     "text": pa.string(),
+    "label": pa.dictionary(pa.int32(), pa.string()),  # quicker to write, and read back as text
     "bool": pa.bool_(),
 }
 Origin = Mapping[str, Any]  # the model and the parameters, and any facts about the table
@@ -37,7 +38,16 @@ def schema_of(columns: str, origin: Origin) -> pa.Schema:
 def streaming(path: Path, columns: str, origin: Origin) -> Iterator[Callable[[Any], None]]:
     """Give a function that appends a row group, from a mapping of columns or a DataFrame."""
     schema = schema_of(columns, origin)
-    with replacing(path) as partial, pq.ParquetWriter(partial, schema, compression="zstd") as out:
+    labels = [one.name for one in schema if one.type == TYPES["label"]]
+    options = {
+        "compression": "zstd",
+        "store_schema": False,  # or pandas would read labels as categories
+        "use_dictionary": [*labels, "layer", "head", "rank"],
+        "dictionary_pagesize_limit": 2**24,
+        "write_statistics": [one.name for one in schema if pa.types.is_integer(one.type)],
+    }
+    with replacing(path) as partial, pq.ParquetWriter(partial, schema, **options) as out:
+        out.add_key_value_metadata(schema.metadata)
 
         def append(data: Any) -> None:
             arrays = [pa.array(data[one.name], from_pandas=True).cast(one.type) for one in schema]
