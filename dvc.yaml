@@ -78,6 +78,7 @@ stages:
       - qkov/io/architecture.py
       - qkov/io/atomic.py
       - qkov/io/corpus.py
+      - qkov/io/digest.py
       - qkov/io/parquet.py
       - qkov/io/progress.py
       - qkov/io/stage.py

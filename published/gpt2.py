@@ -45,7 +45,7 @@ RAW = Experiment(
             Figure(f"{name} induction", x, head("induction", name=name), room)
             for name, (x, room) in INDUCTION.items()
         ),
-        Figure("other heads above 0.55", 0, _others_above),
+        Figure("other heads above 0.55 + 0.04", 0, _others_above),
     ],
     {
         "factor": {"embedding": "raw"},

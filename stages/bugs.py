@@ -7,7 +7,7 @@ import torch
 from qkov.analysis.found_bugs import FOUND, search, trial_rows
 from qkov.analysis.named_bugs import NAMED, REPAIRS, examine
 from qkov.io.architecture import FACTORS
-from qkov.io.corpus import read_frequencies, read_windows
+from qkov.io.corpus import corpus_params, read_frequencies, read_windows
 from qkov.io.factors import Factors
 from qkov.io.parquet import write_table
 from qkov.io.stage import run_stage
@@ -33,7 +33,7 @@ def main(params: BugsParams) -> None:
         for rank, bug in enumerate(bugs, start=1):
             found += trial_rows(bug, rank, run, vocabulary, text)
 
-    origin = factors.origin(bugs=params)
+    origin = factors.origin(corpus=corpus_params(), bugs=params)
     write_table(OUT / "named.parquet", NAMED, named, origin)
     write_table(OUT / "repairs.parquet", REPAIRS, repairs, origin)
     write_table(OUT / "found.parquet", FOUND, found, origin)

@@ -5,6 +5,7 @@ import torch
 
 from qkov.io.architecture import FACTORS
 from qkov.io.corpus import CORPUS_STATS, scan
+from qkov.io.digest import unchanged
 from qkov.io.parquet import write_table
 from qkov.io.progress import progress
 from qkov.io.stage import run_stage
@@ -19,7 +20,7 @@ PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens 
 
 
 @torch.no_grad()
-def main(params: CorpusParams) -> None:
+def measure(params: CorpusParams) -> None:
     weights, vocabulary, files = Weights.load(), Vocabulary.load(FACTORS), params.files()
     arch, first = weights.arch, len(vocabulary.start)
     window = min(params.window, arch.context, params.run_tokens)
@@ -67,6 +68,11 @@ def main(params: CorpusParams) -> None:
     }
     for name, (columns, values) in tables.items():
         write_table(CORPUS_STATS / f"{name}.parquet", columns, values, origin)
+
+
+def main(params: CorpusParams) -> None:
+    with unchanged(params.files, "params.yaml: corpus.path"):
+        measure(params)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from qkov.errors import QkovError
 from qkov.io.architecture import FACTORS
 from qkov.io.atomic import write_json, write_text
 from qkov.io.digest import digest_of
@@ -11,7 +12,7 @@ from qkov.io.parquet import FORMAT_VERSION, write_table
 from qkov.io.stage import run_stage
 from qkov.io.weights import save_tensors
 from qkov.maths.attention import rotate
-from qkov.models.embeddings import embedding, embedding_by_layer
+from qkov.models.embeddings import embedding
 from qkov.models.layout import is_legacy, read_json
 from qkov.models.load_huggingface import load_huggingface
 from qkov.models.load_legacy import load_legacy
@@ -25,7 +26,12 @@ def main(params: FactorParams, model: Path = MODEL, out: Path = FACTORS) -> None
     load = load_legacy if is_legacy(read_json(model / "config.json")) else load_huggingface
     weights, vocabulary, errors = load(model)
     arch = weights.arch
-    by_layer = embedding_by_layer(params.embedding, arch)
+    by_layer = params.by_layer(arch.n_layers, arch.attention_only)
+    if weights.frequencies is not None and params.rotary_distance >= arch.context:
+        raise QkovError(
+            f"params.yaml: factor.rotary_distance is {params.rotary_distance}, but must be from 0 "
+            f"to {arch.context - 1:,}, the farthest that this model looks back."
+        )
     runner = open_runner(weights, model)
     embeddings = {kind: embedding(runner, kind) for kind in sorted({"normed", *by_layer})}
 

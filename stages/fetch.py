@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+from qkov.io.digest import unchanged
 from qkov.io.stage import run_stage
 from qkov.models.fetch import fetch, watch
 from qkov.params.model import ModelParams
 
 
 def main(params: ModelParams) -> None:
-    watch(fetch(params.name, params.revision, Path("data/model")))
+    folder = Path(params.name).expanduser()
+    with unchanged(lambda: sorted(folder.glob("*.*")), "params.yaml: model.name"):
+        watch(fetch(params.name, params.revision, Path("data/model")))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import torch
 
 from qkov.analysis.paths import COLUMNS, Rows, summarise, window_rows
 from qkov.analysis.trust import Trust
-from qkov.io.corpus import read_windows
+from qkov.io.corpus import corpus_params, read_windows
 from qkov.io.factors import Factors
 from qkov.io.parquet import write_table
 from qkov.io.progress import progress
@@ -34,7 +34,10 @@ def main(params: PathsParams) -> None:
                     rows[name] += found
             bar.update()
 
-    origin = factors.origin(paths=params) | {"windows": len(chosen), "window": len(windows[0])}
+    origin = factors.origin(corpus=corpus_params(), paths=params) | {
+        "windows": len(chosen),
+        "window": len(windows[0]),
+    }
     for name, columns in COLUMNS.items():
         write_table(OUT / f"{name}.parquet", columns, summarise(rows[name]), origin)
     values = (*arch.head_columns().values(), *trust.result())

@@ -11,7 +11,7 @@ from qkov.analysis.positions import profiles
 from qkov.analysis.rows import write_direction
 from qkov.analysis.tables import ENTRIES, entry_columns
 from qkov.io.architecture import FACTORS
-from qkov.io.corpus import CORPUS_STATS, most_frequent, read_frequencies
+from qkov.io.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
 from qkov.io.factors import Factors
 from qkov.io.parquet import read_table, streaming, write_table
 from qkov.io.stage import run_stage
@@ -28,7 +28,7 @@ def main(params: PositionalParams) -> None:
     factors, vocabulary, p = Factors.load(), Vocabulary.load(FACTORS), read_frequencies()
     arch = factors.weights.arch
     query = min(params.query_position, arch.context - 1)
-    origin = factors.origin(positional=params) | {"query_position": query}
+    origin = factors.origin(corpus=corpus_params(), positional=params) | {"query_position": query}
 
     profile = profiles(factors, query + 1, torch.from_numpy(p)).numpy()
     index = dict(zip(("layer", "head", "distance"), np.indices(profile.shape), strict=True))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from qkov.analysis.prompts import COLUMNS, encode, explain
+from qkov.analysis.prompts import COLUMNS, explain
 from qkov.io.architecture import FACTORS
 from qkov.io.parquet import streaming
 from qkov.io.stage import run_stage
 from qkov.io.vocabulary import Vocabulary
 from qkov.io.weights import Weights
 from qkov.models.runners import open_runner
-from qkov.params.prompts import PromptsParams
+from qkov.params.prompts import PromptsParams, check_size
 
 OUT = Path("data/prompts")
 
@@ -21,8 +21,9 @@ OUT = Path("data/prompts")
 def main(params: PromptsParams) -> None:
     weights, vocabulary, prompts = Weights.load(), Vocabulary.load(FACTORS), params.root
     ids = {
-        name: encode(name, one, vocabulary, weights.arch.context) for name, one in prompts.items()
+        name: one.encode(name, vocabulary, weights.arch.context) for name, one in prompts.items()
     }
+    check_size(list(ids.values()), len(weights.arch.heads()))
     run, origin = open_runner(weights), weights.arch.origin(prompts=params)
     with ExitStack() as files:
         append = {

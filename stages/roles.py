@@ -51,7 +51,9 @@ def main(params: RolesParams) -> None:
     heads["also"] = [", ".join(list(roles)[1:]) for roles in found]
     heads["evidence"] = ["; ".join(roles.values()) for roles in found]
     columns = f"layer:int head:int role:text also:text evidence:text {NUMBERS}"
-    write_table(Path("data/roles/heads.parquet"), columns, heads, run.arch.origin(roles=params))
+    upstream = {key: x for name in EVIDENCE for key, x in run.about(name)["params"].items()}
+    origin = run.arch.origin(**upstream, roles=params)
+    write_table(Path("data/roles/heads.parquet"), columns, heads, origin)
 
 
 if __name__ == "__main__":

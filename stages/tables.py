@@ -11,7 +11,7 @@ from qkov.analysis.patterns import CopyPatterns
 from qkov.analysis.tables import ENTRIES, Tabulator, entry_columns
 from qkov.device import choose_device
 from qkov.io.architecture import FACTORS
-from qkov.io.corpus import CORPUS_STATS, most_frequent, read_frequencies
+from qkov.io.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
 from qkov.io.factors import Factors
 from qkov.io.parquet import read_table, streaming, write_table
 from qkov.io.progress import progress
@@ -38,7 +38,10 @@ def main(params: TablesParams) -> None:
     tabulator = Tabulator(factors, p, params.top_k, params.ranking, choose_device())
     patterns = CopyPatterns(vocabulary, factors.embeddings["normed"])
     labels = pa.array(vocabulary.labels)
-    origin = factors.origin(tables=params) | {"sources": len(sources), "heads": len(heads)}
+    origin = factors.origin(corpus=corpus_params(), tables=params) | {
+        "sources": len(sources),
+        "heads": len(heads),
+    }
     resume = Resume(
         Path("data/.unfinished-tables"), factors.digest, params, p.tolist(), tabulator.device
     )

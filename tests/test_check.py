@@ -35,7 +35,7 @@ def test_every_mistake_is_listed_at_once(scratch):
         "no head L7H0",
         "from 1 to 600",
         "mean mlp0?",
-        "needs 100 tokens",
+        "but the model's context is 64",
         "mean roles?",
         "old.txt",
         '"Ralph" is',

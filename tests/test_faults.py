@@ -7,7 +7,7 @@ import time
 import pytest
 
 from qkov.analysis.tables import Tabulator
-from qkov.io import atomic
+from qkov.io import atomic, corpus
 from tests.projects import call, environment, outputs, repro, run_stages, set_params
 
 # Python imports this at start-up, so the fault strikes the real stage under the real DVC.
@@ -114,3 +114,14 @@ def test_tables_resume_from_finished_heads_unless_something_changed(
     run_stages(scratch, ["tables"], {"tables.top_k": top_k})
     assert len(started) == 5 + computed
     assert (outputs(scratch) == clean) == (top_k == 10)
+
+
+def test_a_corpus_that_is_edited_while_it_is_read(scratch, monkeypatch):
+    def scan_and_edit(*arguments, real=corpus.scan):
+        found = real(*arguments)
+        (scratch / "data/corpus/story.txt").write_text("Another story.")
+        return found
+
+    monkeypatch.setattr(corpus, "scan", scan_and_edit)
+    with pytest.raises(SystemExit, match="changed while they were read"):
+        run_stages(scratch, ["corpus"])

@@ -167,6 +167,7 @@ def test_damaged_models_are_named(tmp_path):
         tmp_path / "many", "gpt2", vocab_size=5000
     )
     cases["blocks.0.attn.W_K has shape"] = write_legacy(tmp_path / "shape", d_head=4)
+    cases["use_attn_scale = False"] = write_legacy(tmp_path / "unscaled", use_attn_scale=False)
     for file in (
         write_legacy(tmp_path / "a") / "model_final.pth",
         write_huggingface(tmp_path / "b", "gpt2") / "model.safetensors",
@@ -213,3 +214,10 @@ def test_remote_code_is_not_run(tmp_path):
     with pytest.raises(SystemExit, match="needs remote code"):
         factor(tmp_path, model)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_local_attention_window_is_the_context(tmp_path):
+    model = write_huggingface(tmp_path / "m", "mistral", num_key_value_heads=2, sliding_window=20)
+    assert Weights.load(factor(tmp_path, model) / "data/factor").arch.context == 20
+    with pytest.raises(SystemExit, match="rotary_distance is 20, but must be from 0 to 19"):
+        run_stages(tmp_path, ["factor"], {"factor.rotary_distance": 20})

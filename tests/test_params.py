@@ -70,6 +70,7 @@ def test_mistakes(read, line, message):
 
 def test_read_as_meant(read):
     assert read('tables: {heads: [l9h9, "9.9", "0.10"]}').heads == ["L9H9", "L0H10"]
+    assert read("tables: {sources: All}").sources == "all"
     assert read("tables: {heads: L9H9}").heads == ["L9H9"]
     assert (
         read("tables: {top_k: 10.0}").model_dump_json()

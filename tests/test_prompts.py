@@ -78,3 +78,9 @@ def test_no_prompts_give_a_report_without_that_section(scratch, nothing):
     run_stages(scratch, ["prompts", "report"], {"prompts": nothing})
     assert "## Prompts" not in (scratch / "reports/report.md").read_text()
     assert not list(scratch.glob("reports/figures/prompt_*"))
+
+
+def test_an_answer_and_a_versus_that_begin_alike(scratch):
+    prompt = {"text": "one of", "answer": " the cat", "versus": " the dog"}
+    with pytest.raises(SystemExit, match='both begin with the token " the"'):
+        run_stages(scratch, ["prompts"], {"prompts": {"a": prompt}})

@@ -177,3 +177,15 @@ def test_an_archive_with_no_git_repository_runs(project):
     shutil.rmtree(project / ".git")
     set_params(project, {"roles.copying": 0.01})
     assert "roles" in stages_run(make(project, "report"))
+
+
+def test_init_leaves_files_where_the_stages_would_write(tmp_path):
+    (tmp_path / "data/tables").mkdir(parents=True)
+    with pytest.raises(QkovError, match="overwrite your data/tables"):
+        install.create(tmp_path, None)
+
+
+def test_a_workspace_cannot_upgrade_itself_from_its_own_copy(workspace):
+    done = call(workspace, sys.executable, "-m", "qkov", "init", "--upgrade", check=False)
+    assert done.returncode == 1
+    assert "has nothing newer" in done.stdout

@@ -6,10 +6,9 @@ import torch
 
 from qkov.analysis.attribution import Pushes, pushes
 from qkov.analysis.rows import read_direction, write_direction
-from qkov.errors import QkovError
 from qkov.heads import Head
 from qkov.io.factors import Factors
-from qkov.io.vocabulary import Vocabulary, quote
+from qkov.io.vocabulary import Vocabulary
 from qkov.models.running import Runner, logits
 from qkov.params.bugs import Case
 
@@ -42,15 +41,8 @@ def examine(
     phrases, labels, heads = (case.first, case.second), vocabulary.labels, weights.arch.heads()
     source = vocabulary.pieces(case.source)[-1]
     outs = [vocabulary.pieces(phrase.answer)[0] for phrase in phrases]
-    texts, places = [], []
-    for part, phrase in zip(("first", "second"), phrases, strict=True):
-        texts.append(vocabulary.prompt(phrase.text, weights.arch.context, f"{key}.{part}.text"))
-        if source not in texts[-1]:
-            raise QkovError(
-                f"{key}.{part}.text does not have the token {quote(labels[source])}. Put the "
-                "source in both texts, and mind the space before it."
-            )
-        places.append(max(n for n, token in enumerate(texts[-1]) if token == source))
+    texts = case.encode(name, vocabulary, weights.arch.context)
+    places = [max(n for n, token in enumerate(ids) if token == source) for ids in texts]
     traces = [run(ids) for ids in texts]
     found = [[pushes(weights, trace, out) for out in outs] for trace in traces]
 

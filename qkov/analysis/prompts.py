@@ -1,6 +1,5 @@
 """What a model makes of one prompt."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from qkov.analysis.attribution import Pushes, pushes
 from qkov.io.vocabulary import Vocabulary
 from qkov.models.running import Runner, logits
-from qkov.params.prompts import Prompt
+from qkov.params.prompts import Encoded, Prompt
 
 COLUMNS = {
     "summary": "prompt:text text:text answer:text probability:double logit:double contrast:text "
@@ -20,28 +19,6 @@ COLUMNS = {
     "push:float",
     "tokens": "prompt:text part:text position:int token_id:int token:text",
 }
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """The token ids of each part of a prompt. A part that is not given has none."""
-
-    text: list[int]
-    answer: list[int]
-    contrast: list[int]
-    versus: list[int]
-
-
-def encode(name: str, prompt: Prompt, vocabulary: Vocabulary, context: int) -> Encoded:
-    key = f"params.yaml: prompts.{name}"
-    answer = vocabulary.pieces(prompt.answer)
-    versus = vocabulary.pieces(prompt.versus) if prompt.versus else []
-    extra = max(len(answer), len(versus)) - 1
-    text = vocabulary.prompt(prompt.text, context, f"{key}.text", extra)
-    contrast = prompt.contrast and vocabulary.prompt(
-        prompt.contrast, context, f"{key}.contrast", extra
-    )
-    return Encoded(text, answer, contrast or [], versus)
 
 
 def _probability(run: Runner, text: list[int], answer: list[int]) -> float | None:

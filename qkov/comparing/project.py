@@ -24,7 +24,8 @@ WORKSPACE = "workspace"
 IN_GIT = ("params.yaml", "dvc.lock", METRICS)
 NO_GIT = (
     "Runs are kept by git, and this project is not a git repository that DVC uses. Run `git init`, "
-    "`dvc config core.no_scm false`, `git add -A` and `git commit`, then `dvc exp run`."
+    "`dvc config --local core.no_scm false`, `git add -A` and `git commit`, then "
+    "`dvc exp run`."
 )
 
 

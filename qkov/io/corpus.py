@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qkov.errors import QkovError
-from qkov.io.parquet import read_table
+from qkov.io.parquet import read_origin, read_table
 from qkov.io.text import read_blocks
 from qkov.io.vocabulary import Vocabulary
 
@@ -81,6 +82,11 @@ def read_windows(folder: Path = CORPUS_STATS) -> list[list[int]]:
 def read_frequencies(folder: Path = CORPUS_STATS) -> NDArray[np.float32]:
     """The smoothed probability of every token."""
     return read_table(folder / "frequencies.parquet")["p"].to_numpy(np.float32, copy=True)
+
+
+def corpus_params(folder: Path = CORPUS_STATS) -> dict[str, Any]:
+    """For the metadata of the tables that depend on the corpus."""
+    return dict(read_origin(folder / "heads.parquet")["params"]["corpus"])
 
 
 def most_frequent(p: NDArray[np.float32], count: int) -> Ids:

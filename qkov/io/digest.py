@@ -1,8 +1,11 @@
-"""Content hashes."""
+"""Telling whether files have changed."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from qkov.errors import QkovError
 
 
 def digest_of(files: Iterable[Path]) -> str:
@@ -12,3 +15,16 @@ def digest_of(files: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+@contextmanager
+def unchanged(files: Callable[[], Iterable[Path]], key: str) -> Iterator[None]:
+    """Fail if the user's files change meanwhile. DVC hashes them afterwards, as it does params."""
+
+    def state() -> list[tuple[Path, int, int]]:
+        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files()]
+
+    before = state()
+    yield
+    if state() != before:
+        raise QkovError(f"{key}: its files changed while they were read. Run `dvc repro` again.")

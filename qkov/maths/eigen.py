@@ -8,7 +8,7 @@ from torch import Tensor
 def round_trip(
     W_U: Float[Tensor, "d_model vocab"], E: Float[Tensor, "vocab d_model"]
 ) -> Float[Tensor, "d_model d_model"]:
-    """W_U E in float64: the only sum over the vocabulary, shared by every head."""
+    """W_U E: the only sum over the vocabulary, shared by every head. Blocks add up in float64."""
     total = torch.zeros(len(W_U), E.shape[1], dtype=torch.float64)
     for left, right in zip(W_U.split(4096, dim=1), E.split(4096), strict=True):
         total += left @ right

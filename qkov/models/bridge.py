@@ -38,7 +38,9 @@ def process(bridge: Any, arch: Architecture, **positions: Tensor) -> Weights:
     W_O = stacked("W_O", heads, d_head, d_model)
     moved = torch.einsum("lhd,lhdm->lm", stacked("b_V", heads, d_head), W_O)
     if arch.positions == "learned":
-        positions["W_pos"] = bridge.pos_embed.W_pos.detach()[-arch.context :].clone()
+        positions["W_pos"] = bridge.pos_embed.W_pos.detach()[-bridge.cfg.n_ctx :][
+            : arch.context
+        ].clone()
     return Weights(
         arch,
         W_E=bridge.W_E.detach()[: arch.vocab].clone(),

@@ -18,6 +18,9 @@ from qkov.models.huggingface import HuggingFaceRunner, load_pretrained
 from qkov.models.layout import read_json
 from qkov.models.selfcheck import check_rebuild, sample_ids
 
+# Within its window, local attention is ordinary attention, so the window serves as the context.
+WINDOWS = ("sliding_window", "window_size")
+
 
 def _refuse(family: str, reason: str) -> QkovError:
     return QkovError(
@@ -62,7 +65,7 @@ def _describe(bridge: Any, folder: Path, vocabulary: Vocabulary, facts: Any) -> 
         n_heads=config.n_heads,
         d_model=config.d_model,
         d_head=config.d_head,
-        context=config.n_ctx,
+        context=min([config.n_ctx, *facts["windows"]]),
         vocab=vocabulary.size,
         bos=vocabulary.bos,
         weight_count=facts["weight_count"],
@@ -90,6 +93,7 @@ def _facts(model: Any) -> dict[str, Any]:
     return {
         "family": model.config.model_type,
         "weight_count": sum(tensor.numel() for tensor in model.parameters()),
+        "windows": [size for key in WINDOWS if (size := getattr(model.config, key, None))],
         "eps": next(filter(None, epsilons), None),
         "scales": {name: float(m.scaling) for name, m in modules.items() if hasattr(m, "scaling")},
         "positions": {"frequencies": rotary[0]} if rotary else {},
@@ -115,7 +119,7 @@ def _processed(folder: Path, family: str) -> tuple[Weights, Vocabulary]:
 def load_huggingface(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
     config = read_json(folder / "config.json")
     family = config["model_type"]
-    if "auto_map" in config:
+    if "auto_map" in config and family not in CONFIG_MAPPING:
         raise _refuse(family, "it needs remote code, which qkov never runs")
     if family not in CONFIG_MAPPING:
         raise _refuse(family, "transformers does not know it")

@@ -21,6 +21,19 @@ from qkov.models.running import Trace
 from qkov.models.selfcheck import check_rebuild, sample_ids
 
 SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
+# Settings that would change the model, and that no tensor would give away.
+FIXED = {
+    "eps": (1e-5,),
+    "final_rms": (False,),
+    "use_attn_scale": (True,),
+    "attn_scale": (-1,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "attention_dir": ("causal",),
+    "use_local_attn": (False,),
+    "attn_scores_soft_cap": (-1,),
+    "output_logits_soft_cap": (-1,),
+    "positional_embedding_type": ("standard", "shortformer"),
+}
 
 
 def _vocabulary(folder: Path) -> Vocabulary:
@@ -57,8 +70,15 @@ def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
     if wrong := [key for key in SIZES if not isinstance(config.get(key), int)]:
         raise QkovError(f"{folder}/config.json needs a whole number for {', '.join(wrong)}.")
     kind = config.get("normalization", config.get("normalization_type"))
-    if kind not in ("LN", "LNPre") or config.get("final_rms"):
+    if kind not in ("LN", "LNPre"):
         raise QkovError(f"{folder}/config.json: in this layout, every norm must be LN or LNPre.")
+    for key, allowed in FIXED.items():
+        usual = key == "attn_scale" and config.get(key) == config["d_head"] ** 0.5
+        if config.get(key) not in (None, *allowed) and not usual:
+            raise QkovError(
+                f"{folder}/config.json has {key} = {config[key]!r}, but in this layout qkov reads "
+                f"only models with {' or '.join(map(repr, allowed))}."
+            )
     state = {name: tensor.float() for name, tensor in checked_tensors(folder)}
     shapes = _shapes(config)
     for name, shape in shapes.items():
@@ -103,6 +123,7 @@ def load_legacy(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
     vocabulary = _vocabulary(folder)
     check_fit(vocabulary, config["d_vocab"], folder)
     shortformer = bool(config.get("shortformer_pos"))
+    shortformer |= config.get("positional_embedding_type") == "shortformer"
     arch = Architecture(
         source=read_json(folder / "source.json"),
         family="attention-only",

@@ -2,6 +2,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, field_validator
 
+from qkov.errors import QkovError
+from qkov.io.vocabulary import Vocabulary, quote
 from qkov.params.values import Section, Text, head, whole
 
 MOST_CASES = 100
@@ -21,6 +23,19 @@ class Case(Section):
     first: Phrase
     second: Phrase
     head: Annotated[str, BeforeValidator(_head)] = "auto"
+
+    def encode(self, name: str, vocabulary: Vocabulary, context: int) -> list[list[int]]:
+        """The two texts, each of which must have the source's last piece."""
+        source, texts = vocabulary.pieces(self.source)[-1], []
+        for part, phrase in (("first", self.first), ("second", self.second)):
+            key = f"params.yaml: bugs.cases.{name}.{part}.text"
+            texts.append(vocabulary.prompt(phrase.text, context, key))
+            if source not in texts[-1]:
+                raise QkovError(
+                    f"{key} does not have the token {quote(vocabulary.labels[source])}. Put the "
+                    "source in both texts, and mind the space before it."
+                )
+        return texts
 
 
 class BugsParams(Section):

@@ -9,7 +9,7 @@ MOST_BYTES = 2 * 10**9
 
 
 class CorpusParams(Section):
-    path: Text = "data/corpus"
+    path: Text  # no default: dvc.yaml reads it too
     run_tokens: Annotated[int, whole(16, 1_000_000)] = 8192
     window: Annotated[int, whole(8, 1024)] = 256
 

@@ -12,12 +12,12 @@ MOST_ROWS = 10**9
 def _heads(value: Any) -> str | list[str]:
     if value in (None, []):
         raise ValueError("is empty. Write all, or a list such as [L0H0, L0H1].")
-    return "all" if value == "all" else listed(head, value, 100_000)
+    return "all" if str(value).lower() == "all" else listed(head, value, 100_000)
 
 
 def _sources(value: Any) -> Any:
-    if value in ("auto", "all"):
-        return value
+    if isinstance(value, str) and value.lower() in ("auto", "all"):
+        return value.lower()
     if value in (None, []):
         raise ValueError('is empty. Write auto, all, a number, or a list such as [" keep"].')
     if isinstance(value, str | list):

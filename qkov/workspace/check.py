@@ -1,6 +1,5 @@
 """Every mistake in params.yaml that can be found without loading or downloading a model."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from qkov.io.text import read_blocks, read_text
 from qkov.io.vocabulary import Vocabulary
 from qkov.models.fetch import LINKS
 from qkov.models.hub import cached_snapshot
-from qkov.models.layout import resolve_alias
+from qkov.models.layout import read_json, resolve_alias
 from qkov.params import (
     bugs,
     composition,
@@ -85,7 +84,7 @@ def _sections(found: Findings) -> dict[str, Any]:
     return params
 
 
-def _shape(chosen: model.ModelParams) -> Shape | None:
+def _model_folder(chosen: model.ModelParams) -> Path:
     folder = Path(chosen.name).expanduser()
     if not folder.is_dir():
         if chosen.name.startswith(("models/", ".", "/", "~")):
@@ -95,7 +94,7 @@ def _shape(chosen: model.ModelParams) -> Shape | None:
             hint = f"Did you mean {close[0]}?" if close else "Give a model's folder, or a hub id."
             raise QkovError(f"{PARAMS}: model.name: there is no folder {chosen.name}. {hint}")
         folder = cached_snapshot(resolve_alias(chosen.name), chosen.revision)
-    return read_shape(folder / "config.json") if (folder / "config.json").is_file() else None
+    return folder
 
 
 def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int:
@@ -107,6 +106,9 @@ def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int
                 f"{PARAMS}: {section}.{key} is {k}, but must be from 1 to {shape.vocab:,}, the "
                 "size of the vocabulary."
             )
+    if "factor" in params:
+        with found.noting():
+            params["factor"].by_layer(shape.layers, shape.attention_only)
     if "tables" in params:
         with found.noting():
             count = len(
@@ -124,27 +126,30 @@ def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int
     return count
 
 
+def _factors_are_current(folder: Path) -> bool:
+    """Whether the stored tokenizer and context are those of the model in this folder."""
+    copies = [Path("data/model", name) for name in ("config.json", "tokenizer.json")]
+    if not all(file.is_file() for file in (*copies, FACTORS / "weights.json")):
+        return False
+    own = [copy for copy in copies if (folder / copy.name).is_file()]
+    same = all(copy.read_bytes() == (folder / copy.name).read_bytes() for copy in own)
+    return same and Architecture.load().source == read_json(Path("data/model/source.json"))
+
+
 def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
-    """Possible once the factor stage has run for this model."""
-    if not (FACTORS / "weights.json").is_file() or not Path("data/model/source.json").is_file():
-        return
-    arch = Architecture.load()
-    if (
-        arch.source != json.loads(read_text(Path("data/model/source.json")))
-        or arch.source["name"] != params["model"].name
-    ):
-        return
-    vocabulary = Vocabulary.load(FACTORS)
+    arch, vocabulary, encoded = Architecture.load(), Vocabulary.load(FACTORS), []
     sources = getattr(params.get("tables"), "sources", None)
     for text in sources if isinstance(sources, list) else ():
         with found.noting():
             vocabulary.one(text, f"{PARAMS}: tables.sources")
     for name, prompt in params["prompts"].root.items() if "prompts" in params else ():
-        for part in ("text", "contrast"):
-            with found.noting():
-                vocabulary.prompt(
-                    getattr(prompt, part) or "x", arch.context, f"{PARAMS}: prompts.{name}.{part}"
-                )
+        with found.noting():
+            encoded.append(prompt.encode(name, vocabulary, arch.context))
+    with found.noting():
+        prompts.check_size(encoded, len(arch.heads()))
+    for name, case in params["bugs"].cases.items() if "bugs" in params and arch.n_layers else ():
+        with found.noting():
+            case.encode(name, vocabulary, arch.context)
 
 
 def check_project() -> Findings:
@@ -159,9 +164,11 @@ def check_project() -> Findings:
                 next(read_blocks(file), None)
     if "model" in params:
         with found.noting():
-            if shape := _shape(params["model"]):
+            config = _model_folder(params["model"]) / "config.json"
+            if config.is_file() and (shape := read_shape(config)):
                 heads = _against_shape(params, shape, found)
-        _against_tokenizer(params, found)
+                if _factors_are_current(config.parent):
+                    _against_tokenizer(params, found)
     if not found.mistakes:
         unknown = (
             "The model is not here yet, so heads and sizes are not checked. `dvc repro fetch` "

@@ -13,11 +13,13 @@ from pathlib import Path
 from qkov.errors import QkovError
 from qkov.io.atomic import write_bytes, write_json
 from qkov.io.text import read_text
+from qkov.params.read import read_yaml
 from qkov.workspace.params import merged_params
-from qkov.workspace.template import LINE_FILES, MANAGED, STARTERS, files_of
+from qkov.workspace.template import LINE_FILES, MANAGED, PACKAGE, STARTERS, files_of
 
 MANIFEST = ".qkov.json"  # the hash of each file as qkov wrote it, to tell it from the user's
 FORMAT_VERSION = 1
+OUTPUT_KINDS = ("outs", "metrics", "plots")
 README = b"""# A qkov workspace
 
 Edit `params.yaml`, run `dvc repro`, and read `reports/report.md`. The manual is in `docs/`.
@@ -94,12 +96,23 @@ def _git(folder: Path, *arguments: str, check: bool = True) -> str:
     return done.stdout.strip()
 
 
+def _outputs() -> list[str]:
+    stages = read_yaml(files_of(("dvc.yaml",))["dvc.yaml"])["stages"].values()
+    outs = [out for stage in stages for kind in OUTPUT_KINDS for out in stage.get(kind, [])]
+    return [out if isinstance(out, str) else next(iter(out)) for out in outs]
+
+
 def create(folder: Path, model: str | None) -> None:
     if (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is a workspace already. `qkov init --upgrade` refreshes it.")
     if model is not None and (folder / "params.yaml").exists():
         raise QkovError(
             f"{folder} has your params.yaml. Leave out --model, and set model.name there."
+        )
+    if taken := [name for name in _outputs() if (folder / name).exists()]:
+        raise QkovError(
+            f"The pipeline would overwrite your {', '.join(taken)} in {folder}, so qkov changed "
+            "nothing. Move each aside and run this again, or choose another folder."
         )
     if not shutil.which("git"):
         raise QkovError("qkov init needs git, which is not on PATH. Install it.")
@@ -114,4 +127,9 @@ def create(folder: Path, model: str | None) -> None:
 def upgrade(folder: Path) -> None:
     if not (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is not a workspace: it has no {MANIFEST}. Leave out --upgrade.")
+    if (PACKAGE.parent / MANIFEST).exists():
+        raise QkovError(
+            f"This qkov is the copy in the workspace {PACKAGE.parent}, so it has nothing newer to "
+            "give. Install the new qkov in another environment, and run its `qkov init --upgrade`."
+        )
     _refresh(folder, _recorded(folder), None, first=False)

@@ -60,6 +60,12 @@ def _named(run: Run, name: str, rows: pd.DataFrame) -> list[str]:
         ]
         for x in (a, b, c, d)
     ]
+    if a.out == b.out:
+        shared = f"In this model both answers begin with {code(a.out)}, so they cannot cross there."
+        return [f"### {code(name, False)}", shared]
+    cause = "A destination sets only the attention, so it cannot change this ratio."
+    if ratios[0] != ratios[1]:
+        cause += " They differ because the source's own position or context does."
     raised = min(a.ov, b.ov) > a.ov_median and min(x.push for x in (a, b, c, d)) > 0
     return [
         f"### {code(name, False)}",
@@ -82,8 +88,7 @@ def _named(run: Run, name: str, rows: pd.DataFrame) -> list[str]:
             cells,
         ),
         f"Through the source, the push on {code(b.out)} is {ratios[0]} times that on "
-        f"{code(a.out)} in the first text, and {ratios[1]} times in the second. A destination "
-        "sets only the attention, so it cannot change this ratio.",
+        f"{code(a.out)} in the first text, and {ratios[1]} times in the second. {cause}",
         "\n".join(_outcome(run, phrase) for _, phrase in rows.groupby("phrase")),
     ]
 

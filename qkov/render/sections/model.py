@@ -14,7 +14,9 @@ def _exactness(run: Run) -> str:
             "table is **exact**, apart from any position embeddings and output bias."
         )
     text = "Tables leave out positions and attention biases. "
-    if arch.attention_only and arch.n_layers == 1:
+    if arch.attention_only and embeddings[0] != "normed":
+        text += "They are **approximations**, because the raw embedding leaves out the norm."
+    elif arch.attention_only and arch.n_layers == 1:
         text += (
             "Apart from that they are **exact**: this model has one attention layer and no MLP, "
             "so its logits are the direct path plus the heads' skip-trigram terms."
