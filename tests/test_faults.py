@@ -36,7 +36,7 @@ if "stages.tables" in sys.orig_argv:
 def test_a_stage_that_is_killed_runs_out_of_disk_or_has_its_parameters_edited(project, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FAULTS)
     clean, report = outputs(project), (project / "reports/report.md").read_bytes()
-    shutil.rmtree(project / ".dvc/cache")  # so that the tables have to be computed again
+    shutil.rmtree(project / ".dvc/cache/runs")  # so that the tables have to be computed again
     shutil.rmtree(project / "data/tables")
     command = ("dvc", "repro", "--downstream", "tables")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from qkov.models.layout import is_legacy, read_json
 
-FLOPS_PER_CORE = 65e9  # what the stages average on the machine of docs/performance.md
+FLOPS_PER_CORE = 45e9  # what the stages average on the machine of docs/performance.md
 START_SECONDS = 60  # imports and hashing, over all the stages
 BYTES_PER_ROW = 8
 NAMES = {

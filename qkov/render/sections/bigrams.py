@@ -42,5 +42,9 @@ def bigrams(run: Run, _: Gallery) -> Section:
             rows[: 6 if run.arch.n_layers else 25],
         ),
     ]
+    if not run.arch.attention_only:
+        blocks.insert(
+            1, "In a model with MLPs they do most of this work, so expect this table to be noise."
+        )
     findings = [] if run.arch.n_layers else [finding]
     return Section("Bigrams", blocks, findings, {"bigram_overlap": overlap})

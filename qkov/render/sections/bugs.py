@@ -72,8 +72,8 @@ def _named(run: Run, name: str, rows: pd.DataFrame) -> list[str]:
         f"For the source {code(a.source)}, {a.name} (QK trust {qk_trust}, OV trust {ov_trust}) "
         f"has OV entries {signed(a.ov)} for {code(a.out)} and {signed(b.ov)} for {code(b.out)}, "
         f"against a median of {signed(a.ov_median)}. Its QK entries are {signed(a.qk)} for "
-        f"{code(a.dest)} and {signed(c.qk)} for {code(c.dest)}, against {signed(a.qk_median)}. "
-        + " ".join(split)
+        f"{code(a.dest)} and {signed(c.qk)} for {code(c.dest)}, against {signed(a.qk_median)}."
+        + "".join(f" {note}" for note in split)
         + " It does not raise both answers, so it has not learnt this bug." * (not raised),
         table(
             [

@@ -30,7 +30,7 @@ def composition(run: Run, gallery: Gallery) -> Section:
     blocks = [
         "A later head can read an earlier one with its queries (Q), keys (K) or values (V). The "
         "score is how well the two line up in the weights, whether or not any text uses the link.",
-        f"Random heads score {baseline:.3f} ± {deviation:.3f}. The graph has up to {LINKS} links "
+        f"Random heads score {baseline:.4f} ± {deviation:.4f}. The graph has up to {LINKS} links "
         f"of each kind, at least {DEVIATIONS} deviations above that; thicker is stronger.",
         gallery.add(
             "composition",

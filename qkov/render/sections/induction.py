@@ -25,6 +25,21 @@ def _disagreements(heads: pd.DataFrame) -> str:
     return f"Heads found both ways: {both}. Where the two disagree: {'; '.join(parts)}."
 
 
+def _previous_token(run: Run, heads: pd.DataFrame) -> str:
+    least = run.about("roles/heads")["params"]["roles"]["previous_token"]
+    ordered = heads.sort_values("previous_token", ascending=False, kind="stable")
+    by_weights, real = (
+        ordered.loc[ordered[x] >= least, "name"] for x in ("previous_weights", "previous_token")
+    )
+    text = (
+        f"Heads that give {least} or more to the previous token: from positions alone, "
+        f"{listing(by_weights)}; in the running model, {listing(real)}."
+    )
+    if by_weights.empty:
+        text += " So QK scores are read through the earlier head that comes nearest in its weights."
+    return text
+
+
 def induction(run: Run, gallery: Gallery) -> Section:
     heads, losses = run.table("induction/heads"), records(run.table("induction/losses"))[0]
     about, found = run.about("induction/heads"), heads[heads["is_induction"]]
@@ -90,6 +105,7 @@ def induction(run: Run, gallery: Gallery) -> Section:
             about["params"]["induction"]["weights_threshold"],
         ),
         _disagreements(heads),
+        _previous_token(run, heads),
         "Each of these heads was replaced by its mean in turn. Attention one token back is given "
         "from positions alone, and on the random tokens." * bool(rows),
         table(

@@ -27,11 +27,12 @@ def with_trust(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _notable(run: Run) -> pd.DataFrame:
     rows = with_trust(run, run.table("tables/skip_trigrams"))
-    # Scores are on a scale of each head's own, so a row counts by its standing within its head.
+    # QK scores are on each head's own scale, so a row counts by its standing within its head.
+    # OV entries are comparable, and keep out the heads whose pushes are too faint to matter.
     standing = rows["score"] / rows.groupby("name")["score"].transform("max")
-    rows["order"] = standing * rows["qk_weight"] * rows["ov_weight"]
+    rows["order"] = standing * rows["ov"] * rows["qk_weight"] * rows["ov_weight"]
     rows = rows.sort_values("order", ascending=False, kind="stable").drop_duplicates("source_id")
-    per_head = max(2, -(-SHOWN // max(1, rows["name"].nunique())) + 1)
+    per_head = -(-SHOWN // max(1, rows["name"].nunique())) + 1
     return rows.groupby("name").head(per_head).head(SHOWN)
 
 
