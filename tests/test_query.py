@@ -110,3 +110,13 @@ def test_bad_pairs_files(tmp_path, text, message):
     (tmp_path / "pairs.csv").write_text(text)
     with pytest.raises(QkovError, match=f"pairs.csv.*{message}"):
         read_pairs(tmp_path / "pairs.csv")
+
+
+def test_a_header_can_put_the_source_second(tmp_path):
+    (tmp_path / "pairs.csv").write_text("output,source\nParis,France\n")
+    assert read_pairs(tmp_path / "pairs.csv").pairs == [("France", "Paris")]
+
+
+def test_an_ascii_console_gets_escapes(small):
+    done = call(small, "qkov", "query", "--output", " the", PYTHONIOENCODING="ascii")
+    assert r"\u2423the" in done.stdout

@@ -1,5 +1,8 @@
 """The commands, gathered. Each imports its heavy libraries only once it runs."""
 
+import io
+import sys
+
 import typer
 
 from qkov.cli.check import check
@@ -22,5 +25,7 @@ for command in (init, check, query, compare, train):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a token's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with plain_errors():
         app(prog_name="qkov")

@@ -47,4 +47,6 @@ def read_pairs(path: Path, header: bool | None = None) -> PairsFile:
         header = bool(pairs) and all(cell.lower().rstrip("12_ ") in HEADINGS for cell in pairs[0])
     if len(pairs) <= header:
         raise QkovError(f"{path} has no pairs. Write two words a line, such as France,Paris.")
+    if header and pairs[0][1].lower() in ("source", "input", "from"):
+        return PairsFile([(second, first) for first, second in pairs[1:]], pairs[0])
     return PairsFile(pairs[header:], pairs[0] if header else None)
