@@ -1,0 +1,103 @@
+"""The paper's three results, on the models that ship."""
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from qkov.analysis.bigrams import agreement_rows
+from qkov.io.factors import Factors
+from qkov.io.vocabulary import Vocabulary
+from qkov.maths.attention import norm_scale
+from qkov.models.running import Runner, normed
+from tests.made_models import ROOT, plain_logits
+from tests.projects import by_head, table
+
+
+def state_of(layers):
+    return load_file(ROOT / f"models/tiny-{layers}l/model.safetensors")
+
+
+def test_they_are_small():
+    assert sum(file.stat().st_size for file in ROOT.glob("models/tiny-*/*")) < 15e6
+
+
+def test_zero_layers_learn_the_bigram_statistics(tiny):
+    """The counts are from the training text: all that follows twenty common words."""
+    counts = pd.read_csv(ROOT / "tests/data/training_bigrams.csv")
+    factors = Factors.load(tiny(0) / "data/factor")
+    p = torch.tensor(table(tiny(0), "corpus_stats/frequencies")["p"].to_numpy())
+    rows = pd.DataFrame(
+        agreement_rows(factors, counts, p, Vocabulary.load(tiny(0) / "data/factor").labels)
+    )
+    assert len(rows) == 20
+    assert rows["overlap"].min() > 0.75
+    assert rows["unigram_overlap"].max() < 0.6
+    assert (rows["table_next"] == rows["corpus_next"]).mean() >= 0.8
+
+
+def test_a_zero_layer_report_is_the_bigram_section(tiny):
+    lines = (tiny(0) / "reports/report.md").read_text("utf-8").splitlines()
+    assert [x for x in lines if x.startswith("## ")] == [
+        "## Findings",
+        "## What was read",
+        "## Bigrams",
+    ]
+
+
+def test_one_layer_has_copying_and_positional_heads_and_no_induction(tiny):
+    heads = by_head(tiny(1), "roles/heads")
+    assert (heads["copy_score"] > 0.9).sum() >= 3
+    assert (heads["role"] == "positional").any()
+    assert heads["induction"].max() < 0.1
+
+
+def test_trust_tells_content_heads_from_positional_ones(tiny):
+    heads = by_head(tiny(1), "roles/heads")
+    content, positional = (
+        heads.loc[heads[column].idxmax()] for column in ("copy_score", "near_text")
+    )
+    assert content["qk_trust"] > 0.7
+    assert content["ov_trust"] > 0.9
+    assert positional["qk_trust"] < 0.35
+
+
+@pytest.mark.parametrize(
+    ("word", "other"), [(" king", " ship"), (" ship", " law"), (" law", " king")]
+)
+def test_an_earlier_word_raises_its_own_repetition(tiny, word, other):
+    vocabulary = Vocabulary.load(tiny(1) / "data/factor")
+    texts = (f"They spoke of the{one} all night, and in the morning the" for one in (word, other))
+    with_it, without = (
+        plain_logits(state_of(1), [0, *vocabulary.encode(text)])[-1].softmax(-1) for text in texts
+    )
+    token = vocabulary.one(word, "word")
+    assert with_it[token] > 2 * without[token]
+
+
+def test_one_layer_logits_are_the_direct_path_plus_skip_trigram_terms(tiny):
+    factors = Factors.load(tiny(1) / "data/factor")
+    w, E = factors.weights, factors.E(0)
+    ids = [0, *Vocabulary.load(tiny(1) / "data/factor").encode("You need to keep this in")]
+    trace = Runner(w)(ids)
+    token_scale = norm_scale(w.W_E[ids], "layer", 1e-5)
+    share = token_scale / norm_scale(trace.residual[0], "layer", 1e-5)
+    from_positions = normed(w, trace.residual[0]) - share * E[ids]
+    total = (token_scale * E[ids] + w.W_pos[: len(ids)] + w.b_O[0]) @ w.W_U
+    for head, pattern in enumerate(trace.pattern[0]):
+        circuit = w.W_V[0, head] @ w.W_O[0, head] @ w.W_U
+        total += pattern @ (share * (E[ids] @ circuit) + from_positions @ circuit)
+    rebuilt = total / norm_scale(trace.residual[-1], "layer", 1e-5) + w.b_U
+    assert torch.allclose(rebuilt.double(), plain_logits(state_of(1), ids), atol=1e-3)
+
+
+def test_the_two_layer_circuit_is_found_from_weights_and_confirmed_by_ablation(tiny):
+    heads, losses = by_head(tiny(2), "induction/heads"), table(tiny(2), "induction/losses").iloc[0]
+    best = heads.loc[heads["induction"].idxmax()]
+    assert best["induction"] >= 0.5
+    assert best["is_candidate"]
+    feeder = f"L0H{best['through_head']:.0f}"
+    assert by_head(tiny(2), "roles/heads").loc[feeder, "role"] == "previous-token"
+    assert losses["second_copy"] < losses["first_copy"] / 3
+    assert heads.loc[feeder, "ablated_loss"] > losses["second_copy"] + 2
+    assert losses["all_ablated"] > losses["second_copy"] + 2
