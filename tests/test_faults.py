@@ -8,6 +8,7 @@ import pytest
 
 from qkov.analysis.tables import Tabulator
 from qkov.io import atomic, corpus
+from qkov.params.read import read_yaml
 from tests.projects import call, environment, outputs, repro, run_stages, set_params
 
 # Python imports this at start-up, so the fault strikes the real stage under the real DVC.
@@ -38,6 +39,8 @@ def test_a_stage_that_is_killed_runs_out_of_disk_or_has_its_parameters_edited(pr
     clean, report = outputs(project), (project / "reports/report.md").read_bytes()
     shutil.rmtree(project / ".dvc/cache/runs")  # so that the tables have to be computed again
     shutil.rmtree(project / "data/tables")
+    md5 = read_yaml(project / "dvc.lock")["stages"]["tables"]["outs"][0]["md5"]
+    (project / ".dvc/cache/files/md5" / md5[:2] / md5[2:]).unlink()
     command = ("dvc", "repro", "--downstream", "tables")
 
     killed = call(project, *command, check=False, PYTHONPATH=str(tmp_path), FAULT="kill")
