@@ -6,7 +6,7 @@ from pathlib import Path
 MANAGED = (
     *("qkov", "stages", "dvc.yaml", "pyproject.toml", "constraints.txt", "tools/wheel_hook.py"),
     *("Makefile", ".github/workflows/report.yml", "models/tiny-0l", "models/tiny-1l"),
-    *("models/tiny-2l", "docs/*.md"),
+    *("models/tiny-2l", "models/README.md", "docs/*.md"),
 )
 # The user's from the start: written once, where there are none.
 STARTERS = ("params.yaml", "data/corpus", ".dvc/config", ".dvc/.gitignore")
