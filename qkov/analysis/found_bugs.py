@@ -64,26 +64,20 @@ def search(
     dests = outs[:DESTS]
     # What is plausible after a token is what the model itself expects, given nothing else.
     log_p = _log_p(run, [[*vocabulary.start, dest] for dest in dests.tolist()], outs)
-    lift = log_p - (log_p + (p[dests] / p[dests].sum()).log()[:, None]).logsumexp(0)
-    W_U, bugs = weights.W_U[:, outs], []
-    for head in heads:
-        E = factors.E(head.layer)
-        read = E[sources]
-        qk = (read @ weights.W_K[head]) @ (E[dests] @ factors.W_query[head]).T
-        ov = (read @ weights.W_V[head]) @ (weights.W_O[head] @ W_U)
-        found = best_crossings(qk, ov, p[sources], lift)
-        score = found.score * p[sources] ** FREQUENCY_POWER
-        bugs += [
-            Bug(
-                float(score[n]),
-                head,
-                int(sources[n]),
-                dests[found.dests[n]].tolist(),
-                outs[found.outs[n]].tolist(),
-            )
-            for n in score.argsort(descending=True, stable=True)[: 4 * count]
-            if score[n] > 0
-        ]
+    qk, values = [], []
+    for layer in range(weights.arch.n_layers):
+        read, queries = factors.E(layer)[sources], factors.E(layer)[dests] @ factors.W_query[layer]
+        qk.append(read @ weights.W_K[layer] @ queries.mT)
+        values.append(read @ weights.W_V[layer])
+    outputs = weights.W_O.flatten(0, 1) @ weights.W_U[:, outs]
+    found = best_crossings(torch.cat(qk), torch.cat(values), outputs, p[sources], p[dests], log_p)
+    scores = found.score * p[sources] ** FREQUENCY_POWER
+    bugs = [
+        Bug(float(score[n]), head, int(sources[n]), dests[at[n]].tolist(), outs[to[n]].tolist())
+        for head, score, at, to in zip(heads, scores, found.dests, found.outs, strict=True)
+        for n in score.argsort(descending=True, stable=True)[: 4 * count]
+        if score[n] > 0
+    ]
     chosen: list[Bug] = []
     uses: Counter[Head] = Counter()
     for bug in sorted(bugs, key=lambda bug: -bug.score):
