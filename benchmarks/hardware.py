@@ -20,7 +20,7 @@ def describe(threads: int) -> str:
         f"Hardware: {_processor()} ({get_host_cpu_name()}), {os.cpu_count()} CPUs, "
         f"{memory / 1e9:.0f} GB, {platform.system()} {platform.machine()}\n"
         f"Kernels:  threads {threads}, {32 * LANES}-bit vectors, "
-        f"8-bit screen {'available' if BYTE_PRODUCTS else 'not available'}\n"
+        f"8-bit screen {BYTE_PRODUCTS or 'not available'}\n"
         f"Software: Python {platform.python_version()}, {versions}\n"
         f"Model:    {Architecture.load().source['name']}"
     )

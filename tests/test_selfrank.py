@@ -86,7 +86,7 @@ def test_agrees_with_top_k_where_rounding_decides(
     torch.testing.assert_close(path(rows, columns, own, 150), places.clamp(max=150))
 
 
-@pytest.mark.skipif(not BYTE_PRODUCTS, reason="this processor has no VNNI")
+@pytest.mark.skipif(not BYTE_PRODUCTS, reason="no fast byte products here")
 def test_rows_near_the_top_are_left_to_the_screen(monkeypatch: pytest.MonkeyPatch) -> None:
     rows, columns, own = problem(100, 3000, 16)
     order = (rows @ columns.T).argsort(dim=1, descending=True, stable=True)

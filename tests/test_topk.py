@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -15,7 +16,15 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from qkov.maths.kernels import cpu, jit, screen, strips
-from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH, blocking_for, has_byte_products
+from qkov.maths.kernels.machine import (
+    BYTE_PRODUCTS,
+    COLUMN_REACH,
+    HEIGHT,
+    WIDTH,
+    blocking_for,
+    byte_products_for,
+)
+from qkov.maths.kernels.tile import bound_tile
 from qkov.maths.topk import top_k
 
 TopK = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
@@ -151,15 +160,16 @@ def test_tiles_fit_the_registers(
 @pytest.mark.parametrize(
     ("features", "expected"),
     [
-        ("+avx,+fma,+avx512f,+avx512vnni", True),
-        ("+avx,+fma,+avxvnni", True),
-        ("+avx,+fma,+avx512f,-avx512vnni,+avxvnni", False),
-        ("+avx,+fma,-avxvnni", False),
-        ("+neon,+dotprod", False),
+        ("+avx,+fma,+avx512f,+avx512vnni", "vnni"),
+        ("+avx,+avx2,+fma,+avxvnni", "vnni"),
+        ("+avx,+avx2,+fma,+avx512f,-avx512vnni,+avxvnni", None),
+        ("+avx,+avx2,+fma,-avxvnni", "avx2"),
+        ("+avx,-avx2,+fma", None),
+        ("+neon,+dotprod", None),
     ],
 )
-def test_only_machines_with_byte_products_screen(features: str, expected: bool) -> None:
-    assert has_byte_products(features) == expected
+def test_only_machines_with_byte_products_screen(features: str, expected: str | None) -> None:
+    assert byte_products_for(features) == expected
 
 
 def spread(n: int, reach: float, seed: int) -> Tensor:
@@ -192,12 +202,12 @@ HARD: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
 }
 hard_cases = pytest.mark.parametrize("case", HARD)
 depths = pytest.mark.parametrize("d", [1, 2, 7, 64, 770])
-needs_byte_products = pytest.mark.skipif(not BYTE_PRODUCTS, reason="this processor has no VNNI")
+needs_byte_products = pytest.mark.skipif(not BYTE_PRODUCTS, reason="no fast byte products here")
 
 
 def in_float32(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "BYTE_PRODUCTS", False)
+        patch.setattr(cpu, "BYTE_PRODUCTS", None)
         return top_k(rows, columns, k)
 
 
@@ -209,14 +219,27 @@ def assert_same_bits(rows: Tensor, columns: Tensor, k: int) -> None:
 
 @hard_cases
 @depths
-def test_the_bound_holds_for_every_entry(case: str, d: int) -> None:
+@pytest.mark.parametrize("reach", [64, 127])
+def test_the_bound_holds_for_every_entry(case: str, d: int, reach: int) -> None:
     rows, columns = HARD[case](normal(20, d, 0), normal(300, d, 1))
     scores, ids = in_float32(rows, columns, len(columns))
     dense = torch.empty_like(scores).scatter(1, ids, scores).numpy()
-    left, right = screen.quantise(rows.numpy(), columns.numpy())
+    left, right = screen.quantise(rows.numpy(), columns.numpy(), reach)
+    assert np.abs(right.codes.view(np.int8)).max() <= reach
     sums = left.codes.view(np.uint8).astype(np.int64) @ right.codes.view(np.int8).T + right.starts
     bounds = left.offsets[:, None] + left.steps[:, None] * right.steps * sums
     assert (dense[:, right.ids] <= bounds).all()
+
+
+@needs_byte_products
+def test_the_largest_codes_are_summed_exactly() -> None:
+    panel = np.full((3, 4 * HEIGHT), 255, np.uint8).view(np.int32)
+    signs = np.resize([1, -1], WIDTH)
+    codes = np.repeat(COLUMN_REACH * signs[:, None], 12, 1).astype(np.int8).view(np.int32)
+    starts, steps = np.zeros(WIDTH, np.int32), np.ones(WIDTH, np.float32)
+    floors, tile = np.zeros(HEIGHT, np.float32), np.zeros((WIDTH, HEIGHT), np.float32)
+    numba.njit(lambda *args: bound_tile(*args))(panel, codes, starts, steps, 0, floors, tile)
+    assert (tile == 12 * 255 * COLUMN_REACH * signs[:, None]).all()
 
 
 @needs_byte_products

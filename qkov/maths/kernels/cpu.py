@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qkov.maths.kernels import keys, screen
-from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
+from qkov.maths.kernels.machine import BYTE_PRODUCTS, COLUMN_REACH, HEIGHT, WIDTH
 from qkov.maths.kernels.scans import Floats, Ints, count_better, keep_best, keep_best_screened
 
 Word = TypeVar("Word", np.float32, np.int32)
@@ -55,7 +55,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         if screen_pays(len(left), len(right), left.shape[1], k):
-            coded = screen.quantise(left, right)
+            coded = screen.quantise(left, right, COLUMN_REACH)
             _share_out(pool, partial(scan_bytes, *coded), np.arange(len(left)))
         _share_out(pool, scan_floats, np.flatnonzero(pending))
     return torch.from_numpy(scores), torch.from_numpy(ids)
@@ -64,7 +64,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def screen_pays(n: int, m: int, d: int, k: int) -> bool:
     """Many rows must share the cost of rounding the columns, and few columns be worth a score."""
     return (
-        BYTE_PRODUCTS
+        BYTE_PRODUCTS is not None
         and n >= _SCREEN_ROWS * torch.get_num_threads()
         and m >= _SCREEN_COLUMNS_PER_K * k
         and _SCREEN_DEPTH <= d <= screen.MOST_DEPTH

@@ -2,7 +2,7 @@
 """The shape of the tile of scores that fits this processor's vector registers."""
 
 import platform
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from numba.core import codegen, config
 
@@ -28,12 +28,14 @@ def blocking_for(architecture: str, features: str) -> Blocking:
     return Blocking(lanes=8 if "+avx" in present else 4, vectors=2, width=4, fused=False)
 
 
-def has_byte_products(features: str) -> bool:
-    """Whether one instruction (VNNI) sums four byte products in each lane of a tile's register."""
+def byte_products_for(features: str) -> Literal["vnni", "avx2"] | None:
+    """How to sum four byte products in each lane of a tile's register, if there is a fast way."""
     present = set(features.split(","))
     if "+avx512f" in present:
-        return "+avx512vnni" in present
-    return {"+avx", "+fma", "+avxvnni"} <= present
+        return "vnni" if "+avx512vnni" in present else None
+    if {"+avx", "+fma", "+avx2"} <= present:
+        return "vnni" if "+avxvnni" in present else "avx2"
+    return None
 
 
 def _target_features() -> str:
@@ -44,4 +46,6 @@ def _target_features() -> str:
 
 LANES, VECTORS, WIDTH, FUSED = blocking_for(platform.machine(), _target_features())
 HEIGHT = LANES * VECTORS
-BYTE_PRODUCTS = has_byte_products(_target_features())
+BYTE_PRODUCTS = byte_products_for(_target_features())
+# AVX2 first adds byte products in pairs, in 16 bits. 2 x 255 x 64 fits, and 2 x 255 x 65 does not.
+COLUMN_REACH = 64 if BYTE_PRODUCTS == "avx2" else 127

@@ -47,15 +47,16 @@ class Columns(NamedTuple):
     ids: NDArray[np.int64]  # which column each one is: the longest first, to raise floors early
 
 
-def quantise(rows: Floats, columns: Floats) -> tuple[Rows, Columns]:
+def quantise(rows: Floats, columns: Floats, column_reach: int) -> tuple[Rows, Columns]:
+    """`column_reach` is the largest p that the processor's byte products can take."""
     d = rows.shape[1]
     g = d * 2.0**-23
     centre, s = _balance(rows, columns)
 
-    q, a, (_, q_norm, e_norm) = _round(rows, np.zeros(d), s)
+    q, a, (_, q_norm, e_norm) = _round(rows, np.zeros(d), s, 127)
     offsets = _offsets(rows, centre, g) + d * 2.0**-125
 
-    p, b, (p_sum, p_norm, f_norm) = _round(columns, centre, 1 / s)
+    p, b, (p_sum, p_norm, f_norm) = _round(columns, centre, 1 / s, column_reach)
     margins = e_norm.max() * p_norm + (q_norm + e_norm).max() * (f_norm + g * (p_norm + f_norm))
     starts = np.ceil(margins + 1 + d / 256) - 128 * p_sum
     ids = np.argsort(-b * p_norm)
@@ -82,9 +83,9 @@ def _balance(rows: Floats, columns: Floats) -> tuple[Doubles, Doubles]:
 
 @compiled_in_any_order
 def _round(
-    vectors: Floats, centre: Doubles, s: Doubles
+    vectors: Floats, centre: Doubles, s: Doubles, reach: int
 ) -> tuple[NDArray[np.int8], Doubles, Doubles]:
-    """Each (vector - centre) * s in whole steps, padded with zeros to whole words.
+    """Each (vector - centre) * s in whole steps up to `reach`, padded with zeros to whole words.
 
     Also the steps, which float32 holds exactly, and [3, n]: the sum of the whole numbers, their
     norm, and the norm of what rounding left out.
@@ -99,7 +100,7 @@ def _round(
         largest = 0
         for t in range(d):
             largest = max(largest, magnitudes[t] & 0x7FFFFFFFFFFFFFFF)
-        steps[i] = np.float32(np.int64(largest).view(np.float64) / 127 + _LEAST_STEP)
+        steps[i] = np.float32(np.int64(largest).view(np.float64) / reach + _LEAST_STEP)
         per_step = 1 / steps[i]
         total = squares = errors = 0.0
         for t in range(d):

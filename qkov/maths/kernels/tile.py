@@ -18,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 
 from qkov.maths.kernels.jit import emitted
-from qkov.maths.kernels.machine import FUSED, HEIGHT, LANES, VECTORS, WIDTH
+from qkov.maths.kernels.machine import BYTE_PRODUCTS, FUSED, HEIGHT, LANES, VECTORS, WIDTH
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
@@ -173,12 +173,20 @@ def _multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) 
     """a * b + c. Fusing is not left to LLVM, which could choose differently in two scans."""
     if not FUSED:
         return builder.fadd(builder.fmul(a, b), c)
-    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-    fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{LANES}f32")
-    return builder.call(fma, [a, b, c])
+    return _call(builder, f"llvm.fma.v{LANES}f32", _VECTOR, a, b, c)
 
 
 def _add_byte_products(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """In each lane, c plus the products of a's four unsigned bytes with b's four signed ones."""
-    kind, name = ir.FunctionType(_WORDS, [_WORDS] * 3), f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [c, a, b])
+    if BYTE_PRODUCTS == "vnni":
+        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", _WORDS, c, a, b)
+    bytes_, halves = (ir.VectorType(ir.IntType(bits), 32 * LANES // bits) for bits in (8, 16))
+    a, b = builder.bitcast(a, bytes_), builder.bitcast(b, bytes_)
+    pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, a, b)
+    ones = ir.Constant(halves, [1] * halves.count)
+    return builder.add(c, _call(builder, "llvm.x86.avx2.pmadd.wd", _WORDS, pairs, ones))
+
+
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
