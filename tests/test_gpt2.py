@@ -67,6 +67,14 @@ def test_the_ralph_skip_trigram(gpt2):
         assert dict(zip(rows["token"], rows["score"], strict=True)) == pytest.approx(best, abs=0.01)
 
 
+def test_a_notable_source_is_listed_with_the_pair_that_spells_it(gpt2):
+    changes = {"corpus.run_tokens": 256, "tables.heads": "L9H9", "tables.sources": [" Ralph"]}
+    run_stages(gpt2, ["corpus", "tables"], changes)
+    (row,) = table(gpt2, "tables/skip_trigrams").itertuples()
+    assert (row.dest, row.out, row.pattern) == ("R", "alph", "rest of word")
+    assert (row.qk, row.ov) == pytest.approx((6.92, 112.60), abs=0.01)
+
+
 def test_probabilities(prompts):
     expected = {"ralph": 0.9692, "keep_in_mind": 0.9155, "keep_at_bay": 0.1798, "milk": 0.7007}
     assert prompts["probability"][list(expected)].to_dict() == pytest.approx(expected, abs=1e-4)

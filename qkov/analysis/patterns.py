@@ -29,6 +29,11 @@ class CopyPatterns:
     def name(self, source: int, dest: int, out: int) -> str | None:
         if out == source:
             return "same token"
+        split = self.split_word(source, dest, out)
+        return split or ("similar token" if self.similar(source, out) else None)
+
+    def split_word(self, source: int, dest: int, out: int) -> str | None:
+        """The two patterns in which the destination is the start of the source."""
         word, start, ending = (self.vocabulary.labels[t] for t in (source, dest, out))
         word, start = word.strip(), start.strip()
         if start and len(start) < len(word) and word.lower().startswith(start.lower()):
@@ -37,4 +42,4 @@ class CopyPatterns:
                 return "rest of word"
             if not ending.startswith(" ") and self.similar(self.vocabulary.pieces(rest)[0], out):
                 return "similar to rest"
-        return "similar token" if self.similar(source, out) else None
+        return None
