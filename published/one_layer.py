@@ -10,6 +10,9 @@ from qkov.heads import Head
 from qkov.io.factors import Factors
 from qkov.io.run import Run
 from qkov.io.vocabulary import Vocabulary
+from qkov.io.weights import Weights
+from qkov.models.runners import open_runner
+from qkov.models.running import logits
 
 COLUMNS = {
     "copy_score": 1e-3,
@@ -29,6 +32,15 @@ HEADS = [
     (0.915, 155_782, 0.92, 0.12, 0.21, 61, 13, 46, 1.67),
     (0.970, 121_358, 0.96, 0.00, 0.02, 57, 17, 46, -0.24),
 ]
+RANDOM = {
+    ("copy_score", "min"): -0.035,
+    ("copy_score", "mean"): -0.002,
+    ("copy_score", "max"): 0.070,
+    ("positive_real", "min"): 29,
+    ("positive_real", "max"): 35,
+    ("complex", "min"): 54,
+    ("complex", "max"): 60,
+}
 ROWS = [
     ("qk", "L0H0", " perfect", [" looks", "Exper", " look", " equally", "'),"]),
     ("ov", "L0H0", " perfect", ["sembled", "perfect", " perfect", " perfection", "Perfect"]),
@@ -80,6 +92,13 @@ def _count(head: int, condition: str, run: Run) -> int:
     return len(select(run, "eigen/eigenvalues", head=head).query(condition))
 
 
+def _random(measure: str, summary: str, run: Run) -> Any:
+    rows = run.table("eigen/random")
+    rows = rows.assign(positive_real=rows["real"] > 0, complex=rows["imag"] != 0)
+    heads = rows.groupby("sample")[measure].agg("first" if measure == "copy_score" else "sum")
+    return heads.agg(summary)
+
+
 def _heads() -> Iterator[Figure]:
     for n, (*measures, positive, real, complex_, push) in enumerate(HEADS):
         for (column, digit), value in zip(COLUMNS.items(), measures, strict=True):
@@ -99,18 +118,9 @@ def _heads() -> Iterator[Figure]:
         pushed = cell("prompts/attribution", "push", prompt="ralph", head=n)
         yield within_1_percent(f"L0H{n} push on 'alph'", push, pushed, 0.01)
     # Another draw of random heads, and another rounding error: the same size, not the same number.
-    yield Figure(
-        "lowest random score",
-        -0.035,
-        lambda run: run.table("eigen/random")["copy_score"].min(),
-        judged=False,
-    )
-    yield Figure(
-        "highest random score",
-        0.070,
-        lambda run: run.table("eigen/random")["copy_score"].max(),
-        judged=False,
-    )
+    for (measure, summary), value in RANDOM.items():
+        name = f"random heads, {summary} {measure}"
+        yield Figure(name, value, partial(_random, measure, summary), judged=False)
     yield Figure(
         "300-token check", 3.8e-13, lambda run: run.about("eigen/heads")["dense_gap"], judged=False
     )
@@ -150,7 +160,18 @@ def _ratio(phrase: int, run: Run) -> Any:
     return bay / mind
 
 
+def _guesses(text: str, run: Run) -> list[str]:
+    weights, vocabulary = Weights.load(run.data / "factor"), Vocabulary.load(run.data / "factor")
+    trace = open_runner(weights, run.data / "model")(vocabulary.start + vocabulary.encode(text))
+    best = logits(weights, trace.residual[-1][-1]).topk(3).indices
+    return [vocabulary.labels[token] for token in best]
+
+
 def _keep() -> Iterator[Figure]:
+    yield Figure(
+        "keep text 1 top 3", [" mind", " the", " your"], partial(_guesses, KEEP_IN["text"])
+    )
+    yield Figure("keep text 2 top 3", [" bay", " the", " home"], partial(_guesses, KEEP_AT["text"]))
     yield Figure(
         "the head chosen for ' keep'", 2, cell("bugs/named", "head", phrase=1, is_right=True)
     )
