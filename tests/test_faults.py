@@ -84,6 +84,12 @@ def test_two_clean_runs_give_the_same_bytes(small, reproduced):
     assert [name for name in tables if one[name] != other[name]] == []
 
 
+def test_factors_have_the_permissions_of_any_new_file(small, tmp_path):
+    (tmp_path / "new").touch()
+    modes = {file.stat().st_mode for file in (small / "data/factor").iterdir()}
+    assert modes == {(tmp_path / "new").stat().st_mode}
+
+
 def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
     run_stages(scratch, ["prompts"], {"prompts.ralph.text": "Another R"})
     before = outputs(scratch)

@@ -14,10 +14,13 @@ from qkov.io.atomic import replacing, write_json
 
 def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     with replacing(path) as partial:
+        partial.touch()
+        usual = partial.stat().st_mode  # safetensors lets only the owner read what it writes
         try:
             save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
         except SafetensorError as error:
             raise OSError(None, str(error)) from None
+        partial.chmod(usual)
 
 
 @dataclass(frozen=True)
