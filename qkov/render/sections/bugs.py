@@ -6,7 +6,7 @@ import pandas as pd
 
 from qkov.io.run import Run, records
 from qkov.render.gallery import Gallery
-from qkov.render.markdown import Section, listing, number, probability, signed, table
+from qkov.render.markdown import Section, counted, listing, number, probability, signed, table
 from qkov.render.sections.skip_trigrams import TRUST, trust_cells
 from qkov.render.tokens import code
 
@@ -116,8 +116,8 @@ def bugs(run: Run, _: Gallery) -> Section:
         )
     reached = found.loc[found["reaches_output"], "rank"].nunique()
     finding = (
-        f"Of {len(rows)} skip-trigram bugs found in the circuits, {reached} reach the model's "
-        "output."
+        f"Of {counted(len(rows), 'skip-trigram bug')} found in the circuits, {reached} "
+        f"{'reaches' if reached == 1 else 'reach'} the model's output."
     )
     blocks = [
         "What a head writes depends on the source alone. So a head that raises *keep … in mind* "

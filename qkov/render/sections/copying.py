@@ -41,7 +41,8 @@ def copying(run: Run, gallery: Gallery) -> Section:
     suppressors = heads[heads["copy_score"] < -STRONG].iloc[::-1]
     kind, zero = heads[heads["copies_kind"]], every[every["copy_score"].isna()]
     finding = (
-        f"{len(copiers)} of {counted(len(every), 'head')} have a copy score above {STRONG} "
+        f"{len(copiers)} of {counted(len(every), 'head')} {'has' if len(copiers) == 1 else 'have'} "
+        f"a copy score above {STRONG} "
         f"({listing(copiers['name'], 4)}), and {len(suppressors)} below -{STRONG} "
         f"({listing(suppressors['name'], 4)}). Random heads score from {signed(band[0])} to "
         f"{signed(band[1])}."
