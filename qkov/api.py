@@ -19,7 +19,7 @@ from qkov.errors import QkovError
 from qkov.heads import Head
 from qkov.io.architecture import FACTORS, Architecture
 from qkov.io.parquet import FORMAT_VERSION
-from qkov.io.vocabulary import Vocabulary
+from qkov.io.vocabulary import Vocabulary, check_k
 
 __all__ = ["Circuits", "QkovError"]
 
@@ -154,7 +154,7 @@ class Circuits:
         negative: bool,
         per_head: bool,
     ) -> pd.DataFrame:
-        self._vocabulary.check_k(k, "k")
+        check_k(k, self._arch.vocab, "k")
         parts = []
         for head, (row,) in self._scores(circuit, [token], is_source, heads):
             ids = _best(-row if negative else row, k)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 
 from qkov.device import choose_device
-from qkov.io.architecture import FACTORS
 from qkov.io.factors import Factors
 from qkov.io.parquet import write_table
 from qkov.io.progress import progress
 from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
+from qkov.io.vocabulary import check_k
 from qkov.maths.copying import self_measures
 from qkov.maths.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
 from qkov.params.eigen import EigenParams
@@ -31,7 +30,7 @@ KIND_COPY_SCORE, KIND_TOPK_SELF = 0.9, 0.1
 def main(params: EigenParams) -> None:
     factors, device = Factors.load(), choose_device()
     weights, arch = factors.weights, factors.weights.arch
-    Vocabulary.load(FACTORS).check_k(params.self_k, "params.yaml: eigen.self_k")
+    check_k(params.self_k, arch.vocab, "params.yaml: eigen.self_k")
     tokens = torch.tensor(params.token_ids(arch.vocab))
     trips = {kind: round_trip(weights.W_U, E) for kind, E in factors.embeddings.items()}
     rows: list[dict[str, Any]] = []

@@ -22,16 +22,17 @@ OUT = Path("data/examples")
 def main(params: ExamplesParams) -> None:
     factors, vocabulary = Factors.load(), Vocabulary.load(FACTORS)
     arch, origin = factors.weights.arch, factors.origin(examples=params)
+    ids = {text: vocabulary.pieces(text) for text in params.tokens}
     pieces = [
         {"text": text, "piece": n, "source_id": token, "source": vocabulary.labels[token]}
-        for text in params.tokens
-        for n, token in enumerate(vocabulary.pieces(text))
+        for text, tokens in ids.items()
+        for n, token in enumerate(tokens)
     ]
     write_table(
         OUT / "tokens.parquet", "text:text piece:int source_id:int source:text", pieces, origin
     )
 
-    sources = sorted({token for text in params.tokens for token in vocabulary.pieces(text)})
+    sources = sorted({token for tokens in ids.values() for token in tokens})
     labels, k = pa.array(vocabulary.labels), min(params.top_k, arch.vocab)
     outputs = factors.weights.W_U.T.contiguous()
     for name, direction in (("qk", read_direction), ("ov", write_direction)):

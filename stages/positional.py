@@ -50,9 +50,7 @@ def main(params: PositionalParams) -> None:
     write_table(OUT / "heads.parquet", f"{columns} is_positional:bool", heads, origin)
 
     spelt = vocabulary.labels
-    words = [
-        int(t) for t in most_frequent(p, len(p)) if spelt[t][0] == " " and spelt[t][1:].isalpha()
-    ]
+    words = filter(vocabulary.is_word, most_frequent(p, len(p)).tolist())
     sources = sorted([t for t in words if len(spelt[t]) > 4][:WORDS])
     labels, outputs = pa.array(spelt), factors.weights.W_U.T.contiguous()
     with streaming(OUT / "writes.parquet", f"layer:int head:int {ENTRIES}", origin) as append:

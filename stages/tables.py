@@ -17,7 +17,7 @@ from qkov.io.parquet import read_table, streaming, write_table
 from qkov.io.progress import progress
 from qkov.io.resume import Resume
 from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
+from qkov.io.vocabulary import Vocabulary, check_k
 from qkov.params.tables import TablesParams
 
 OUT = Path("data/tables")
@@ -27,7 +27,7 @@ def main(params: TablesParams) -> None:
     factors, vocabulary = Factors.load(), Vocabulary.load(FACTORS)
     p = torch.from_numpy(read_frequencies())
     heads = factors.weights.arch.heads(params.heads, "params.yaml: tables.heads")
-    vocabulary.check_k(params.top_k, "params.yaml: tables.top_k")
+    check_k(params.top_k, vocabulary.size, "params.yaml: tables.top_k")
     params.rows(len(heads), vocabulary.size)
     if isinstance(params.sources, list):
         ids = [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]

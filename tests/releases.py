@@ -15,6 +15,7 @@ from typer.main import get_command
 
 from qkov import api
 from qkov.cli.main import app
+from qkov.comparing.values import flatten
 from qkov.models.training.recipe import Recipe
 from qkov.models.training.run import train
 from qkov.params.read import read_yaml
@@ -30,11 +31,6 @@ SETTINGS = {
     "eigen.tokens": "all",
     "eigen.random_heads": 2,
 }
-
-
-def _keys(mapping, prefix=""):
-    for key, value in mapping.items():
-        yield from _keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [prefix + key]
 
 
 def _commands():
@@ -57,9 +53,9 @@ def _python():
 def interface(project):
     """A line for each name that a user's program may rely on. The project must have been run."""
     lines = {*_commands(), *_python(), *(f"stage {name}" for name in STAGES)}
-    lines |= {f"parameter {key}" for key in _keys(read_yaml(project / "params.yaml"))}
+    lines |= {f"parameter {key}" for key in flatten(read_yaml(project / "params.yaml"))}
     metrics = json.loads((project / "reports/metrics/summary.json").read_bytes())
-    lines |= {f"metric {key}" for key in _keys(metrics)}
+    lines |= {f"metric {key}" for key in flatten(metrics)}
     for file in (project / "data").rglob("*.parquet"):
         name = file.relative_to(project).as_posix()
         lines |= {f"column {name} {field.name} {field.type}" for field in pq.read_schema(file)}

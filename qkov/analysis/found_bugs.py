@@ -46,7 +46,7 @@ def _common_words(run: Runner, vocabulary: Vocabulary, p: Tensor) -> Tensor:
     """
     labels = vocabulary.labels
     common = [t for t in p.argsort(descending=True, stable=True).tolist() if t != vocabulary.bos]
-    words = [t for t in common if labels[t][0] == " " and labels[t][1:].isalpha()][:WORDS]
+    words = [t for t in common if vocabulary.is_word(t)][:WORDS]
     if len(words) >= FEWEST_WORDS:
         letters = torch.tensor([label[0].isalpha() for label in labels])
         states = run.final_states([[*vocabulary.start, word] for word in words]).split(128)

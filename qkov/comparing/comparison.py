@@ -9,7 +9,7 @@ from qkov.comparing.heads import HeadChanges, compare_heads
 from qkov.comparing.kinship import Kinship, kinship
 from qkov.comparing.prompts import PromptChange, compare_prompts
 from qkov.comparing.rows import TITLES, WITHOUT_HEADS, RowChanges, SharedTokens, compare_rows
-from qkov.comparing.snapshot import NEEDED, Snapshot
+from qkov.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
 from qkov.errors import QkovError
 from qkov.render.markdown import listing
 from qkov.render.tokens import visible
@@ -41,7 +41,7 @@ def _require_tables(run: Snapshot) -> None:
     name = visible(run.name, False)
     problem = (
         f"The workspace lacks outputs in {folders}. Run `dvc repro` or `dvc pull`."
-        if run.name == "workspace"
+        if run.name == WORKSPACE
         else f"{name}: outputs in {folders} are not in DVC's cache. Get them with `dvc fetch "
         "--all-commits` (`dvc exp pull` for an experiment), or check it out and run `dvc repro`."
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from qkov.comparing.blocks import Block, Caution, Heading, Quote, Table
 from qkov.comparing.comparison import Comparison, Details
-from qkov.comparing.snapshot import METRICS, Snapshot
+from qkov.comparing.snapshot import METRICS, WORKSPACE, Snapshot
 from qkov.comparing.values import ABSENT, changes
 from qkov.render.markdown import listing
 
@@ -15,7 +15,7 @@ def cautions(run: Snapshot, quote: Quote) -> Iterator[Block]:
     name = quote(run.name, False)
     if run.pending and (edits := changes(run.params, run.pending)):
         keys = listing(quote(one.key, False) for one in edits)
-        fix = " Run `dvc repro`." if run.name == "workspace" else ""
+        fix = " Run `dvc repro`." if run.name == WORKSPACE else ""
         yield Caution(
             f"{name}: params.yaml has changed since the outputs were made ({keys}). "
             f"The parameters and results below are the old ones.{fix}"

@@ -15,12 +15,11 @@ from dvc_data.hashfile.hash import hash_file
 from ruamel.yaml import YAML, YAMLError
 
 from qkov.comparing.lock import Lock
-from qkov.comparing.snapshot import METRICS, Snapshot, files_under
+from qkov.comparing.snapshot import METRICS, WORKSPACE, Snapshot, files_under
 from qkov.errors import QkovError
 from qkov.render.markdown import listing
 from qkov.render.tokens import visible
 
-WORKSPACE = "workspace"
 IN_GIT = ("params.yaml", "dvc.lock", METRICS)
 NO_GIT = (
     "Runs are kept by git, and this project is not a git repository that DVC uses. Run `git init`, "

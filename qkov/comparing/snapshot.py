@@ -13,6 +13,7 @@ import pandas as pd
 from qkov.io.architecture import Architecture
 from qkov.io.parquet import read_table
 
+WORKSPACE = "workspace"
 ARCHITECTURE, WEIGHTS = "factor/weights.json", "factor/weights.safetensors"
 METRICS = "reports/metrics/summary.json"
 NEEDED_TABLES = (

@@ -1,8 +1,5 @@
 """A comparison on the terminal. Everything goes in as Text, which rich never reads as markup."""
 
-import io
-import sys
-
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
@@ -27,8 +24,6 @@ def _table(table: Table) -> RichTable:
 
 
 def print_comparison(found: Comparison, top: int) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console()
     for block in blocks(found, visible, top):
         match block:

@@ -42,7 +42,7 @@ def _common_tokens(files: list[Path], vocabulary: Vocabulary) -> Ids:
         counts += np.bincount(ids, minlength=vocabulary.size)
         if counts.sum() >= OPENING_TOKENS:
             break
-    return np.argsort(-counts, kind="stable")[:COMMON]
+    return most_frequent(counts, COMMON)
 
 
 def scan(files: list[Path], vocabulary: Vocabulary, length: int, most_windows: int) -> Scan:
@@ -89,5 +89,5 @@ def corpus_params(folder: Path = CORPUS_STATS) -> dict[str, Any]:
     return dict(read_origin(folder / "heads.parquet")["params"]["corpus"])
 
 
-def most_frequent(p: NDArray[np.float32], count: int) -> Ids:
+def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:
     return np.argsort(-p, kind="stable")[:count]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,16 +70,16 @@ def write_table(path: Path, columns: str, rows: Any, origin: Origin) -> None:
             append(frame)
 
 
-def read_origin(source: Path | IO[bytes]) -> dict[str, Any]:
+def read_origin(source: Path) -> dict[str, Any]:
     origin: dict[str, Any] = json.loads(pq.read_schema(source).metadata[b"qkov"])
     if origin["format_version"] > FORMAT_VERSION:
         raise QkovError(f"{source} was written by a newer qkov. Upgrade qkov to read it.")
     return origin
 
 
-def read_table(source: Path | IO[bytes], **options: Any) -> pd.DataFrame:
+def read_table(source: Path, **options: Any) -> pd.DataFrame:
     """The table, with its metadata in `attrs`. The options are pyarrow's: columns, filters."""
-    if isinstance(source, Path) and not source.exists():
+    if not source.exists():
         raise QkovError(f"{source} does not exist. Run `dvc repro` or `dvc pull` first.")
     origin = read_origin(source)
     frame: pd.DataFrame = pq.read_table(source, **options).to_pandas()

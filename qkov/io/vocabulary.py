@@ -19,6 +19,13 @@ def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def check_k(k: int, vocab: int, key: str) -> None:
+    if not 1 <= k <= vocab:
+        raise QkovError(
+            f"{key} is {k}, but must be from 1 to {vocab:,}, the size of the vocabulary."
+        )
+
+
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, bos: int | None) -> None:
         tokenizer.no_truncation()
@@ -51,6 +58,10 @@ class Vocabulary:
         labels = [label(token) for token in range(self.size)]
         uses = Counter(labels)
         return [text if uses[text] == 1 else f"{text}#{n}" for n, text in enumerate(labels)]
+
+    def is_word(self, token: int) -> bool:
+        """A space, and then only letters."""
+        return self.labels[token][0] == " " and self.labels[token][1:].isalpha()
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
@@ -95,9 +106,3 @@ class Vocabulary:
                 f"{key} needs {len(ids) + extra:,} tokens, but {limit} is {most:,}. Shorten it."
             )
         return ids
-
-    def check_k(self, k: int, key: str) -> None:
-        if not 1 <= k <= self.size:
-            raise QkovError(
-                f"{key} is {k}, but must be from 1 to {self.size:,}, the size of the vocabulary."
-            )

@@ -14,7 +14,7 @@ from qkov.errors import QkovError
 from qkov.heads import choose_heads
 from qkov.io.architecture import FACTORS, Architecture
 from qkov.io.text import read_blocks, read_text
-from qkov.io.vocabulary import Vocabulary
+from qkov.io.vocabulary import Vocabulary, check_k
 from qkov.models.fetch import LINKS
 from qkov.models.hub import cached_snapshot
 from qkov.models.layout import read_json, resolve_alias
@@ -101,11 +101,9 @@ def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int
     """Returns how many heads the tables will have."""
     count = shape.layers * shape.heads
     for section, key in (("tables", "top_k"), ("eigen", "self_k")):
-        if (k := getattr(params.get(section), key, 1)) > shape.vocab:
-            found.mistakes.append(
-                f"{PARAMS}: {section}.{key} is {k}, but must be from 1 to {shape.vocab:,}, the "
-                "size of the vocabulary."
-            )
+        if section in params:
+            with found.noting():
+                check_k(getattr(params[section], key), shape.vocab, f"{PARAMS}: {section}.{key}")
     if "factor" in params:
         with found.noting():
             params["factor"].by_layer(shape.layers, shape.attention_only)
