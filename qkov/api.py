@@ -67,8 +67,8 @@ class Circuits:
         per_head: bool = False,
     ) -> pd.DataFrame:
         """The destinations that attend to a token most, and the outputs that it raises most."""
-        token = self._id(source, "source")
-        tables = [self._top(c, token, True, heads, k, negative, per_head) for c in ("qk", "ov")]
+        token, chosen = self._id(source, "source"), self._heads(heads)
+        tables = [self._top(c, token, True, chosen, k, negative, per_head) for c in ("qk", "ov")]
         return pd.concat(tables, ignore_index=True)
 
     def by_destination(
@@ -82,7 +82,7 @@ class Circuits:
     ) -> pd.DataFrame:
         """The sources that a token attends to most."""
         token = self._id(destination, "destination")
-        return self._top("qk", token, False, heads, k, negative, per_head)
+        return self._top("qk", token, False, self._heads(heads), k, negative, per_head)
 
     def by_output(
         self,
@@ -94,7 +94,8 @@ class Circuits:
         per_head: bool = False,
     ) -> pd.DataFrame:
         """The sources that raise a token most."""
-        return self._top("ov", self._id(output, "output"), False, heads, k, negative, per_head)
+        token = self._id(output, "output")
+        return self._top("ov", token, False, self._heads(heads), k, negative, per_head)
 
     def score_pairs(
         self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all"
@@ -104,10 +105,10 @@ class Circuits:
         Rows of: layer, head, source_id, source, token_id, token, score, rank.
         """
         ids = [(self._id(a, "source"), self._id(b, "output")) for a, b in pairs]
-        rows, labels = [], self._vocabulary.labels
+        rows, labels, chosen = [], self._vocabulary.labels, self._heads(heads)
         for start in range(0, len(ids), 64):
             sources, outputs = zip(*ids[start : start + 64], strict=True)
-            for head, scores in self._scores("ov", list(sources), True, heads):
+            for head, scores in self._scores("ov", list(sources), True, chosen):
                 for source, out, row in zip(sources, outputs, scores, strict=True):
                     rank = 1 + (row[:out] >= row[out]).sum() + (row[out:] > row[out]).sum()
                     rows.append((*head, source, labels[source], out, labels[out], row[out], rank))
@@ -125,14 +126,17 @@ class Circuits:
             raise QkovError(f"{key}: the id {token} must be from 0 to {self._arch.vocab - 1:,}.")
         return int(token)
 
-    def _scores(
-        self, circuit: str, tokens: list[int], are_sources: bool, names: Heads
-    ) -> Iterator[tuple[Head, Array]]:
-        """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
-        W = self._tensor
+    def _heads(self, names: Heads) -> list[Head]:
         chosen = self._arch.heads(names if isinstance(names, str) else list(names), "head")
         if not chosen:
             raise QkovError("head: there are no heads to ask. Choose a model with layers.")
+        return chosen
+
+    def _scores(
+        self, circuit: str, tokens: list[int], are_sources: bool, chosen: list[Head]
+    ) -> Iterator[tuple[Head, Array]]:
+        """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
+        W = self._tensor
         for layer, group in groupby(chosen, key=lambda head: head.layer):
             heads, E = list(group), W(self._embedding[layer])
             # The circuit is (tokens @ matrix) of its source side, times that of its other side.
@@ -149,7 +153,7 @@ class Circuits:
         circuit: str,
         token: int,
         is_source: bool,
-        heads: Heads,
+        heads: list[Head],
         k: int,
         negative: bool,
         per_head: bool,

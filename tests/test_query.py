@@ -65,6 +65,12 @@ def test_mistakes(circuits, tmp_path):
             ask()
 
 
+def test_heads_may_be_an_iterator(circuits):
+    heads, pairs = ["L0H1", "L1H2"], [(n, n) for n in range(100)]
+    assert circuits.by_source(40, iter(heads)).equals(circuits.by_source(40, heads))
+    assert circuits.score_pairs(pairs, iter(heads)).equals(circuits.score_pairs(pairs, heads))
+
+
 def test_the_recipe_on_gpt2(gpt2, monkeypatch):
     (gpt2 / "capitals.csv").write_text(
         "country;capital\nFrance;Paris\nJapan;Tokyo\nTuvalu;Funafuti\n"
