@@ -5,21 +5,21 @@ stages:
     deps:
       - models
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/atomic.py
-      - qkov/io/digest.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
+      - qkov/core/__init__.py
+      - qkov/core/atomic.py
+      - qkov/core/digest.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/text.py
+      - qkov/core/values.py
       - qkov/models/__init__.py
-      - qkov/models/fetch.py
-      - qkov/models/hub.py
-      - qkov/models/layout.py
-      - qkov/params/__init__.py
-      - qkov/params/model.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/fetch/__init__.py
+      - qkov/models/fetch/files.py
+      - qkov/models/fetch/hub.py
+      - qkov/models/fetch/layout.py
+      - qkov/models/fetch/params.py
       - stages/__init__.py
       - stages/fetch.py
     params: [model]
@@ -30,34 +30,37 @@ stages:
     deps:
       - data/model
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/digest.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/factor/__init__.py
+      - qkov/analyses/factor/params.py
+      - qkov/analyses/factor/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/digest.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
       - qkov/models/__init__.py
-      - qkov/models/bridge.py
-      - qkov/models/checkpoint.py
-      - qkov/models/embeddings.py
-      - qkov/models/huggingface.py
-      - qkov/models/layout.py
-      - qkov/models/load_huggingface.py
-      - qkov/models/load_legacy.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/models/selfcheck.py
-      - qkov/params/__init__.py
-      - qkov/params/factor.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/fetch/__init__.py
+      - qkov/models/fetch/layout.py
+      - qkov/models/load/__init__.py
+      - qkov/models/load/checkpoint.py
+      - qkov/models/load/fold.py
+      - qkov/models/load/huggingface.py
+      - qkov/models/load/legacy.py
+      - qkov/models/load/selfcheck.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/runners.py
       - stages/__init__.py
       - stages/factor.py
     params: [factor]
@@ -72,29 +75,30 @@ stages:
       - data/factor/weights.json
       - data/factor/tokenizer.json
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/corpus.py
-      - qkov/io/digest.py
-      - qkov/io/parquet.py
-      - qkov/io/progress.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/corpus/__init__.py
+      - qkov/analyses/corpus/params.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/corpus.py
+      - qkov/core/digest.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/progress.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
       - qkov/models/__init__.py
-      - qkov/models/huggingface.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/params/__init__.py
-      - qkov/params/corpus.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/runners.py
       - stages/__init__.py
       - stages/corpus.py
     params: [corpus]
@@ -106,44 +110,43 @@ stages:
       - data/factor
       - data/corpus_stats
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/bigrams.py
-      - qkov/analysis/notable.py
-      - qkov/analysis/patterns.py
-      - qkov/analysis/tables.py
-      - qkov/device.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/corpus.py
-      - qkov/io/digest.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/progress.py
-      - qkov/io/resume.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/ranking.py
-      - qkov/maths/topk.py
-      - qkov/params/__init__.py
-      - qkov/params/read.py
-      - qkov/params/tables.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/tables/__init__.py
+      - qkov/analyses/tables/bigrams.py
+      - qkov/analyses/tables/notable.py
+      - qkov/analyses/tables/params.py
+      - qkov/analyses/tables/patterns.py
+      - qkov/analyses/tables/resume.py
+      - qkov/analyses/tables/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/corpus.py
+      - qkov/core/digest.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/progress.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/device.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/ranking.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
+      - qkov/kernels/topk.py
       - stages/__init__.py
       - stages/tables.py
     params: [tables]
@@ -154,37 +157,37 @@ stages:
     deps:
       - data/factor
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/rows.py
-      - qkov/analysis/tables.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/ranking.py
-      - qkov/maths/topk.py
-      - qkov/params/__init__.py
-      - qkov/params/examples.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/examples/__init__.py
+      - qkov/analyses/examples/params.py
+      - qkov/analyses/tables/__init__.py
+      - qkov/analyses/tables/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/circuit.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/ranking.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
+      - qkov/kernels/topk.py
       - stages/__init__.py
       - stages/examples.py
     params: [examples]
@@ -195,37 +198,37 @@ stages:
     deps:
       - data/factor
       - qkov/__init__.py
-      - qkov/device.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/progress.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/copying.py
-      - qkov/maths/eigen.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/selfrank.py
-      - qkov/params/__init__.py
-      - qkov/params/eigen.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/eigen/__init__.py
+      - qkov/analyses/eigen/params.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/eigen.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/progress.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/copying.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/device.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/selfrank.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
       - stages/__init__.py
       - stages/eigen.py
     params: [eigen]
@@ -237,41 +240,43 @@ stages:
       - data/factor
       - data/corpus_stats
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/positions.py
-      - qkov/analysis/rows.py
-      - qkov/analysis/tables.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/corpus.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/positions.py
-      - qkov/maths/ranking.py
-      - qkov/maths/topk.py
-      - qkov/params/__init__.py
-      - qkov/params/positional.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/positional/__init__.py
+      - qkov/analyses/positional/params.py
+      - qkov/analyses/positional/work.py
+      - qkov/analyses/tables/__init__.py
+      - qkov/analyses/tables/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/circuit.py
+      - qkov/core/corpus.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/ranking.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
+      - qkov/kernels/topk.py
+      - qkov/models/__init__.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/positions.py
       - stages/__init__.py
       - stages/positional.py
     params: [positional]
@@ -285,29 +290,29 @@ stages:
       - data/factor/weights.json
       - data/factor/tokenizer.json
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/attribution.py
-      - qkov/analysis/prompts.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/prompts/__init__.py
+      - qkov/analyses/prompts/params.py
+      - qkov/analyses/prompts/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
       - qkov/models/__init__.py
-      - qkov/models/huggingface.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/params/__init__.py
-      - qkov/params/prompts.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/pushes.py
+      - qkov/models/run/runners.py
       - stages/__init__.py
       - stages/prompts.py
     params: [prompts]
@@ -320,46 +325,46 @@ stages:
       - data/factor
       - data/corpus_stats
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/attribution.py
-      - qkov/analysis/found_bugs.py
-      - qkov/analysis/named_bugs.py
-      - qkov/analysis/rows.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/corpus.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
-      - qkov/maths/crossing.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/ranking.py
-      - qkov/maths/topk.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/bugs/__init__.py
+      - qkov/analyses/bugs/crossing.py
+      - qkov/analyses/bugs/found.py
+      - qkov/analyses/bugs/named.py
+      - qkov/analyses/bugs/params.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/circuit.py
+      - qkov/core/corpus.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/ranking.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
+      - qkov/kernels/topk.py
       - qkov/models/__init__.py
-      - qkov/models/huggingface.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/params/__init__.py
-      - qkov/params/bugs.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/pushes.py
+      - qkov/models/run/runners.py
       - stages/__init__.py
       - stages/bugs.py
     params: [bugs]
@@ -371,21 +376,21 @@ stages:
       - data/factor/weights.safetensors
       - data/factor/weights.json
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/parquet.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/composition.py
-      - qkov/params/__init__.py
-      - qkov/params/composition.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/composition/__init__.py
+      - qkov/analyses/composition/maths.py
+      - qkov/analyses/composition/params.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/weights.py
       - stages/__init__.py
       - stages/composition.py
     params: [composition]
@@ -398,46 +403,47 @@ stages:
       - data/factor
       - data/composition
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/induction_behaviour.py
-      - qkov/analysis/induction_weights.py
-      - qkov/analysis/positions.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/progress.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
-      - qkov/maths/copying.py
-      - qkov/maths/eigen.py
-      - qkov/maths/kernels/__init__.py
-      - qkov/maths/kernels/cpu.py
-      - qkov/maths/kernels/jit.py
-      - qkov/maths/kernels/keys.py
-      - qkov/maths/kernels/machine.py
-      - qkov/maths/kernels/operands.py
-      - qkov/maths/kernels/scans.py
-      - qkov/maths/kernels/screen.py
-      - qkov/maths/kernels/strips.py
-      - qkov/maths/kernels/tile.py
-      - qkov/maths/positions.py
-      - qkov/maths/selfrank.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/induction/__init__.py
+      - qkov/analyses/induction/behaviour.py
+      - qkov/analyses/induction/params.py
+      - qkov/analyses/induction/weights.py
+      - qkov/analyses/positional/__init__.py
+      - qkov/analyses/positional/work.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/eigen.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/progress.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
+      - qkov/kernels/__init__.py
+      - qkov/kernels/copying.py
+      - qkov/kernels/cpu.py
+      - qkov/kernels/jit.py
+      - qkov/kernels/keys.py
+      - qkov/kernels/machine.py
+      - qkov/kernels/operands.py
+      - qkov/kernels/scans.py
+      - qkov/kernels/screen.py
+      - qkov/kernels/selfrank.py
+      - qkov/kernels/strips.py
+      - qkov/kernels/tile.py
       - qkov/models/__init__.py
-      - qkov/models/huggingface.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/params/__init__.py
-      - qkov/params/induction.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/positions.py
+      - qkov/models/run/runners.py
       - stages/__init__.py
       - stages/induction.py
     params: [induction]
@@ -450,35 +456,35 @@ stages:
       - data/factor
       - data/corpus_stats
       - qkov/__init__.py
-      - qkov/analysis/__init__.py
-      - qkov/analysis/paths.py
-      - qkov/analysis/trust.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/corpus.py
-      - qkov/io/factors.py
-      - qkov/io/parquet.py
-      - qkov/io/progress.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/io/vocabulary.py
-      - qkov/io/weights.py
-      - qkov/maths/__init__.py
-      - qkov/maths/attention.py
-      - qkov/maths/eigen.py
-      - qkov/maths/paths.py
-      - qkov/maths/trust.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/paths/__init__.py
+      - qkov/analyses/paths/frozen.py
+      - qkov/analyses/paths/orders.py
+      - qkov/analyses/paths/params.py
+      - qkov/analyses/paths/trust.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/corpus.py
+      - qkov/core/eigen.py
+      - qkov/core/errors.py
+      - qkov/core/factors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/progress.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
+      - qkov/core/vocabulary.py
+      - qkov/core/weights.py
       - qkov/models/__init__.py
-      - qkov/models/huggingface.py
-      - qkov/models/runners.py
-      - qkov/models/running.py
-      - qkov/params/__init__.py
-      - qkov/params/paths.py
-      - qkov/params/read.py
-      - qkov/params/values.py
+      - qkov/models/run/__init__.py
+      - qkov/models/run/attention.py
+      - qkov/models/run/huggingface.py
+      - qkov/models/run/model.py
+      - qkov/models/run/runners.py
+      - qkov/models/run/trust.py
       - stages/__init__.py
       - stages/paths.py
     params: [paths]
@@ -493,19 +499,20 @@ stages:
       - data/induction
       - data/paths
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/parquet.py
-      - qkov/io/run.py
-      - qkov/io/stage.py
-      - qkov/io/text.py
-      - qkov/params/__init__.py
-      - qkov/params/read.py
-      - qkov/params/roles.py
-      - qkov/params/values.py
+      - qkov/analyses/__init__.py
+      - qkov/analyses/roles/__init__.py
+      - qkov/analyses/roles/params.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/params.py
+      - qkov/core/run.py
+      - qkov/core/stage.py
+      - qkov/core/table.py
+      - qkov/core/text.py
+      - qkov/core/values.py
       - stages/__init__.py
       - stages/roles.py
     params: [roles]
@@ -528,37 +535,37 @@ stages:
       - data/paths
       - data/roles
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/parquet.py
-      - qkov/io/run.py
-      - qkov/render/__init__.py
-      - qkov/render/figures/__init__.py
-      - qkov/render/figures/copying.py
-      - qkov/render/figures/heads.py
-      - qkov/render/figures/layers.py
-      - qkov/render/figures/positions.py
-      - qkov/render/figures/prompts.py
-      - qkov/render/figures/style.py
-      - qkov/render/gallery.py
-      - qkov/render/markdown.py
-      - qkov/render/report.py
-      - qkov/render/sections/__init__.py
-      - qkov/render/sections/bigrams.py
-      - qkov/render/sections/bugs.py
-      - qkov/render/sections/composition.py
-      - qkov/render/sections/copying.py
-      - qkov/render/sections/induction.py
-      - qkov/render/sections/model.py
-      - qkov/render/sections/paths.py
-      - qkov/render/sections/positions.py
-      - qkov/render/sections/prompts.py
-      - qkov/render/sections/roles.py
-      - qkov/render/sections/skip_trigrams.py
-      - qkov/render/tokens.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/run.py
+      - qkov/core/table.py
+      - qkov/report/__init__.py
+      - qkov/report/figures/__init__.py
+      - qkov/report/figures/copying.py
+      - qkov/report/figures/heads.py
+      - qkov/report/figures/layers.py
+      - qkov/report/figures/positions.py
+      - qkov/report/figures/prompts.py
+      - qkov/report/figures/style.py
+      - qkov/report/gallery.py
+      - qkov/report/markdown.py
+      - qkov/report/report.py
+      - qkov/report/sections/__init__.py
+      - qkov/report/sections/bigrams.py
+      - qkov/report/sections/bugs.py
+      - qkov/report/sections/composition.py
+      - qkov/report/sections/copying.py
+      - qkov/report/sections/induction.py
+      - qkov/report/sections/model.py
+      - qkov/report/sections/paths.py
+      - qkov/report/sections/positions.py
+      - qkov/report/sections/prompts.py
+      - qkov/report/sections/roles.py
+      - qkov/report/sections/skip_trigrams.py
+      - qkov/report/tokens.py
       - stages/__init__.py
       - stages/report.py
     outs:
@@ -586,36 +593,36 @@ stages:
       - data/paths
       - data/roles
       - qkov/__init__.py
-      - qkov/errors.py
-      - qkov/heads.py
-      - qkov/io/__init__.py
-      - qkov/io/architecture.py
-      - qkov/io/atomic.py
-      - qkov/io/parquet.py
-      - qkov/io/run.py
-      - qkov/render/__init__.py
-      - qkov/render/explorer/__init__.py
-      - qkov/render/explorer/heads.py
-      - qkov/render/explorer/overview.py
-      - qkov/render/explorer/prompts.py
-      - qkov/render/explorer/rows.py
-      - qkov/render/explorer/site.py
-      - qkov/render/explorer/static/app.js
-      - qkov/render/explorer/static/charts.js
-      - qkov/render/explorer/static/data.js
-      - qkov/render/explorer/static/elements.js
-      - qkov/render/explorer/static/head.js
-      - qkov/render/explorer/static/index.html
-      - qkov/render/explorer/static/map.js
-      - qkov/render/explorer/static/prompt.js
-      - qkov/render/explorer/static/rows.js
-      - qkov/render/explorer/static/style.css
-      - qkov/render/explorer/static/token.js
-      - qkov/render/explorer/values.py
-      - qkov/render/figures/__init__.py
-      - qkov/render/figures/heads.py
-      - qkov/render/figures/style.py
-      - qkov/render/tokens.py
+      - qkov/core/__init__.py
+      - qkov/core/architecture.py
+      - qkov/core/atomic.py
+      - qkov/core/errors.py
+      - qkov/core/heads.py
+      - qkov/core/run.py
+      - qkov/core/table.py
+      - qkov/report/__init__.py
+      - qkov/report/explorer/__init__.py
+      - qkov/report/explorer/heads.py
+      - qkov/report/explorer/overview.py
+      - qkov/report/explorer/prompts.py
+      - qkov/report/explorer/rows.py
+      - qkov/report/explorer/site.py
+      - qkov/report/explorer/static/app.js
+      - qkov/report/explorer/static/charts.js
+      - qkov/report/explorer/static/data.js
+      - qkov/report/explorer/static/elements.js
+      - qkov/report/explorer/static/head.js
+      - qkov/report/explorer/static/index.html
+      - qkov/report/explorer/static/map.js
+      - qkov/report/explorer/static/prompt.js
+      - qkov/report/explorer/static/rows.js
+      - qkov/report/explorer/static/style.css
+      - qkov/report/explorer/static/token.js
+      - qkov/report/explorer/values.py
+      - qkov/report/figures/__init__.py
+      - qkov/report/figures/heads.py
+      - qkov/report/figures/style.py
+      - qkov/report/tokens.py
       - stages/__init__.py
       - stages/explorer.py
     outs: [reports/explorer]

@@ -11,7 +11,7 @@ from benchmarks.hardware import describe
 from benchmarks.inputs import require_data
 from benchmarks.lines import HEADER
 from benchmarks.processes import measure
-from qkov.errors import plain_errors
+from qkov.core.errors import plain_errors
 
 ROWS = {
     "topk": topk.lines,

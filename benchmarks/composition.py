@@ -7,8 +7,8 @@ import torch
 from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.io.weights import Weights
-from qkov.maths.composition import composition_scores
+from qkov.analyses.composition.maths import composition_scores
+from qkov.core.weights import Weights
 
 KIND = "K"
 

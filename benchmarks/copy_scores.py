@@ -9,10 +9,10 @@ from torch import Tensor
 from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.heads import Head
-from qkov.io.architecture import Architecture
-from qkov.io.factors import Factors
-from qkov.maths.eigen import copy_score, ov_eigenvalues, round_trip
+from qkov.core.architecture import Architecture
+from qkov.core.eigen import copy_score, ov_eigenvalues, round_trip
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
 
 
 def lines(quick: bool) -> Iterator[Line]:

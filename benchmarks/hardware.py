@@ -7,8 +7,8 @@ from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_name
 
-from qkov.io.architecture import Architecture
-from qkov.maths.kernels.machine import BYTE_PRODUCTS, LANES
+from qkov.core.architecture import Architecture
+from qkov.kernels.machine import BYTE_PRODUCTS, LANES
 
 PACKAGES = ("torch", "numpy", "numba", "faiss-cpu", "transformer_lens", "transformers", "dvc")
 

@@ -6,10 +6,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from qkov.errors import QkovError
-from qkov.heads import Head
-from qkov.io.architecture import FACTORS
-from qkov.io.factors import Factors
+from qkov.core.architecture import FACTORS
+from qkov.core.errors import QkovError
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
 
 T = TypeVar("T")
 MODEL, CORPUS_STATS = Path("data/model"), Path("data/corpus_stats")

@@ -9,11 +9,11 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
 from benchmarks.inputs import CORPUS_STATS
-from qkov.io.architecture import FACTORS, Architecture
-from qkov.io.atomic import write_json
-from qkov.io.factors import Factors
-from qkov.io.parquet import write_table
-from qkov.io.weights import Weights, save_tensors
+from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.atomic import write_json
+from qkov.core.factors import Factors
+from qkov.core.table import write_table
+from qkov.core.weights import Weights, save_tensors
 
 HEADS = 2
 

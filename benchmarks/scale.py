@@ -9,8 +9,8 @@ from benchmarks.lines import Line
 from benchmarks.processes import Measured, call
 from benchmarks.random_model import write_random_model
 from benchmarks.stage import run_tables
-from qkov.heads import Head
-from qkov.io.architecture import Architecture
+from qkov.core.architecture import Architecture
+from qkov.core.heads import Head
 
 FLAT_MEMORY = 1.25  # the most growth that counts as none
 VOCAB, D_HEAD, MOST_BYTES = 150_000, 128, 4 * 10**9

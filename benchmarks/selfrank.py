@@ -8,10 +8,10 @@ from torch import Tensor
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.heads import Head
-from qkov.io.architecture import Architecture
-from qkov.io.factors import Factors
-from qkov.maths.copying import self_measures
+from qkov.core.architecture import Architecture
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.kernels.copying import self_measures
 
 K, CHUNK = 5, 64
 NEAR_TIES = 1  # sampled tokens of a head that the order of summation may move across a rank

@@ -14,11 +14,11 @@ import torch
 from benchmarks.agreement import same_top_k
 from benchmarks.inputs import CORPUS_STATS, circuit, spread
 from benchmarks.processes import Measured, call, timed
-from qkov.heads import Head
-from qkov.io.architecture import FACTORS
-from qkov.io.factors import Factors
-from qkov.io.parquet import read_table
-from qkov.maths.kernels import cpu
+from qkov.core.architecture import FACTORS
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.table import read_table
+from qkov.kernels import cpu
 
 STAGE = Path("stages/tables.py")
 CHECKED_SOURCES = 64

@@ -17,9 +17,9 @@ from benchmarks.agreement import same_top_k
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.io.factors import Factors
-from qkov.maths.selfrank import self_rank
-from qkov.maths.topk import top_k
+from qkov.core.factors import Factors
+from qkov.kernels.selfrank import self_rank
+from qkov.kernels.topk import top_k
 
 K = 10
 CHUNKS = (32, 64, 128, 256, 512, 1024)

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 
 from published.checks import Experiment, Figure, cell
-from qkov.io.factors import Factors
-from qkov.io.run import Run
-from qkov.maths.copying import self_measures
+from qkov.core.factors import Factors
+from qkov.core.run import Run
+from qkov.kernels.copying import self_measures
 
 COPY_SCORES = {"L11H11": 0.9974, "L9H9": 0.2551, "L10H7": -0.1083, "L1H11": -0.9986}
 # The demos give 0.90 to 0.93 for the first four, and 0.04 allows for another random draw.

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from published.checks import Experiment, Figure, cell, select, top_tokens, within_1_percent
-from qkov.analysis.rows import read_direction, write_direction
-from qkov.heads import Head
-from qkov.io.factors import Factors
-from qkov.io.run import Run
-from qkov.io.vocabulary import Vocabulary
-from qkov.io.weights import Weights
-from qkov.models.runners import open_runner
-from qkov.models.running import logits
+from qkov.core.circuit import read_direction, write_direction
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.run import Run
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
+from qkov.models.run.model import logits
+from qkov.models.run.runners import open_runner
 
 COLUMNS = {
     "copy_score": 1e-3,

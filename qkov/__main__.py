@@ -1,3 +1,3 @@
-from qkov.cli.main import main
+from qkov.commands.main import main
 
 main()

@@ -15,11 +15,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from qkov.errors import QkovError
-from qkov.heads import Head
-from qkov.io.architecture import FACTORS, Architecture
-from qkov.io.parquet import FORMAT_VERSION
-from qkov.io.vocabulary import Vocabulary, check_k
+from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.errors import QkovError
+from qkov.core.heads import Head
+from qkov.core.table import FORMAT_VERSION
+from qkov.core.vocabulary import Vocabulary, check_k
 
 __all__ = ["Circuits", "QkovError"]
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import torch
 
-from qkov.analysis.found_bugs import FOUND, search, trial_rows
-from qkov.analysis.named_bugs import NAMED, REPAIRS, examine
-from qkov.io.architecture import FACTORS
-from qkov.io.corpus import corpus_params, read_frequencies, read_windows
-from qkov.io.factors import Factors
-from qkov.io.parquet import write_table
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.models.runners import open_runner
-from qkov.params.bugs import BugsParams
+from qkov.analyses.bugs.found import FOUND, search, trial_rows
+from qkov.analyses.bugs.named import NAMED, REPAIRS, examine
+from qkov.analyses.bugs.params import BugsParams
+from qkov.core.architecture import FACTORS
+from qkov.core.corpus import corpus_params, read_frequencies, read_windows
+from qkov.core.factors import Factors
+from qkov.core.stage import run_stage
+from qkov.core.table import write_table
+from qkov.core.vocabulary import Vocabulary
+from qkov.models.run.runners import open_runner
 
 OUT = Path("data/bugs")
 

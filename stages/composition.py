@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from qkov.io.parquet import streaming
-from qkov.io.stage import run_stage
-from qkov.io.weights import Weights
-from qkov.maths.composition import composition_scores, random_scores
-from qkov.params.composition import CompositionParams
+from qkov.analyses.composition.maths import composition_scores, random_scores
+from qkov.analyses.composition.params import CompositionParams
+from qkov.core.stage import run_stage
+from qkov.core.table import streaming
+from qkov.core.weights import Weights
 
 OUT = Path("data/composition/scores.parquet")
 PLACES = ("from_layer", "from_head", "to_layer", "to_head")

@@ -3,18 +3,18 @@
 import numpy as np
 import torch
 
-from qkov.io.architecture import FACTORS
-from qkov.io.corpus import CORPUS_STATS, scan
-from qkov.io.digest import unchanged
-from qkov.io.parquet import write_table
-from qkov.io.progress import progress
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.io.weights import Weights
-from qkov.maths.attention import sum_by_distance
-from qkov.models.runners import open_runner
-from qkov.models.running import logits
-from qkov.params.corpus import CorpusParams
+from qkov.analyses.corpus.params import CorpusParams
+from qkov.core.architecture import FACTORS
+from qkov.core.corpus import CORPUS_STATS, scan
+from qkov.core.digest import unchanged
+from qkov.core.progress import progress
+from qkov.core.stage import run_stage
+from qkov.core.table import write_table
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
+from qkov.models.run.attention import sum_by_distance
+from qkov.models.run.model import logits
+from qkov.models.run.runners import open_runner
 
 PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from qkov.device import choose_device
-from qkov.io.factors import Factors
-from qkov.io.parquet import write_table
-from qkov.io.progress import progress
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import check_k
-from qkov.maths.copying import self_measures
-from qkov.maths.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
-from qkov.params.eigen import EigenParams
+from qkov.analyses.eigen.params import EigenParams
+from qkov.core.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
+from qkov.core.factors import Factors
+from qkov.core.progress import progress
+from qkov.core.stage import run_stage
+from qkov.core.table import write_table
+from qkov.core.vocabulary import check_k
+from qkov.kernels.copying import self_measures
+from qkov.kernels.device import choose_device
 
 OUT = Path("data/eigen")
 HEADS = (

@@ -5,16 +5,16 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
-from qkov.analysis.rows import read_direction, write_direction
-from qkov.analysis.tables import ENTRIES, entry_columns
-from qkov.heads import Head
-from qkov.io.architecture import FACTORS
-from qkov.io.factors import Factors
-from qkov.io.parquet import streaming, write_table
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.maths.topk import top_k
-from qkov.params.examples import ExamplesParams
+from qkov.analyses.examples.params import ExamplesParams
+from qkov.analyses.tables.work import ENTRIES, entry_columns
+from qkov.core.architecture import FACTORS
+from qkov.core.circuit import read_direction, write_direction
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.stage import run_stage
+from qkov.core.table import streaming, write_table
+from qkov.core.vocabulary import Vocabulary
+from qkov.kernels.topk import top_k
 
 OUT = Path("data/examples")
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from qkov.errors import plain_errors
-from qkov.io.run import Run
-from qkov.render.explorer.site import write_explorer
+from qkov.core.errors import plain_errors
+from qkov.core.run import Run
+from qkov.report.explorer.site import write_explorer
 
 if __name__ == "__main__":
     with plain_errors():

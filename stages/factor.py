@@ -4,21 +4,21 @@ from pathlib import Path
 
 import torch
 
-from qkov.errors import QkovError
-from qkov.io.architecture import FACTORS
-from qkov.io.atomic import write_json, write_text
-from qkov.io.digest import digest_of
-from qkov.io.parquet import FORMAT_VERSION, write_table
-from qkov.io.stage import run_stage
-from qkov.io.weights import save_tensors
-from qkov.maths.attention import rotate
-from qkov.models.embeddings import embedding
-from qkov.models.layout import is_legacy, read_json
-from qkov.models.load_huggingface import load_huggingface
-from qkov.models.load_legacy import load_legacy
-from qkov.models.runners import open_runner
-from qkov.models.running import MODEL
-from qkov.params.factor import FactorParams
+from qkov.analyses.factor.params import FactorParams
+from qkov.analyses.factor.work import embedding
+from qkov.core.architecture import FACTORS
+from qkov.core.atomic import write_json, write_text
+from qkov.core.digest import digest_of
+from qkov.core.errors import QkovError
+from qkov.core.stage import run_stage
+from qkov.core.table import FORMAT_VERSION, write_table
+from qkov.core.weights import save_tensors
+from qkov.models.fetch.layout import is_legacy, read_json
+from qkov.models.load.huggingface import load_huggingface
+from qkov.models.load.legacy import load_legacy
+from qkov.models.run.attention import rotate
+from qkov.models.run.model import MODEL
+from qkov.models.run.runners import open_runner
 
 
 @torch.no_grad()

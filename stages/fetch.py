@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from qkov.io.digest import unchanged
-from qkov.io.stage import run_stage
-from qkov.models.fetch import fetch, watch
-from qkov.params.model import ModelParams
+from qkov.core.digest import unchanged
+from qkov.core.stage import run_stage
+from qkov.models.fetch.files import fetch, watch
+from qkov.models.fetch.params import ModelParams
 
 
 def main(params: ModelParams) -> None:

@@ -5,17 +5,17 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from qkov.analysis.induction_behaviour import RepeatedTokens
-from qkov.analysis.induction_weights import WeightScores, weight_rows
-from qkov.heads import Head
-from qkov.io.architecture import FACTORS
-from qkov.io.factors import Factors
-from qkov.io.parquet import read_table, write_table
-from qkov.io.progress import progress
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.models.runners import open_runner
-from qkov.params.induction import InductionParams
+from qkov.analyses.induction.behaviour import RepeatedTokens
+from qkov.analyses.induction.params import InductionParams
+from qkov.analyses.induction.weights import WeightScores, weight_rows
+from qkov.core.architecture import FACTORS
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.progress import progress
+from qkov.core.stage import run_stage
+from qkov.core.table import read_table, write_table
+from qkov.core.vocabulary import Vocabulary
+from qkov.models.run.runners import open_runner
 
 OUT = Path("data/induction")
 HEADS = (

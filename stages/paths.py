@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from qkov.analysis.paths import COLUMNS, Rows, summarise, window_rows
-from qkov.analysis.trust import Trust
-from qkov.io.corpus import corpus_params, read_windows
-from qkov.io.factors import Factors
-from qkov.io.parquet import write_table
-from qkov.io.progress import progress
-from qkov.io.stage import run_stage
-from qkov.models.runners import open_runner
-from qkov.params.paths import PathsParams
+from qkov.analyses.paths.orders import COLUMNS, Rows, summarise, window_rows
+from qkov.analyses.paths.params import PathsParams
+from qkov.analyses.paths.trust import Trust
+from qkov.core.corpus import corpus_params, read_windows
+from qkov.core.factors import Factors
+from qkov.core.progress import progress
+from qkov.core.stage import run_stage
+from qkov.core.table import write_table
+from qkov.models.run.runners import open_runner
 
 OUT = Path("data/paths")
 

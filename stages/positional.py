@@ -7,17 +7,17 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from qkov.analysis.positions import profiles
-from qkov.analysis.rows import write_direction
-from qkov.analysis.tables import ENTRIES, entry_columns
-from qkov.io.architecture import FACTORS
-from qkov.io.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
-from qkov.io.factors import Factors
-from qkov.io.parquet import read_table, streaming, write_table
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.maths.topk import top_k
-from qkov.params.positional import PositionalParams
+from qkov.analyses.positional.params import PositionalParams
+from qkov.analyses.positional.work import profiles
+from qkov.analyses.tables.work import ENTRIES, entry_columns
+from qkov.core.architecture import FACTORS
+from qkov.core.circuit import write_direction
+from qkov.core.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
+from qkov.core.factors import Factors
+from qkov.core.stage import run_stage
+from qkov.core.table import read_table, streaming, write_table
+from qkov.core.vocabulary import Vocabulary
+from qkov.kernels.topk import top_k
 
 OUT = Path("data/positional")
 NEAR = 3  # distances 0, 1 and 2

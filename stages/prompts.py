@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from qkov.analysis.prompts import COLUMNS, explain
-from qkov.io.architecture import FACTORS
-from qkov.io.parquet import streaming
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary
-from qkov.io.weights import Weights
-from qkov.models.runners import open_runner
-from qkov.params.prompts import PromptsParams, check_size
+from qkov.analyses.prompts.params import PromptsParams, check_size
+from qkov.analyses.prompts.work import COLUMNS, explain
+from qkov.core.architecture import FACTORS
+from qkov.core.stage import run_stage
+from qkov.core.table import streaming
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
+from qkov.models.run.runners import open_runner
 
 OUT = Path("data/prompts")
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from qkov.errors import plain_errors
-from qkov.io.run import Run
-from qkov.render.report import write_report
+from qkov.core.errors import plain_errors
+from qkov.core.run import Run
+from qkov.report.report import write_report
 
 if __name__ == "__main__":
     with plain_errors():

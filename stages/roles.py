@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from qkov.io.parquet import write_table
-from qkov.io.run import Run, records
-from qkov.io.stage import run_stage
-from qkov.params.roles import RolesParams
+from qkov.analyses.roles.params import RolesParams
+from qkov.core.run import Run, records
+from qkov.core.stage import run_stage
+from qkov.core.table import write_table
 
 EVIDENCE = {
     "eigen/heads": ["copy_score", "topk_self", "bottomk_self"],

@@ -5,20 +5,20 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
-from qkov.analysis.bigrams import AGREEMENT, agreement_rows
-from qkov.analysis.notable import NOTABLE, best_entries, notable_rows
-from qkov.analysis.patterns import CopyPatterns
-from qkov.analysis.tables import ENTRIES, Tabulator, entry_columns
-from qkov.device import choose_device
-from qkov.io.architecture import FACTORS
-from qkov.io.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
-from qkov.io.factors import Factors
-from qkov.io.parquet import read_table, streaming, write_table
-from qkov.io.progress import progress
-from qkov.io.resume import Resume
-from qkov.io.stage import run_stage
-from qkov.io.vocabulary import Vocabulary, check_k
-from qkov.params.tables import TablesParams
+from qkov.analyses.tables.bigrams import AGREEMENT, agreement_rows
+from qkov.analyses.tables.notable import NOTABLE, best_entries, notable_rows
+from qkov.analyses.tables.params import TablesParams
+from qkov.analyses.tables.patterns import CopyPatterns
+from qkov.analyses.tables.resume import Resume
+from qkov.analyses.tables.work import ENTRIES, Tabulator, entry_columns
+from qkov.core.architecture import FACTORS
+from qkov.core.corpus import CORPUS_STATS, corpus_params, most_frequent, read_frequencies
+from qkov.core.factors import Factors
+from qkov.core.progress import progress
+from qkov.core.stage import run_stage
+from qkov.core.table import read_table, streaming, write_table
+from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.kernels.device import choose_device
 
 OUT = Path("data/tables")
 

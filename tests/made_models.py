@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from qkov.io.text import text_files
-from qkov.models.training.data import train_tokenizer
+from qkov.core.text import text_files
+from qkov.models.train.data import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
 VOCAB = 600

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 from typer.main import get_command
 
 from qkov import api
-from qkov.cli.main import app
-from qkov.comparing.values import flatten
-from qkov.models.training.recipe import Recipe
-from qkov.models.training.run import train
-from qkov.params.read import read_yaml
-from qkov.workspace import install
+from qkov.commands.comparing.values import flatten
+from qkov.commands.main import app
+from qkov.commands.workspace import install
+from qkov.core.params import read_yaml
+from qkov.models.train.recipe import Recipe
+from qkov.models.train.run import train
 from tests.projects import STAGES, run_stages
 
 RECIPE = Recipe(layers=2, steps=60, vocab=300, d_model=16, heads=2, d_head=8, context=64, batch=8)

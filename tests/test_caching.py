@@ -33,7 +33,7 @@ def test_top_k(project):
 
 
 def test_a_library_file(project):
-    file = project / "qkov/maths/positions.py"
+    file = project / "qkov/models/run/positions.py"
     file.write_text(file.read_text() + "# the results stay the same\n")
     assert repro(project) == {"positional", "induction"}
     file.write_text(file.read_text().replace(".flip(-1)", ""))

@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from qkov.cli.compare import compare
-from qkov.comparing import rows
-from qkov.comparing.comparison import compare_runs
-from qkov.comparing.document import write_comparison
-from qkov.comparing.lock import Lock
-from qkov.comparing.snapshot import METRICS, Snapshot, files_under
-from qkov.comparing.terminal import print_comparison
-from qkov.errors import QkovError
+from qkov.commands.compare import compare
+from qkov.commands.comparing import rows
+from qkov.commands.comparing.comparison import compare_runs
+from qkov.commands.comparing.document import write_comparison
+from qkov.commands.comparing.lock import Lock
+from qkov.commands.comparing.snapshot import METRICS, Snapshot, files_under
+from qkov.commands.comparing.terminal import print_comparison
+from qkov.core.errors import QkovError
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, call, outputs, recipe, run_stages, set_params, table
 

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.maths.copying import self_measures
-from qkov.maths.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
+from qkov.core.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
+from qkov.kernels.copying import self_measures
 
 ONE = torch.eye(2)
 

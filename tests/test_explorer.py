@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from qkov.render.explorer import rows
-from qkov.render.figures.heads import ROLES
-from qkov.render.tokens import visible
+from qkov.report.explorer import rows
+from qkov.report.figures.heads import ROLES
+from qkov.report.tokens import visible
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, by_head, outputs, run_stages, table
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from qkov.analysis.tables import Tabulator
-from qkov.io import atomic, corpus
-from qkov.params.read import read_yaml
+from qkov.analyses.tables.work import Tabulator
+from qkov.core import atomic, corpus
+from qkov.core.params import read_yaml
 from tests.projects import call, environment, outputs, repro, run_stages, set_params
 
 # Python imports this at start-up, so the fault strikes the real stage under the real DVC.

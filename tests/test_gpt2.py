@@ -6,13 +6,13 @@ Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (20
 import pytest
 import torch
 
-from qkov.analysis.positions import layer_profile
-from qkov.io.factors import Factors
-from qkov.io.vocabulary import Vocabulary
-from qkov.maths.copying import self_measures
-from qkov.maths.eigen import copy_score, ov_eigenvalues, round_trip
-from qkov.models.embeddings import embedding
-from qkov.models.runners import open_runner
+from qkov.analyses.factor.work import embedding
+from qkov.analyses.positional.work import layer_profile
+from qkov.core.eigen import copy_score, ov_eigenvalues, round_trip
+from qkov.core.factors import Factors
+from qkov.core.vocabulary import Vocabulary
+from qkov.kernels.copying import self_measures
+from qkov.models.run.runners import open_runner
 from tests.projects import by_head, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"

@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
-from qkov.analysis.induction_weights import WeightScores
-from qkov.analysis.paths import freeze, window_rows
-from qkov.heads import Head
-from qkov.io.corpus import read_windows
-from qkov.io.factors import Factors
-from qkov.io.weights import Weights
-from qkov.maths.attention import causal_softmax
-from qkov.maths.composition import composition_scores, random_scores
-from qkov.maths.trust import attention_sums, correlation, push_sums
-from qkov.models.running import Runner
+from qkov.analyses.composition.maths import composition_scores, random_scores
+from qkov.analyses.induction.weights import WeightScores
+from qkov.analyses.paths.orders import freeze, window_rows
+from qkov.core.corpus import read_windows
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.weights import Weights
+from qkov.models.run.attention import causal_softmax
+from qkov.models.run.model import Runner
+from qkov.models.run.trust import attention_sums, correlation, push_sums
 from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import SMALL, by_head, run_stages, table
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from qkov.errors import QkovError
-from qkov.io.factors import Factors
-from qkov.io.weights import Weights
-from qkov.models.huggingface import HuggingFaceRunner
-from qkov.models.running import Runner, logits
-from qkov.models.selfcheck import check_rebuild
+from qkov.core.errors import QkovError
+from qkov.core.factors import Factors
+from qkov.core.weights import Weights
+from qkov.models.load.selfcheck import check_rebuild
+from qkov.models.run.huggingface import HuggingFaceRunner
+from qkov.models.run.model import Runner, logits
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, run_stages, table
 

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.errors import QkovError
-from qkov.heads import Head, parse_head
-from qkov.params.eigen import EigenParams
-from qkov.params.examples import ExamplesParams
-from qkov.params.model import ModelParams
-from qkov.params.prompts import PromptsParams
-from qkov.params.read import parse_section, read_yaml
-from qkov.params.tables import TablesParams
+from qkov.analyses.eigen.params import EigenParams
+from qkov.analyses.examples.params import ExamplesParams
+from qkov.analyses.prompts.params import PromptsParams
+from qkov.analyses.tables.params import TablesParams
+from qkov.core.errors import QkovError
+from qkov.core.heads import Head, parse_head
+from qkov.core.params import parse_section, read_yaml
+from qkov.models.fetch.params import ModelParams
 from tests.made_models import ROOT
 from tests.projects import run_stages
 

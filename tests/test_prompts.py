@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from qkov.analysis.attribution import pushes
-from qkov.io.vocabulary import Vocabulary
-from qkov.io.weights import Weights
-from qkov.models.running import Runner
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
+from qkov.models.run.model import Runner
+from qkov.models.run.pushes import pushes
 from tests.made_models import legacy_state, plain_logits
 from tests.projects import run_stages, table
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.api import Circuits, QkovError
-from qkov.io.pairs import read_pairs
+from qkov.core.pairs import read_pairs
 from tests.made_models import ROOT
 from tests.projects import call, recipe, table
 from tests.test_tables import dense

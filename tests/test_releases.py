@@ -6,8 +6,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from qkov.api import Circuits
-from qkov.io.parquet import FORMAT_VERSION, read_table
-from qkov.workspace import install
+from qkov.commands.workspace import install
+from qkov.core.table import FORMAT_VERSION, read_table
 from tests.made_models import ROOT
 from tests.projects import call, run_stages, table
 from tests.releases import interface

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import Tensor
 
-from qkov.maths.kernels import cpu, strips
-from qkov.maths.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
-from qkov.maths.selfrank import self_rank
-from qkov.maths.topk import top_k
+from qkov.kernels import cpu, strips
+from qkov.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
+from qkov.kernels.selfrank import self_rank
+from qkov.kernels.topk import top_k
 
 SelfRank = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 

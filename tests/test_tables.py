@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analysis.patterns import CopyPatterns
-from qkov.io.factors import Factors
-from qkov.io.parquet import read_origin
-from qkov.io.vocabulary import Vocabulary
-from qkov.maths.ranking import weighted_top_k
+from qkov.analyses.tables.patterns import CopyPatterns
+from qkov.core.factors import Factors
+from qkov.core.table import read_origin
+from qkov.core.vocabulary import Vocabulary
+from qkov.kernels.ranking import weighted_top_k
 from tests.made_models import legacy_state
 from tests.projects import by_head, run_stages, table
 

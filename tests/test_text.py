@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from qkov.errors import QkovError
-from qkov.io import text as text_module
-from qkov.io.corpus import scan
-from qkov.io.text import read_blocks, text_files
-from qkov.io.vocabulary import Vocabulary
-from qkov.render.markdown import table
-from qkov.render.tokens import code, visible
+from qkov.core import text as text_module
+from qkov.core.corpus import scan
+from qkov.core.errors import QkovError
+from qkov.core.text import read_blocks, text_files
+from qkov.core.vocabulary import Vocabulary
+from qkov.report.markdown import table
+from qkov.report.tokens import code, visible
 from tests.made_models import write_tokenizer
 from tests.projects import run_stages
 

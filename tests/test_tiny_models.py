@@ -5,11 +5,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from qkov.analysis.bigrams import agreement_rows
-from qkov.io.factors import Factors
-from qkov.io.vocabulary import Vocabulary
-from qkov.maths.attention import norm_scale
-from qkov.models.running import Runner, normed
+from qkov.analyses.tables.bigrams import agreement_rows
+from qkov.core.factors import Factors
+from qkov.core.vocabulary import Vocabulary
+from qkov.models.run.attention import norm_scale
+from qkov.models.run.model import Runner, normed
 from tests.made_models import ROOT, plain_logits
 from tests.projects import by_head, table
 

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import Tensor
 
-from qkov.maths.kernels import cpu, jit, screen, strips
-from qkov.maths.kernels.machine import (
+from qkov.kernels import cpu, jit, screen, strips
+from qkov.kernels.machine import (
     BYTE_PRODUCTS,
     COLUMN_REACH,
     HEIGHT,
@@ -24,8 +24,8 @@ from qkov.maths.kernels.machine import (
     blocking_for,
     byte_products_for,
 )
-from qkov.maths.kernels.tile import bound_tile
-from qkov.maths.topk import top_k
+from qkov.kernels.tile import bound_tile
+from qkov.kernels.topk import top_k
 
 TopK = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from qkov.errors import QkovError
-from qkov.params.read import read_yaml
-from qkov.workspace import install
+from qkov.commands.workspace import install
+from qkov.core.errors import QkovError
+from qkov.core.params import read_yaml
 from tests.made_models import ROOT
 from tests.projects import STAGES, call, environment, outputs, recipe, set_params, stages_run
 

@@ -11,7 +11,7 @@ class BundleTemplate(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             return
-        template = runpy.run_path(str(Path(self.root, "qkov/workspace/template.py")))
+        template = runpy.run_path(str(Path(self.root, "qkov/commands/workspace/template.py")))
         entries = template["MANAGED"] + template["STARTERS"] + template["LINE_FILES"]
         for name, path in template["files_of"](entries).items():
             if not name.startswith("qkov/"):

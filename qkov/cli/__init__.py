@@ -1,1 +1,1 @@
-"""The `qkov` command. No stage imports it."""
+"""Only for a `qkov` script that an earlier editable install wrote, which imports this path."""

@@ -1,0 +1,1 @@
+"""Skip-trigram bugs, named and found."""

@@ -1,0 +1,50 @@
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, field_validator
+
+from qkov.core.errors import QkovError
+from qkov.core.values import Section, Text, head, whole
+from qkov.core.vocabulary import Vocabulary, quote
+
+MOST_CASES = 100
+
+
+def _head(value: Any) -> str:
+    return "auto" if value == "auto" else head(value)
+
+
+class Phrase(Section):
+    text: Text
+    answer: Text
+
+
+class Case(Section):
+    source: Text
+    first: Phrase
+    second: Phrase
+    head: Annotated[str, BeforeValidator(_head)] = "auto"
+
+    def encode(self, name: str, vocabulary: Vocabulary, context: int) -> list[list[int]]:
+        """The two texts, each of which must have the source's last piece."""
+        source, texts = vocabulary.pieces(self.source)[-1], []
+        for part, phrase in (("first", self.first), ("second", self.second)):
+            key = f"params.yaml: bugs.cases.{name}.{part}.text"
+            texts.append(vocabulary.prompt(phrase.text, context, key))
+            if source not in texts[-1]:
+                raise QkovError(
+                    f"{key} does not have the token {quote(vocabulary.labels[source])}. Put the "
+                    "source in both texts, and mind the space before it."
+                )
+        return texts
+
+
+class BugsParams(Section):
+    cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})] = {}
+    found: Annotated[int, whole(0, 500)] = 12
+
+    @field_validator("cases")
+    @classmethod
+    def _by_name(cls, cases: dict[str, Case]) -> dict[str, Case]:
+        if len(cases) > MOST_CASES:
+            raise ValueError(f"has {len(cases)} cases, but the limit is {MOST_CASES}.")
+        return dict(sorted(cases.items()))

@@ -1,0 +1,1 @@
+"""Q-, K- and V-composition for every pair of heads."""

@@ -1,0 +1,7 @@
+from typing import Annotated
+
+from qkov.core.values import Section, whole
+
+
+class CompositionParams(Section):
+    random_heads: Annotated[int, whole(2, 200)] = 16

@@ -1,0 +1,1 @@
+"""Token frequencies, and attention by distance on real text."""

@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+from qkov.core.errors import QkovError
+from qkov.core.text import text_files
+from qkov.core.values import Section, Text, whole
+
+MOST_BYTES = 2 * 10**9
+
+
+class CorpusParams(Section):
+    path: Text  # no default: dvc.yaml reads it too
+    run_tokens: Annotated[int, whole(16, 1_000_000)] = 8192
+    window: Annotated[int, whole(8, 1024)] = 256
+
+    def files(self) -> list[Path]:
+        files = text_files(Path(self.path), "params.yaml: corpus.path")
+        if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
+            raise QkovError(
+                f"params.yaml: corpus.path holds {size / 1e9:.1f} GB, but the limit is "
+                f"{MOST_BYTES / 1e9:.0f} GB. Give a sample of it."
+            )
+        return files

@@ -1,0 +1,1 @@
+"""Eigenvalues of the OV circuits, the copy measures, and the random baseline."""

@@ -1,0 +1,28 @@
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from qkov.core.values import Section, TopK, describe, whole
+
+
+def _id_range(value: Any) -> str:
+    found = re.fullmatch(r" *([0-9]+) *\.\. *([0-9]+) *", value) if isinstance(value, str) else None
+    if found and int(found[1]) <= int(found[2]):
+        return f"{int(found[1])}..{int(found[2])}"
+    if value != "all":
+        raise ValueError(f'has {describe(value)}, but must be all, or ids such as "1000..2999".')
+    return "all"
+
+
+class EigenParams(Section):
+    tokens: Annotated[str, BeforeValidator(_id_range)] = "1000..2999"
+    self_k: TopK = 5
+    random_heads: Annotated[int, whole(1, 1000)] = 20
+
+    def token_ids(self, vocab: int) -> range:
+        """The range cut to the vocabulary, or all of it if nothing is left."""
+        if self.tokens == "all":
+            return range(vocab)
+        first, last = map(int, self.tokens.split(".."))
+        return range(first, min(last + 1, vocab)) or range(vocab)

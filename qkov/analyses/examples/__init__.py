@@ -1,0 +1,1 @@
+"""Rows for the tokens that the user names, in every head."""

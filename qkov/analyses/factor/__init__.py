@@ -1,0 +1,1 @@
+"""Compact QK and OV factors for every head."""

@@ -1,0 +1,20 @@
+from typing import Annotated, Literal
+
+from qkov.core.errors import QkovError
+from qkov.core.values import Section, whole
+
+
+class FactorParams(Section):
+    embedding: Literal["auto", "raw", "normed", "mlp0", "block0"] = "auto"
+    rotary_distance: Annotated[int, whole(0, 1_000_000)] = 1
+
+    def by_layer(self, layers: int, attention_only: bool) -> list[str]:
+        """With auto, layers after the first read tokens as the first MLP rewrote them."""
+        if self.embedding in ("mlp0", "block0") and attention_only:
+            raise QkovError(
+                f"params.yaml: factor.embedding is {self.embedding}, but this model has no MLP. "
+                "Use auto, normed or raw."
+            )
+        if self.embedding != "auto":
+            return [self.embedding] * layers
+        return ["mlp0" if layer and not attention_only else "normed" for layer in range(layers)]

@@ -1,0 +1,1 @@
+"""Previous-token, duplicate-token and induction heads: from weights, behaviour and ablation."""

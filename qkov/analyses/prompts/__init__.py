@@ -1,0 +1,1 @@
+"""Who pushed each prompt's answer: by head and by source position."""

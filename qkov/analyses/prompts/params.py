@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+
+from pydantic import RootModel, field_validator
+
+from qkov.core.errors import QkovError
+from qkov.core.values import Section, Text
+from qkov.core.vocabulary import Vocabulary, quote
+
+MOST_PROMPTS = 200
+MOST_PUSHES = 2_000_000  # heads x the tokens of all prompts, which the report holds at once
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The token ids of each part of a prompt. A part that is not given has none."""
+
+    text: list[int]
+    answer: list[int]
+    contrast: list[int]
+    versus: list[int]
+
+
+class Prompt(Section):
+    text: Text
+    answer: Text
+    contrast: Text | None = None
+    versus: Text | None = None
+
+    def encode(self, name: str, vocabulary: Vocabulary, context: int) -> Encoded:
+        key = f"params.yaml: prompts.{name}"
+        answer = vocabulary.pieces(self.answer)
+        versus = vocabulary.pieces(self.versus) if self.versus else []
+        if versus[:1] == answer[:1]:
+            raise QkovError(
+                f"{key}: answer and versus both begin with the token "
+                f"{quote(vocabulary.labels[answer[0]])}, so there is no difference to explain. "
+                "Move what they share to the end of the text."
+            )
+        extra = max(len(answer), len(versus)) - 1
+        text, contrast = (
+            vocabulary.prompt(given, context, f"{key}.{part}", extra) if given else []
+            for part, given in (("text", self.text), ("contrast", self.contrast))
+        )
+        return Encoded(text, answer, contrast, versus)
+
+
+def check_size(prompts: list[Encoded], heads: int) -> None:
+    if (tokens := sum(len(prompt.text) for prompt in prompts)) * heads > MOST_PUSHES:
+        raise QkovError(
+            f"params.yaml: prompts has {tokens:,} tokens in all, but with {heads} heads the limit "
+            f"is {MOST_PUSHES // heads:,}. Use fewer or shorter prompts."
+        )
+
+
+class PromptsParams(RootModel[dict[Text, Prompt]]):
+    @field_validator("root")
+    @classmethod
+    def _by_name(cls, prompts: dict[str, Prompt]) -> dict[str, Prompt]:
+        """Sorted, because DVC sees no change when a mapping is reordered."""
+        if len(prompts) > MOST_PROMPTS:
+            raise ValueError(f"has {len(prompts)} prompts, but the limit is {MOST_PROMPTS}.")
+        return dict(sorted(prompts.items()))

@@ -1,0 +1,1 @@
+"""A role for each head, with the evidence for it."""

@@ -1,0 +1,1 @@
+"""Top-k QK and OV tables, the bigram table, and the notable skip-trigrams."""

@@ -1,0 +1,45 @@
+"""Finished work, kept outside a stage's outputs, which DVC deletes before every run."""
+
+import hashlib
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from qkov.core.atomic import write_text
+from qkov.core.digest import digest_of
+from qkov.core.weights import save_tensors
+
+Block = dict[str, torch.Tensor]
+
+
+class Resume:
+    """Kept work is used only if the inputs, and the code that is running, are the same."""
+
+    def __init__(self, folder: Path, *inputs: object) -> None:
+        ours = [m for n, m in sys.modules.items() if n == "__main__" or n.startswith("qkov.")]
+        code = digest_of(Path(file) for m in ours if (file := getattr(m, "__file__", None)))
+        key = hashlib.sha256(repr((code, torch.__version__, inputs)).encode()).hexdigest()[:16]
+        self.folder, self.own = folder, folder / key
+        if not self.own.exists():
+            self.clear()
+
+    def blocks(self, name: str, compute: Iterable[Block]) -> Iterator[Block]:
+        """`compute` is lazy, and is never started if an earlier run got to its end."""
+        done = self.own / f"{name}.done"
+        if done.exists():
+            for n in range(int(done.read_text())):
+                yield load_file(self.own / f"{name}.{n}")
+            return
+        count = 0
+        for block in compute:
+            save_tensors(self.own / f"{name}.{count}", block)
+            count += 1
+            yield block
+        write_text(done, str(count))
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

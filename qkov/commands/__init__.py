@@ -1,0 +1,1 @@
+"""The `qkov` command. No stage imports it."""

@@ -1,0 +1,83 @@
+"""Everything that differs between two runs."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qkov.commands.comparing.heads import HeadChanges, compare_heads
+from qkov.commands.comparing.kinship import Kinship, kinship
+from qkov.commands.comparing.prompts import PromptChange, compare_prompts
+from qkov.commands.comparing.rows import (
+    TITLES,
+    WITHOUT_HEADS,
+    RowChanges,
+    SharedTokens,
+    compare_rows,
+)
+from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
+from qkov.core.errors import QkovError
+from qkov.report.markdown import listing
+from qkov.report.tokens import visible
+
+
+@dataclass(frozen=True)
+class Details:
+    """What only the tables can tell."""
+
+    kin: Kinship
+    tokens: SharedTokens
+    heads: HeadChanges
+    rows: list[RowChanges]
+    prompts: list[PromptChange]
+    others: list[str]  # further tables whose rows differ
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Snapshot
+    b: Snapshot
+    details: Details | None  # None if either run's tables are missing
+
+
+def _require_tables(run: Snapshot) -> None:
+    if not run.missing:
+        return
+    folders = listing(dict.fromkeys(f"data/{name.split('/')[0]}" for name in run.missing))
+    name = visible(run.name, False)
+    problem = (
+        f"The workspace lacks outputs in {folders}. Run `dvc repro` or `dvc pull`."
+        if run.name == WORKSPACE
+        else f"{name}: outputs in {folders} are not in DVC's cache. Get them with `dvc fetch "
+        "--all-commits` (`dvc exp pull` for an experiment), or check it out and run `dvc repro`."
+    )
+    raise QkovError(f"{problem} With --allow-missing, only parameters and metrics are compared.")
+
+
+def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
+    """In its rows. The metadata changes with every parameter of the table's stage."""
+    if a.same_file(b, name):
+        return False
+    x, y = (pq.ParquetFile(run.files[name]) for run in (a, b))
+    if x.metadata.num_rows != y.metadata.num_rows:
+        return True
+    return not all(map(pa.RecordBatch.equals, x.iter_batches(), y.iter_batches()))
+
+
+def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Comparison:
+    if allow_missing and (a.missing or b.missing):
+        return Comparison(a, b, None)
+    _require_tables(a)
+    _require_tables(b)
+    kin, tokens = kinship(a, b), SharedTokens(a, b)
+    names = TITLES if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
+    rest = sorted({*a.files} & {*b.files} - {*NEEDED})
+    details = Details(
+        kin,
+        tokens,
+        compare_heads(a, b, kin.heads_correspond),
+        [compare_rows(a, b, name, tokens) for name in names],
+        compare_prompts(a, b, kin),
+        [name for name in rest if name.endswith(".parquet") and _differs(a, b, name)],
+    )
+    return Comparison(a, b, details)

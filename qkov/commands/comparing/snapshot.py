@@ -1,0 +1,59 @@
+"""One side of a comparison: a run's parameters, its metrics, and where its outputs are."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from qkov.core.architecture import Architecture
+from qkov.core.table import read_table
+
+WORKSPACE = "workspace"
+ARCHITECTURE, WEIGHTS = "factor/weights.json", "factor/weights.safetensors"
+METRICS = "reports/metrics/summary.json"
+NEEDED_TABLES = (
+    *("factor/vocabulary", "roles/heads"),
+    *("tables/qk", "tables/ov", "tables/skip_trigrams", "tables/bigram"),
+    *("examples/qk", "examples/ov"),
+    *("prompts/summary", "prompts/attribution", "prompts/tokens"),
+)
+NEEDED = (ARCHITECTURE, *(f"{name}.parquet" for name in NEEDED_TABLES))
+
+
+def md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+@dataclass
+class Snapshot:
+    name: str
+    params: dict[str, Any]  # those that made the outputs
+    metrics: dict[str, Any]
+    files: Mapping[str, Path]  # the outputs that are at hand, by their path under data/
+    digest: Callable[[Path], str] = md5
+    pending: dict[str, Any] | None = None  # params.yaml, which may have been edited since
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in NEEDED if name not in self.files]
+
+    @cached_property
+    def arch(self) -> Architecture:
+        return Architecture(**json.loads(self.files[ARCHITECTURE].read_bytes()))
+
+    def table(self, name: str) -> pd.DataFrame:
+        return read_table(self.files[f"{name}.parquet"])
+
+    def same_file(self, other: "Snapshot", name: str) -> bool:
+        return self.digest(self.files[name]) == other.digest(other.files[name])
+
+
+def files_under(data: Path) -> dict[str, Path]:
+    return {path.relative_to(data).as_posix(): path for path in data.glob("*/*") if path.is_file()}

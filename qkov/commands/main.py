@@ -1,0 +1,31 @@
+"""The commands, gathered. Each imports its heavy libraries only once it runs."""
+
+import io
+import sys
+
+import typer
+
+from qkov.commands.check import check
+from qkov.commands.compare import compare
+from qkov.commands.init import init
+from qkov.commands.query import query
+from qkov.commands.train import train
+from qkov.core.errors import plain_errors
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def qkov() -> None:
+    """Read what attention heads do from their weights."""
+
+
+for command in (init, check, query, compare, train):
+    app.command()(command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a token's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with plain_errors():
+        app(prog_name="qkov")

@@ -1,0 +1,110 @@
+"""qkov query"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from qkov.core.errors import QkovError
+from qkov.core.pairs import read_pairs
+from qkov.report.tokens import visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from qkov.api import Circuits
+
+
+def _pairs(
+    circuits: "Circuits", path: Path, header: bool | None, heads: str | list[str]
+) -> "pd.DataFrame":
+    """Words are read as they stand in a sentence, after a space."""
+    file = read_pairs(path, header)
+    first = ", ".join(map(visible, file.header or file.pairs[0]))
+    reading = "a header; --no-header keeps it" if file.header else "a pair; --header skips it"
+    print(f"{path}: the first row ({first}) is read as {reading}.", file=sys.stderr)
+    whole = []
+    for a, b in file.pairs:
+        pieces = [circuits.pieces(f" {word}") for word in (a, b)]
+        if max(map(len, pieces)) == 1:
+            whole.append((f" {a}", f" {b}"))
+        else:
+            cut = " and ".join("|".join(map(visible, word)) for word in pieces)
+            print(f"Left out, since a word is several tokens: {cut}", file=sys.stderr)
+    if not whole:
+        raise QkovError(f"{path}: no pair is two single tokens in this model. Use commoner words.")
+    return circuits.score_pairs(whole, heads)
+
+
+def _by_head(scores: "pd.DataFrame", k: int) -> "pd.DataFrame":
+    scores = scores.assign(reciprocal=1 / scores["rank"], top_10=scores["rank"] <= 10)
+    heads = scores.groupby(["layer", "head"], as_index=False).agg(
+        mean_reciprocal_rank=("reciprocal", "mean"),
+        median_rank=("rank", "median"),
+        in_top_10=("top_10", "mean"),
+        mean_score=("score", "mean"),
+    )
+    return heads.sort_values("mean_reciprocal_rank", ascending=False, kind="stable").head(k)
+
+
+def _print(title: str, table: "pd.DataFrame") -> None:
+    from qkov.core.run import head_names
+
+    shown = table.assign(head=head_names(table)).drop(columns=["layer", "circuit"], errors="ignore")
+    for column in {"source", "token"} & set(shown):
+        shown[column] = shown[column].map(visible)
+    print(f"\n{title}\n{shown.to_string(index=False, float_format='{:.2f}'.format)}")
+
+
+def query(
+    source: Annotated[str | None, Option(help="Who attends to it, and what does it raise?")] = None,
+    dest: Annotated[
+        str | None, Option("--dest", "--destination", help="What does it attend to?")
+    ] = None,
+    output: Annotated[str | None, Option(help="What raises it?")] = None,
+    pairs: Annotated[Path | None, Option(help="A file of source,output words to score.")] = None,
+    head: Annotated[
+        list[str] | None, Option(help="L9H9. Repeat it for more; all by default.")
+    ] = None,
+    k: Annotated[int, Option("-k", "--top-k", help="How many entries.")] = 10,
+    negative: Annotated[bool, Option("--negative", help="The most negative entries.")] = False,
+    per_head: Annotated[bool, Option("--per-head", help="k for each head, not in all.")] = False,
+    ids: Annotated[bool, Option("--ids", help="The token is given by its id.")] = False,
+    header: Annotated[bool | None, Option(help="Whether the pairs file has a header.")] = None,
+    as_json: Annotated[bool, Option("--json", help="A list of rows, for scripts.")] = False,
+) -> None:
+    """Ask the stored circuits about any token."""
+    if sum(given is not None for given in (source, dest, output, pairs)) != 1:
+        raise QkovError("Give one of --source, --dest, --output and --pairs.")
+    text = source or dest or output or ""
+    if ids and not (text.isascii() and text.isdigit()):
+        raise QkovError(f"With --ids the token must be a whole number, and it is {text!r}.")
+    if pairs and (negative or k < 1):
+        raise QkovError("--pairs shows the best -k heads: k must be 1 or more, with no --negative.")
+    from qkov.api import Circuits
+
+    circuits, heads = Circuits(), "all" if not head or head == ["all"] else head
+    if pairs:
+        table = _pairs(circuits, pairs, header, heads)
+    else:
+        ask = (
+            circuits.by_source
+            if source
+            else circuits.by_destination
+            if dest
+            else circuits.by_output
+        )
+        table = ask(int(text) if ids else text, heads, k, negative=negative, per_head=per_head)
+    model = visible(circuits.model, spaces=False)
+    if as_json:
+        print(table.to_json(orient="records", double_precision=7))
+    elif pairs:
+        _print(
+            f"{model}: heads whose OV circuit takes each first word to the second",
+            _by_head(table, k),
+        )
+    else:
+        for circuit, rows in table.groupby("circuit", sort=False):
+            token = "the destination" if circuit == "qk" else "the output"
+            _print(f"{model}: {str(circuit).upper()} entries, where token is {token}", rows)

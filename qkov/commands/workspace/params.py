@@ -1,0 +1,39 @@
+"""Editing a workspace's params.yaml, with its comments and quotes kept."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from qkov.core.params import read_yaml
+from qkov.core.text import read_text
+
+USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
+
+
+def _add_missing(own: Any, defaults: Any) -> bool:
+    added = False
+    for key, default in defaults.items():
+        if key not in own:
+            own[key], added = {} if key in USERS_OWN else default, True
+        elif isinstance(default, dict) and isinstance(own[key], dict) and key not in USERS_OWN:
+            added |= _add_missing(own[key], default)
+    return added
+
+
+def merged_params(own: Path, defaults: Path, model: str | None) -> bytes:
+    """The user's file with any new keys added, or the defaults if there is none."""
+    start = own if own.exists() else defaults
+    read_yaml(start)  # for its messages
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 10_000
+    document = yaml.load(read_text(start))
+    if not _add_missing(document, yaml.load(read_text(defaults))) and model is None:
+        return start.read_bytes()
+    if model is not None:
+        document["model"]["name"] = DoubleQuotedScalarString(model)
+    text = io.StringIO()
+    yaml.dump(document, text)
+    return text.getvalue().encode()

@@ -1,0 +1,30 @@
+"""Telling whether files have changed."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qkov.core.errors import QkovError
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    """Of the files' names and bytes, and not of where they lie."""
+    digest = hashlib.sha256()
+    for path in sorted(files, key=lambda path: (path.name, path.as_posix())):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@contextmanager
+def unchanged(files: Callable[[], Iterable[Path]], key: str) -> Iterator[None]:
+    """Fail if the user's files change meanwhile. DVC hashes them afterwards, as it does params."""
+
+    def state() -> list[tuple[Path, int, int]]:
+        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files()]
+
+    before = state()
+    yield
+    if state() != before:
+        raise QkovError(f"{key}: its files changed while they were read. Run `dvc repro` again.")

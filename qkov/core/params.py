@@ -1,0 +1,76 @@
+"""Reading params.yaml as DVC does (YAML 1.2), with every mistake reported at once."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from qkov.core.errors import QkovError
+from qkov.core.text import read_text
+from qkov.core.values import describe
+
+PARAMS = Path("params.yaml")
+S = TypeVar("S", bound=BaseModel)
+
+
+def read_yaml(path: Path = PARAMS) -> dict[str, Any]:
+    if not path.is_file():
+        raise QkovError(f"There is no {path} here. Go to a qkov project, or run `qkov init DIR`.")
+    try:
+        document = YAML(typ="safe", pure=True).load(read_text(path))
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise QkovError(f"{path}{where}: {problem}. Check the indentation and quotes.") from None
+    if not isinstance(document, dict):
+        raise QkovError(f"{path} must be a mapping of sections, such as `model:` and `tables:`.")
+    return document
+
+
+def did_you_mean(word: object, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    return f"Did you mean {close[0]}?" if close else f"The choices are {', '.join(choices)}."
+
+
+def _keys_at(kind: Any, place: tuple[int | str, ...]) -> list[str]:
+    """The keys allowed in the mapping that `place` leads to."""
+    fields = getattr(kind, "model_fields", None)
+    if fields and "root" in fields:
+        return _keys_at(fields["root"].annotation, place)
+    if not place:
+        return list(fields or ())
+    return _keys_at(fields[place[0]].annotation if fields else get_args(kind)[-1], place[1:])
+
+
+def _explain(name: str, schema: type[BaseModel], error: ErrorDetails) -> Iterable[str]:
+    place, value = error["loc"], error["input"]
+    key = ".".join(str(part) for part in (name, *place) if part != "[key]")
+    match error["type"]:
+        case "extra_forbidden" | "invalid_key":
+            problem = f"is not a parameter. {did_you_mean(place[-1], _keys_at(schema, place[:-1]))}"
+        case "missing":
+            problem = "is missing. Add it."
+        case "value_error":
+            problem = str(error["ctx"]["error"])
+        case "literal_error":
+            choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            problem = f"has {describe(value)}. {did_you_mean(value, choices)}"
+        case _:
+            problem = f"has {describe(value)}, but must be a mapping of keys to values."
+    return (f"{PARAMS}: {key} {line}" for line in problem.split("\n"))
+
+
+def parse_section(document: dict[str, Any], name: str, schema: type[S]) -> S:
+    if name not in document:
+        raise QkovError(f"{PARAMS}: the section {name} is missing. Add the line `{name}: {{}}`.")
+    try:
+        return schema.model_validate({} if document[name] is None else document[name])
+    except ValidationError as failure:
+        lines = (line for error in failure.errors() for line in _explain(name, schema, error))
+        raise QkovError("\n".join(lines)) from None

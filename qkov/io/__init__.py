@@ -1,1 +1,0 @@
-"""Parameters, text, Parquet and safetensors."""

@@ -1,0 +1,154 @@
+"""Compiled loops that walk the micro-kernel over the columns and act on the few scores it flags.
+
+Rows come as panels [p, d, HEIGHT], and anything kept for each row as [p, HEIGHT]. A panel stays in
+the L1 cache while it crosses a block of columns, and the block in L2 while every panel crosses it.
+"""
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from qkov.kernels.jit import compiled
+from qkov.kernels.keys import encode, score_of
+from qkov.kernels.machine import HEIGHT, WIDTH
+from qkov.kernels.screen import Columns, Rows
+from qkov.kernels.tile import bound_tile, lowest_bit, multiply_add, score_tile
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+
+_BLOCK_FLOATS = 48 * 1024
+
+
+@compiled
+def keep_best(
+    panels: Floats, columns: Floats, ids: Ints, floors: Floats, heaps: Ints, tile: Floats
+) -> None:
+    """Leave each row's k best keys in its min-heap in heaps [p, HEIGHT, k].
+
+    A row's floor is its k-th best so far. The ids ascend, so a score that only equals it has lost.
+    """
+    block = _block_width(columns)
+    for first in range(0, len(ids), block):
+        for p in range(len(panels)):
+            panel, floor = panels[p], floors[p]
+            for start in range(first, min(first + block, len(ids)), WIDTH):
+                flagged = score_tile(panel, columns, ids, start, floor, tile)
+                while flagged:
+                    r = lowest_bit(flagged)
+                    flagged &= flagged - np.uint64(1)
+                    for c in range(min(WIDTH, len(ids) - start)):
+                        if tile[c, r] > floor[r]:
+                            _replace_least(heaps, p, r, encode(tile[c, r], ids[start + c]))
+                            floor[r] = score_of(heaps[p, r, 0])
+
+
+@compiled
+def keep_best_screened(
+    panels: NDArray[np.int32],
+    coded_rows: Rows,
+    coded: Columns,
+    rows: Floats,
+    columns: Floats,
+    row_ids: Ints,
+    budgets: Ints,
+    heaps: Ints,
+    tile: Floats,
+) -> None:
+    """As `keep_best`, but score only the entries whose 8-bit bound reaches the row's k-th best.
+
+    Each one takes 1 from its row's budget. A row whose budget reaches 0 is left unfinished.
+    """
+    floors = np.where(budgets > 0, np.float32(-np.inf), np.float32(np.nan))  # nothing reaches NaN
+    codes, steps, starts, ids = coded
+    block = _block_width(codes)
+    for first in range(0, len(ids), block):
+        for p in range(len(panels)):
+            panel, floor = panels[p], floors[p]
+            for start in range(first, min(first + block, len(ids)), WIDTH):
+                flagged = bound_tile(panel, codes, starts, steps, start, floor, tile)
+                while flagged:
+                    r = lowest_bit(flagged)
+                    flagged &= flagged - np.uint64(1)
+                    row = row_ids[p, r]
+                    for c in range(min(WIDTH, len(ids) - start)):
+                        if tile[c, r] >= floor[r]:
+                            column = ids[start + c]
+                            key = encode(_score(rows, row, columns, column), column)
+                            if key > heaps[p, r, 0]:
+                                _replace_least(heaps, p, r, key)
+                                gap = score_of(heaps[p, r, 0]) - coded_rows.offsets[row]
+                                floor[r] = gap / coded_rows.steps[row]
+                            budgets[p, r] -= 1
+                            if budgets[p, r] == 0:
+                                floor[r] = np.nan
+
+
+@compiled
+def count_better(
+    panels: Floats, columns: Floats, ids: Ints, own: Ints, counts: Ints, tile: Floats
+) -> None:
+    """Add to each row's count the columns among ids, in any order, that beat its own column."""
+    targets = np.empty(own.shape, np.float32)
+    floors = np.full(own.shape, -np.inf, np.float32)
+    for p in range(len(panels)):
+        _score_own(panels[p], columns, own[p], floors[p], targets[p], tile)
+        for r in range(HEIGHT):
+            floors[p, r] = _just_below(targets[p, r])
+
+    block = _block_width(columns)
+    for first in range(0, len(ids), block):
+        for p in range(len(panels)):
+            panel, floor = panels[p], floors[p]
+            for start in range(first, min(first + block, len(ids)), WIDTH):
+                if score_tile(panel, columns, ids, start, floor, tile):
+                    for c in range(min(WIDTH, len(ids) - start)):
+                        column = ids[start + c]
+                        for r in range(HEIGHT):
+                            score, target = tile[c, r], targets[p, r]
+                            wins_tie = (score == target) & (column < own[p, r])
+                            counts[p, r] += (score > target) | wins_tie
+
+
+@register_jitable
+def _score(rows: Floats, row: int, columns: Floats, column: int) -> np.float32:
+    """One score, summed in the micro-kernel's order so that it has the same bits."""
+    total = np.float32(0)
+    for t in range(rows.shape[1]):
+        total = multiply_add(rows[row, t], columns[column, t], total)
+    return total
+
+
+@register_jitable
+def _score_own(
+    panel: Floats, columns: Floats, own: Ints, no_floor: Floats, scores: Floats, tile: Floats
+) -> None:
+    """Each row's score for its own column, from the micro-kernel so that it rounds the same."""
+    for start in range(0, HEIGHT, WIDTH):
+        score_tile(panel, columns, own, start, no_floor, tile)
+        for c in range(min(WIDTH, HEIGHT - start)):
+            scores[start + c] = tile[c, start + c]
+
+
+@register_jitable
+def _just_below(score: float) -> float:
+    """A floor that lets ties through. nextafter(0) would not, where denormals are flushed."""
+    return score - (1e-6 * abs(score) + 1e-37)
+
+
+@register_jitable
+def _block_width(columns: Floats | NDArray[np.int32]) -> int:
+    return int(WIDTH * (1 + _BLOCK_FLOATS // (WIDTH * columns.shape[1])))
+
+
+@register_jitable
+def _replace_least(heaps: Ints, p: int, r: int, key: int) -> None:
+    last = heaps.shape[2] - 1
+    hole, child = 0, 1
+    while child <= last:
+        child += heaps[p, r, min(child + 1, last)] < heaps[p, r, child]
+        if key < heaps[p, r, child]:
+            break
+        heaps[p, r, hole] = heaps[p, r, child]
+        hole, child = child, 2 * child + 1
+    heaps[p, r, hole] = key

@@ -1,0 +1,69 @@
+"""The GPU path, in plain torch: the product a strip of whole rows at a time.
+
+Whole rows let `top_k` and `self_rank` judge the very same numbers, and every strip has the same
+shape so that BLAS does not change its order of summation with the number of rows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+STRIP_ENTRIES = 2**25
+STRIP_ROWS = 512
+
+
+def top_k(rows: Tensor, columns: Tensor, k: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """See `qkov.kernels.topk.top_k`, which checks the arguments."""
+    scores = torch.empty(len(rows), k, dtype=torch.float32)
+    ids = torch.empty(len(rows), k, dtype=torch.int64)
+    for place, strip in _strips(rows, columns, device):
+        best = _best_ids(strip, k)
+        scores[place], ids[place] = strip.gather(1, best).cpu(), best.cpu()
+    return scores, ids
+
+
+def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int, device: torch.device) -> Tensor:
+    """See `qkov.kernels.selfrank.self_rank`, which checks the arguments. No row stops early."""
+    ranks = torch.empty(len(rows), dtype=torch.int64)
+    ids = torch.arange(len(columns), device=device)
+    for place, strip in _strips(rows, columns, device):
+        own_ids = own[place, None].to(device)
+        target = strip.gather(1, own_ids)
+        beaten = torch.where(ids < own_ids, strip >= target, strip > target)
+        ranks[place] = beaten.sum(1).cpu()
+    return ranks.clamp(max=k)
+
+
+def _best_ids(strip: Tensor, k: int) -> Tensor:
+    """torch.topk breaks ties as it likes, so rows with a tie in their best k + 1 are sorted."""
+    scores, ids = strip.topk(min(k + 1, strip.shape[1]))
+    tied = (scores[:, 1:] == scores[:, :-1]).any(1)
+    ids = ids[:, :k]
+    ids[tied] = strip[tied].argsort(dim=1, descending=True, stable=True)[:, :k]
+    return ids
+
+
+def _strips(rows: Tensor, columns: Tensor, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+    """Each strip of the product, valid until the next, with the rows that it covers."""
+    height = max(1, min(STRIP_ROWS, STRIP_ENTRIES // max(1, len(columns))))
+    right = columns.to(device).T
+    left = right.new_zeros(height, rows.shape[1])
+    strip = right.new_empty(height, len(columns))
+    for start in range(0, len(rows), height):
+        part = rows[start : start + height]
+        left[: len(part)] = part
+        with _without_tf32():
+            torch.mm(left, right, out=strip)
+        yield slice(start, start + height), strip[: len(part)]
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before

@@ -1,1 +1,0 @@
-"""Tensors in, tensors out. Vectors are rows, as in TransformerLens."""

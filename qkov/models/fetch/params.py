@@ -1,0 +1,6 @@
+from qkov.core.values import Section, Text
+
+
+class ModelParams(Section):
+    name: Text
+    revision: Text = "main"

@@ -1,0 +1,156 @@
+"""Loading an attention-only model in TransformerLens's older layout."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+from transformer_lens.config import TransformerBridgeConfig
+from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
+
+from qkov.core.architecture import Architecture
+from qkov.core.errors import QkovError
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
+from qkov.models.fetch.layout import read_json
+from qkov.models.load.checkpoint import checked_tensors
+from qkov.models.load.fold import check_fit, process
+from qkov.models.load.selfcheck import check_rebuild, sample_ids
+from qkov.models.run.model import Trace
+
+SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
+# Settings that would change the model, and that no tensor would give away.
+FIXED = {
+    "eps": (1e-5,),
+    "final_rms": (False,),
+    "use_attn_scale": (True,),
+    "attn_scale": (-1,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "attention_dir": ("causal",),
+    "use_local_attn": (False,),
+    "attn_scores_soft_cap": (-1,),
+    "output_logits_soft_cap": (-1,),
+    "positional_embedding_type": ("standard", "shortformer"),
+}
+
+
+def _vocabulary(folder: Path) -> Vocabulary:
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise QkovError(f"{folder}/tokenizer.json cannot be read ({error}). Replace it.") from None
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        if (folder / name).exists() and (bos := read_json(folder / name).get("bos_token")):
+            text = bos["content"] if isinstance(bos, dict) else bos
+            return Vocabulary(tokenizer, tokenizer.token_to_id(text))
+    return Vocabulary(tokenizer, tokenizer.token_to_id("<|BOS|>"))
+
+
+def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    layers, heads, d_model, d_head, context, vocab = (config[key] for key in SIZES)
+    shapes: dict[str, tuple[int, ...]] = {
+        "embed.W_E": (vocab, d_model),
+        "pos_embed.W_pos": (context, d_model),
+        "unembed.W_U": (d_model, vocab),
+        "unembed.b_U": (vocab,),
+        "ln_final.w": (d_model,),
+        "ln_final.b": (d_model,),
+    }
+    for block in (f"blocks.{layer}" for layer in range(layers)):
+        shapes |= {f"{block}.{name}": (d_model,) for name in ("ln1.w", "ln1.b", "attn.b_O")}
+        shapes |= {f"{block}.attn.W_{part}": (heads, d_model, d_head) for part in "QKV"}
+        shapes |= {f"{block}.attn.b_{part}": (heads, d_head) for part in "QKV"}
+        shapes[f"{block}.attn.W_O"] = (heads, d_head, d_model)
+    return shapes
+
+
+def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
+    if wrong := [key for key in SIZES if not isinstance(config.get(key), int)]:
+        raise QkovError(f"{folder}/config.json needs a whole number for {', '.join(wrong)}.")
+    kind = config.get("normalization", config.get("normalization_type"))
+    if kind not in ("LN", "LNPre"):
+        raise QkovError(f"{folder}/config.json: in this layout, every norm must be LN or LNPre.")
+    for key, allowed in FIXED.items():
+        usual = key == "attn_scale" and config.get(key) == config["d_head"] ** 0.5
+        if config.get(key) not in (None, *allowed) and not usual:
+            raise QkovError(
+                f"{folder}/config.json has {key} = {config[key]!r}, but in this layout qkov reads "
+                f"only models with {' or '.join(map(repr, allowed))}."
+            )
+    state = {name: tensor.float() for name, tensor in checked_tensors(folder)}
+    shapes = _shapes(config)
+    for name, shape in shapes.items():
+        if name == "unembed.b_U" or (kind == "LNPre" and name.endswith((".w", ".b"))):
+            state.setdefault(name, torch.full(shape, float(name.endswith(".w"))))
+    for name in sorted({*shapes, *state}):
+        found = tuple(state[name].shape) if name in state else None
+        if found != shapes.get(name):
+            raise QkovError(
+                f"{folder}: the tensor {name} has shape {found}, but config.json implies "
+                f"{shapes.get(name)}. Use weights and a config that belong together."
+            )
+    return state
+
+
+def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> Any:
+    if not config["n_layers"]:  # TransformerLens needs a layer, so it gets one that writes nothing
+        config = config | {"n_layers": 1}
+        state = {name: torch.zeros(shape) for name, shape in _shapes(config).items()} | state
+    bridge_config = TransformerBridgeConfig(
+        **{key: config[key] for key in SIZES},
+        attn_only=True,
+        normalization_type="LN",
+        positional_embedding_type=positions,
+        architecture="TransformerLensNative",
+    )
+    bridge = TransformerBridge.boot_native(bridge_config, device="cpu")
+    bridge.load_state_dict(convert_tl_checkpoint(state, bridge_config), strict=True)
+    return bridge
+
+
+def _run(bridge: Any, ids: list[int], n_layers: int) -> tuple[Trace, Tensor]:
+    logits, cache = bridge.run_with_cache(torch.tensor([ids]))
+    stream = [f"blocks.{layer}.hook_in" for layer in range(n_layers)] + ["ln_final.hook_in"]
+    patterns = [cache[f"blocks.{layer}.attn.hook_pattern"][0] for layer in range(n_layers)]
+    return Trace([cache[name][0] for name in stream], patterns), logits[0]
+
+
+def load_legacy(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
+    config = read_json(folder / "config.json")
+    state = _read_state(folder, config)
+    vocabulary = _vocabulary(folder)
+    check_fit(vocabulary, config["d_vocab"], folder)
+    shortformer = bool(config.get("shortformer_pos"))
+    shortformer |= config.get("positional_embedding_type") == "shortformer"
+    arch = Architecture(
+        source=read_json(folder / "source.json"),
+        family="attention-only",
+        n_layers=config["n_layers"],
+        n_heads=config["n_heads"],
+        d_model=config["d_model"],
+        d_head=config["d_head"],
+        context=config["n_ctx"],
+        vocab=vocabulary.size,
+        bos=vocabulary.bos,
+        weight_count=sum(tensor.numel() for tensor in state.values()),
+        attention_only=True,
+        norm="layer",
+        eps=1e-5,
+        positions="shortformer" if shortformer else "learned",
+        score_scales=[config["d_head"] ** -0.5] * config["n_layers"],
+        modules={},
+    )
+    ids = sample_ids(vocabulary, arch.context)
+    bridge = _boot(config, state, "shortformer" if shortformer else "standard")
+    trace, logits = _run(bridge, ids, arch.n_layers)
+    positions = {}
+    if shortformer:
+        # Positions join after the norm's gain, so they meet W_Q and W_K before it is folded in.
+        bridge = _boot(config, state, "standard")
+        for part in "QK" if arch.n_layers else "":
+            W = torch.stack([state[f"blocks.{n}.attn.W_{part}"] for n in range(arch.n_layers)])
+            positions[f"{part}_pos"] = state["pos_embed.W_pos"] @ W
+    weights = process(bridge, arch, **positions)
+    return weights, vocabulary, check_rebuild(weights, ids, trace, logits)

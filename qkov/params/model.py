@@ -1,6 +1,0 @@
-from qkov.params.values import Section, Text
-
-
-class ModelParams(Section):
-    name: Text
-    revision: Text = "main"

@@ -1,7 +1,0 @@
-from typing import Annotated
-
-from qkov.params.values import Section, whole
-
-
-class PathsParams(Section):
-    windows: Annotated[int, whole(1, 1_000_000)] = 32

@@ -1,0 +1,41 @@
+"""What every page needs, and so is loaded at the start."""
+
+from typing import Any
+
+from qkov.core.run import Run
+from qkov.report.explorer.prompts import prompt_list
+from qkov.report.explorer.values import plain
+from qkov.report.figures.heads import ROLES
+from qkov.report.tokens import LEGEND, MARKS, visible
+
+
+def _marks(texts: list[str]) -> dict[str, str]:
+    """How the report shows each character that does not stand for itself."""
+    characters = sorted({*"".join(texts), *MARKS, *MARKS.values()})
+    return {c: shown for c in characters if (shown := visible(c)) != c}
+
+
+def overview(run: Run) -> dict[str, Any]:
+    arch, tables = run.arch, run.about("tables/skip_trigrams")
+    labels = run.table("corpus_stats/frequencies")["token"].tolist()
+    named = run.table("examples/tokens")
+    prompts = prompt_list(run)
+    answers = [prompt[part] or "" for prompt in prompts for part in ("answer", "versus")]
+    return {
+        "model": visible(arch.source["name"], False),
+        "layers": arch.n_layers,
+        "width": arch.n_heads,
+        "embeddings": run.factors["layer_embedding"],
+        "roles": [[role, *look] for role, look in ROLES.items()],
+        "heads": plain(run.table("roles/heads")) if arch.n_layers else [],
+        "tables": {"sources": tables["sources"]}
+        | {key: tables["params"]["tables"][key] for key in ("top_k", "ranking")},
+        "examples": {
+            "sources": named["source_id"].unique().tolist(),
+            "top_k": min(named.attrs["params"]["examples"]["top_k"], arch.vocab),
+        },
+        "prompts": prompts,
+        "legend": LEGEND.replace("`", ""),
+        "marks": _marks(labels + answers),
+        "labels": labels,
+    }

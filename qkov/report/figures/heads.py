@@ -1,0 +1,122 @@
+"""Pictures with a mark for every head."""
+
+import numpy as np
+import pandas as pd
+
+from qkov.core.run import records
+from qkov.report.figures.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    WIDTH,
+    YELLOW,
+    Figure,
+)
+
+ROLES = {
+    "induction": ("I", GREEN),
+    "previous-token": ("P", ORANGE),
+    "duplicate-token": ("D", PINK),
+    "positional": ("N", YELLOW),
+    "copying": ("C", SKY),
+    "suppressing": ("S", RED),
+    "none found": ("", "#EEEEEE"),
+}
+
+
+def _layers_by_heads(axes: Figure, heads: pd.DataFrame) -> None:
+    axes.set(
+        xlabel="Head", ylabel="Layer", xticks=heads["head"].unique(), yticks=heads["layer"].unique()
+    )
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _height(heads: pd.DataFrame) -> float:
+    return max(2.0, 1.0 + 0.28 * heads["layer"].nunique())
+
+
+def role_map(figure: Figure, heads: pd.DataFrame) -> None:
+    from matplotlib.patches import Patch
+
+    figure.set_size_inches(WIDTH, _height(heads))
+    axes = figure.subplots()
+    colours = [ROLES[role][1] for role in heads["role"]]
+    axes.bar(heads["head"], 0.9, 0.94, heads["layer"] - 0.45, color=colours)
+    for head in records(heads):
+        axes.text(head.head, head.layer, ROLES[head.role][0], ha="center", va="center")
+    axes.margins(0)
+    axes.invert_yaxis()
+    _layers_by_heads(axes, heads)
+    shown = [(role, *look) for role, look in ROLES.items() if role in set(heads["role"])]
+    patches = [
+        Patch(color=colour, label=f"{letter} {role}".strip()) for role, letter, colour in shown
+    ]
+    figure.legend(handles=patches, loc="outside right upper")
+
+
+def trust_map(figure: Figure, heads: pd.DataFrame) -> None:
+    figure.set_size_inches(WIDTH, _height(heads))
+    panels = figure.subplots(1, 2)
+    for axes, side in zip(panels, ("qk", "ov"), strict=True):
+        grid = heads.pivot(index="layer", columns="head", values=f"{side}_trust")
+        image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        for (y, x), value in np.ndenumerate(grid.to_numpy() if grid.shape[1] <= 12 else []):
+            text = "" if np.isnan(value) else f"{round(value, 1) + 0:.1f}"
+            axes.text(
+                x,
+                y,
+                text,
+                ha="center",
+                va="center",
+                size=7,
+                color="white" if value > 0.6 else "black",
+            )
+        axes.set_title(f"{side.upper()} tables")
+        _layers_by_heads(axes, heads)
+    figure.colorbar(image, ax=panels, label="Trust", extend="min")
+
+
+def induction_plane(figure: Figure, heads: pd.DataFrame, threshold: float) -> None:
+    figure.set_size_inches(WIDTH, 4.4)
+    whole, corner = figure.subplots(1, 2)
+    real = heads["is_induction"]
+    inside = heads[(heads["ov_score"] >= threshold) & (heads["qk_score"] >= threshold)]
+    for axes, low, title in (
+        (whole, -1, "All heads after layer 0"),
+        (corner, threshold, "The shaded corner"),
+    ):
+        axes.fill_between([threshold, 1], threshold, 1, color=BLUE, alpha=0.1, linewidth=0)
+        axes.scatter(
+            "qk_score", "ov_score", data=heads[~real], color=GREY, s=16, label="no induction"
+        )
+        axes.scatter(
+            "qk_score",
+            "ov_score",
+            data=heads[real],
+            color=GREEN,
+            marker="^",
+            s=45,
+            label="does induction",
+        )
+        limits = (low - 0.04 * (1 - low) - 1e-3, 1 + 0.12 * (1 - low) + 1e-3)
+        axes.set(xlim=limits, ylim=limits, title=title, ylabel="OV copy score")
+        axes.set_xlabel("QK score through the previous-token head")
+    placed: list[tuple[float, float]] = []
+    for head in records(inside.sort_values("is_induction", ascending=False, kind="stable")):
+        x, y = (value / max(1 - threshold, 1e-3) for value in (head.qk_score, head.ov_score))
+        if all(abs(x - a) > 0.1 or abs(y - b) > 0.04 for a, b in placed):  # else it would overlap
+            corner.annotate(
+                head.name,
+                (head.qk_score, head.ov_score),
+                (0, 5),
+                textcoords="offset points",
+                size=7,
+                ha="center",
+            )
+            placed.append((x, y))
+    figure.legend(*whole.get_legend_handles_labels(), loc="outside upper center", ncols=2)

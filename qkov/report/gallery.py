@@ -1,0 +1,63 @@
+"""A report's figures. One whose data and code have not changed is not drawn again."""
+
+import hashlib
+import inspect
+import io
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qkov.core.atomic import write_bytes
+from qkov.report import tokens
+from qkov.report.figures import style
+
+STAMP = b"qkov-figure "  # in a PNG's comment, followed by the digest of what it was drawn from
+HEADER_BYTES = 512
+
+
+def _stamp_of(path: Path) -> bytes:
+    """Empty for a file that is not one of qkov's figures."""
+    with path.open("rb") as file:
+        return file.read(HEADER_BYTES).partition(STAMP)[2][:32]
+
+
+def _as_bytes(value: Any) -> bytes:
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value.to_csv(index=False).encode()
+    return pickle.dumps(value.tolist()) if isinstance(value, np.ndarray) else repr(value).encode()
+
+
+class Gallery:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.drawn: dict[str, bytes | None] = {}  # None: the file on disk is up to date
+
+    def add(self, name: str, caption: str, draw: Callable[..., None], *data: Any) -> str:
+        """The markdown for the figure that `draw(figure, *data)` makes."""
+        code = [Path(inspect.getfile(part)).read_bytes() for part in (draw, style, tokens)]
+        digest = hashlib.sha256(b"\0".join([*code, *map(_as_bytes, data)])).hexdigest()[:32]
+        path = self.folder / f"{name}.png"
+        self.drawn[path.name] = None
+        if not path.is_file() or _stamp_of(path) != digest.encode():
+            with style.new_figure() as figure:
+                draw(figure, *data)
+                png = io.BytesIO()
+                figure.savefig(png, metadata={"Software": None, "Comment": STAMP.decode() + digest})
+            self.drawn[path.name] = png.getvalue()
+        return f"![{caption}]({self.folder.name.replace(' ', '%20')}/{path.name})"
+
+    def write(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, png in self.drawn.items():
+            if png:
+                write_bytes(self.folder / name, png)
+
+    def remove_stale(self) -> None:
+        """Remove the figures of earlier reports, and none of the user's files."""
+        for path in self.folder.glob("*.png"):
+            if path.name not in self.drawn and _stamp_of(path):
+                path.unlink()
