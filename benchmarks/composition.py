@@ -7,7 +7,7 @@ import torch
 from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.analyses.composition.maths import composition_scores
+from qkov.analyses.composition.work import composition_scores
 from qkov.core.weights import Weights
 
 KIND = "K"

@@ -10,7 +10,6 @@ from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
 from qkov.core.architecture import Architecture
-from qkov.core.eigen import copy_score, ov_eigenvalues, round_trip
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 
@@ -19,7 +18,7 @@ def lines(quick: bool) -> Iterator[Line]:
     heads = Architecture.load().heads()
     sampled = spread(heads, 2 if quick else 48)
     ours, peer = measure(with_qkov), measure(with_lens, sampled)
-    scores = torch.stack([ours.answer[head] for head in sampled]).float()
+    scores = torch.tensor([ours.answer[head] for head in sampled])
     agrees = torch.allclose(scores, peer.answer, atol=1e-3)
     peer = replace(peer, seconds=peer.seconds * len(heads) / len(sampled))
     work = f"Copy scores, {len(heads)} heads"
@@ -29,15 +28,7 @@ def lines(quick: bool) -> Iterator[Line]:
 
 def with_qkov() -> Timed:
     factors = Factors.load()
-    weights = factors.weights
-
-    def scores() -> Tensor:
-        trips = {kind: round_trip(weights.W_U, E) for kind, E in factors.embeddings.items()}
-        layers = zip(factors.layer_embedding, weights.W_V, weights.W_O, strict=True)
-        values = [ov_eigenvalues(trips[kind], W_V, W_O) for kind, W_V, W_O in layers]
-        return copy_score(torch.stack(values))
-
-    return timed(scores)
+    return timed(lambda: {head: factors.ov(head).copy_score() for head in factors.arch.heads()})
 
 
 def with_lens(heads: list[Head]) -> Timed:
@@ -48,7 +39,7 @@ def with_lens(heads: list[Head]) -> Timed:
 
     def score(head: Head) -> Tensor:
         OV = FactoredMatrix(weights.W_V[head], weights.W_O[head])
-        values: Tensor = (factors.E(head.layer) @ OV @ weights.W_U).eigenvalues
+        values: Tensor = (factors.E(head.layer).vectors @ OV @ weights.W_U).eigenvalues
         return values.sum().real / values.abs().sum()
 
     return timed(lambda: torch.stack([score(head) for head in heads]))

@@ -24,10 +24,8 @@ def require_data() -> None:
 
 def circuit(factors: Factors, head: Head, kind: str) -> tuple[Tensor, Tensor]:
     """The rows and columns of a head's "qk" or "ov" circuit."""
-    weights, E = factors.weights, factors.E(head.layer)
-    if kind == "qk":
-        return E @ weights.W_K[head], E @ factors.W_query[head]
-    return E @ weights.W_V[head], (weights.W_O[head] @ weights.W_U).T.contiguous()
+    chosen = factors.qk(head) if kind == "qk" else factors.ov(head)
+    return chosen.sources.whole, chosen.targets.whole
 
 
 def spread(items: list[T], count: int) -> list[T]:

@@ -3,17 +3,20 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
 from benchmarks.inputs import CORPUS_STATS
+from qkov.analyses.corpus.tables import FREQUENCIES
 from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.atomic import write_json
+from qkov.core.circuit import Tokens
 from qkov.core.factors import Factors
-from qkov.core.table import write_table
-from qkov.core.weights import Weights, save_tensors
+from qkov.core.parquet import write_tables
+from qkov.core.vocabulary import Vocabulary
+from qkov.core.weights import Weights
 
 HEADS = 2
 
@@ -23,12 +26,12 @@ def write_random_model(data: Path, vocab: int, d_model: int, d_head: int) -> Non
     torch.manual_seed(0)
     factor, stats = data / FACTORS.name, data / CORPUS_STATS.name
     factor.mkdir()
-    arch = replace(
-        Architecture.load(), n_layers=1, n_heads=HEADS, d_model=d_model, d_head=d_head, vocab=vocab
-    )
+    own = Architecture.load()
+    sizes: dict[str, Any] = {"n_heads": HEADS, "d_model": d_model, "d_head": d_head, "vocab": vocab}
+    arch = replace(own, layers=own.layers[:1], **sizes)
     E = torch.randn(vocab, d_model)
     W_Q, W_K, W_V, W_O = (torch.randn(1, HEADS, d_model, d_head) / d_model**0.5 for _ in range(4))
-    Weights(
+    weights = Weights(
         arch,
         W_E=E,
         W_U=torch.randn(d_model, vocab).div_(d_model**0.5),
@@ -40,12 +43,15 @@ def write_random_model(data: Path, vocab: int, d_model: int, d_head: int) -> Non
         b_Q=torch.zeros(1, HEADS, d_head),
         b_K=torch.zeros(1, HEADS, d_head),
         b_O=torch.zeros(1, d_model),
-    ).save(factor)
-    save_tensors(factor / "factors.safetensors", {"normed": E, "W_query": W_Q})
-    about = {"layer_embedding": ["normed"], "params": Factors.load().params, "digest": "random"}
-    write_json(factor / "factors.json", about)
-    words = WordLevel({f"t{n}": n for n in range(vocab)}, unk_token="t0")
-    Tokenizer(words).save(str(factor / "tokenizer.json"))
+        positions={},
+    )
+    words = Tokenizer(WordLevel({f"t{n}": n for n in range(vocab)}, unk_token="t0"))
+    vocabulary, params = Vocabulary(words, arch.bos), Factors.load().params
+    weights.save(factor)
+    vocabulary.save(factor)
+    Factors(weights, vocabulary, {"normed": Tokens(E)}, W_Q, ["normed"], params).save(factor, {})
 
     shutil.copytree(CORPUS_STATS, stats)
-    write_table(stats / "frequencies.parquet", "p:float", (torch.full((vocab,), 1 / vocab),), {})
+    uniform = {"token_id": range(vocab), "token": vocabulary.labels, "count": [1] * vocab}
+    frequencies = FREQUENCIES.rows(uniform | {"p": [1 / vocab] * vocab})
+    write_tables([frequencies], arch.origin(corpus={}), data)

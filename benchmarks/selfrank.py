@@ -11,7 +11,6 @@ from benchmarks.processes import Timed, measure, timed
 from qkov.core.architecture import Architecture
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
-from qkov.kernels.copying import self_measures
 
 K, CHUNK = 5, 64
 NEAR_TIES = 1  # sampled tokens of a head that the order of summation may move across a rank
@@ -38,7 +37,7 @@ def with_qkov(heads: list[Head], every: Tensor, sampled: list[Head], tokens: Ten
     factors = Factors.load()
 
     def measures(chosen: list[Head], ids: Tensor) -> list[dict[str, float]]:
-        return [self_measures(*circuit(factors, head, "ov"), ids, K) for head in chosen]
+        return [factors.ov(head).copying(ids, K) for head in chosen]
 
     answer = measures(sampled, tokens)
     return timed(lambda: measures(heads, every))[0], answer

@@ -17,7 +17,7 @@ from benchmarks.processes import Measured, call, timed
 from qkov.core.architecture import FACTORS
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
-from qkov.core.table import read_table
+from qkov.core.parquet import read_table
 from qkov.kernels import cpu
 
 STAGE = Path("stages/tables.py")

@@ -6,8 +6,8 @@ import torch
 
 from published.checks import Experiment, Figure, cell
 from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.core.run import Run
-from qkov.kernels.copying import self_measures
 
 COPY_SCORES = {"L11H11": 0.9974, "L9H9": 0.2551, "L10H7": -0.1083, "L1H11": -0.9986}
 # The demos give 0.90 to 0.93 for the first four, and 0.04 allows for another random draw.
@@ -25,9 +25,8 @@ def _others_above(run: Run) -> int:
 
 def _suppression(run: Run) -> float:
     factors = Factors.load(run.data / "factor")
-    w, E = factors.weights, factors.E(10)
-    outputs = (w.W_O[10, 7] @ w.W_U).T
-    return self_measures(E @ w.W_V[10, 7], outputs, torch.arange(len(E)), 10)["bottomk_self"]
+    every = torch.arange(factors.arch.vocab)
+    return factors.ov(Head(10, 7)).copying(every, 10)["bottomk_self"]
 
 
 RAW = Experiment(

@@ -5,14 +5,10 @@ from functools import partial
 from typing import Any
 
 from published.checks import Experiment, Figure, cell, select, top_tokens, within_1_percent
-from qkov.core.circuit import read_direction, write_direction
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.run import Run
-from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
-from qkov.models.run.model import logits
-from qkov.models.run.runners import open_runner
+from qkov.models.run.model import Model
 
 COLUMNS = {
     "copy_score": 1e-3,
@@ -148,11 +144,10 @@ def _positions() -> Iterator[Figure]:
 
 
 def _keep_entry(side: str, text: str, run: Run) -> float:
-    factors, vocabulary = Factors.load(run.data / "factor"), Vocabulary.load(run.data / "factor")
-    source, token = vocabulary.pieces(" keep")[-1:], vocabulary.pieces(text)[0]
-    if side == "qk":
-        return float(read_direction(factors, Head(0, 2), source)[0] @ factors.E(0)[token])
-    return float(write_direction(factors, Head(0, 2), source)[0] @ factors.weights.W_U[:, token])
+    factors = Factors.load(run.data / "factor")
+    source, token = factors.vocabulary.pieces(" keep")[-1:], factors.vocabulary.pieces(text)[:1]
+    circuit = factors.qk if side == "qk" else factors.ov
+    return float(circuit(Head(0, 2)).block(source, token))
 
 
 def _ratio(phrase: int, run: Run) -> Any:
@@ -161,10 +156,9 @@ def _ratio(phrase: int, run: Run) -> Any:
 
 
 def _guesses(text: str, run: Run) -> list[str]:
-    weights, vocabulary = Weights.load(run.data / "factor"), Vocabulary.load(run.data / "factor")
-    trace = open_runner(weights, run.data / "model")(vocabulary.start + vocabulary.encode(text))
-    best = logits(weights, trace.residual[-1][-1]).topk(3).indices
-    return [vocabulary.labels[token] for token in best]
+    model = Model.load(run.data / "factor")
+    final = model(model.vocabulary.start + model.vocabulary.encode(text))
+    return [model.vocabulary.labels[token] for token in model.logits(final[-1]).topk(3).indices]
 
 
 def _keep() -> Iterator[Figure]:

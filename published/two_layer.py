@@ -3,7 +3,6 @@
 from functools import partial
 
 from published.checks import Experiment, Figure, cell, within_1_percent
-from qkov.analyses.induction.weights import WeightScores
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.run import Run
@@ -17,7 +16,7 @@ link = partial(cell, "composition/scores", kind="K", from_head=3, to_head=6)
 
 
 def _qk(n: int, run: Run) -> float:
-    return WeightScores(Factors.load(run.data / "factor")).qk(Head(1, n), Head(0, 3))
+    return Factors.load(run.data / "factor").qk_through(Head(1, n), Head(0, 3)).copy_score()
 
 
 TWO_LAYERS = Experiment(

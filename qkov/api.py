@@ -3,35 +3,25 @@
 It answers from the stored factors with numpy alone, since importing torch takes seconds.
 """
 
-import json
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from safetensors import safe_open
 
-from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.architecture import FACTORS
+from qkov.core.circuit import Array, largest, rows_of
 from qkov.core.errors import QkovError
+from qkov.core.factors import Factors
 from qkov.core.heads import Head
-from qkov.core.table import FORMAT_VERSION
-from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.core.vocabulary import check_k
 
 __all__ = ["Circuits", "QkovError"]
 
-Array = NDArray[np.float32]
 Token = str | int  # text that is one token, or a token id
 Heads = str | Iterable[str]  # "all", "L9H9", or several
-
-
-def _best(scores: Array, k: int) -> NDArray[np.intp]:
-    """The places of the k largest, in order. Ties go to the lower place."""
-    above = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
-    return above[np.argsort(-scores[above], kind="stable")[:k]]
 
 
 class Circuits:
@@ -44,17 +34,8 @@ class Circuits:
     """
 
     def __init__(self, project: str | PathLike[str] = ".") -> None:
-        folder = Path(project) / FACTORS
-        if not (folder / "factors.json").is_file():
-            raise QkovError(f"{folder} has no factors. Run `dvc repro factor` in a qkov project.")
-        about = json.loads((folder / "factors.json").read_bytes())
-        if about["format_version"] > FORMAT_VERSION:
-            raise QkovError(f"{folder} was written by a newer qkov. Upgrade qkov to read it.")
-        self._arch, self._vocabulary = Architecture.load(folder), Vocabulary.load(folder)
-        self._embedding: list[str] = about["layer_embedding"]
-        files = [safe_open(folder / f"{n}.safetensors", "numpy") for n in ("weights", "factors")]
-        where = {name: file for file in files for name in file.keys()}  # noqa: SIM118
-        self._tensor = cache(lambda name: where[name].get_tensor(name))
+        self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
+        self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
         self.model: str = self._arch.source["name"]
 
     def by_source(
@@ -136,17 +117,11 @@ class Circuits:
         self, circuit: str, tokens: list[int], are_sources: bool, chosen: list[Head]
     ) -> Iterator[tuple[Head, Array]]:
         """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
-        W = self._tensor
-        for layer, group in groupby(chosen, key=lambda head: head.layer):
-            heads, E = list(group), W(self._embedding[layer])
-            # The circuit is (tokens @ matrix) of its source side, times that of its other side.
-            if circuit == "qk":
-                sides = [(E, W("W_K")[layer]), (E, W("W_query")[layer])]
-            else:
-                sides = [(E, W("W_V")[layer]), (W("W_U").T, W("W_O")[layer].mT)]
-            (given, near), (every, far) = sides if are_sources else sides[::-1]
-            directions = np.concatenate([given[tokens] @ near[n] @ far[n].T for _, n in heads])
-            yield from zip(heads, np.split(directions @ every.T, len(heads)), strict=True)
+        circuit_of = self._factors.qk if circuit == "qk" else self._factors.ov
+        for _, group in groupby(chosen, key=lambda head: head.layer):
+            heads = list(group)
+            circuits = [one if are_sources else one.T for one in map(circuit_of, heads)]
+            yield from zip(heads, rows_of(circuits, tokens), strict=True)
 
     def _top(
         self,
@@ -161,7 +136,7 @@ class Circuits:
         check_k(k, self._arch.vocab, "k")
         parts = []
         for head, (row,) in self._scores(circuit, [token], is_source, heads):
-            ids = _best(-row if negative else row, k)
+            _, ids = largest(-row if negative else row, k)
             sources, others = (token, ids) if is_source else (ids, token)
             found = {"source_id": sources, "token_id": others, "score": row[ids]}
             parts.append(pd.DataFrame({"circuit": circuit, **head._asdict(), **found}))

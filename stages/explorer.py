@@ -1,5 +1,3 @@
-"""The explorer: static pages for browsing heads, tokens and prompts."""
-
 from pathlib import Path
 
 from qkov.core.errors import plain_errors

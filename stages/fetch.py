@@ -1,5 +1,3 @@
-"""The model's files, and the commit or content hash that they came from."""
-
 from pathlib import Path
 
 from qkov.core.digest import unchanged
@@ -15,4 +13,4 @@ def main(params: ModelParams) -> None:
 
 
 if __name__ == "__main__":
-    run_stage("model", ModelParams, main)
+    run_stage(main, model=ModelParams)

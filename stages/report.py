@@ -1,5 +1,3 @@
-"""The report, its figures and the metrics."""
-
 from pathlib import Path
 
 from qkov.core.errors import plain_errors

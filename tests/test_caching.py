@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy
 from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
-from tools.sync_deps import CODE, imported_files
 
 READERS = {"report", "explorer"} & set(STAGES)
 
@@ -32,12 +32,18 @@ def test_top_k(project):
     assert table(project, "tables/ov")["rank"].max() == 3
 
 
-def test_a_library_file(project):
-    file = project / "qkov/models/run/positions.py"
+def test_editing_an_analysis_reruns_its_stage_and_what_follows(project):
+    file = project / "qkov/analyses/positional/work.py"
     file.write_text(file.read_text() + "# the results stay the same\n")
-    assert repro(project) == {"positional", "induction"}
-    file.write_text(file.read_text().replace(".flip(-1)", ""))
-    assert repro(project) == {"positional", "induction", "roles"} | READERS
+    assert repro(project) == {"positional"}
+    file.write_text(file.read_text().replace("NEAR = 3", "NEAR = 2"))
+    assert repro(project) == {"positional", "roles"} | READERS
+
+
+def test_editing_the_report_s_prose_computes_nothing(project):
+    file = project / "qkov/report/templates/copying.md.jinja"
+    file.write_text(file.read_text("utf-8").replace("eigenvalue", "root"), "utf-8")
+    assert {"report"} <= repro(project) <= READERS
 
 
 def test_weights_overwritten_in_place(project):
@@ -68,10 +74,11 @@ def test_a_model_outside_the_project_is_watched_too(project, tmp_path):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_deps_list_exactly_the_imported_files(stage, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    listed = [dep for dep in PIPELINE[stage]["deps"] if dep.startswith(CODE)]
-    assert listed == imported_files(f"stages.{stage}"), "run `make deps`"
+def test_deps_hold_every_import_and_nothing_that_is_not_imported(stage):
+    listed = [ROOT / dep for dep in PIPELINE[stage]["deps"] if dep.startswith(("qkov", "stages"))]
+    imported = imported_files(f"stages.{stage}")
+    assert [file for file in imported if not any(map(file.is_relative_to, listed))] == []
+    assert [dep for dep in listed if not any(file.is_relative_to(dep) for file in imported)] == []
 
 
 TRACER = """
@@ -99,6 +106,6 @@ def test_running_stages_load_nothing_outside_their_deps(project):
             for f in used
             if f.startswith(("qkov", "stages", "data")) and "__pycache__" not in f
         ]
-        files = [f for f in files if (project / f).is_file()]
+        files = [f for f in files if (project / f).is_file() and has_code(project / f)]
         assert len(files) > 3
         assert [f for f in files if not any(map(f.is_relative_to, allowed))] == [], stage

@@ -7,9 +7,8 @@ from tests.projects import PIPELINE, call, set_params
 
 
 def test_it_knows_every_section_that_a_stage_reads():
-    assert list(SECTIONS) == [
-        name for stage in PIPELINE.values() for name in stage.get("params", [])
-    ]
+    read = {name for stage in PIPELINE.values() for name in stage.get("params", [])}
+    assert set(SECTIONS) == read
 
 
 def test_a_good_file_gets_an_estimate(small):

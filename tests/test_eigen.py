@@ -1,21 +1,23 @@
 """The article's hand-sized cases, and the small-matrix trick against the dense circuit."""
 
-import math
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.core.eigen import copy_score, dense_gap, ov_eigenvalues, random_eigenvalues, round_trip
-from qkov.kernels.copying import self_measures
+from qkov.analyses.eigen.work import dense_gap, random_circuits
+from qkov.core.circuit import Circuit, Factor, Tokens, top_of
 
 ONE = torch.eye(2)
 
 
+def ov(E, W_V, W_O, W_U):
+    return Circuit(Factor(Tokens(E), W_V), Factor(Tokens(W_U.T), W_O.T))
+
+
 def circuit(columns):
     """The article has one column per source, and qkov one row."""
-    return torch.tensor(columns, dtype=torch.float32).T
+    return ov(ONE, torch.tensor(columns, dtype=torch.float32).T, ONE, ONE)
 
 
 @pytest.mark.parametrize(
@@ -28,25 +30,23 @@ def circuit(columns):
     ],
 )
 def test_hand_sized_heads(matrix, eigenvalues, score):
-    values = ov_eigenvalues(round_trip(ONE, ONE), circuit(matrix), ONE)
+    values = circuit(matrix).eigenvalues()
     assert sorted(values.tolist(), key=lambda v: (-v.real, -v.imag)) == pytest.approx(eigenvalues)
-    assert float(copy_score(values)) == pytest.approx(score, abs=1e-12)
+    assert circuit(matrix).copy_score() == pytest.approx(score, abs=1e-12)
 
 
 def test_a_perfect_score_can_hide_a_token_that_lowers_itself():
-    matrix = circuit([[-1, 6], [-1, 4]])
-    measures = self_measures(matrix, ONE, torch.arange(2), 1)
+    head = circuit([[-1, 6], [-1, 4]])
+    measures = head.copying(torch.arange(2), 1)
+    assert head.copy_score() == pytest.approx(1)
     assert (measures["diagonal_positive"], measures["diagonal_sum"]) == (0.5, 3)
-    vectors = torch.linalg.eig(matrix.T).eigenvectors.real
-    assert math.degrees(math.acos(abs(vectors[:, 0] @ vectors[:, 1]))) == pytest.approx(
-        8.1, abs=0.05
-    )
+    assert head.rows([0]).tolist() == [[-1, -1]]
 
 
 def test_rank_one_circuit_shrinks_to_one_number():
     E, W_U, one = torch.ones(3, 1), torch.tensor([[1.0, 2, 0]]), torch.ones(1, 1)
-    assert ov_eigenvalues(round_trip(W_U, E), one, one).tolist() == [3]
-    assert dense_gap(E, one, one, W_U) < 1e-7
+    assert ov(E, one, one, W_U).eigenvalues().tolist() == [3]
+    assert dense_gap(ov(E, one, one, W_U)) < 1e-7
 
 
 @given(st.integers(0, 999), st.integers(1, 40), st.integers(1, 9), st.integers(1, 5))
@@ -55,9 +55,27 @@ def test_copy_score_is_the_dense_circuit_s(seed, vocab, d_model, d_head):
     shapes = (vocab, d_model), (d_model, d_head), (d_head, d_model), (d_model, vocab)
     E, W_V, W_O, W_U = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
     dense = torch.linalg.eigvals(E @ W_V @ W_O @ W_U)
-    found = copy_score(ov_eigenvalues(round_trip(W_U, E), W_V, W_O))
+    found = ov(E, W_V, W_O, W_U).copy_score()
     assert float(found) == pytest.approx(float(dense.sum().real / dense.abs().sum()), abs=1e-6)
 
 
 def test_random_heads_score_near_zero():
-    assert copy_score(random_eigenvalues(torch.eye(256).double(), 64, 20)).abs().max() < 0.1
+    E = Tokens(torch.eye(256))
+    assert max(abs(one.copy_score()) for one in random_circuits(E, E, 64, 20)) < 0.1
+
+
+@given(st.integers(0, 999), st.integers(1, 40), st.booleans())
+def test_every_view_of_a_circuit_is_the_dense_table_s(seed, vocab, as_numpy):
+    torch.manual_seed(seed)
+    E, U = (
+        Tokens(x.numpy() if as_numpy else x) for x in torch.randint(-2, 3, (2, vocab, 5)).float()
+    )
+    V, W, X, Y = (x.numpy() if as_numpy else x for x in torch.randint(-2, 3, (4, 5, 2)).float())
+    total = Circuit(Factor(E, V), Factor(U, W)) + Circuit(Factor(E, X), Factor(U, Y))
+    dense, every = torch.as_tensor(E.vectors @ (V @ W.T + X @ Y.T) @ U.vectors.T), [*range(vocab)]
+    assert total.rows(every).tolist() == total.block(every, every).tolist() == dense.tolist()
+    assert total.T.rows(every).tolist() == dense.T.tolist()
+    k = 1 + seed % vocab
+    expected = [x[:, :k].tolist() for x in dense.sort(descending=True, stable=True)]
+    assert [x.tolist() for x in top_of([total], every, k)[0]] == expected
+    assert as_numpy or [x.tolist() for x in total.top(every, k)] == expected

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from qkov.analyses.tables.work import Tabulator
-from qkov.core import atomic, corpus
+from qkov.analyses.corpus import work as corpus
+from qkov.analyses.tables import work as tables
+from qkov.core import atomic
 from qkov.core.params import read_yaml
 from tests.projects import call, environment, outputs, repro, run_stages, set_params
 
@@ -109,15 +110,15 @@ def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
 def test_tables_resume_from_finished_heads_unless_something_changed(
     scratch, monkeypatch, top_k, computed
 ):
-    clean, real, started = outputs(scratch), Tabulator.head, []
+    clean, real, started = outputs(scratch), tables.head_blocks, []
 
-    def head(self, *arguments):
+    def head(*arguments):
         started.append(arguments[0])
         if len(started) == 5:
             raise KeyboardInterrupt
-        yield from real(self, *arguments)
+        yield from real(*arguments)
 
-    monkeypatch.setattr(Tabulator, "head", head)
+    monkeypatch.setattr(tables, "head_blocks", head)
     with pytest.raises(SystemExit):
         run_stages(scratch, ["tables"])
     run_stages(scratch, ["tables"], {"tables.top_k": top_k})

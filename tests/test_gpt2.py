@@ -6,13 +6,13 @@ Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (20
 import pytest
 import torch
 
-from qkov.analyses.factor.work import embedding
-from qkov.analyses.positional.work import layer_profile
-from qkov.core.eigen import copy_score, ov_eigenvalues, round_trip
+from qkov.analyses.factor.params import FactorParams
+from qkov.analyses.factor.work import factorise
 from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.core.vocabulary import Vocabulary
-from qkov.kernels.copying import self_measures
-from qkov.models.run.runners import open_runner
+from qkov.models.run.model import Model
+from qkov.models.run.positions import attention_from_positions
 from tests.projects import by_head, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
@@ -21,6 +21,11 @@ MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 @pytest.fixture(scope="module")
 def factors(gpt2):
     return Factors.load(gpt2 / "data/factor")
+
+
+@pytest.fixture(scope="module")
+def model(gpt2):
+    return Model.load(gpt2 / "data/factor")
 
 
 @pytest.fixture(scope="module")
@@ -40,20 +45,15 @@ def prompts(gpt2):
         ("mlp0", {(9, 9): 0.9942, (10, 7): -0.9990, (11, 10): -0.9957}),
     ],
 )
-def test_copy_scores(factors, kind, scores):
-    weights = factors.weights
-    trip = round_trip(weights.W_U, weights.W_E if kind == "raw" else factors.embeddings[kind])
-    found = {
-        h: float(copy_score(ov_eigenvalues(trip, weights.W_V[h], weights.W_O[h]))) for h in scores
-    }
+def test_copy_scores(model, factors, kind, scores):
+    factors = factorise(model, FactorParams(embedding="raw")) if kind == "raw" else factors
+    found = {head: factors.ov(Head(*head)).copy_score() for head in scores}
     assert found == pytest.approx(scores, abs=1e-4)
 
 
-def test_copy_suppression(gpt2, factors):
-    weights = factors.weights
-    E = embedding(open_runner(weights, gpt2 / "data/model"), "block0")
-    outputs = (weights.W_O[10, 7] @ weights.W_U).T
-    measures = self_measures(E @ weights.W_V[10, 7], outputs, torch.arange(len(E)), 10)
+def test_copy_suppression(model):
+    circuit = factorise(model, FactorParams(embedding="block0")).ov(Head(10, 7))
+    measures = circuit.copying(torch.arange(50_257), 10)
     assert measures["bottomk_self"] == pytest.approx(0.8470, abs=1e-3)
 
 
@@ -100,8 +100,8 @@ def test_split_answers_show_their_pieces(gpt2, prompts):
     assert not prompts["retokenized"]["ralph"]
 
 
-def test_positions_alone(factors):
-    profile = layer_profile(factors, 0, 201, torch.zeros(50_257))
+def test_positions_alone(model, factors):
+    profile = attention_from_positions(model, factors, 201, torch.zeros(50_257))[0]
     assert profile[3, :3].tolist() == pytest.approx([0.566, 0.238, 0.112], abs=1e-3)
 
 

@@ -8,15 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
-from qkov.analyses.composition.maths import composition_scores, random_scores
-from qkov.analyses.induction.weights import WeightScores
+from qkov.analyses.composition.work import composition_scores, random_scores
 from qkov.analyses.paths.orders import freeze, window_rows
-from qkov.core.corpus import read_windows
+from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
+from qkov.core.corpus import Corpus
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
-from qkov.core.weights import Weights
 from qkov.models.run.attention import causal_softmax
-from qkov.models.run.model import Runner
+from qkov.models.run.model import Model
 from qkov.models.run.trust import attention_sums, correlation, push_sums
 from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import SMALL, by_head, run_stages, table
@@ -42,17 +41,20 @@ def test_the_random_baseline():
 
 def test_the_composed_qk_score_is_the_dense_circuit_s(small):
     factors = Factors.load(small / "data/factor")
-    w, E = factors.weights, factors.E(0).double()
+    w, E = factors.weights, factors.E(0).vectors.double()
     QK, OV = (w.W_Q[1, 2] @ w.W_K[1, 2].T).double(), (w.W_V[0, 1] @ w.W_O[0, 1]).double()
     values = torch.linalg.eigvals(E @ QK @ OV.T @ E.T)
     expected = float(values.sum().real / values.abs().sum())
-    assert WeightScores(factors).qk(Head(1, 2), Head(0, 1)) == pytest.approx(expected, abs=1e-4)
+    assert factors.qk_through(Head(1, 2), Head(0, 1)).copy_score() == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_one_plus_2h_plus_h_squared_terms_rebuild_the_logits(small):
-    w = Weights.load(small / "data/factor")
-    trace = Runner(w)(IDS)
-    frozen, direct = freeze(w, trace)
+    model = Model.load(small / "data/factor")
+    w = model.weights
+    trace = model.trace(IDS, "stream", "pattern")
+    frozen, direct = freeze(model, trace)
     first = frozen.write(0, direct[0])
     terms = [
         direct[2],
@@ -70,13 +72,14 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     run_stages(
         tmp_path, ["fetch", "factor"], {"model.name": str(write_legacy(tmp_path / "m", state))}
     )
-    w = Weights.load(tmp_path / "data/factor")
-    trace, targets = Runner(w)(IDS), torch.tensor(IDS[1:])
-    frozen, _ = freeze(w, trace)
-    rows = window_rows(w, IDS, trace)
+    model = Model.load(tmp_path / "data/factor")
+    w = model.weights
+    trace, targets = model.trace(IDS, "stream", "pattern"), torch.tensor(IDS[1:])
+    frozen, _ = freeze(model, trace)
+    rows = window_rows(model, torch.tensor(IDS), trace)
     saved = [0, 0, 0]
-    for row in rows["orders"]:  # each run adds the head outputs of the run before
-        x, outputs = trace.residual[0], []
+    for row in rows[ORDERS]:  # each run adds the head outputs of the run before
+        x, outputs = trace["stream"][0], []
         for layer in range(3):
             outputs.append(frozen.write(layer, x).sum(0))
             x = x + saved[layer] + w.b_O[layer]
@@ -86,15 +89,15 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     assert row["loss"] == pytest.approx(
         float(cross_entropy(plain_logits(state, IDS)[:-1], targets)), abs=1e-4
     )
-    for order, parts in ((1, "heads"), (2, "virtual_heads")):
+    for order, parts in ((1, HEADS), (2, VIRTUAL_HEADS)):
         for column in ("gain", "bos_gain"):
             assert sum(x[column] for x in rows[parts]) == pytest.approx(
-                rows["orders"][order][column], abs=1e-4
+                rows[ORDERS][order][column], abs=1e-4
             )
 
 
 def test_the_last_order_is_the_model_s_loss_on_the_corpus(small):
-    windows = read_windows(small / "data/corpus_stats")
+    windows = Corpus.load(small / "data/corpus_stats").windows.tolist()
     losses = torch.stack(
         [
             cross_entropy(plain_logits(legacy_state(), ids)[:-1], torch.tensor(ids[1:]))
@@ -107,11 +110,11 @@ def test_the_last_order_is_the_model_s_loss_on_the_corpus(small):
 
 
 def test_heads_that_only_look_at_bos_pass_everything_through_it(small):
-    w = Weights.load(small / "data/factor")
-    trace = Runner(w)(IDS)
-    for pattern in trace.pattern:
+    model = Model.load(small / "data/factor")
+    trace = model.trace(IDS, "stream", "pattern")
+    for pattern in trace["pattern"]:
         pattern.zero_()[..., 0] = 1
-    for row in window_rows(w, IDS, trace)["orders"][1:]:
+    for row in window_rows(model, torch.tensor(IDS), trace)[ORDERS][1:]:
         assert row["bos_gain"] == pytest.approx(row["gain"], abs=1e-3)
 
 
@@ -131,7 +134,7 @@ def test_trust_is_near_zero_for_an_unrelated_table_and_sums_over_the_vocabulary(
     torch.manual_seed(0)
     real, unrelated = torch.randn(2, 1, 200, 200)
     pattern = causal_softmax(real)
-    assert abs(correlation(attention_sums(pattern, unrelated))) < 0.1
+    assert abs(correlation(attention_sums(pattern, causal_softmax(unrelated)))) < 0.1
     v, other, outputs = torch.randn(1, 200, 4), torch.randn(1, 200, 4), torch.randn(1, 4, 50)
     a, b = ((pattern @ (x - x.mean(1)) @ outputs).ravel() for x in (v, v + other))
     found = correlation(push_sums(pattern, v, v + other, outputs @ outputs.mT))

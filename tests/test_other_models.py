@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
 from qkov.core.weights import Weights
+from qkov.models.load.huggingface import run_published
 from qkov.models.load.selfcheck import check_rebuild
-from qkov.models.run.huggingface import HuggingFaceRunner
-from qkov.models.run.model import Runner, logits
+from qkov.models.run.model import Model
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, run_stages, table
 
@@ -82,8 +82,10 @@ def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, dista
     factors = Factors.load(
         factor(tmp_path, tmp_path / "m", **{"factor.rotary_distance": distance}) / "data/factor"
     )
-    E, dest, sources = factors.E(0), 50, [100, 200]
-    scores = (E[sources] @ factors.weights.W_K[0]) @ (E[dest] @ factors.W_query[0])[..., None]
+    dest, sources = 50, [100, 200]
+    scores = torch.stack(
+        [factors.qk(head).block(sources, [dest]) for head in factors.arch.heads()[:4]]
+    )
     texts = torch.tensor([[7, source, *[9] * (distance - 1), dest] for source in sources])
     attention = model(texts, output_attentions=True).attentions[0][:, :, -1].log()
     real = attention[..., 1] - attention[..., 0]  # beside a key that both texts share
@@ -92,8 +94,8 @@ def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, dista
 
 def test_positions_that_join_only_queries_and_keys(tmp_path):
     factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES)
-    weights, ids = Weights.load(tmp_path / "data/factor"), [0, 5, 300, 7]
-    found = logits(weights, Runner(weights)(ids).residual[-1]).double()
+    model, ids = Model.load(tmp_path / "data/factor"), [0, 5, 300, 7]
+    found = model.logits(model(ids)).double()
     assert torch.allclose(found, plain_logits(legacy_state(), ids, shortformer=True), atol=1e-4)
     assert "adds to its queries and keys" in (tmp_path / "reports/report.md").read_text("utf-8")
 
@@ -108,9 +110,9 @@ def test_positions_that_join_only_queries_and_keys(tmp_path):
             "gemma2 .*capped scores.*a norm after attention",
         ),
         ("bert", {}, r"is an encoder \(bert\)"),
-        ("gptj", {"rotary_dim": 4}, "gptj architecture is refused"),
-        ("bloom", {}, "bloom architecture is refused"),
-        ("granite", {"residual_multiplier": 0.5}, "granite architecture is refused"),
+        ("bloom", {}, "bloom .*ALiBi positions"),
+        ("granite", {"residual_multiplier": 0.5}, "granite .*the model's own block outputs"),
+        ("cohere", {}, "cohere .*the model's own attention patterns"),
     ],
 )
 def test_refused_architectures(tmp_path, family, settings, message):
@@ -130,15 +132,11 @@ def test_refused_architectures(tmp_path, family, settings, message):
 )
 def test_the_self_check_catches_a_small_error_in_any_factor(tmp_path, tensor, what):
     model = write_huggingface(tmp_path / "m", "gpt2")
-    weights, ids = Weights.load(factor(tmp_path, model) / "data/factor"), [0, 5, 300, 7]
-    trace, real = (
-        HuggingFaceRunner(weights, model)(ids),
-        published(model)(torch.tensor([ids])).logits[0],
-    )
+    ours = Model.load(factor(tmp_path, model) / "data/factor")
+    real = run_published(published(model), [0, 5, 300, 7])
+    wrong = replace(ours.weights, **{tensor: getattr(ours.weights, tensor) * 1.02})
     with pytest.raises(QkovError, match=what):
-        check_rebuild(
-            replace(weights, **{tensor: getattr(weights, tensor) * 1.02}), ids, trace, real
-        )
+        check_rebuild(replace(ours, weights=wrong), real)
 
 
 def test_an_all_zero_head_has_no_score_and_spoils_no_other(tmp_path, small):
@@ -216,8 +214,8 @@ def test_remote_code_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_local_attention_window_is_the_context(tmp_path):
+def test_a_rotary_distance_must_lie_within_the_window(tmp_path):
     model = write_huggingface(tmp_path / "m", "mistral", num_key_value_heads=2, sliding_window=20)
-    assert Weights.load(factor(tmp_path, model) / "data/factor").arch.context == 20
+    factor(tmp_path, model)
     with pytest.raises(SystemExit, match="rotary_distance is 20, but must be from 0 to 19"):
         run_stages(tmp_path, ["factor"], {"factor.rotary_distance": 20})

@@ -1,13 +1,16 @@
 """Probabilities and pushes, against a plain forward pass."""
 
+import math
+
 import pytest
 import torch
 
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
-from qkov.models.run.model import Runner
-from qkov.models.run.pushes import pushes
-from tests.made_models import legacy_state, plain_logits
+from qkov.models.run.model import Model
+from qkov.models.run.pushes import SITES, pushes
+from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import run_stages, table
 
 
@@ -39,16 +42,28 @@ def test_versus_explains_a_difference(scratch):
     assert total == pytest.approx(float(logits[answer] - logits[versus]), abs=1e-4)
 
 
-def test_attention_changes_the_size_of_pushes_and_not_their_ratio(small):
-    """The article's case: OV entries 2 and 6, read with attention 0.5 and then 0.8."""
-    weights = Weights.load(small / "data/factor")
-    trace = Runner(weights)([0, 5, 9])
-    trace.pattern[0][0, -1, 1] = 1
-    unit = [float(pushes(weights, trace, out).heads[0, 0, 1]) for out in (1, 2)]
-    weights.W_U[:, 1:3] *= torch.tensor([2, 6]) / torch.tensor(unit)
-    for attention, expected in ((0.5, [1.0, 3.0]), (0.8, [1.6, 4.8])):
-        trace.pattern[0][0, -1, 1] = attention
-        found = [float(pushes(weights, trace, out).heads[0, 0, 1]) for out in (1, 2)]
+def test_attention_changes_the_size_of_pushes_and_not_their_ratio(tmp_path):
+    """The article's case, built by hand: OV entries 2 and 6, read with attention 0.5 and 0.8."""
+    source, dests, outs = 5, [6, 7], [8, 9]
+    state = legacy_state(layers=1, heads=1, d_model=16, d_head=1)
+    for name, tensor in state.items():
+        if tensor.is_floating_point() and tensor.ndim:
+            tensor.fill_(float(name.endswith(".w")))
+    axes = (torch.eye(16)[::2] - torch.eye(16)[1::2]) * 8**0.5  # centred, with variance 1
+    read = axes / 16
+    state["embed.W_E"][[source, *dests]] = axes[:3]
+    state["blocks.0.attn.W_K"][0, :, 0] = state["blocks.0.attn.W_V"][0, :, 0] = read[0]
+    state["blocks.0.attn.W_Q"][0, :, 0] = math.log(4) * read[2]  # odds of 1 to 1, then 4 to 1
+    state["blocks.0.attn.W_O"][0, 0] = axes[3] / 1000  # too little to move the final norm
+    state["unembed.W_U"][:, [*outs, 10]] = torch.outer(read[3], torch.tensor([2e3, 6e3, -8e3]))
+    changes = {"model.name": str(write_legacy(tmp_path / "m", state))}
+    folder = run_stages(tmp_path, ["fetch", "factor"], changes) / "data/factor"
+    entries = Factors.load(folder).ov(Head(0, 0)).block([source], outs)
+    assert entries[0].tolist() == pytest.approx([2, 6], rel=1e-4)
+    model = Model.load(folder)
+    for dest, expected in zip(dests, ([1.0, 3.0], [1.6, 4.8]), strict=True):
+        trace = model.trace([source, dest], *SITES)
+        found = [float(pushes(model, trace, out).heads[0, 0, 0]) for out in outs]
         assert found == pytest.approx(expected, rel=1e-4)
 
 

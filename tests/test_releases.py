@@ -6,8 +6,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from qkov.api import Circuits
+from qkov.commands.comparing.comparison import compare_runs
+from qkov.commands.comparing.snapshot import Snapshot, files_under
 from qkov.commands.workspace import install
-from qkov.core.table import FORMAT_VERSION, read_table
+from qkov.core.corpus import Corpus
+from qkov.models.run.model import Model
 from tests.made_models import ROOT
 from tests.projects import call, run_stages, table
 from tests.releases import interface
@@ -15,9 +18,9 @@ from tests.releases import interface
 RECORDS = ROOT / "tests/data"
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(scope="module", params=sorted(path.name for path in RECORDS.glob("format-*")))
 def stored(request):
-    return RECORDS / f"format-{request.param}"
+    return RECORDS / request.param
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +46,15 @@ def test_a_stored_model_gives_the_stored_results(stored, upgraded, name):
     assert_frame_equal(after, before, rtol=1e-3, atol=1e-4)
 
 
-def test_stored_tables_open_whole(stored):
-    files = sorted((stored / "data").rglob("*.parquet"))
-    assert len(files) > 20
-    for file in files:
-        name = file.relative_to(stored / "data").with_suffix("")
-        before = table(stored, name)
-        assert_frame_equal(read_table(file)[before.columns], before)
+def test_stored_tables_open_whole_and_compare_with_new_ones(stored, upgraded):
+    """Through the code that reads them for users, so that a column it now needs would show."""
+    old, new = (Snapshot(f.name, {}, {}, files_under(f / "data")) for f in (stored, upgraded))
+    details = compare_runs(old, new).details
+    assert details.kin.same_model
+    kept = {one.title: one.total.kept for one in details.rows if one.heads}
+    assert kept["OV"] == len(table(stored, "tables/ov"))
+    assert Corpus.load(stored / "data/corpus_stats").windows.size == 512
+    assert Model.load(stored / "data/factor")([0, 5]).isfinite().all()
 
 
 def test_stored_factors_answer_as_their_tables_do(stored):

@@ -1,18 +1,24 @@
 """The stages that read factors, against dense products."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qkov import catalogue
+from qkov.analyses.eigen import work as eigen
+from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.core.factors import Factors
-from qkov.core.table import read_origin
+from qkov.core.parquet import read_origin
+from qkov.core.table import collect
 from qkov.core.vocabulary import Vocabulary
-from qkov.kernels.ranking import weighted_top_k
-from tests.made_models import legacy_state
+from qkov.kernels.weighted import weighted_top_k
+from tests.made_models import ROOT, legacy_state
 from tests.projects import by_head, run_stages, table
+from tools import table_docs
 
 
 def layer_norm(x):
@@ -129,5 +135,21 @@ def test_every_table_says_what_made_it(small):
 )
 def test_copy_patterns(gpt2, words, pattern):
     vocabulary = Vocabulary.load(gpt2 / "data/factor")
-    patterns = CopyPatterns(vocabulary, Factors.load(gpt2 / "data/factor").embeddings["normed"])
+    patterns = CopyPatterns(
+        vocabulary, Factors.load(gpt2 / "data/factor").embeddings["normed"].vectors
+    )
     assert patterns.name(*(vocabulary.one(word, "test") for word in words)) == pattern
+
+
+def test_the_files_and_the_manual_are_the_declared_tables(small):
+    declared = {f"{one.name}.parquet": list(one.columns) for one in catalogue.tables()}
+    files = (small / "data").rglob("*.parquet")
+    written = {f.relative_to(small / "data").as_posix(): list(pd.read_parquet(f)) for f in files}
+    assert written == declared
+    page = (ROOT / "docs/tables.md").read_text("utf-8")
+    assert page == table_docs.refreshed(page), "run `make docs`"
+
+
+def test_an_analysis_needs_no_project(small):
+    tables = collect(eigen.analyse(Factors.load(small / "data/factor"), EigenParams()))
+    pd.testing.assert_frame_equal(tables["eigen/heads"], table(small, "eigen/heads"))

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from qkov.analyses.corpus.scan import scan
 from qkov.core import text as text_module
-from qkov.core.corpus import scan
 from qkov.core.errors import QkovError
 from qkov.core.text import read_blocks, text_files
 from qkov.core.vocabulary import Vocabulary

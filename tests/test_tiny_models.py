@@ -8,8 +8,7 @@ from safetensors.torch import load_file
 from qkov.analyses.tables.bigrams import agreement_rows
 from qkov.core.factors import Factors
 from qkov.core.vocabulary import Vocabulary
-from qkov.models.run.attention import norm_scale
-from qkov.models.run.model import Runner, normed
+from qkov.models.run.model import Model
 from tests.made_models import ROOT, plain_logits
 from tests.projects import by_head, table
 
@@ -27,9 +26,7 @@ def test_zero_layers_learn_the_bigram_statistics(tiny):
     counts = pd.read_csv(ROOT / "tests/data/training_bigrams.csv")
     factors = Factors.load(tiny(0) / "data/factor")
     p = torch.tensor(table(tiny(0), "corpus_stats/frequencies")["p"].to_numpy())
-    rows = pd.DataFrame(
-        agreement_rows(factors, counts, p, Vocabulary.load(tiny(0) / "data/factor").labels)
-    )
+    rows = pd.DataFrame(agreement_rows(factors, counts, p))
     assert len(rows) == 20
     assert rows["overlap"].min() > 0.75
     assert rows["unigram_overlap"].max() < 0.6
@@ -76,18 +73,18 @@ def test_an_earlier_word_raises_its_own_repetition(tiny, word, other):
 
 
 def test_one_layer_logits_are_the_direct_path_plus_skip_trigram_terms(tiny):
-    factors = Factors.load(tiny(1) / "data/factor")
-    w, E = factors.weights, factors.E(0)
-    ids = [0, *Vocabulary.load(tiny(1) / "data/factor").encode("You need to keep this in")]
-    trace = Runner(w)(ids)
-    token_scale = norm_scale(w.W_E[ids], "layer", 1e-5)
-    share = token_scale / norm_scale(trace.residual[0], "layer", 1e-5)
-    from_positions = normed(w, trace.residual[0]) - share * E[ids]
-    total = (token_scale * E[ids] + w.W_pos[: len(ids)] + w.b_O[0]) @ w.W_U
-    for head, pattern in enumerate(trace.pattern[0]):
-        circuit = w.W_V[0, head] @ w.W_O[0, head] @ w.W_U
-        total += pattern @ (share * (E[ids] @ circuit) + from_positions @ circuit)
-    rebuilt = total / norm_scale(trace.residual[-1], "layer", 1e-5) + w.b_U
+    """Tokens enter only through the tables, and positions only through W_pos."""
+    factors, model = (kind.load(tiny(1) / "data/factor") for kind in (Factors, Model))
+    w, ids = model.weights, [0, *model.vocabulary.encode("You need to keep this in")]
+    trace, positions = model.trace(ids, "stream", "pattern"), w.positions["W_pos"][: len(ids)]
+    token_scale = model.norm_scale(w.W_E[ids])
+    first_scale, last_scale = map(model.norm_scale, trace["stream"])
+    total = token_scale * factors.bigram().rows(ids) + (positions + w.b_O[0]) @ w.W_U
+    for head, pattern in zip(factors.arch.heads(), trace["pattern"][0], strict=True):
+        from_tokens = token_scale * factors.ov(head).rows(ids)
+        from_positions = positions @ w.W_V[head] @ w.W_O[head] @ w.W_U
+        total += pattern @ ((from_tokens + from_positions) / first_scale)
+    rebuilt = total / last_scale + w.b_U
     assert torch.allclose(rebuilt.double(), plain_logits(state_of(1), ids), atol=1e-3)
 
 

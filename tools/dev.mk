@@ -1,6 +1,6 @@
 EXTRAS = [dev]
 
-.PHONY: test lint deps published bench example
+.PHONY: test lint docs published bench example
 
 test: setup
 	.venv/bin/python -m pytest -n 2 --dist loadfile
@@ -10,8 +10,8 @@ lint: setup
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-deps: setup
-	.venv/bin/python -m tools.sync_deps
+docs: setup
+	.venv/bin/python -m tools.table_docs
 
 published: setup
 	.venv/bin/python -m published

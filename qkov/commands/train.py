@@ -38,7 +38,7 @@ def train(
     )
     from qkov.models.train import run
 
-    with progress("train", recipe.total_steps, "step") as bar:
+    with progress("train", range(recipe.total_steps), "step") as bar:
 
         def observe(step: int, loss: float, held_out: float | None) -> None:
             bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)

@@ -1,29 +1,171 @@
-"""Rows for a few sources, where expanding a head over the vocabulary would cost more.
+"""A circuit: a table of tokens by tokens, kept as two thin factors and never stored whole.
 
-Each row is first a direction in the residual stream, so that all the heads of a layer share one
-pass over the embedding or the unembedding.
+The arrays are torch's in the stages, and numpy's in the look-ups that must start quickly.
 """
 
+import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from jaxtyping import Float
-from torch import Tensor
+import numpy as np
 
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-
-
-def read_direction(
-    factors: Factors, head: Head, sources: Sequence[int]
-) -> Float[Tensor, "n d_model"]:
-    """Its product with E[dest] is QK[source, dest]."""
-    keys = factors.E(head.layer)[list(sources)] @ factors.weights.W_K[head]
-    return keys @ factors.W_query[head].T
+Array = Any
+Ids = Any  # a list, array or slice of token ids
+EVERY = slice(None)
 
 
-def write_direction(
-    factors: Factors, head: Head, sources: Sequence[int]
-) -> Float[Tensor, "n d_model"]:
-    """Its product with W_U[:, out] is OV[source, out]."""
-    weights = factors.weights
-    return factors.E(head.layer)[list(sources)] @ weights.W_V[head] @ weights.W_O[head]
+def library(array: Array) -> Any:
+    """numpy or torch, whichever the array belongs to."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def _double(array: Array) -> Array:
+    return library(array).asarray(array, dtype=library(array).float64)
+
+
+class Tokens:
+    """A vector for each token: an embedding, or the unembedding turned round."""
+
+    def __init__(self, vectors: Array) -> None:
+        self.vectors = vectors
+        self._products: dict[Tokens, Array] = {}
+
+    def product(self, other: "Tokens") -> Array:
+        """self.T @ other: the only sum over the vocabulary, which every head then shares."""
+        if other not in self._products:
+            blocks = (slice(start, start + 4096) for start in range(0, len(self.vectors), 4096))
+            parts = (_double(self.vectors[block].T @ other.vectors[block]) for block in blocks)
+            self._products[other] = sum(parts)
+        return self._products[other]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Tokens times a matrix, multiplied out only for those that are asked for."""
+
+    tokens: Tokens
+    matrix: Array = None  # [d_model, rank]; without one, the tokens' own vectors
+
+    def __len__(self) -> int:
+        return len(self.tokens.vectors)
+
+    def __getitem__(self, ids: Ids) -> Array:
+        vectors = self.tokens.vectors[ids]
+        return vectors if self.matrix is None else vectors @ self.matrix
+
+    @cached_property
+    def whole(self) -> Array:
+        return self[EVERY]
+
+    def in_stream(self, vectors: Array) -> Array:
+        """What to multiply a token's own vector by, for its factor's product with `vectors`."""
+        return vectors if self.matrix is None else vectors @ self.matrix.T
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """The entry for (source, token) is sources[source] . targets[token]."""
+
+    sources: Factor
+    targets: Factor
+
+    @property
+    def T(self) -> "Circuit":
+        return Circuit(self.targets, self.sources)
+
+    def __add__(self, other: "Circuit") -> "Circuit":
+        """The sum of two circuits over the same tokens, which has both their ranks."""
+        join = library(self.sources.matrix).concatenate
+        sides = (self.sources, other.sources), (self.targets, other.targets)
+        return Circuit(*(Factor(a.tokens, join([a.matrix, b.matrix], axis=1)) for a, b in sides))
+
+    def block(self, sources: Ids, targets: Ids) -> Array:
+        return self.sources[sources] @ self.targets[targets].T
+
+    def rows(self, sources: Ids) -> Array:
+        """Whole rows, for a few sources."""
+        return rows_of([self], sources)[0]
+
+    def top(self, sources: Ids, k: int, device: Any = None) -> tuple[Array, Array]:
+        """The k largest entries of many rows and their token ids, by the compiled scan."""
+        from qkov.kernels.topk import top_k
+
+        return top_k(self.sources[sources], self.targets.whole, k, device)
+
+    def weighted_top(
+        self, sources: Ids, k: int, weights: Array, beside: int | None, device: Any = None
+    ) -> tuple[Array, Array]:
+        """As `top`, less the row of `beside`, and with positive entries times their weights."""
+        from qkov.kernels.weighted import weighted_top_k
+
+        rows = self.sources[sources]
+        if beside is not None:
+            rows = (rows - self.sources[beside]) * (sources != beside)[:, None]
+        return weighted_top_k(rows, self.targets.whole, weights, k, device)
+
+    def copying(self, tokens: Ids, k: int, device: Any = None) -> dict[str, float]:
+        """What the circuit does to each token's own entry. Ranks are for `tokens` alone."""
+        from qkov.kernels.selfrank import self_rank
+
+        rows, columns = self.sources.whole, self.targets.whole.contiguous()
+        diagonal = library(rows).linalg.vecdot(rows, columns)
+        above = self_rank(rows[tokens], columns, tokens, k, device)
+        below = self_rank(-rows[tokens], columns, tokens, k, device)
+        return {
+            "diagonal_sum": float(diagonal.double().sum()),
+            "diagonal_positive": float((diagonal > 0).double().mean()),
+            "top1_self": float((above == 0).double().mean()),
+            "topk_self": float((above < k).double().mean()),
+            "bottomk_self": float((below < k).double().mean()),
+        }
+
+    def eigenvalues(self) -> Array:
+        """The eigenvalues less the structural zeros, largest first.
+
+        AB and BA have the same non-zero eigenvalues, so a matrix of the circuit's rank stands in
+        for one of the vocabulary's size.
+        """
+        values = library(self.sources.matrix).linalg.eigvals(_inner(self.targets, self.sources))
+        return values[np.argsort(-np.asarray(abs(values)), kind="stable")]
+
+    def copy_score(self) -> float:
+        """1 if all eigenvalues are positive, -1 if all are negative, NaN if all are zero."""
+        values = self.eigenvalues()
+        return float(values.real.sum() / abs(values).sum()) if values.any() else float("nan")
+
+
+def _inner(left: Factor, right: Factor) -> Array:
+    """left.T @ right, in float64."""
+    return _double(left.matrix).T @ left.tokens.product(right.tokens) @ _double(right.matrix)
+
+
+def rows_of(circuits: Sequence[Circuit], sources: Ids) -> Array:
+    """[circuit, source, token], for circuits whose targets are made from the same tokens.
+
+    A row is first a direction in the residual stream, so one pass over the vocabulary serves all
+    the heads of a layer, and none of them is expanded.
+    """
+    vectors = circuits[0].targets.tokens.vectors
+    directions = [one.targets.in_stream(one.sources[sources]) for one in circuits]
+    rows = library(vectors).concatenate(directions) @ vectors.T
+    return rows.reshape(len(circuits), -1, len(vectors))
+
+
+def largest(rows: Array, k: int) -> tuple[Array, Array]:
+    """The k largest entries of whole rows, in order, and their ids. Ties go to the lower id."""
+    rows = np.asarray(rows)
+    ids = np.empty((*rows.shape[:-1], k), np.int64)
+    for place in np.ndindex(rows.shape[:-1]):
+        row = rows[place]
+        above = np.flatnonzero(row >= np.partition(row, -k)[-k])
+        ids[place] = above[np.argsort(-row[above], kind="stable")[:k]]
+    return np.take_along_axis(rows, ids, -1), ids
+
+
+def top_of(circuits: Sequence[Circuit], sources: Ids, k: int) -> list[tuple[Array, Array]]:
+    """Each circuit's `top` for a few sources, by way of `rows_of`."""
+    parts = [largest(rows_of(circuits, sources[n : n + 16]), k) for n in range(0, len(sources), 16)]
+    scores, ids = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+    return list(zip(scores, ids, strict=True))

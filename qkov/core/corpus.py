@@ -1,92 +1,38 @@
-"""One pass over a corpus in bounded memory, and what the corpus stage keeps of it."""
+"""What the corpus stage keeps of the text, for the analyses that follow it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from qkov.core.errors import QkovError
-from qkov.core.table import read_origin, read_table
-from qkov.core.text import read_blocks
-from qkov.core.vocabulary import Vocabulary
+from qkov.core.parquet import read_table
 
 CORPUS_STATS = Path("data/corpus_stats")
 Ids = NDArray[np.int64]
-COMMON = 100  # the tokens whose followers are counted
-OPENING_TOKENS = 1_000_000  # which tokens are common is settled on this many
+FREQUENCY_POWER = 0.1  # on p(token), in rankings: it favours common tokens, but only a little
 
 
 @dataclass(frozen=True)
-class Scan:
-    counts: Ids
-    windows: list[list[int]]  # evenly spread over the text, without BOS
-    common: Ids
-    followers: Ids  # [common, vocab]
+class Corpus:
+    p: NDArray[np.float32]  # the smoothed probability of every token
+    windows: Ids  # [window, position]: the sequences that the model ran on, BOS included
+    followers: pd.DataFrame
+    attention: pd.DataFrame
+    heads: pd.DataFrame
+    params: dict[str, Any]
 
+    @classmethod
+    def load(cls, folder: Path = CORPUS_STATS) -> "Corpus":
+        def read(name: str) -> pd.DataFrame:
+            return read_table(folder / f"{name}.parquet")
 
-def _token_batches(files: list[Path], vocabulary: Vocabulary) -> Iterator[Ids]:
-    for file in files:
-        blocks = read_blocks(file)
-        while batch := list(islice(blocks, 16)):
-            encoded = vocabulary.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
-            yield np.concatenate([np.array(one.ids, np.int64) for one in encoded])
-
-
-def _common_tokens(files: list[Path], vocabulary: Vocabulary) -> Ids:
-    counts = np.zeros(vocabulary.size, np.int64)
-    for ids in _token_batches(files, vocabulary):
-        counts += np.bincount(ids, minlength=vocabulary.size)
-        if counts.sum() >= OPENING_TOKENS:
-            break
-    return most_frequent(counts, COMMON)
-
-
-def scan(files: list[Path], vocabulary: Vocabulary, length: int, most_windows: int) -> Scan:
-    common = _common_tokens(files, vocabulary)
-    row_of = np.full(vocabulary.size, -1)
-    row_of[common] = np.arange(len(common))
-    counts = np.zeros(vocabulary.size, np.int64)
-    followers = np.zeros((len(common), vocabulary.size), np.int64)
-    windows: list[list[int]] = []
-    rest, seen, stride = np.zeros(0, np.int64), 0, 1
-    for ids in _token_batches(files, vocabulary):
-        counts += np.bincount(ids, minlength=vocabulary.size)
-        rows = row_of[ids[:-1]]
-        np.add.at(followers, (rows[rows >= 0], ids[1:][rows >= 0]), 1)
-        ids = np.concatenate([rest, ids])
-        whole = len(ids) // length * length
-        rest = ids[whole:]
-        for window in ids[:whole].reshape(-1, length):
-            if seen % stride == 0:
-                windows.append(window.tolist())
-            seen += 1
-            if len(windows) > 2 * most_windows:  # the length is not known, so thin out on the way
-                windows, stride = windows[::2], 2 * stride
-    if not windows and len(rest) < 4:
-        raise QkovError(f"params.yaml: corpus.path has only {len(rest)} tokens. Give more text.")
-    windows = windows or [rest.tolist()]
-    kept = np.linspace(0, len(windows) - 1, min(most_windows, len(windows))).round().astype(int)
-    return Scan(counts, [windows[n] for n in kept], common, followers)
-
-
-def read_windows(folder: Path = CORPUS_STATS) -> list[list[int]]:
-    """The sequences that the model ran on, BOS included."""
-    table = read_table(folder / "windows.parquet")
-    return [rows["token_id"].tolist() for _, rows in table.groupby("window")]
-
-
-def read_frequencies(folder: Path = CORPUS_STATS) -> NDArray[np.float32]:
-    """The smoothed probability of every token."""
-    return read_table(folder / "frequencies.parquet")["p"].to_numpy(np.float32, copy=True)
-
-
-def corpus_params(folder: Path = CORPUS_STATS) -> dict[str, Any]:
-    """For the metadata of the tables that depend on the corpus."""
-    return dict(read_origin(folder / "heads.parquet")["params"]["corpus"])
+        ids = read("windows").pivot(index="window", columns="position", values="token_id")
+        p, heads = read("frequencies")["p"].to_numpy(np.float32, copy=True), read("heads")
+        windows, params = ids.to_numpy(np.int64, copy=True), heads.attrs["params"]["corpus"]
+        return cls(p, windows, read("followers"), read("attention"), heads, params)
 
 
 def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:

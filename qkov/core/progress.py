@@ -1,11 +1,11 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
 import sys
-from typing import NoReturn
+from typing import Any
 
 from tqdm import tqdm
 
 
-def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
+def progress(label: str, items: Any, unit: str) -> "tqdm[Any]":
     interval = 0.2 if sys.stderr.isatty() else 20
-    return tqdm(desc=label, total=total, unit=unit, mininterval=interval, maxinterval=60)
+    return tqdm(items, desc=label, unit=unit, mininterval=interval, maxinterval=60)

@@ -2,21 +2,28 @@
 
 from collections.abc import Callable
 
+from pydantic import BaseModel
+
 from qkov.core.errors import QkovError, plain_errors
-from qkov.core.params import S, parse_section, read_yaml
+from qkov.core.params import parse_section, read_yaml
 
 
-def run_stage(section: str, schema: type[S], main: Callable[[S], None]) -> None:
-    """Run `main` on one section of params.yaml, and fail if that section changes meanwhile.
+def run_stage(main: Callable[..., None], **sections: type[BaseModel]) -> None:
+    """Run `main` on these sections of params.yaml, and fail if one of them changes meanwhile.
 
     DVC records parameters after a stage ends, so it would otherwise cache the old result under
     the new values, for good.
     """
+
+    def read() -> dict[str, BaseModel]:
+        document = read_yaml()
+        return {name: parse_section(document, name, kind) for name, kind in sections.items()}
+
     with plain_errors():
-        params = parse_section(read_yaml(), section, schema)
-        main(params)
-        if parse_section(read_yaml(), section, schema) != params:
+        before = read()
+        main(*before.values())
+        if changed := [name for name, now in read().items() if now != before[name]]:
             raise QkovError(
-                f"params.yaml: {section} changed while its stage ran, so the result was not "
+                f"params.yaml: {changed[0]} changed while its stage ran, so the result was not "
                 "kept. Run `dvc repro` again."
             )

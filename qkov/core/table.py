@@ -1,87 +1,103 @@
-"""Parquet tables that say what made them."""
+"""Declaring a table once: its columns, their types and what they mean."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from qkov.core.atomic import replacing
-from qkov.core.errors import QkovError
+INT, LONG, FLOAT, DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
+TEXT, BOOL = pa.string(), pa.bool_()
+LABEL = pa.dictionary(INT, TEXT)  # quicker to write, and read back as text
+Columns = dict[str, tuple[pa.DataType, str]]
 
-FORMAT_VERSION = 1
-TYPES = {
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "text": pa.string(),
-    "label": pa.dictionary(pa.int32(), pa.string()),  # quicker to write, and read back as text
-    "bool": pa.bool_(),
+HEAD: Columns = {"layer": (INT, "The head's layer"), "head": (INT, "Its place in the layer")}
+PAIR: Columns = {
+    "from_layer": (INT, "The earlier head's layer"),
+    "from_head": (INT, "Its place in the layer"),
+    "to_layer": (INT, "The later head's layer"),
+    "to_head": (INT, "Its place in the layer"),
 }
-Origin = Mapping[str, Any]  # the model and the parameters, and any facts about the table
+ENTRIES: Columns = {
+    "source_id": (INT, "The id of `source`"),
+    "source": (LABEL, "The token that is read"),
+    "rank": (INT, "The entry's place in the source's row, from 1"),
+    "token_id": (INT, "The id of `token`"),
+    "token": (LABEL, "The destination in a QK table, and otherwise the output"),
+    "score": (FLOAT, "The entry, under the table's ranking"),
+}
 
 
-def schema_of(columns: str, origin: Origin) -> pa.Schema:
-    """From "layer:int score:float". A stated schema gives an empty table its columns too."""
-    fields = [(name, TYPES[kind]) for name, kind in (one.split(":") for one in columns.split())]
-    about = json.dumps({"format_version": FORMAT_VERSION, **origin}, sort_keys=True)
-    return pa.schema(fields, metadata={"qkov": about})
+def token(name: str, meaning: str) -> Columns:
+    """The two columns that name a token."""
+    return {f"{name}_id": (INT, f"The id of `{name}`"), name: (TEXT, meaning)}
 
 
-@contextmanager
-def streaming(path: Path, columns: str, origin: Origin) -> Iterator[Callable[[Any], None]]:
-    """Give a function that appends a row group, from a mapping of columns or a DataFrame."""
-    schema = schema_of(columns, origin)
-    labels = [one.name for one in schema if one.type == TYPES["label"]]
-    options = {
-        "compression": "zstd",
-        "store_schema": False,  # or pandas would read labels as categories
-        "use_dictionary": [*labels, "layer", "head", "rank"],
-        "dictionary_pagesize_limit": 2**24,
-        "write_statistics": [one.name for one in schema if pa.types.is_integer(one.type)],
+class Table:
+    """`scores` names the columns that rate a head, which runs are compared by."""
+
+    def __init__(self, name: str, about: str, columns: Columns, scores: Iterable[str] = ()) -> None:
+        self.name, self.about, self.columns, self.scores = name, about, columns, tuple(scores)
+        self.schema = pa.schema([(column, kind) for column, (kind, _) in columns.items()])
+
+    def rows(self, data: Any = (), **facts: Any) -> "Rows":
+        """From a DataFrame, a mapping of columns or a list of rows. NaN becomes null.
+
+        `facts` are about the whole table, and are stored in its metadata.
+        """
+        if not isinstance(data, Mapping):
+            data = pd.DataFrame(data) if len(data) else dict.fromkeys(self.columns, ())
+        arrays = [_column(data[field.name], field.type) for field in self.schema]
+        return Rows(self, pa.Table.from_arrays(arrays, schema=self.schema), facts)
+
+
+class Rows(NamedTuple):
+    """What an analysis yields. A table too large to hold comes in several parts."""
+
+    table: Table
+    data: pa.Table
+    facts: dict[str, Any]
+
+
+def _column(values: Any, kind: pa.DataType) -> pa.Array:
+    values = values.numpy(force=True) if hasattr(values, "numpy") else values
+    return pa.array(values, from_pandas=True).cast(kind)
+
+
+def long_form(*axes: str, **arrays: Any) -> dict[str, Any]:
+    """Columns for arrays of one shape: a row for each entry, with its index on each axis."""
+    index = np.indices(tuple(next(iter(arrays.values())).shape)).reshape(len(axes), -1)
+    flat = {name: np.asarray(array).ravel() for name, array in arrays.items()}
+    return dict(zip(axes, index, strict=True)) | flat
+
+
+def _labelled(labels: pa.Array, ids: Any) -> pa.Array:
+    """Each label that is used, once, so that Parquet has no strings to hash."""
+    used = np.zeros(len(labels), bool)
+    used[ids] = True
+    places = used.cumsum(dtype=np.int32) - 1
+    return pa.DictionaryArray.from_arrays(places[ids], labels.filter(used))
+
+
+def entries(labels: pa.Array, sources: Any, scores: Any, ids: Any, **same: int) -> dict[str, Any]:
+    """The ENTRIES columns for top-k rows, after columns that are the `same` in all of them."""
+    count, k = scores.shape
+    source_ids, token_ids = np.repeat(np.asarray(sources), k), np.asarray(ids).ravel()
+    return {
+        **{name: np.full(count * k, value, np.int32) for name, value in same.items()},
+        "source_id": source_ids,
+        "source": _labelled(labels, source_ids),
+        "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), count),
+        "token_id": token_ids,
+        "token": _labelled(labels, token_ids),
+        "score": np.asarray(scores).ravel(),
     }
-    with replacing(path) as partial, pq.ParquetWriter(partial, schema, **options) as out:
-        out.add_key_value_metadata(schema.metadata)
-
-        def append(data: Any) -> None:
-            arrays = [pa.array(data[one.name], from_pandas=True).cast(one.type) for one in schema]
-            out.write_table(pa.Table.from_arrays(arrays, schema=schema))
-
-        yield append
 
 
-def write_table(path: Path, columns: str, rows: Any, origin: Origin) -> None:
-    """Write a tuple of columns, or anything that makes a DataFrame. NaN is stored as null."""
-    if isinstance(rows, tuple):
-        names = schema_of(columns, origin).names
-        rows = {
-            name: np.asarray(v) if hasattr(v, "numpy") else v
-            for name, v in zip(names, rows, strict=True)
-        }
-    frame = pd.DataFrame(rows)
-    with streaming(path, columns, origin) as append:
-        if len(frame):
-            append(frame)
-
-
-def read_origin(source: Path) -> dict[str, Any]:
-    origin: dict[str, Any] = json.loads(pq.read_schema(source).metadata[b"qkov"])
-    if origin["format_version"] > FORMAT_VERSION:
-        raise QkovError(f"{source} was written by a newer qkov. Upgrade qkov to read it.")
-    return origin
-
-
-def read_table(source: Path, **options: Any) -> pd.DataFrame:
-    """The table, with its metadata in `attrs`. The options are pyarrow's: columns, filters."""
-    if not source.exists():
-        raise QkovError(f"{source} does not exist. Run `dvc repro` or `dvc pull` first.")
-    origin = read_origin(source)
-    frame: pd.DataFrame = pq.read_table(source, **options).to_pandas()
-    frame.attrs.update(origin.items())
-    return frame
+def collect(results: Iterable[Rows]) -> dict[str, pd.DataFrame]:
+    """An analysis's tables in memory, by name."""
+    parts: dict[str, list[pa.Table]] = {}
+    for rows in results:
+        parts.setdefault(rows.table.name, []).append(rows.data)
+    return {name: pa.concat_tables(some).to_pandas() for name, some in parts.items()}

@@ -1,8 +1,10 @@
 """Users' text files, however they were saved."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from qkov.core.errors import QkovError
 
@@ -70,3 +72,13 @@ def read_blocks(path: Path) -> Iterator[str]:
 
 def read_text(path: Path) -> str:
     return "".join(_decoded(path))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path))
+    except ValueError as error:
+        raise QkovError(f"{path} is not valid JSON ({error}). Restore or replace it.") from None
+    if not isinstance(value, dict):
+        raise QkovError(f"{path} must hold a JSON object. Restore or replace it.")
+    return value

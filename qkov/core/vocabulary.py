@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from qkov.core.atomic import write_text
 from qkov.core.errors import QkovError
 
 # Byte-level tokenizers write printable bytes as themselves, and the others from U+0100 upwards.
@@ -39,6 +40,9 @@ class Vocabulary:
         """From the factor stage's folder."""
         bos = json.loads((folder / "weights.json").read_bytes())["bos"]
         return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), bos)
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "tokenizer.json", self.tokenizer.to_str())
 
     @cached_property
     def labels(self) -> list[str]:

@@ -1,26 +1,24 @@
 """A model's processed weights, on disk and in memory."""
 
-from dataclasses import asdict, dataclass, fields
-from pathlib import Path
+from __future__ import annotations
 
-from jaxtyping import Float
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.atomic import replacing, write_json
+from qkov.core.atomic import write_json
+from qkov.core.tensors import load_tensors, save_tensors
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+    from torch import Tensor
 
-def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    with replacing(path) as partial:
-        partial.touch()
-        usual = partial.stat().st_mode  # safetensors lets only the owner read what it writes
-        try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
-        except SafetensorError as error:
-            raise OSError(None, str(error)) from None
-        partial.chmod(usual)
+POSITION_TENSORS = {
+    "learned": ("W_pos",),  # [context, d_model], added to the stream
+    "rotary": ("frequencies",),  # [pairs], by which queries and keys turn at each step
+    "shortformer": ("Q_pos", "K_pos"),  # [layer, head, context, d_head], added to each
+}
 
 
 @dataclass(frozen=True)
@@ -38,19 +36,16 @@ class Weights:
     b_Q: Float[Tensor, "layer head d_head"]
     b_K: Float[Tensor, "layer head d_head"]
     b_O: Float[Tensor, "layer d_model"]
-    # Each kind of position has its own tensors.
-    W_pos: Float[Tensor, "context d_model"] | None = None
-    frequencies: Float[Tensor, " pairs"] | None = None
-    Q_pos: Float[Tensor, "layer head context d_head"] | None = None
-    K_pos: Float[Tensor, "layer head context d_head"] | None = None
+    positions: dict[str, Tensor]  # the POSITION_TENSORS of its architecture
 
     def save(self, folder: Path) -> None:
-        named = {field.name: getattr(self, field.name) for field in fields(self)}
-        tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-        save_tensors(folder / "weights.safetensors", tensors)
+        tensors = {k: v for k, v in vars(self).items() if k.startswith(("W_", "b_"))}
+        save_tensors(folder / "weights.safetensors", tensors | self.positions)
         write_json(folder / "weights.json", asdict(self.arch))
 
     @classmethod
-    def load(cls, folder: Path = FACTORS) -> "Weights":
-        """The file is mapped, so only the tensors that are used take memory."""
-        return cls(Architecture.load(folder), **load_file(folder / "weights.safetensors"))
+    def load(cls, folder: Path = FACTORS, numpy: bool = False) -> Weights:
+        arch = Architecture.load(folder)
+        tensors = load_tensors(folder / "weights.safetensors", numpy)
+        names = [name for name in POSITION_TENSORS[arch.positions] if name in tensors]
+        return cls(arch, positions={name: tensors.pop(name) for name in names}, **tensors)

@@ -2,49 +2,45 @@
 
 from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from qkov.analyses.paths.frozen import Frozen, mean_descent
+from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
 from qkov.core.heads import Head
-from qkov.core.weights import Weights
-from qkov.models.run.attention import norm_scale
-from qkov.models.run.model import Trace, logits
+from qkov.core.table import Table
+from qkov.models.run.model import Model, Trace
 
-GAIN = "gain:double gain_error:double bos_gain:double"
-COLUMNS = {
-    "orders": f"order:int loss:double loss_error:double model_loss:double {GAIN}",
-    "heads": f"layer:int head:int {GAIN}",
-    "virtual_heads": f"from_layer:int from_head:int to_layer:int to_head:int {GAIN}",
-}
-Rows = dict[str, list[dict[str, Any]]]
+RowsByTable = dict[Table, list[dict[str, Any]]]
 
 
-def freeze(weights: Weights, trace: Trace) -> tuple[Frozen, list[Tensor]]:
+def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Tensor]]:
     """The frozen model, and its stream without head outputs, before each layer and at the end."""
-    scales = [norm_scale(x, weights.arch.norm, weights.arch.eps) for x in trace.residual]
-    direct = [trace.residual[0] + weights.b_O[:layer].sum(0) for layer in range(len(scales))]
-    return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct
+    weights, stream = model.weights, trace["stream"]
+    direct = [stream[0] + weights.b_O[:layer].sum(0) for layer in range(len(stream))]
+    scales = [model.norm_scale(x) for x in stream]
+    return Frozen(trace["pattern"], scales, weights.W_V, weights.W_O), direct
 
 
-def _head_rows(frozen: Frozen, direct: list[Tensor], descents: list[Tensor], bos: int) -> Rows:
+def _head_rows(
+    frozen: Frozen, direct: list[Tensor], descents: list[Tensor], bos: int
+) -> RowsByTable:
     """A path passes through BOS if it starts there, since BOS can attend to nothing else."""
-    rows: Rows = {"heads": [], "virtual_heads": []}
+    rows: RowsByTable = {HEADS: [], VIRTUAL_HEADS: []}
     layers = range(len(frozen.patterns))
     written = [frozen.write(layer, direct[layer]) for layer in layers]
     from_bos = [frozen.write(layer, _only_bos(direct[layer], bos)) for layer in layers]
     for layer in layers:
         gains = [(terms[layer] * descents[0]).sum((1, 2)).tolist() for terms in (written, from_bos)]
         for head, (gain, bos_gain) in enumerate(zip(*gains, strict=True)):
-            rows["heads"].append(Head(layer, head)._asdict() | {"gain": gain, "bos_gain": bos_gain})
+            rows[HEADS].append(Head(layer, head)._asdict() | {"gain": gain, "bos_gain": bos_gain})
         if not layer:
             continue
         wanted = frozen.pull_back(layer, descents[1]).flatten(1).T
         for earlier in range(layer):
             total, part = (terms[earlier].flatten(1) @ wanted for terms in (written, from_bos))
-            rows["virtual_heads"] += [
+            rows[VIRTUAL_HEADS] += [
                 {"from_layer": earlier, "from_head": a, "to_layer": layer, "to_head": b}
                 | {"gain": float(total[a, b]), "bos_gain": float(part[a, b])}
                 for a in range(len(total))
@@ -57,15 +53,11 @@ def _only_bos(x: Tensor, bos: int) -> Tensor:
     return x * (torch.arange(len(x)) < bos)[:, None]
 
 
-def window_rows(weights: Weights, ids: list[int], trace: Trace) -> Rows:
-    frozen, direct = freeze(weights, trace)
-    bos, targets, scale = (
-        int(weights.arch.bos is not None),
-        torch.tensor(ids[1:]),
-        frozen.scales[-1],
-    )
+def window_rows(model: Model, ids: Tensor, trace: Trace) -> RowsByTable:
+    frozen, direct = freeze(model, trace)
+    weights, bos, targets, scale = model.weights, model.arch.first, ids[1:], frozen.scales[-1]
     terms, from_bos = frozen.by_order(direct), frozen.by_order([_only_bos(x, bos) for x in direct])
-    model_loss = float(cross_entropy(logits(weights, trace.residual[-1][:-1]), targets))
+    model_loss = float(model.losses(trace["stream"][-1][:-1], targets).mean())
     scores = (terms[0] / scale)[:-1] @ weights.W_U + weights.b_U
     orders = [
         {"order": 0, "loss": float(cross_entropy(scores, targets)), "gain": 0.0, "bos_gain": 0.0}
@@ -80,14 +72,4 @@ def window_rows(weights: Weights, ids: list[int], trace: Trace) -> Rows:
         gain, bos_gain = orders[-1]["loss"] - loss, float((descents[-1] * from_bos[order]).sum())
         orders.append({"order": order, "loss": loss, "gain": gain, "bos_gain": bos_gain})
     with_model = [row | {"model_loss": model_loss} for row in orders]
-    return {"orders": with_model, **_head_rows(frozen, direct, descents, bos)}
-
-
-def summarise(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """Means over the windows, with the standard errors of loss and gain."""
-    table = pd.DataFrame(rows)
-    if table.empty:
-        return table
-    groups = table.groupby(list(table.select_dtypes("integer")))
-    errors = groups.sem().filter(["loss", "gain"]).add_suffix("_error")
-    return groups.mean().join(errors).reset_index()
+    return {ORDERS: with_model, **_head_rows(frozen, direct, descents, bos)}

@@ -1,33 +1,38 @@
-"""Trust in every head's tables, gathered over the corpus."""
+"""Trust in every head's raw tables, gathered over the corpus."""
+
+from typing import Any
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
-from qkov.core.eigen import round_trip
 from qkov.core.factors import Factors
-from qkov.models.run.attention import norm_scale
-from qkov.models.run.model import Trace, normed
+from qkov.core.heads import Head
+from qkov.core.table import long_form
+from qkov.models.run.attention import causal_softmax
+from qkov.models.run.model import Model, Trace
 from qkov.models.run.trust import attention_sums, correlation, push_sums
 
 
 class Trust:
-    def __init__(self, factors: Factors) -> None:
-        self.factors, weights, arch = factors, factors.weights, factors.weights.arch
-        self.grams = weights.W_O @ round_trip(weights.W_U, weights.W_U.T).float() @ weights.W_O.mT
-        self.sums = torch.zeros(2, arch.n_layers, arch.n_heads, 3, dtype=torch.float64)
+    def __init__(self, model: Model, factors: Factors) -> None:
+        self.model, self.factors, W_O = model, factors, model.weights.W_O
+        self.grams = W_O @ factors.outputs.product(factors.outputs).float() @ W_O.mT
+        shape = (model.arch.n_layers, model.arch.n_heads, 3)
+        self.qk_sums, self.ov_sums = torch.zeros(2, *shape, dtype=torch.float64)
 
-    def add(self, ids: list[int], trace: Trace) -> None:
-        factors, weights, arch = self.factors, self.factors.weights, self.factors.weights.arch
-        first = int(arch.bos is not None)
-        scale = norm_scale(trace.residual[-1][first:], arch.norm, arch.eps)
-        for layer, whole in enumerate(trace.pattern):
-            pattern, E = whole[:, first:, first:], factors.E(layer)[ids[first:]]
-            W_Q = factors.W_query[layer]
-            self.sums[0, layer] += attention_sums(pattern, (E @ W_Q) @ (E @ weights.W_K[layer]).mT)
-            x, W_V = normed(weights, trace.residual[layer][first:]), weights.W_V[layer]
-            self.sums[1, layer] += push_sums(pattern / scale, x @ W_V, E @ W_V, self.grams[layer])
+    def add(self, ids: Tensor, trace: Trace) -> None:
+        """From one sequence, whose trace has the stream, the values and the patterns."""
+        arch, first = self.model.arch, self.model.arch.first
+        text, scale = ids[first:], self.model.norm_scale(trace["stream"][-1][first:])
+        for layer, about in enumerate(arch.layers):
+            heads = [Head(layer, n) for n in range(arch.n_heads)]
+            pattern, values = trace["pattern"][layer][:, first:, first:], trace["value"][layer]
+            scores = torch.stack([self.factors.qk(head).T.block(text, text) for head in heads])
+            self.qk_sums[layer] += attention_sums(pattern, causal_softmax(scores, about.window))
+            table_values = torch.stack([self.factors.ov(head).sources[text] for head in heads])
+            pushes = pattern / scale, values[:, first:], table_values, self.grams[layer]
+            self.ov_sums[layer] += push_sums(*pushes)
 
-    def result(self) -> Float[Tensor, "2 heads"]:
-        """For QK, then for OV."""
-        return correlation(self.sums).flatten(1)
+    def columns(self) -> dict[str, Any]:
+        qk_trust, ov_trust = correlation(self.qk_sums), correlation(self.ov_sums)
+        return long_form("layer", "head", qk_trust=qk_trust, ov_trust=ov_trust)

@@ -1,38 +1,43 @@
-"""Attention from positions alone, for each way that a model is told about positions."""
+from collections.abc import Iterator
 
+import pandas as pd
+import pyarrow as pa
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
+from qkov.analyses.positional.params import PositionalParams
+from qkov.analyses.positional.tables import ATTENTION, HEADS, WRITES
+from qkov.core.circuit import top_of
+from qkov.core.corpus import Corpus, most_frequent
 from qkov.core.factors import Factors
-from qkov.models.run.attention import norm
-from qkov.models.run.positions import at_every_position, attention_by_distance
+from qkov.core.table import Rows, entries, long_form
+from qkov.models.run.model import Model
+from qkov.models.run.positions import attention_from_positions
+
+NEAR = 3  # distances 0, 1 and 2
+WORDS, OUTPUTS = 100, 5
 
 
-def layer_profile(
-    factors: Factors, layer: int, length: int, p: Float[Tensor, " vocab"]
-) -> Float[Tensor, "head length"]:
-    weights, arch = factors.weights, factors.weights.arch
-    W_Q, W_K = weights.W_Q[layer], weights.W_K[layer]
-    if weights.W_pos is not None:
-        x = norm(weights.W_pos[:length], arch.norm, arch.eps)
-        queries, keys = x @ W_Q, x @ W_K
-    elif weights.frequencies is not None:
-        # Rotation needs something to rotate: the corpus's mean token, at every position.
-        mean = p @ factors.E(layer)
-        queries = at_every_position(mean @ W_Q + weights.b_Q[layer], weights.frequencies, length)
-        keys = at_every_position(mean @ W_K + weights.b_K[layer], weights.frequencies, length)
-    else:
-        assert weights.Q_pos is not None and weights.K_pos is not None
-        queries, keys = weights.Q_pos[layer, :, :length], weights.K_pos[layer, :, :length]
-    return attention_by_distance(queries * arch.score_scales[layer], keys)
+def analyse(
+    model: Model, factors: Factors, corpus: Corpus, params: PositionalParams
+) -> Iterator[Rows]:
+    arch, vocabulary = model.arch, model.vocabulary
+    query = min(params.query_position, arch.context - 1)
+    profile = attention_from_positions(model, factors, query + 1, torch.from_numpy(corpus.p))
+    on_weights = pd.DataFrame(long_form("layer", "head", "distance", attention=profile))
+    heads = corpus.heads.copy()
+    for basis, table in (("weights", on_weights), ("text", corpus.attention)):
+        yield ATTENTION.rows(table.assign(basis=basis), query_position=query)
+        near = table[table["distance"] < NEAR].groupby(["layer", "head"])["attention"].sum()
+        heads[f"near_{basis}"] = near.to_numpy()
+    from_positions = heads["near_weights"] >= params.near_weights
+    heads["is_positional"] = from_positions & (heads["near_text"] >= params.near_text)
+    yield HEADS.rows(heads, query_position=query)
 
-
-def profiles(
-    factors: Factors, length: int, p: Float[Tensor, " vocab"]
-) -> Float[Tensor, "layer head length"]:
-    arch = factors.weights.arch
-    result = torch.zeros(arch.n_layers, arch.n_heads, length)
-    for layer in range(arch.n_layers):
-        result[layer] = layer_profile(factors, layer, length, p)
-    return result
+    words = filter(vocabulary.is_word, most_frequent(corpus.p, arch.vocab).tolist())
+    sources = sorted([word for word in words if len(vocabulary.labels[word]) > 4][:WORDS])
+    labels = pa.array(vocabulary.labels)
+    yield WRITES.rows(query_position=query)
+    for head, positional in zip(arch.heads(), heads["is_positional"], strict=True):
+        if positional and sources:
+            (found,) = top_of([factors.ov(head)], sources, OUTPUTS)
+            yield WRITES.rows(entries(labels, sources, *found, **head._asdict()))

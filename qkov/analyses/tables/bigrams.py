@@ -7,22 +7,17 @@ import torch
 
 from qkov.core.factors import Factors
 
-AGREEMENT = (
-    "source_id:int source:text count:long table_next:text corpus_next:text "
-    "overlap:float unigram_overlap:float"
-)
-
 
 def agreement_rows(
-    factors: Factors, followers: pd.DataFrame, p: torch.Tensor, labels: list[str]
+    factors: Factors, followers: pd.DataFrame, p: torch.Tensor
 ) -> list[dict[str, Any]]:
     """Overlap is the probability that two distributions share: 1 if they are equal.
 
     The overlap of the token frequencies is what a model that ignored the token would get.
     """
-    rows = []
+    rows, labels = [], factors.vocabulary.labels
     sources = followers["source_id"].unique().tolist()
-    tables = (factors.embeddings["normed"][sources] @ factors.weights.W_U).softmax(-1)
+    tables = factors.bigram().rows(sources).softmax(-1)
     for source, table in zip(sources, tables, strict=True):
         seen = followers[followers["source_id"] == source]
         counts = torch.zeros(len(p))

@@ -7,14 +7,10 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.tables.patterns import CopyPatterns
-from qkov.analyses.tables.work import Block
+from qkov.core.corpus import FREQUENCY_POWER
 from qkov.core.heads import Head
-from qkov.kernels.ranking import FREQUENCY_POWER
 
-NOTABLE = (
-    "layer:int head:int rank:int source_id:int source:text dest_id:int dest:text "
-    "out_id:int out:text qk:float ov:float score:float pattern:text"
-)
+Block = dict[str, Tensor]  # sources; qk and ov, the scores; qk_ids and ov_ids
 SEARCHED = 3  # destinations and outputs of each source
 
 

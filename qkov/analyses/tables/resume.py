@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 
 from qkov.core.atomic import write_text
 from qkov.core.digest import digest_of
-from qkov.core.weights import save_tensors
+from qkov.core.tensors import save_tensors
+from qkov.kernels.device import choose_device
 
 Block = dict[str, torch.Tensor]
 
@@ -22,12 +23,13 @@ class Resume:
     def __init__(self, folder: Path, *inputs: object) -> None:
         ours = [m for n, m in sys.modules.items() if n == "__main__" or n.startswith("qkov.")]
         code = digest_of(Path(file) for m in ours if (file := getattr(m, "__file__", None)))
-        key = hashlib.sha256(repr((code, torch.__version__, inputs)).encode()).hexdigest()[:16]
+        everything = repr((code, torch.__version__, choose_device(), inputs))
+        key = hashlib.sha256(everything.encode()).hexdigest()[:16]
         self.folder, self.own = folder, folder / key
         if not self.own.exists():
             self.clear()
 
-    def blocks(self, name: str, compute: Iterable[Block]) -> Iterator[Block]:
+    def blocks(self, name: object, compute: Iterable[Block]) -> Iterator[Block]:
         """`compute` is lazy, and is never started if an earlier run got to its end."""
         done = self.own / f"{name}.done"
         if done.exists():

@@ -1,89 +1,79 @@
 """Exact top-k rows of the circuits, a head and a block of sources at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 import torch
-from jaxtyping import Float, Int
-from numpy.typing import NDArray
 from torch import Tensor
 
+from qkov.analyses.tables.bigrams import agreement_rows
+from qkov.analyses.tables.notable import Block, best_entries, notable_rows
+from qkov.analyses.tables.params import TablesParams
+from qkov.analyses.tables.patterns import CopyPatterns
+from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, QK, SKIP_TRIGRAMS
+from qkov.core.corpus import FREQUENCY_POWER, Corpus, most_frequent
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
-from qkov.kernels.ranking import FREQUENCY_POWER, weighted_top_k
-from qkov.kernels.topk import top_k
+from qkov.core.progress import progress
+from qkov.core.table import Rows, entries
+from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.kernels.device import choose_device
 
-ENTRIES = "source_id:int source:label rank:int token_id:int token:label score:float"
-BLOCK_ENTRIES = 600_000  # sources x k held at once, which is also a Parquet row group
-Block = dict[str, Tensor]  # sources; qk and ov, the scores; qk_ids and ov_ids
-
-
-def source_blocks(sources: Int[Tensor, " n"], k: int) -> tuple[Tensor, ...]:
-    return tuple(sources.split(max(1, BLOCK_ENTRIES // k)))
+BLOCK_ENTRIES = 600_000  # sources x k held at once
+SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding
+Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 
 
-def project(
-    E: Float[Tensor, "vocab d_model"], ids: Int[Tensor, " n"], W: Float[Tensor, "d_model d"]
-) -> Float[Tensor, "n d"]:
-    """E[ids] @ W, without a large copy of E."""
-    return torch.cat([E[part] @ W for part in ids.split(2048)])
+def _blocks(sources: Tensor, k: int) -> tuple[Tensor, ...]:
+    return tuple(sources.split(max(1, min(SOURCES_AT_ONCE, BLOCK_ENTRIES // k))))
 
 
-@dataclass(frozen=True)
-class Tabulator:
-    factors: Factors
-    p: Float[Tensor, " vocab"]
-    k: int
-    ranking: str
-    device: torch.device
-
-    def head(self, head: Head, sources: Int[Tensor, " n"]) -> Iterator[Block]:
-        weights, E = self.factors.weights, self.factors.E(head.layer)
-        queries = E @ self.factors.W_query[head]
-        outputs = (weights.W_O[head] @ weights.W_U).T.contiguous()
-        both = torch.cat([weights.W_K[head], weights.W_V[head]], dim=1)
-        for part in source_blocks(sources, self.k):
-            keys, values = project(E, part, both).chunk(2, dim=1)
-            if self.ranking == "paper":
-                if (bos := weights.arch.bos) is not None:
-                    # Subtracting each destination's score for BOS is subtracting BOS's key.
-                    keys = (keys - E[bos] @ weights.W_K[head]) * (part != bos)[:, None]
-                qk = weighted_top_k(keys, queries, self.p**FREQUENCY_POWER, self.k, self.device)
-            else:
-                qk = top_k(keys, queries, self.k, self.device)
-            ov = top_k(values, outputs, self.k, self.device)
-            yield {"sources": part, "qk": qk[0], "qk_ids": qk[1], "ov": ov[0], "ov_ids": ov[1]}
-
-    def bigrams(self, sources: Int[Tensor, " n"]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        outputs = self.factors.weights.W_U.T.contiguous()
-        for part in source_blocks(sources, max(self.k, 40)):  # these rows are d_model wide
-            rows = self.factors.embeddings["normed"][part]
-            yield part, *top_k(rows, outputs, self.k, self.device)
+def _sources(vocabulary: Vocabulary, corpus: Corpus, params: TablesParams, heads: int) -> Tensor:
+    if isinstance(params.sources, list):
+        ids = [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]
+    else:
+        ids = most_frequent(corpus.p, params.source_count(heads, vocabulary.size)).tolist()
+    return torch.as_tensor(torch.tensor(ids).unique())
 
 
-def _labelled(labels: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
-    """Each label that is used, once, so that Parquet has no strings to hash."""
-    used = np.zeros(len(labels), bool)
-    used[ids] = True
-    places = used.cumsum(dtype=np.int32) - 1
-    return pa.DictionaryArray.from_arrays(places[ids], labels.filter(used))
+def head_blocks(
+    head: Head, factors: Factors, sources: Tensor, p: Tensor, params: TablesParams
+) -> Iterator[Block]:
+    qk, ov, k, device = factors.qk(head), factors.ov(head), params.top_k, choose_device()
+    for part in _blocks(sources, k):
+        if params.ranking == "paper":
+            looks, dests = qk.weighted_top(part, k, p**FREQUENCY_POWER, factors.arch.bos, device)
+        else:
+            looks, dests = qk.top(part, k, device)
+        raises, outs = ov.top(part, k, device)
+        yield {"sources": part, "qk": looks, "qk_ids": dests, "ov": raises, "ov_ids": outs}
 
 
-def entry_columns(
-    labels: pa.Array, sources: Tensor, scores: Tensor, ids: Tensor, **constants: int
-) -> dict[str, Any]:
-    """A block of top-k rows in long form, as ENTRIES describes."""
-    count, k = scores.shape
-    source_ids, token_ids = np.repeat(sources.numpy(), k), ids.numpy().ravel()
-    return {
-        **{name: np.full(count * k, value, np.int32) for name, value in constants.items()},
-        "source_id": source_ids,
-        "source": _labelled(labels, source_ids),
-        "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), count),
-        "token_id": token_ids,
-        "token": _labelled(labels, token_ids),
-        "score": scores.numpy().ravel(),
-    }
+def analyse(
+    factors: Factors, corpus: Corpus, params: TablesParams, keep: Keep = lambda _, blocks: blocks
+) -> Iterator[Rows]:
+    """Each head's blocks pass through `keep`, which may store them, or give stored ones."""
+    vocabulary, p = factors.vocabulary, torch.from_numpy(corpus.p)
+    heads = factors.arch.heads(params.heads, "params.yaml: tables.heads")
+    check_k(params.top_k, vocabulary.size, "params.yaml: tables.top_k")
+    params.rows(len(heads), vocabulary.size)
+    sources, labels = _sources(vocabulary, corpus, params, len(heads)), pa.array(vocabulary.labels)
+    facts = {"sources": len(sources), "heads": len(heads)}
+    patterns, notable = CopyPatterns(vocabulary, factors.embeddings["normed"].vectors), []
+
+    yield from (QK.rows(**facts), OV.rows(**facts))
+    for head in progress("tables", heads, "head"):
+        best = []
+        for block in keep(head, head_blocks(head, factors, sources, p, params)):
+            for table, side in ((QK, "qk"), (OV, "ov")):
+                found = block["sources"], block[side], block[f"{side}_ids"]
+                yield table.rows(entries(labels, *found, **head._asdict()))
+            best.append(best_entries(block))
+        notable += notable_rows(head, best, p, params.notable, patterns)
+    yield SKIP_TRIGRAMS.rows(notable, **facts)
+
+    bigram = factors.bigram()
+    for part in _blocks(sources, params.top_k):
+        found_next = bigram.top(part, params.top_k, choose_device())
+        yield BIGRAM.rows(entries(labels, part, *found_next), **facts)
+    yield AGREEMENT.rows(agreement_rows(factors, corpus.followers, p), **facts)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from qkov.core.table import read_origin
+from qkov.core.parquet import read_origin
 
 Ids = NDArray[np.int64]
 ID_COLUMNS = ("source_id", "token_id", "dest_id", "out_id")

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from qkov.core.architecture import Architecture
-from qkov.core.table import read_table
+from qkov.core.parquet import read_table
 
 WORKSPACE = "workspace"
 ARCHITECTURE, WEIGHTS = "factor/weights.json", "factor/weights.safetensors"

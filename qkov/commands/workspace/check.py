@@ -8,20 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
-from qkov.analyses.bugs import params as bugs
-from qkov.analyses.composition import params as composition
-from qkov.analyses.corpus import params as corpus
-from qkov.analyses.eigen import params as eigen
-from qkov.analyses.examples import params as examples
-from qkov.analyses.factor import params as factor
-from qkov.analyses.induction import params as induction
-from qkov.analyses.paths import params as paths
-from qkov.analyses.positional import params as positional
 from qkov.analyses.prompts import params as prompts
-from qkov.analyses.roles import params as roles
-from qkov.analyses.tables import params as tables
+from qkov.catalogue import sections
 from qkov.commands.workspace.estimate import Shape, estimate, read_shape
 from qkov.core.architecture import FACTORS, Architecture
 from qkov.core.errors import QkovError
@@ -34,21 +22,7 @@ from qkov.models.fetch.files import LINKS
 from qkov.models.fetch.hub import cached_snapshot
 from qkov.models.fetch.layout import read_json, resolve_alias
 
-SECTIONS: dict[str, type[BaseModel]] = {
-    "model": model.ModelParams,
-    "factor": factor.FactorParams,
-    "corpus": corpus.CorpusParams,
-    "tables": tables.TablesParams,
-    "examples": examples.ExamplesParams,
-    "eigen": eigen.EigenParams,
-    "positional": positional.PositionalParams,
-    "prompts": prompts.PromptsParams,
-    "bugs": bugs.BugsParams,
-    "composition": composition.CompositionParams,
-    "induction": induction.InductionParams,
-    "paths": paths.PathsParams,
-    "roles": roles.RolesParams,
-}
+SECTIONS = sections()
 
 
 @dataclass

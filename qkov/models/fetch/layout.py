@@ -1,26 +1,15 @@
 """Which of a model's files are needed, in the Hugging Face layout and in the article's."""
 
-import json
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from qkov.core.errors import QkovError
-from qkov.core.text import read_text
+from qkov.core.text import read_json
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(read_text(path))
-    except ValueError as error:
-        raise QkovError(f"{path} is not valid JSON ({error}). Restore or replace it.") from None
-    if not isinstance(value, dict):
-        raise QkovError(f"{path} must hold a JSON object. Restore or replace it.")
-    return value
 
 
 def resolve_alias(name: str) -> str:

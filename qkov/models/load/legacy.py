@@ -1,5 +1,6 @@
 """Loading an attention-only model in TransformerLens's older layout."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,14 @@ from transformer_lens.config import TransformerBridgeConfig
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
-from qkov.core.architecture import Architecture
+from qkov.core.architecture import Architecture, Layer
 from qkov.core.errors import QkovError
+from qkov.core.text import read_json
 from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
-from qkov.models.fetch.layout import read_json
 from qkov.models.load.checkpoint import checked_tensors
-from qkov.models.load.fold import check_fit, process
-from qkov.models.load.selfcheck import check_rebuild, sample_ids
-from qkov.models.run.model import Trace
+from qkov.models.load.fold import Attention, Linear, Norm, check_fit, fold
+from qkov.models.load.selfcheck import Reference, sample_ids
+from qkov.models.run.model import Model
 
 SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
 # Settings that would change the model, and that no tensor would give away.
@@ -110,14 +110,21 @@ def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> A
     return bridge
 
 
-def _run(bridge: Any, ids: list[int], n_layers: int) -> tuple[Trace, Tensor]:
+def _run_published(bridge: Any, ids: list[int], n_layers: int) -> Reference:
     logits, cache = bridge.run_with_cache(torch.tensor([ids]))
-    stream = [f"blocks.{layer}.hook_in" for layer in range(n_layers)] + ["ln_final.hook_in"]
+    names = [f"blocks.{layer}.hook_in" for layer in range(n_layers)] + ["ln_final.hook_in"]
+    stream = [cache[name][0] for name in names]
     patterns = [cache[f"blocks.{layer}.attn.hook_pattern"][0] for layer in range(n_layers)]
-    return Trace([cache[name][0] for name in stream], patterns), logits[0]
+    written = [after - before for before, after in pairwise(stream)]
+    return Reference(ids, stream, patterns, written, logits[0])
 
 
-def load_legacy(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
+def _attention(state: dict[str, Tensor], block: str) -> Attention:
+    linears = (Linear(state[f"{block}.attn.W_{x}"], state[f"{block}.attn.b_{x}"]) for x in "QKVO")
+    return Attention(Norm(state[f"{block}.ln1.w"], state[f"{block}.ln1.b"]), *linears)
+
+
+def load_legacy(folder: Path) -> tuple[Model, Reference]:
     config = read_json(folder / "config.json")
     state = _read_state(folder, config)
     vocabulary = _vocabulary(folder)
@@ -127,7 +134,6 @@ def load_legacy(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
     arch = Architecture(
         source=read_json(folder / "source.json"),
         family="attention-only",
-        n_layers=config["n_layers"],
         n_heads=config["n_heads"],
         d_model=config["d_model"],
         d_head=config["d_head"],
@@ -135,22 +141,22 @@ def load_legacy(folder: Path) -> tuple[Weights, Vocabulary, dict[str, float]]:
         vocab=vocabulary.size,
         bos=vocabulary.bos,
         weight_count=sum(tensor.numel() for tensor in state.values()),
-        attention_only=True,
         norm="layer",
         eps=1e-5,
         positions="shortformer" if shortformer else "learned",
-        score_scales=[config["d_head"] ** -0.5] * config["n_layers"],
-        modules={},
+        layers=[Layer(config["d_head"] ** -0.5, config["n_ctx"])] * config["n_layers"],
     )
-    ids = sample_ids(vocabulary, arch.context)
-    bridge = _boot(config, state, "shortformer" if shortformer else "standard")
-    trace, logits = _run(bridge, ids, arch.n_layers)
-    positions = {}
+    layers = [_attention(state, f"blocks.{layer}") for layer in range(arch.n_layers)]
+    positions = {"W_pos": state["pos_embed.W_pos"]}
     if shortformer:
         # Positions join after the norm's gain, so they meet W_Q and W_K before it is folded in.
-        bridge = _boot(config, state, "standard")
-        for part in "QK" if arch.n_layers else "":
-            W = torch.stack([state[f"blocks.{n}.attn.W_{part}"] for n in range(arch.n_layers)])
-            positions[f"{part}_pos"] = state["pos_embed.W_pos"] @ W
-    weights = process(bridge, arch, **positions)
-    return weights, vocabulary, check_rebuild(weights, ids, trace, logits)
+        W_pos = positions.pop("W_pos")
+        if layers:
+            positions["Q_pos"] = W_pos @ torch.stack([layer.query.W for layer in layers])
+            positions["K_pos"] = W_pos @ torch.stack([layer.key.W for layer in layers])
+    final_norm = Norm(state["ln_final.w"], state["ln_final.b"])
+    unembed = Linear(state["unembed.W_U"], state["unembed.b_U"])
+    weights = fold(arch, state["embed.W_E"], positions, layers, final_norm, unembed)
+    bridge = _boot(config, state, "shortformer" if shortformer else "standard")
+    reference = _run_published(bridge, sample_ids(vocabulary, arch.context), arch.n_layers)
+    return Model(weights, vocabulary, [{} for _ in layers], folder), reference

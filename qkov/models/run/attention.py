@@ -1,27 +1,12 @@
 """The parts of an attention layer."""
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 
 def centre(x: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:
     return x - x.mean(-1, keepdim=True)
-
-
-def norm_scale(
-    x: Float[Tensor, "*rows d_model"], kind: str, eps: float
-) -> Float[Tensor, "*rows 1"]:
-    """What the model's norm divides by."""
-    x = centre(x) if kind == "layer" else x
-    return (x.square().mean(-1, keepdim=True) + eps).sqrt()
-
-
-def norm(
-    x: Float[Tensor, "*rows d_model"], kind: str, eps: float
-) -> Float[Tensor, "*rows d_model"]:
-    """N(x): LayerNorm or RMS norm, without gain or bias."""
-    return (centre(x) if kind == "layer" else x) / norm_scale(x, kind, eps)
 
 
 def rotate(x: Float[Tensor, "*rows d_head"], angles: Float[Tensor, "... pairs"]) -> Tensor:
@@ -32,12 +17,24 @@ def rotate(x: Float[Tensor, "*rows d_head"], angles: Float[Tensor, "... pairs"])
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
 
 
-def causal_softmax(scores: Float[Tensor, "*heads pos pos"]) -> Float[Tensor, "*heads pos pos"]:
-    future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-    return scores.masked_fill(future, -torch.inf).softmax(-1)
+def in_view(
+    queries: Int[Tensor, "*batch pos"], keys: int, window: int
+) -> Bool[Tensor, "*batch pos keys"]:
+    """Which of the first `keys` positions a query at each of these positions can see."""
+    distance = queries[..., None] - torch.arange(keys, device=queries.device)
+    return (distance >= 0) & (distance < window)
 
 
-def sum_by_distance(pattern: Float[Tensor, "*heads pos pos"]) -> Float[Tensor, "*heads pos"]:
-    """Total attention on the token itself, on one back, on two back and so on."""
-    steps = range(pattern.shape[-1])
-    return torch.stack([pattern.diagonal(-back, -2, -1).sum(-1) for back in steps], dim=-1)
+def causal_softmax(
+    scores: Float[Tensor, "*heads pos pos"], window: int | None = None
+) -> Float[Tensor, "*heads pos pos"]:
+    length = scores.shape[-1]
+    seen = in_view(torch.arange(length, device=scores.device), length, window or length)
+    return scores.masked_fill(~seen, -torch.inf).softmax(-1)
+
+
+def each_head(
+    x: Float[Tensor, "*batch pos d_model"], W: Float[Tensor, "head d_model d_head"]
+) -> Float[Tensor, "*batch head pos d_head"]:
+    """x @ W for every head, as one matrix product."""
+    return torch.einsum("...pm,hmd->...hpd", x, W)

@@ -1,93 +1,169 @@
-"""Running a model on one sequence, and what is recorded while it runs."""
+"""Running a model on a batch, with hooks that read or replace what its heads compute."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import layer_norm, rms_norm, scaled_dot_product_attention
 
-from qkov.core.heads import Head
+from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.tensors import load_tensors, save_tensors
+from qkov.core.vocabulary import Vocabulary
 from qkov.core.weights import Weights
-from qkov.models.run.attention import causal_softmax, norm, rotate
+from qkov.models.run.attention import centre, each_head, in_view, rotate
+from qkov.models.run.mlp import run_mlp
 
-MODEL = Path("data/model")
-Replacements = Mapping[Head, Float[Tensor, " d_head"]]
-
-
-@dataclass
-class Trace:
-    """Lists have one entry for each layer. The residual stream has one more, at the end."""
-
-    residual: list[Float[Tensor, "pos d_model"]] = field(default_factory=list)
-    pattern: list[Float[Tensor, "head pos pos"]] = field(default_factory=list)
-    z: list[Float[Tensor, "head pos d_head"]] = field(default_factory=list)
-    mlp: list[Float[Tensor, "pos d_model"]] = field(default_factory=list)
+Stream = Float[Tensor, "*batch pos d_model"]
+PerHead = Float[Tensor, "*batch head pos d_head"]
+Hook = Callable[[int, Tensor], Tensor | None]  # given a layer and a value; None keeps the value
+Trace = dict[str, list[Tensor]]  # by site, then by layer
+# In the order of a layer. `stream` is its input, and `output` is each head's mix of values.
+SITES = ("stream", "query", "key", "value", "pattern", "output", "mlp")
+BATCH_TOKENS = 2048  # enough for fast products, and few enough for the processor's cache
+LOGIT_ROWS = 256
 
 
-def normed(weights: Weights, x: Float[Tensor, "*pos d_model"]) -> Float[Tensor, "*pos d_model"]:
-    return norm(x, weights.arch.norm, weights.arch.eps)
+@dataclass(frozen=True)
+class Model:
+    weights: Weights
+    vocabulary: Vocabulary
+    mlps: list[dict[str, Tensor]]  # each layer's tensors
+    files: Path  # the model as it was published
 
+    @classmethod
+    def load(cls, folder: Path = FACTORS) -> "Model":
+        weights = Weights.load(folder)
+        mlps: list[dict[str, Tensor]] = [{} for _ in weights.arch.layers]
+        if not weights.arch.attention_only:
+            for name, tensor in load_tensors(folder / "mlps.safetensors").items():
+                layer, part = name.split(".")
+                mlps[int(layer)][part] = tensor
+        return cls(weights, Vocabulary.load(folder), mlps, folder.parent / "model")
 
-def logits(weights: Weights, final: Float[Tensor, "*pos d_model"]) -> Float[Tensor, "*pos vocab"]:
-    """Centred logits, from the last residual stream."""
-    return normed(weights, final) @ weights.W_U + weights.b_U
-
-
-def attention_scores(
-    weights: Weights, layer: int, x: Float[Tensor, "pos d_model"]
-) -> Float[Tensor, "head pos pos"]:
-    """A layer's scores before the mask and softmax, given its normed input."""
-    q = x @ weights.W_Q[layer] + weights.b_Q[layer, :, None]
-    k = x @ weights.W_K[layer] + weights.b_K[layer, :, None]
-    if weights.Q_pos is not None and weights.K_pos is not None:
-        q, k = q + weights.Q_pos[layer, :, : len(x)], k + weights.K_pos[layer, :, : len(x)]
-    if weights.frequencies is not None:
-        angles = torch.arange(len(x))[:, None] * weights.frequencies
-        q, k = rotate(q, angles), rotate(k, angles)
-    return q @ k.mT * weights.arch.score_scales[layer]
-
-
-def attention_output(
-    weights: Weights, layer: int, z: Float[Tensor, "head pos d_head"]
-) -> Float[Tensor, "pos d_model"]:
-    return torch.einsum("hpd,hdm->pm", z, weights.W_O[layer]) + weights.b_O[layer]
-
-
-def replace_heads(z: Float[Tensor, "head pos d_head"], layer: int, replace: Replacements) -> None:
-    for head, value in replace.items():
-        if head.layer == layer:
-            z[head.head] = value
-
-
-class Runner:
-    """Runs an attention-only model, which its processed weights describe in full."""
-
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
-
-    def __call__(self, ids: Sequence[int], replace: Replacements | None = None) -> Trace:
-        """`replace` fixes the z of some heads at every position, for ablation."""
-        weights = self.weights
-        x = weights.W_E[list(ids)]
-        if weights.W_pos is not None:
-            x = x + weights.W_pos[: len(ids)]
-        trace = Trace(residual=[x])
-        for layer in range(weights.arch.n_layers):
-            read = normed(weights, x)
-            trace.pattern.append(causal_softmax(attention_scores(weights, layer, read)))
-            trace.z.append(trace.pattern[-1] @ (read @ weights.W_V[layer]))
-            replace_heads(trace.z[-1], layer, replace or {})
-            x = x + attention_output(weights, layer, trace.z[-1])
-            trace.residual.append(x)
-        return trace
-
-    def final_states(self, batch: Sequence[Sequence[int]]) -> Float[Tensor, "batch d_model"]:
-        """The residual stream at the end of each of many short sequences of one length."""
-        return torch.stack([self(ids).residual[-1][-1] for ids in batch])
+    def save(self, folder: Path) -> None:
+        self.weights.save(folder)
+        self.vocabulary.save(folder)
+        named = {f"{n}.{part}": x for n, mlp in enumerate(self.mlps) for part, x in mlp.items()}
+        save_tensors(folder / "mlps.safetensors", named)
 
     @property
-    def first_mlp(self) -> Callable[[Tensor], Tensor] | None:
-        """MLP0(N(x)), in a model that has MLPs."""
-        return None
+    def arch(self) -> Architecture:
+        return self.weights.arch
+
+    def norm(self, x: Stream) -> Stream:
+        """N(x): the model's norm, without gain or bias."""
+        norm = layer_norm if self.arch.norm == "layer" else rms_norm
+        return norm(x, [self.arch.d_model], eps=self.arch.eps)
+
+    def norm_scale(self, x: Stream) -> Float[Tensor, "*batch pos 1"]:
+        """What the norm divides by."""
+        x = centre(x) if self.arch.norm == "layer" else x
+        return (x.square().mean(-1, keepdim=True) + self.arch.eps).sqrt()
+
+    def embed(self, ids: Any) -> Stream:
+        ids = torch.as_tensor(ids)
+        x = self.weights.W_E[ids]
+        if self.arch.positions == "learned":
+            return x + self.weights.positions["W_pos"][: ids.shape[-1]]
+        return x
+
+    def project(self, site: str, layer: int, x: Stream) -> PerHead:
+        """The queries, keys or values of a normed stream, before they are told their positions."""
+        w = self.weights
+        if site == "value":
+            return each_head(x, w.W_V[layer])
+        W, b = (w.W_Q, w.b_Q) if site == "query" else (w.W_K, w.b_K)
+        return each_head(x, W[layer]) + b[layer, :, None]
+
+    def place(self, site: str, layer: int, x: PerHead, at: Int[Tensor, "*batch pos"]) -> PerHead:
+        """Queries or keys as they are at these positions."""
+        tensors = self.weights.positions
+        if site == "value" or self.arch.positions == "learned":
+            return x
+        if self.arch.positions == "rotary":
+            return rotate(x, at[..., None, :, None] * tensors["frequencies"])
+        return x + tensors["Q_pos" if site == "query" else "K_pos"][layer][:, at].movedim(0, -3)
+
+    def write(self, layer: int, output: PerHead) -> Stream:
+        """What a layer's heads add to the stream."""
+        side_by_side = output.transpose(-2, -3).flatten(-2)
+        return side_by_side @ self.weights.W_O[layer].flatten(0, 1) + self.weights.b_O[layer]
+
+    def mlp(self, layer: int, x: Stream) -> Stream:
+        source = repr(self.arch.source)
+        return run_mlp(self.arch.layers[layer], self.mlps[layer], self.norm(x), self.files, source)
+
+    def step(self, layer: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
+        """One layer. Keys and values stand at positions 0, 1, 2 and so on.
+
+        So a caller that runs only the positions `at` must hook those two, and give them whole.
+        """
+
+        def hooked(site: str, value: Tensor) -> Tensor:
+            replaced = hooks[site](layer, value) if site in hooks else None
+            return value if replaced is None else replaced
+
+        about, x = self.arch.layers[layer], hooked("stream", x)
+        at = torch.arange(x.shape[-2], device=x.device) if at is None else at
+        read = self.norm(x)
+        q, k, v = (
+            hooked(site, self.place(site, layer, self.project(site, layer, read), at))
+            for site in ("query", "key", "value")
+        )
+        seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
+        if "pattern" in hooks:
+            scores = (q * about.scale @ k.mT).masked_fill_(~seen, -torch.inf)
+            output = hooked("pattern", scores.softmax(-1)) @ v
+        else:
+            output = scaled_dot_product_attention(q, k, v, seen, scale=about.scale)
+        attended = x + self.write(layer, hooked("output", output))
+        if about.mlp == "none":
+            return attended
+        return attended + hooked("mlp", self.mlp(layer, x if about.parallel else attended))
+
+    def resume(self, start: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
+        """The final stream, given the stream that enters layer `start`."""
+        assert set(hooks) <= set(SITES), f"{set(hooks)} are not all sites"
+        for layer in range(start, self.arch.n_layers):
+            x = self.step(layer, x, at, **hooks)
+        return x
+
+    def __call__(self, ids: Any, **hooks: Hook) -> Stream:
+        """The final stream, for one sequence or a batch of them."""
+        return self.resume(0, self.embed(ids), None, **hooks)
+
+    def trace(self, ids: Any, *sites: str) -> Trace:
+        """Every layer's value at these sites. `stream` is always there, and ends with the last."""
+        trace: Trace = {site: [] for site in ("stream", *sites)}
+
+        def keeper(values: list[Tensor]) -> Hook:
+            return lambda _, value: values.append(value)
+
+        final = self(ids, **{site: keeper(trace[site]) for site in sites})
+        trace["stream"].append(final)
+        return trace
+
+    def logits(self, final: Stream) -> Float[Tensor, "*batch pos vocab"]:
+        """Centred logits."""
+        return (self.norm(final) @ self.weights.W_U).add_(self.weights.b_U)
+
+    def predictions(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
+        """The logits of every position in order, a bounded number at a time."""
+        return map(self.logits, final.reshape(-1, self.arch.d_model).split(LOGIT_ROWS))
+
+    def losses(self, final: Stream, targets: Int[Tensor, "*batch pos"]) -> Tensor:
+        """Minus the log-probability of each target."""
+        parts = zip(self.predictions(final), targets.reshape(-1).split(LOGIT_ROWS), strict=True)
+        cross_entropy = torch.nn.functional.cross_entropy
+        return torch.cat([cross_entropy(*part, reduction="none") for part in parts]).view_as(
+            targets
+        )
+
+
+def batches(sequences: Any, tokens: int = BATCH_TOKENS) -> Sequence[Int[Tensor, "batch pos"]]:
+    ids = torch.as_tensor(sequences)
+    return list(ids.split(max(1, tokens // ids.shape[1])))

@@ -4,19 +4,30 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.models.run.attention import rotate
+from qkov.core.factors import Factors
+from qkov.models.run.attention import each_head
+from qkov.models.run.model import Model
 
 
-def attention_by_distance(
-    queries: Float[Tensor, "*heads pos d_head"], keys: Float[Tensor, "*heads pos d_head"]
-) -> Float[Tensor, "*heads pos"]:
-    """The last position's attention, on itself first. The queries carry the score's scale."""
-    return (keys @ queries[..., -1, :, None])[..., 0].softmax(-1).flip(-1)
+def attention_from_positions(
+    model: Model, factors: Factors, length: int, p: Float[Tensor, " vocab"]
+) -> Float[Tensor, "layer head distance"]:
+    """The attention of the last of `length` positions, on itself first."""
+    w, arch, at = model.weights, model.arch, torch.arange(length)
+    mean_tokens = {E: p @ E.vectors for E in factors.embeddings.values()}
 
+    def told_only_where(site: str, layer: int) -> Float[Tensor, "head pos d_head"]:
+        if arch.positions == "learned":
+            W = w.W_Q if site == "query" else w.W_K
+            return each_head(model.norm(w.positions["W_pos"][:length]), W[layer])
+        x = torch.zeros(arch.n_heads, 1, arch.d_head)
+        if arch.positions == "rotary":  # which needs something to rotate
+            x = model.project(site, layer, mean_tokens[factors.E(layer)][None])
+        return model.place(site, layer, x.expand(-1, length, -1), at)
 
-def at_every_position(
-    vector: Float[Tensor, "*heads d_head"], frequencies: Float[Tensor, " pairs"], length: int
-) -> Float[Tensor, "*heads pos d_head"]:
-    """One query or key, rotated as a rotary model would at each position."""
-    repeated = vector[..., None, :].expand(*vector.shape[:-1], length, -1)
-    return rotate(repeated, torch.arange(length)[:, None] * frequencies)
+    result = torch.zeros(arch.n_layers, arch.n_heads, length)
+    for layer, about in enumerate(arch.layers):
+        query, keys = told_only_where("query", layer)[:, -1], told_only_where("key", layer)
+        scores = torch.einsum("hd,hpd->hp", query * about.scale, keys).flip(-1)
+        result[layer, :, : about.window] = scores[:, : about.window].softmax(-1)
+    return result

@@ -20,16 +20,16 @@ def _sums(real: Tensor, table: Tensor, metric: Tensor | None = None) -> Sums:
 
 
 def attention_sums(
-    pattern: Float[Tensor, "head pos pos"], table_scores: Float[Tensor, "head pos pos"]
+    pattern: Float[Tensor, "head pos pos"], predicted: Float[Tensor, "head pos pos"]
 ) -> Sums:
-    """Real attention against the softmax of the QK table, both less uniform attention.
+    """Real attention against a predicted pattern, both less uniform attention.
 
     BOS is left out of both, and each query counts by the attention that it has left. Otherwise
     any table that favoured BOS, or none at all, would look good.
     """
     mass = pattern.sum(-1, keepdim=True)
     uniform = causal_softmax(torch.zeros(pattern.shape[-2:]))
-    return _sums(pattern - mass * uniform, mass * (causal_softmax(table_scores) - uniform))
+    return _sums(pattern - mass * uniform, mass * (predicted - uniform))
 
 
 def push_sums(

@@ -6,8 +6,6 @@ from torch import Tensor
 
 from qkov.kernels.topk import top_k
 
-FREQUENCY_POWER = 0.1
-
 
 def weighted_top_k(
     rows: Float[Tensor, "n d"],

@@ -1,8 +1,16 @@
 """How much of what one head writes another reads: |A B| / (|A| |B|), in Frobenius norm."""
 
+from collections.abc import Iterator
+
+import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
+
+from qkov.analyses.composition.params import CompositionParams
+from qkov.analyses.composition.tables import SCORES
+from qkov.core.table import PAIR, Rows, long_form
+from qkov.core.weights import Weights
 
 Factor = Float[Tensor, "*heads d_model d_head"]
 
@@ -46,3 +54,12 @@ def random_scores(d_model: int, d_head: int, count: int) -> Float[Tensor, "count
     """Between Gaussian heads: about 1 / sqrt(d_model)."""
     a, b, c, d = torch.randn(4, count, d_model, d_head, generator=torch.Generator().manual_seed(0))
     return pair_scores(facing(a, b), facing(c, d))
+
+
+def analyse(w: Weights, params: CompositionParams) -> Iterator[Rows]:
+    random = random_scores(w.arch.d_model, w.arch.d_head, params.random_heads)
+    yield SCORES.rows(baseline_deviation=round(float(random.std()), 5))
+    for kind in "QKV":
+        scores = composition_scores(kind, w.W_Q, w.W_K, w.W_V, w.W_O)
+        pairs = pd.DataFrame(long_form(*PAIR, score=scores)).query("from_layer < to_layer")
+        yield SCORES.rows(pairs.assign(kind=kind, baseline=float(random.mean())))

@@ -1,0 +1,25 @@
+from collections.abc import Iterator
+
+import torch
+
+from qkov.analyses.bugs.found import search, trial_rows
+from qkov.analyses.bugs.named import examine
+from qkov.analyses.bugs.params import BugsParams
+from qkov.analyses.bugs.tables import FOUND, NAMED, REPAIRS
+from qkov.core.corpus import Corpus
+from qkov.core.factors import Factors
+from qkov.core.table import Rows
+from qkov.models.run.model import Model
+
+
+def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) -> Iterator[Rows]:
+    yield from (table.rows() for table in (NAMED, REPAIRS, FOUND))
+    if not model.arch.n_layers:
+        return
+    for name, case in params.cases.items():
+        yield from examine(name, case, model, factors)
+    if params.found:
+        text = [token for token in corpus.windows.ravel().tolist() if token != model.arch.bos]
+        bugs = search(model, factors, torch.from_numpy(corpus.p), params.found)
+        for rank, bug in enumerate(bugs, start=1):
+            yield FOUND.rows(trial_rows(bug, rank, model, text))

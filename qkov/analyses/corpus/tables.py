@@ -1,0 +1,43 @@
+from qkov.core.table import FLOAT, HEAD, INT, LONG, Table, token
+
+FREQUENCIES = Table(
+    "corpus_stats/frequencies",
+    "How common each token is.",
+    {
+        **token("token", "Its label"),
+        "count": (LONG, "Its count in the corpus"),
+        "p": (FLOAT, "Its probability, smoothed with the model's mean prediction"),
+    },
+)
+FOLLOWERS = Table(
+    "corpus_stats/followers",
+    "What follows the 100 commonest tokens.",
+    {
+        "source_id": (INT, "A common token"),
+        "token_id": (INT, "A token that comes next"),
+        "count": (LONG, "How often it does"),
+    },
+)
+WINDOWS = Table(
+    "corpus_stats/windows",
+    "The sequences that the model ran on.",
+    {
+        "window": (INT, "The sequence"),
+        "position": (INT, "The place in it, BOS included"),
+        "token_id": (INT, "The token there"),
+    },
+)
+HEADS = Table(
+    "corpus_stats/heads",
+    "Attention that rests on BOS.",
+    {**HEAD, "bos_attention": (FLOAT, "Its mean")},
+)
+ATTENTION = Table(
+    "corpus_stats/attention",
+    "Attention by distance, with BOS left out.",
+    {
+        **HEAD,
+        "distance": (INT, "Tokens back"),
+        "attention": (FLOAT, "The mean over the queries that reach so far"),
+    },
+)

@@ -1,0 +1,3 @@
+from qkov.core.table import Table, token
+
+VOCABULARY = Table("factor/vocabulary", "Every token.", token("token", "Its label"))

@@ -1,0 +1,34 @@
+"""The project's files that a module imports, which DVC cannot work out for itself."""
+
+import ast
+
+from tests.made_models import ROOT
+
+
+def has_code(file):
+    """A package's bare docstring changes no result."""
+    if file.name != "__init__.py":
+        return True
+    return not all(isinstance(node, ast.Expr) for node in ast.parse(file.read_bytes()).body)
+
+
+def _files_of(module):
+    parts = module.split(".")
+    paths = [ROOT.joinpath(*parts[: n + 1]) for n in range(len(parts))]
+    files = [file for path in paths for file in (path / "__init__.py", path.with_suffix(".py"))]
+    return [file for file in files if file.is_file()]
+
+
+def imported_files(module):
+    found, waiting = set(), _files_of(module)
+    while waiting:
+        if (file := waiting.pop()) in found:
+            continue
+        found.add(file)
+        tree = ast.parse(file.read_bytes())
+        # A circuit imports the kernels only if it is scanned, which running the stages shows.
+        for node in tree.body if file.name == "circuit.py" else ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                waiting += [path for name in node.names for path in _files_of(prefix + name.name)]
+    return sorted(filter(has_code, found))
