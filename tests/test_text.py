@@ -14,7 +14,7 @@ from qkov.core.corpus import scan
 from qkov.core.errors import QkovError
 from qkov.core.text import read_blocks, text_files
 from qkov.core.vocabulary import Vocabulary
-from qkov.report.markdown import table
+from qkov.report.markdown import tidy
 from qkov.report.tokens import code, visible
 from tests.made_models import write_tokenizer
 from tests.projects import run_stages
@@ -74,7 +74,7 @@ def test_all_tokens_are_counted_and_windows_are_spread(tmp_path):
 
 @given(awkward, st.booleans())
 def test_any_token_stays_one_literal_cell(token, spaces):
-    page = MARKDOWN.render(table(["a", "b"], [[code(token, spaces), "end"]]))
+    page = MARKDOWN.render(tidy(f"| a | b |\n| --- | --- |\n| {code(token, spaces)}\n  | end |"))
     cell, end = re.findall(r"<td>(.*?)</td>", page)
     inner = re.fullmatch(r"<code>([^<>]*)</code>", cell)[1]
     assert (html.unescape(inner), end) == (visible(token, spaces), "end")

@@ -36,8 +36,8 @@ class Gallery:
         self.folder = folder
         self.drawn: dict[str, bytes | None] = {}  # None: the file on disk is up to date
 
-    def add(self, name: str, caption: str, draw: Callable[..., None], *data: Any) -> str:
-        """The markdown for the figure that `draw(figure, *data)` makes."""
+    def add(self, name: str, draw: Callable[..., None], *data: Any) -> str:
+        """The link to the figure that `draw(figure, *data)` makes."""
         code = [Path(inspect.getfile(part)).read_bytes() for part in (draw, style, tokens)]
         digest = hashlib.sha256(b"\0".join([*code, *map(_as_bytes, data)])).hexdigest()[:32]
         path = self.folder / f"{name}.png"
@@ -48,7 +48,7 @@ class Gallery:
                 png = io.BytesIO()
                 figure.savefig(png, metadata={"Software": None, "Comment": STAMP.decode() + digest})
             self.drawn[path.name] = png.getvalue()
-        return f"![{caption}]({self.folder.name.replace(' ', '%20')}/{path.name})"
+        return f"{self.folder.name.replace(' ', '%20')}/{path.name}"
 
     def write(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

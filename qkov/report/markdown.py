@@ -1,18 +1,19 @@
-"""The pieces that a markdown document is made of."""
+"""Markdown documents from Jinja templates: the filters that they use, and their layout."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import pandas as pd
 
+from qkov.core.run import records
+from qkov.report.tokens import LEGEND, code, codes
 
-@dataclass
-class Section:
-    title: str
-    blocks: list[str]
-    findings: list[str] = field(default_factory=list)
-    metrics: dict[str, Any] = field(default_factory=dict)
+Values = dict[str, Any]  # what a template is filled with
+WRAP = re.compile(r" *\n(?!\||- ) *")
 
 
 def number(value: Any, form: str = ".2f") -> str:
@@ -49,13 +50,50 @@ def listing(items: Iterable[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """A header that ends in ":" is aligned right. No rows give no table."""
-    body = [[str(cell) for cell in row] for row in rows]
-    rule = ["--:" if title.endswith(":") else "---" for title in header]
-    lines = [[title.rstrip(":") for title in header], rule, *body]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if body else ""
+def commas(value: float) -> str:
+    return f"{value:,.0f}"
 
 
-def document(blocks: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, blocks)) + "\n"
+def names(heads: Iterable[Any], most: int = 6) -> str:
+    return listing((head.name for head in heads), most)
+
+
+def phrase(text: str) -> str:
+    """`code` for a name or a sentence, whose inner spaces need no mark."""
+    return code(text, spaces=False)
+
+
+def each(items: Iterable[Any], macro: Callable[[Any], str]) -> list[str]:
+    """Jinja's own `map` takes only the name of a filter."""
+    return [macro(item) for item in items]
+
+
+FILTERS = (
+    *(code, codes, phrase, records, listing, names, each),
+    *(number, signed, probability, large, commas, counted),
+)
+
+
+@cache
+def templates(folder: Path) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update({function.__name__: function for function in FILTERS})
+    environment.globals["LEGEND"] = LEGEND
+    return environment
+
+
+def tidy(text: str) -> str:
+    """Undo a template's wrapping, and leave out the tables that have no rows.
+
+    A blank line ends a block. Within one, a line continues the line above, unless its very first
+    characters are the "|" of a table's row or the "- " of a list's item.
+    """
+    blocks = (WRAP.sub(" ", block.strip()) for block in re.split(r"\n *\n", text))
+    kept = (block for block in blocks if block and not re.fullmatch(r"\|.*\n[-|: ]+", block))
+    return "\n\n".join(kept) + "\n"

@@ -9,20 +9,21 @@ import pandas as pd
 from qkov.core.atomic import write_json, write_text
 from qkov.core.run import Run
 from qkov.report.gallery import Gallery
-from qkov.report.markdown import document
+from qkov.report.markdown import templates, tidy
 from qkov.report.sections.bigrams import bigrams
 from qkov.report.sections.bugs import bugs
 from qkov.report.sections.composition import composition
 from qkov.report.sections.copying import copying
 from qkov.report.sections.induction import induction
 from qkov.report.sections.model import model
-from qkov.report.sections.paths import paths, trust
+from qkov.report.sections.paths import paths
 from qkov.report.sections.positions import positions
 from qkov.report.sections.prompts import prompts
 from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import examples, skip_trigrams
-from qkov.report.tokens import code
+from qkov.report.sections.trust import trust
 
+TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (
     *(roles, model, trust, skip_trigrams, examples, copying, positions, prompts, bugs),
     *(composition, induction, paths, bigrams),
@@ -46,22 +47,15 @@ def _rounded(metrics: dict[str, Any]) -> dict[str, Any]:
 def write_report(run: Run, folder: Path) -> None:
     """Nothing is written until everything is ready, so a failure leaves the last report whole."""
     gallery = Gallery(folder / "figures")
-    made = (make(run, gallery) for make in (SECTIONS if run.arch.n_layers else WITHOUT_LAYERS))
-    sections = [section for section in made if section]
-    blocks = [
-        f"# What the attention heads of {code(run.arch.source['name'], False)} do",
-        "## Findings",
-        "\n".join(f"- {finding}" for section in sections for finding in section.findings),
-    ]
-    for section in sections:
-        blocks += [f"## {section.title}", *section.blocks]
-    blocks.append(
-        "The method is that of [A Mathematical Framework for Transformer Circuits]"
-        "(https://transformer-circuits.pub/2021/framework/index.html) (Elhage et al., 2021). "
-        "Every number above comes from a table under `data/`."
-    )
-    metrics = {key: value for section in sections for key, value in section.metrics.items()}
+    environment, sections = templates(TEMPLATES), []
+    metrics: dict[str, Any] = {}
+    for select in SECTIONS if run.arch.n_layers else WITHOUT_LAYERS:
+        values = select(run, gallery)
+        template = environment.get_template(f"{select.__name__}.md.jinja")
+        sections.append(template.make_module({"arch": run.arch, **values}))
+        metrics |= values.get("metrics", {})
+    text = environment.get_template("report.md.jinja").render(arch=run.arch, sections=sections)
     gallery.write()
     write_json(folder / "metrics/summary.json", _rounded(metrics))
-    write_text(folder / "report.md", document(blocks))
+    write_text(folder / "report.md", tidy(text))
     gallery.remove_stale()

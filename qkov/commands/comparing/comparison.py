@@ -32,6 +32,12 @@ class Details:
     prompts: list[PromptChange]
     others: list[str]  # further tables whose rows differ
 
+    @property
+    def paired_prompts(self) -> list[PromptChange]:
+        """Those in both runs that changed, the largest move of a push first."""
+        paired = [one for one in self.prompts if one.a and one.b and one.changed]
+        return sorted(paired, key=lambda one: -one.pushes["moved"].max() if len(one.pushes) else 0)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -71,13 +77,13 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
     _require_tables(b)
     kin, tokens = kinship(a, b), SharedTokens(a, b)
     names = TITLES if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
-    rest = sorted({*a.files} & {*b.files} - {*NEEDED})
+    rest = sorted(name for name in {*a.files} & {*b.files} - {*NEEDED} if name.endswith(".parquet"))
     details = Details(
         kin,
         tokens,
         compare_heads(a, b, kin.heads_correspond),
         [compare_rows(a, b, name, tokens) for name in names],
         compare_prompts(a, b, kin),
-        [name for name in rest if name.endswith(".parquet") and _differs(a, b, name)],
+        [name.removesuffix(".parquet") for name in rest if _differs(a, b, name)],
     )
     return Comparison(a, b, details)

@@ -1,15 +1,23 @@
-"""A comparison as a markdown file, with its figures in a folder of their own beside it."""
+"""A comparison as markdown, with its figures in a folder of their own beside it."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
-from qkov.commands.comparing.blocks import Block, Caution, Heading, Picture, Table
-from qkov.commands.comparing.comparison import Comparison
-from qkov.commands.comparing.sections import blocks
+import pandas as pd
+
+from qkov.commands.comparing import figures
+from qkov.commands.comparing.comparison import Comparison, Details
+from qkov.commands.comparing.heads import LEAST_MOVE
+from qkov.commands.comparing.snapshot import METRICS, WORKSPACE
+from qkov.commands.comparing.values import ABSENT, changes
 from qkov.core.errors import QkovError
 from qkov.report.gallery import Gallery
-from qkov.report.markdown import document, table
-from qkov.report.tokens import code
+from qkov.report.markdown import Values, templates, tidy
+
+TEMPLATES = Path(__file__).with_name("templates")
+MOST_BARS = 16
 
 
 def check_target(path: Path, project: Path) -> None:
@@ -20,24 +28,46 @@ def check_target(path: Path, project: Path) -> None:
         raise QkovError(f"--markdown: {path} belongs to the report. Use reports/comparison.md.")
 
 
-def _markdown(block: Block, gallery: Gallery | None) -> str:
-    match block:
-        case Heading(text, level):
-            return f"{'#' * level} {text}"
-        case Caution(text):
-            return f"> **Warning:** {text}"
-        case Table(header, rows):
-            return table(header, rows)
-        case Picture(name, caption, draw, data):
-            return gallery.add(name, caption, draw, *data) if gallery else ""
-        case _:
-            return block
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _draw(details: Details, gallery: Gallery, top: int) -> dict[str, str]:
+    """Links by name, to those figures that have something to show."""
+    drawings: dict[str, tuple[Any, ...]] = {}
+    scores, moved = details.heads.scores.dropna(), details.heads.moved.dropna()
+    if len(moved):
+        drawings["scores"] = figures.scores, scores[scores["score"].isin(moved["score"])]
+    changed = [one for one in details.rows if one.changed]
+    shares = [(one.title, tally.turnover) for one in changed for tally in one.heads.values()]
+    if any(share for _, share in shares):
+        drawings["rows"] = figures.turnover, pd.DataFrame(shares, columns=["table", "turnover"])
+    for n, one in enumerate(details.paired_prompts[: top or None], start=1):
+        if len(one.pushes):
+            drawings[f"pushes_{n}"] = figures.pushes, one.pushes.head(MOST_BARS), one.name
+    return {name: gallery.add(name, *drawing) for name, drawing in drawings.items()}
+
+
+def as_markdown(found: Comparison, top: int, gallery: Gallery | None = None) -> str:
+    """Ranked lists stop at `top` lines, unless that is 0."""
+    values: Values = {
+        **vars(found),
+        "top": top or None,
+        "figures": _draw(found.details, gallery, top) if found.details and gallery else {},
+        "changes": changes,
+        "as_text": _as_text,
+        "ABSENT": ABSENT,
+        "LEAST_MOVE": LEAST_MOVE,
+        "METRICS": METRICS,
+        "WORKSPACE": WORKSPACE,
+    }
+    return tidy(templates(TEMPLATES).get_template("comparison.md.jinja").render(values))
 
 
 def write_comparison(found: Comparison, path: Path, top: int, figures: bool = True) -> None:
     folder = path.with_name(re.sub(r"[^\w-]", "_", path.stem) + "_figures")
     gallery = Gallery(folder) if figures else None
-    text = document([_markdown(block, gallery) for block in blocks(found, code, top)])
+    text = as_markdown(found, top, gallery)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())  # in place: a CI job's summary is a file that the runner made
     if gallery:

@@ -52,6 +52,16 @@ class RowChanges:
     def total(self) -> Tally:
         return Tally(*map(sum, zip(*(vars(t).values() for t in self.heads.values()), strict=True)))
 
+    @property
+    def changed(self) -> bool:
+        return bool(self.total.turnover or self.total.rescored)
+
+    @property
+    def moved_heads(self) -> list[tuple[str, Tally]]:
+        """Those in which rows came or went, the largest share first."""
+        heads = [(name, tally) for name, tally in self.heads.items() if name and tally.turnover]
+        return sorted(heads, key=lambda pair: -pair[1].turnover)
+
 
 class SharedTokens:
     """One numbering for the tokens of two vocabularies."""

@@ -2,15 +2,13 @@
 
 import hashlib
 import re
-from typing import Any
 
 import pandas as pd
 
 from qkov.core.run import Run, records
 from qkov.report.figures.prompts import pushes
 from qkov.report.gallery import Gallery
-from qkov.report.markdown import Section, probability, signed, table
-from qkov.report.tokens import code, codes
+from qkov.report.markdown import Values
 
 HEADS_SHOWN = 8
 OTHERS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
@@ -24,12 +22,9 @@ def _slug(name: str) -> str:
     return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _one_prompt(run: Run, gallery: Gallery, prompt: Any) -> list[str]:
-    tokens, parts = (run.table(f"prompts/{name}") for name in ("tokens", "attribution"))
-    tokens, parts = (
-        tokens[tokens["prompt"] == prompt.prompt],
-        parts[parts["prompt"] == prompt.prompt],
-    )
+def _details(run: Run, gallery: Gallery, name: str) -> Values:
+    tokens, parts = run.table("prompts/tokens"), run.table("prompts/attribution")
+    tokens, parts = tokens[tokens["prompt"] == name], parts[parts["prompt"] == name]
     pieces = {part: list(rows) for part, rows in tokens.groupby("part")["token"]}
     heads = parts[parts["component"] == "head"].astype({"position": int})
     totals = heads.groupby("name")["push"].sum()
@@ -42,73 +37,22 @@ def _one_prompt(run: Run, gallery: Gallery, prompt: Any) -> list[str]:
     }
     bars = pd.DataFrame([*top.items(), *rest.items()], columns=["name", "push"])
     grid = heads.pivot(index="name", columns="position", values="push").loc[top.index]
-
-    target = f"the logit of {code(pieces['answer'][0])}"
-    if "versus" in pieces:
-        target += f" minus that of {code(pieces['versus'][0])}"
-    notes = [f"The pushes sum to {signed(prompt.explained)}, {target}."]
-    if len(top) and top.iloc[0] > 0:
-        source = records(heads[heads["name"] == top.index[0]].nlargest(1, "push"))[0]
-        notes.append(
-            f"Of the heads, {source.name} pushes most ({signed(top.iloc[0])}). It gives "
-            f"{source.attention:.2f} of its attention to {code(pieces['text'][source.position])}, "
-            f"and pushes {signed(source.push)} through it."
-        )
-    for part in ("answer", "versus"):
-        if len(pieces.get(part, [])) > 1:
-            notes.append(
-                f"The {part} is {len(pieces[part])} tokens, {codes(pieces[part])}: its probability "
-                "is the product of theirs, and the pushes are for the first."
-            )
-    if "versus" in pieces:
-        notes.append(
-            f"The probability of {code(prompt.versus)} is {probability(prompt.versus_probability)}."
-        )
-    if prompt.retokenized:
-        notes.append("Written as one text, prompt and answer would be cut into other tokens.")
-    figure = gallery.add(
-        f"prompt_{_slug(prompt.prompt)}", "Pushes on the answer", pushes, bars, grid, pieces["text"]
-    )
-    return [
-        f"### {code(prompt.prompt, False)}",
-        f"{codes(pieces['text'])} → {codes(pieces['answer'])}",
-        " ".join(notes),
-        figure,
-    ]
+    leader = heads[heads["name"].isin(top[top > 0].index[:1])]
+    return {
+        "pieces": pieces,
+        "head_pushes": top.to_dict(),
+        "strongest": next(iter(records(leader.nlargest(1, "push"))), None),
+        "figure": gallery.add(f"prompt_{_slug(name)}", pushes, bars, grid, pieces["text"]),
+    }
 
 
-def prompts(run: Run, gallery: Gallery) -> Section | None:
+def prompts(run: Run, gallery: Gallery) -> Values:
     summary = run.table("prompts/summary")
-    if summary.empty:
-        return None
-    rows = [
-        [
-            code(row.prompt, False),
-            code(row.text, False),
-            code(row.answer),
-            probability(row.probability),
-            code(row.top_token),
-        ]
-        + (
-            [code(row.contrast, False), probability(row.contrast_probability)]
-            if pd.notna(row.contrast)
-            else ["", ""]
-        )
-        for row in records(summary)
-    ]
-    blocks = [
-        "These come from the running model, not from the tables. A push is a component's direct "
-        "share of the centred logit; what it does through later layers is counted under those.",
-        table(["Prompt", "Text", "Answer", "p:", "Top guess", "Contrast", "p there:"], rows),
-    ]
-    for prompt in records(summary):
-        blocks += _one_prompt(run, gallery, prompt)
+    probabilities = summary.set_index("prompt")["probability"].to_dict()
     lifts = summary.assign(lift=summary["probability"] - summary["contrast_probability"])
-    findings = [
-        f"After {code(row.text, False)}, {code(row.answer)} has probability "
-        f"{probability(row.probability)}; after {code(row.contrast, False)}, "
-        f"{probability(row.contrast_probability)}."
-        for row in records(lifts.dropna(subset="lift").nlargest(1, "lift"))
-    ]
-    metrics = {"p": dict(zip(summary["prompt"], summary["probability"], strict=True))}
-    return Section("Prompts", blocks, findings, metrics)
+    return {
+        "prompts": records(summary),
+        "details": {name: _details(run, gallery, name) for name in summary["prompt"]},
+        "best": next(iter(records(lifts.dropna(subset="lift").nlargest(1, "lift"))), None),
+        "metrics": {"p": probabilities} if probabilities else {},
+    }

@@ -3,7 +3,7 @@
 from qkov.core.run import Run, records
 from qkov.report.figures.heads import ROLES, role_map
 from qkov.report.gallery import Gallery
-from qkov.report.markdown import Section, counted, listing, table
+from qkov.report.markdown import Values
 
 STRENGTH = {
     "induction": "induction",
@@ -13,29 +13,18 @@ STRENGTH = {
 }
 
 
-def roles(run: Run, gallery: Gallery) -> Section:
-    heads, rows, counts = run.table("roles/heads"), [], []
+def roles(run: Run, gallery: Gallery) -> Values:
+    heads, by_role = run.table("roles/heads"), {}
     for role in list(ROLES)[:-1]:
-        own = heads[heads["role"] == role]
-        own = own.sort_values(
-            STRENGTH.get(role, "copy_score"), key=abs, ascending=False, kind="stable"
-        )
+        own, strength = heads[heads["role"] == role], STRENGTH.get(role, "copy_score")
+        own = own.sort_values(strength, key=abs, ascending=False, kind="stable")
         if len(own):
-            first = records(own)[0]
-            counts.append(f"{len(own)} {role}")
-            rows.append(
-                [role, len(own), listing(own["name"], 7), f"{first.name}: {first.evidence}"]
-            )
+            by_role[role] = records(own)
     found = sum(heads["role"] != "none found")
-    finding = f"A role was found for {found} of {counted(len(heads), 'head')}"
-    finding += f": {listing(counts)}." if counts else "."
-    blocks = [
-        gallery.add(
-            "roles", "Each head's role, by layer", role_map, heads[["layer", "head", "role"]]
-        ),
-        table(["Role", "Heads:", "Clearest first", "Evidence"], rows),
-        "A head that qualifies for several roles has the one that behaviour shows; "
-        "`data/roles/heads.parquet` lists the others. Copying and suppressing say what a head "
-        "would write, not how often it does.",
-    ]
-    return Section("Map of the heads", blocks, [finding], {"heads_with_role": found})
+    return {
+        "heads": len(heads),
+        "found": found,
+        "by_role": by_role,
+        "figure": gallery.add("roles", role_map, heads[["layer", "head", "role"]]),
+        "metrics": {"heads_with_role": found},
+    }

@@ -1,0 +1,42 @@
+"""The report's templates, and the markdown that they give."""
+
+import re
+
+import jinja2
+import pytest
+
+from qkov.report.markdown import templates, tidy
+from qkov.report.report import TEMPLATES
+from tests.projects import run_stages
+
+
+def report(folder):
+    return (folder / "reports/report.md").read_text("utf-8")
+
+
+def test_wrapping_is_undone_and_empty_tables_are_left_out():
+    assert tidy("\nOne\n-1  two\n \n\n- x\ny\n- z") == "One -1  two\n\n- x y\n- z\n"
+    empty, wrapped = "| a |\n| --: |", "| a\n  | b |\n| --- | --- |\n| 1 | 2 |"
+    assert tidy(f"{empty}\n\n{wrapped}") == "| a | b |\n| --- | --- |\n| 1 | 2 |\n"
+
+
+def test_a_missing_value_is_an_error():
+    with pytest.raises(jinja2.UndefinedError):
+        templates(TEMPLATES).get_template("trust.md.jinja").render()
+
+
+def test_tables_are_whole_and_findings_come_from_the_sections(small):
+    text = report(small)
+    _, _, findings, *blocks = text.split("\n\n")
+    for block in blocks:
+        assert block.strip() and not re.search(r" $|^ ", block, re.MULTILINE)
+        if block.startswith("|"):
+            assert len({line.count("|") for line in block.splitlines()}) == 1
+    paragraphs = [line.removeprefix("- ") for line in findings.splitlines()]
+    assert any(line.startswith("On the corpus") and line in blocks for line in paragraphs)
+
+
+def test_sections_with_nothing_to_show_have_no_heading(scratch):
+    changes = {"examples.tokens": [], "bugs.cases": {}, "bugs.found": 0}
+    run_stages(scratch, ["examples", "bugs", "report"], changes)
+    assert not re.search("Your tokens|Found in the circuits|`keep`", report(scratch))
