@@ -3,6 +3,9 @@
 import re
 
 import jinja2
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from qkov.report.markdown import templates, tidy
@@ -40,3 +43,14 @@ def test_sections_with_nothing_to_show_have_no_heading(scratch):
     changes = {"examples.tokens": [], "bugs.cases": {}, "bugs.found": 0}
     run_stages(scratch, ["examples", "bugs", "report"], changes)
     assert not re.search("Your tokens|Found in the circuits|`keep`", report(scratch))
+
+
+def test_every_head_in_the_sum_has_a_row(scratch):
+    path = scratch / "data/induction/summed_ov.parquet"
+    heads = [f"L1H{n}" for n in range(9)]
+    schema = pq.read_schema(path)
+    rows = pd.DataFrame(dict.fromkeys(schema.names, 0.5) | {"heads": [*heads, "+".join(heads)]})
+    pq.write_table(pa.Table.from_pandas(rows, schema, preserve_index=False), path)
+    run_stages(scratch, ["report"])
+    table = next(x for x in report(scratch).split("\n\n") if x.startswith("| OV circuit"))
+    assert [line.split(" | ")[0][2:] for line in table.splitlines()[2:]] == [*heads, "their sum"]

@@ -20,7 +20,6 @@ def induction(run: Run, gallery: Gallery) -> Values:
     ablated = ablated.dropna(subset="ablated_loss")
     plane = heads[["name", "qk_score", "ov_score", "is_induction"]].dropna()
     threshold = about["params"]["induction"]["weights_threshold"]
-    summed = records(run.table("induction/summed_ov"))
     return values | {
         "found": records(heads[real].sort_values("induction", ascending=False, kind="stable")),
         "both_ways": (real & candidate).sum(),
@@ -30,6 +29,6 @@ def induction(run: Run, gallery: Gallery) -> Values:
         "previous_by_weights": records(previous[previous["previous_weights"] >= least]),
         "previous_by_behaviour": records(previous[previous["previous_token"] >= least]),
         "ablated": records(ablated.sort_values("ablated_loss", ascending=False, kind="stable")),
-        "circuits": summed[:-1][:8] + summed[-1:],
+        "circuits": records(run.table("induction/summed_ov")),
         "figure": gallery.add("induction", induction_plane, plane, threshold),
     }
