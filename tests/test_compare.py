@@ -231,8 +231,27 @@ def test_heads_of_other_models_are_not_compared(small, tmp_path, shown, shape, r
     assert "No probability or push moved" in shown(other, other)
 
 
+def test_scores_move_though_roles_was_not_rerun(small, scratch, shown):
+    def lowered(frame):
+        frame.loc[0, "copy_score"] -= 0.3
+        return frame
+
+    rewrite(scratch, "eigen/heads", lowered)
+    text = shown(small, scratch)
+    assert "1 head had a score move" in text
+    assert re.search(r"L0H0 +copy_score +\S+ +\S+ +-0\.30", text)
+
+
+def test_scores_that_one_run_lacks_are_skipped(small, scratch, shown):
+    (scratch / "data/paths/trust.parquet").unlink()
+    path = scratch / "data/eigen/heads.parquet"
+    pq.write_table(pq.read_table(path).drop_columns("topk_self"), path)
+    assert "0 heads had a score move" in shown(small, scratch)
+    assert "0 heads had a score move" in shown(scratch, small)
+
+
 def test_null_scores_and_no_prompts(small, scratch, shown):
-    rewrite(scratch, "roles/heads", lambda frame: frame.assign(induction=None))
+    rewrite(scratch, "induction/heads", lambda frame: frame.assign(induction=None))
     run_stages(scratch, ["prompts"], {"prompts": {}})
     text = shown(small, scratch, figures=True)
     assert re.search(r"induction +[\d.]+ +n/a +n/a", text) and "only in A" in text
