@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import chdir
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -171,6 +172,35 @@ def test_rows_agree_with_sets(small, scratch, monkeypatch, most):
         assert total.came == len(b.keys() - a.keys())
         best = sorted((a[key] for key in went), reverse=True)[: rows.EXAMPLES]
         assert [row.score for row in found[title].went] == best
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"row_group_size": 777}, {"row_group_size": 777, "write_statistics": False}]
+)
+def test_row_groups_change_neither_the_result_nor_the_pieces(small, scratch, monkeypatch, layout):
+    def compared():
+        sizes.clear()
+        return compare_runs(snapshot(small), snapshot(scratch)).details.rows[:3], list(sizes)
+
+    def measured(pieces, head, sources):
+        keys, scores = read(pieces, head, sources)
+        sizes.append(len(keys))
+        return keys, scores
+
+    sizes, read = [], rows.Pieces.read
+    monkeypatch.setattr(rows.Pieces, "read", measured)
+    monkeypatch.setattr(rows, "MOST_ROWS", 1500)
+    run_stages(scratch, ["tables"], {"tables.ranking": "paper", "tables.sources": 150})
+    before = compared()
+    for name in ("qk", "ov", "skip_trigrams"):
+        path = scratch / f"data/tables/{name}.parquet"
+        whole = pq.read_table(path)
+        shuffled = whole.take(np.random.default_rng(0).permutation(len(whole)))
+        pq.write_table(
+            shuffled.replace_schema_metadata(pq.read_schema(path).metadata), path, **layout
+        )
+    assert compared() == before
+    assert 0 < max(sizes) <= 1500
 
 
 def test_equal_tables_are_not_read(small, monkeypatch, shown):

@@ -1,16 +1,25 @@
-"""Reading a large table a head, and a range of sources, at a time."""
+"""Reading a large table a head, and a range of sources, at a time, whatever its row groups."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
+import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
 from qkov.core.table import read_origin
 
 Ids = NDArray[np.int64]
 ID_COLUMNS = ("source_id", "token_id", "dest_id", "out_id")
+EVERY_ROW = ds.scalar(True)
+NO_READAHEAD = {
+    "batch_readahead": 0,
+    "use_threads": False,
+    "fragment_scan_options": ds.ParquetFragmentScanOptions(
+        pre_buffer=False, use_buffered_stream=True
+    ),
+}
 
 
 class Pieces:
@@ -18,55 +27,34 @@ class Pieces:
 
     def __init__(self, path: Path, shared: Ids, size: int) -> None:
         read_origin(path)  # refuses a newer format
-        self.file, self.shared, self.size = pq.ParquetFile(path), shared, size
-        names = self.file.schema_arrow.names
-        self.ids = [name for name in ID_COLUMNS if name in names]
-        groups = map(self.file.metadata.row_group, range(self.file.num_row_groups))
-        self.groups = [
-            (n, group.num_rows, {name: _span(group.column(i)) for i, name in enumerate(names)})
-            for n, group in enumerate(groups)
-            if group.num_rows
-        ]
+        (self.file,) = ds.dataset(path, format="parquet").get_fragments()
+        self.file.ensure_complete_metadata()  # or every scan would read the footer again
+        self.shared, self.size = shared, size
+        self.ids = [name for name in ID_COLUMNS if name in self.file.physical_schema.names]
+        self.shape = (size,) * len(self.ids)
 
-    def _holding(self, head: dict[str, int]) -> list[tuple[int, int, dict[str, Any]]]:
-        return [
-            (n, rows, spans)
-            for n, rows, spans in self.groups
-            if all(spans[name][0] <= value <= spans[name][1] for name, value in head.items())
-        ]
+    def _batches(
+        self, head: dict[str, int], columns: list[str], wanted: ds.Expression = EVERY_ROW
+    ) -> Iterable[pa.RecordBatch]:
+        for name, value in head.items():
+            wanted &= ds.field(name) == value
+        yield from self.file.to_batches(columns=columns, filter=wanted, **NO_READAHEAD)
 
-    def most_rows(self, head: dict[str, int]) -> int:
-        return sum(rows for _, rows, _ in self._holding(head))
-
-    @property
-    def k(self) -> int:
-        return max((int(min(s["rank"][1], self.size)) for _, _, s in self.groups), default=1)
+    def counts(self, head: dict[str, int]) -> Ids:
+        """The head's number of rows for each source."""
+        counts = np.zeros(self.size, np.int64)
+        for batch in self._batches(head, ["source_id"]):
+            counts += np.bincount(self.shared[batch["source_id"].to_numpy()], minlength=self.size)
+        return counts
 
     def read(self, head: dict[str, int], sources: range) -> tuple[Ids, NDArray[np.float32]]:
         """Each row's tokens as one number in base `size`, and its score."""
-        wanted = (self.shared >= sources.start) & (self.shared < sources.stop)
+        own = np.flatnonzero((self.shared >= sources.start) & (self.shared < sources.stop))
+        wanted = EVERY_ROW if len(own) == len(self.shared) else ds.field("source_id").isin(own)
         keys, scores = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
-        for n, _, spans in self._holding(head):
-            first, last = spans["source_id"]
-            if not wanted[first : last + 1].any():
-                continue
-            group = self.file.read_row_group(n, [*head, *self.ids, "score"], use_threads=False)
-            keep = wanted[group["source_id"].to_numpy()]
-            for name, value in head.items():
-                keep &= group[name].to_numpy() == value
-            digits = [self.shared[group[name].to_numpy()[keep]] for name in self.ids]
+        for batch in self._batches(head, [*self.ids, "score"], wanted):
+            digits = [self.shared[batch[name].to_numpy()] for name in self.ids]
             keys.append(np.asarray(np.ravel_multi_index(digits, self.shape), np.int64))
-            scores.append(group["score"].to_numpy()[keep])
+            scores.append(batch["score"].to_numpy(zero_copy_only=False))
         unique, where = np.unique(np.concatenate(keys), return_index=True)
         return unique, np.concatenate(scores)[where]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,) * len(self.ids)
-
-
-def _span(column: Any) -> tuple[int, int]:
-    known = column.statistics
-    if column.physical_type == "INT32" and known is not None and known.has_min_max:
-        return known.min, known.max
-    return 0, np.iinfo(np.int32).max

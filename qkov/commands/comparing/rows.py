@@ -1,6 +1,7 @@
 """Table rows that came and went. A row is its tokens' text, whatever their ids."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -89,9 +90,13 @@ def _strongest(
 
 
 def _source_ranges(x: Pieces, y: Pieces, head: dict[str, int]) -> list[range]:
-    fits = max(x.most_rows(head), y.most_rows(head)) <= MOST_ROWS
-    step = x.size if fits else max(1, MOST_ROWS // max(x.k, y.k))
-    return [range(start, start + step) for start in range(0, x.size, step)]
+    """As few as keep each within MOST_ROWS. A source's rows are never parted."""
+    totals = np.append(0, np.maximum(x.counts(head), y.counts(head)).cumsum())
+    starts = [0]
+    while starts[-1] < x.size:
+        stop = np.searchsorted(totals, totals[starts[-1]] + MOST_ROWS, side="right") - 1
+        starts.append(max(int(stop), starts[-1] + 1))
+    return [range(start, stop) for start, stop in pairwise(starts)]
 
 
 def compare_rows(a: Snapshot, b: Snapshot, name: str, tokens: SharedTokens) -> RowChanges:
