@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import chdir
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -173,6 +174,35 @@ def test_rows_agree_with_sets(small, scratch, monkeypatch, most):
         assert [row.score for row in found[title].went] == best
 
 
+@pytest.mark.parametrize(
+    "layout", [{}, {"row_group_size": 777}, {"row_group_size": 777, "write_statistics": False}]
+)
+def test_row_groups_change_neither_the_result_nor_the_pieces(small, scratch, monkeypatch, layout):
+    def compared():
+        sizes.clear()
+        return compare_runs(snapshot(small), snapshot(scratch)).details.rows[:3], list(sizes)
+
+    def measured(pieces, head, sources):
+        keys, scores = read(pieces, head, sources)
+        sizes.append(len(keys))
+        return keys, scores
+
+    sizes, read = [], rows.Pieces.read
+    monkeypatch.setattr(rows.Pieces, "read", measured)
+    monkeypatch.setattr(rows, "MOST_ROWS", 1500)
+    run_stages(scratch, ["tables"], {"tables.ranking": "paper", "tables.sources": 150})
+    before = compared()
+    for name in ("qk", "ov", "skip_trigrams"):
+        path = scratch / f"data/tables/{name}.parquet"
+        whole = pq.read_table(path)
+        shuffled = whole.take(np.random.default_rng(0).permutation(len(whole)))
+        pq.write_table(
+            shuffled.replace_schema_metadata(pq.read_schema(path).metadata), path, **layout
+        )
+    assert compared() == before
+    assert 0 < max(sizes) <= 1500
+
+
 def test_equal_tables_are_not_read(small, monkeypatch, shown):
     monkeypatch.setattr(rows, "Pieces", None)
     assert "The same in both runs: QK, OV" in shown(small, small)
@@ -231,8 +261,27 @@ def test_heads_of_other_models_are_not_compared(small, tmp_path, shown, shape, r
     assert "No probability or push moved" in shown(other, other)
 
 
+def test_scores_move_though_roles_was_not_rerun(small, scratch, shown):
+    def lowered(frame):
+        frame.loc[0, "copy_score"] -= 0.3
+        return frame
+
+    rewrite(scratch, "eigen/heads", lowered)
+    text = shown(small, scratch)
+    assert "1 head had a score move" in text
+    assert re.search(r"L0H0 +copy_score +\S+ +\S+ +-0\.30", text)
+
+
+def test_scores_that_one_run_lacks_are_skipped(small, scratch, shown):
+    (scratch / "data/paths/trust.parquet").unlink()
+    path = scratch / "data/eigen/heads.parquet"
+    pq.write_table(pq.read_table(path).drop_columns("topk_self"), path)
+    assert "0 heads had a score move" in shown(small, scratch)
+    assert "0 heads had a score move" in shown(scratch, small)
+
+
 def test_null_scores_and_no_prompts(small, scratch, shown):
-    rewrite(scratch, "roles/heads", lambda frame: frame.assign(induction=None))
+    rewrite(scratch, "induction/heads", lambda frame: frame.assign(induction=None))
     run_stages(scratch, ["prompts"], {"prompts": {}})
     text = shown(small, scratch, figures=True)
     assert re.search(r"induction +[\d.]+ +n/a +n/a", text) and "only in A" in text
