@@ -234,5 +234,8 @@ def test_a_model_without_layers_shows_its_bigrams(tmp_path, visit):
     assert visit(tmp_path, token=source).locator("#direct .token").count() == 5
 
 
-def test_the_bytes_are_the_same_in_any_folder(site, scratch):
-    assert outputs(run_stages(scratch, ["explorer"])) == outputs(site)
+def test_the_bytes_are_the_same_in_any_folder_and_for_any_row_groups(site, scratch):
+    for file in scratch.glob("data/tables/*.parquet"):
+        pq.write_table(pq.read_table(file), file, row_group_size=777)
+    pages = {name: x for name, x in outputs(site).items() if name.startswith("reports")}
+    assert pages.items() <= outputs(run_stages(scratch, ["explorer"])).items()

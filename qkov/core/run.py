@@ -37,10 +37,12 @@ class Run:
     def about(self, name: str) -> dict[Any, Any]:
         return self.table(name).attrs
 
-    def rows(self, name: str, **equal_to: list[int]) -> pd.DataFrame:
+    def rows(
+        self, name: str, columns: list[str] | None = None, **equal_to: list[int]
+    ) -> pd.DataFrame:
         """Part of a table that may be too large to read whole."""
         filters = [(column, "in", values or [-1]) for column, values in equal_to.items()]
-        return read_table(self.data / f"{name}.parquet", filters=filters)
+        return read_table(self.data / f"{name}.parquet", columns=columns, filters=filters)
 
 
 def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":

@@ -5,15 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from qkov import catalogue
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.core.run import head_names
 
-SCORES = {
-    "eigen/heads": ["copy_score", "topk_self", "bottomk_self"],
-    "positional/heads": ["near_weights", "near_text"],
-    "induction/heads": ["previous_token", "duplicate_token", "induction"],
-    "paths/trust": ["qk_trust", "ov_trust"],
-}
 LEAST_MOVE = 0.005  # scores lie within -1..1, and are shown to two places
 
 
@@ -36,7 +31,7 @@ def _roles(heads: pd.DataFrame) -> "pd.Series[str]":
 def _scores(run: Snapshot) -> pd.DataFrame:
     """From the stages that made them: roles/heads has copies, but is stale until it is rerun."""
     rows = []
-    for name, columns in SCORES.items():
+    for name, columns in catalogue.scores().items():
         if f"{name}.parquet" in run.files:
             table = run.table(name)
             scores = table.set_index(head_names(table)).filter(columns)

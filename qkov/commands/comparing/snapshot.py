@@ -1,7 +1,6 @@
 """One side of a comparison: a run's parameters, its metrics, and where its outputs are."""
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,7 +45,7 @@ class Snapshot:
 
     @cached_property
     def arch(self) -> Architecture:
-        return Architecture(**json.loads(self.files[ARCHITECTURE].read_bytes()))
+        return Architecture.parse(self.files[ARCHITECTURE].read_bytes())
 
     def table(self, name: str) -> pd.DataFrame:
         return read_table(self.files[f"{name}.parquet"])

@@ -45,6 +45,15 @@ def _recorded(folder: Path) -> dict[str, str]:
     }
 
 
+def _remove(file: Path) -> None:
+    """With the folders that it leaves empty, which Python would still import."""
+    file.unlink()
+    for folder in file.parents:
+        if any(path.name != "__pycache__" for path in folder.iterdir()):
+            break
+        shutil.rmtree(folder)
+
+
 def _refresh(folder: Path, recorded: dict[str, str], model: str | None, first: bool) -> list[str]:
     """Everything is checked before anything is written. Returns the paths that were written."""
     managed = files_of(MANAGED)
@@ -82,7 +91,7 @@ def _refresh(folder: Path, recorded: dict[str, str], model: str | None, first: b
         write_bytes(folder / name, data)
     for name in recorded.keys() - managed.keys():
         if now[name] == recorded[name]:
-            (folder / name).unlink()
+            _remove(folder / name)
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "files": hashes})
     return [*contents, MANIFEST]
 

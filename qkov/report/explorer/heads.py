@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from qkov.core.run import Run
-from qkov.report.explorer.rows import EXAMPLES_TOP, TopTable, commonest, entries, joined, share
+from qkov.core.table import HEAD
+from qkov.report.explorer.rows import (
+    EXAMPLES_TOP,
+    TOP,
+    commonest,
+    entries,
+    joined,
+    kept_rows,
+    share,
+)
 from qkov.report.explorer.values import by_head, rounded
 
 DISTANCES = 16
@@ -37,19 +46,21 @@ def head_pages(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
     """`rows` is None for a head that tables.heads leaves out."""
     most = share(run.about("tables/skip_trigrams")["heads"])
     common = commonest(run, most)
-    tables = [TopTable(run.data / f"tables/{side}.parquet") for side in ("qk", "ov")]
     examples = [by_head(run, f"examples/{side}") for side in ("qk", "ov")]
     named = run.table("examples/tokens")["source_id"].unique().tolist()
     eigenvalues, attention, skip_trigrams = (
         by_head(run, name)
         for name in ("eigen/eigenvalues", "positional/attention", "tables/skip_trigrams")
     )
+    notables = {name: _notable(rows, most) for name, rows in skip_trigrams.items()}
+    wanted = set(common).union(*notables.values())
+    tables = [kept_rows(run, f"tables/{side}", wanted).groupby(list(HEAD)) for side in ("qk", "ov")]
     for head in run.arch.heads():
-        name, rows = str(head), None
-        notable = _notable(skip_trigrams.get(name), most)
-        if head in tables[0].groups:
+        name, rows, notable = str(head), None, notables.get(str(head), {})
+        if head in tables[0].indices:
             sources = list(dict.fromkeys([*notable, *common]))
-            rows = joined(sources, *(table.read(sources, head) for table in tables))
+            parts = (table.get_group(head) for table in tables)
+            rows = joined(sources, *(entries(x[x["source_id"].isin(sources)], TOP) for x in parts))
         own = [entries(side[name], EXAMPLES_TOP) for side in examples if named]
         page = {
             "disc": _disc(eigenvalues[name]),

@@ -3,16 +3,15 @@
 A row is a source's id, then the ids and the scores of its best tokens in each table.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 
-from qkov.core.heads import Head
 from qkov.core.run import Run
+from qkov.core.table import HEAD
 from qkov.report.explorer.values import rounded
 
 TOP, EXAMPLES_TOP = 5, 10
@@ -33,41 +32,27 @@ def commonest(run: Run, count: int) -> list[int]:
     return list(map(int, sources[np.argsort(-p[sources], kind="stable")[:count]]))
 
 
-def entries(columns: Mapping[str, Any], top: int, sources: list[int] | None = None) -> Entries:
-    """From a table in long form, where each source's entries stand together, best first."""
+def entries(columns: Mapping[str, Any] | pd.DataFrame, top: int) -> Entries:
+    """From a table in long form, which has the same ranks for every source."""
     source, rank = np.asarray(columns["source_id"]), np.asarray(columns["rank"])
-    k = int(rank.max())
-    source = source[::k]
-    kept = slice(None) if sources is None else np.isin(source, sources)
-    ids, scores = (np.asarray(columns[c]).reshape(-1, k)[kept, :top] for c in ("token_id", "score"))
+    order, k = np.lexsort((rank, source)), int(rank.max())
+    ids, scores = (
+        np.asarray(columns[c])[order].reshape(-1, k)[:, :top] for c in ("token_id", "score")
+    )
     pairs = zip(ids.tolist(), rounded(scores, 2), strict=True)
-    return dict(zip(source[kept].tolist(), pairs, strict=True))
+    return dict(zip(source[order][::k].tolist(), pairs, strict=True))
 
 
 def joined(sources: Iterable[int], *tables: Entries) -> list[list[Any]]:
     return [[source, *(table[source] for table in tables)] for source in sources]
 
 
-class TopTable:
-    """Reads one row group at a time, and no text. No row group spans two heads."""
-
-    def __init__(self, path: Path) -> None:
-        self.file = pq.ParquetFile(path)
-        self.groups: dict[Head | None, list[int]] = defaultdict(list)
-        names = self.file.schema_arrow.names
-        keys = [names.index(key) for key in Head._fields if key in names]
-        for n in range(self.file.num_row_groups):
-            place = [self.file.metadata.row_group(n).column(key).statistics.min for key in keys]
-            self.groups[Head(*place) if place else None].append(n)
-
-    def read(self, sources: list[int], head: Head | None = None) -> Entries:
-        found: Entries = {}
-        for n in self.groups[head]:
-            columns = ["source_id", "rank", "token_id", "score"]
-            found |= entries(self.file.read_row_group(n, columns, use_threads=False), TOP, sources)
-        return found
+def kept_rows(run: Run, name: str, sources: Iterable[int]) -> pd.DataFrame:
+    """The first ranks of these sources, without their text."""
+    columns = ["source_id", "rank", "token_id", "score", *(HEAD if name != "tables/bigram" else ())]
+    return run.rows(name, columns, source_id=list(sources), rank=[*range(1, TOP + 1)])
 
 
 def bigram_rows(run: Run) -> list[list[Any]]:
     sources = commonest(run, SOURCES_IN_ONE if run.arch.n_layers else SOURCES_IN_ALL)
-    return joined(sources, TopTable(run.data / "tables/bigram.parquet").read(sources))
+    return joined(sources, entries(kept_rows(run, "tables/bigram", sources), TOP))
