@@ -219,3 +219,16 @@ def test_a_rotary_distance_must_lie_within_the_window(tmp_path):
     factor(tmp_path, model)
     with pytest.raises(SystemExit, match="rotary_distance is 20, but must be from 0 to 19"):
         run_stages(tmp_path, ["factor"], {"factor.rotary_distance": 20})
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_block0_is_the_model_s_own_first_block(tmp_path, parallel):
+    real = published(write_huggingface(tmp_path / "m", "gpt_neox", use_parallel_residual=parallel))
+    block = real.gpt_neox.layers[0]
+    for part in (block.input_layernorm, block.attention.query_key_value, block.attention.dense):
+        part.bias.zero_()  # tables leave attention's biases out
+    real.save_pretrained(tmp_path / "m")
+    factor(tmp_path, tmp_path / "m", **{"factor.embedding": "block0"})
+    alone = real(torch.arange(VOCAB)[:, None], output_hidden_states=True).hidden_states[1][:, 0]
+    E = Factors.load(tmp_path / "data/factor").E(1).vectors
+    assert torch.allclose(E, torch.nn.functional.layer_norm(alone, [32]), atol=1e-4)

@@ -24,7 +24,7 @@ def embedding(model: Model, kind: str) -> Float[Tensor, "vocab d_model"]:
 
     def rewritten(e: Tensor) -> Tensor:
         attended = e + model.norm(e) @ every_head if kind == "block0" else e
-        return model.norm(attended + model.mlp(0, attended))
+        return model.norm(attended + model.mlp(0, e if model.arch.layers[0].parallel else attended))
 
     return torch.cat([rewritten(rows) for rows in weights.W_E.split(BATCH_TOKENS)])
 
