@@ -130,13 +130,16 @@ def test_refused_architectures(tmp_path, family, settings, message):
         ("W_E", "embeddings"),
     ],
 )
-def test_the_self_check_catches_a_small_error_in_any_factor(tmp_path, tensor, what):
+def test_the_self_check_catches_a_small_error_or_a_nan_in_any_factor(tmp_path, tensor, what):
     model = write_huggingface(tmp_path / "m", "gpt2")
     ours = Model.load(factor(tmp_path, model) / "data/factor")
     real = run_published(published(model), [0, 5, 300, 7])
     wrong = replace(ours.weights, **{tensor: getattr(ours.weights, tensor) * 1.02})
     with pytest.raises(QkovError, match=what):
         check_rebuild(replace(ours, weights=wrong), real)
+    getattr(ours.weights, tensor)[0] = torch.nan
+    with pytest.raises(QkovError, match=what):
+        check_rebuild(ours, real)
 
 
 def test_an_all_zero_head_has_no_score_and_spoils_no_other(tmp_path, small):

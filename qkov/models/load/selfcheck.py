@@ -89,7 +89,8 @@ def check_rebuild(model: Model, real: Reference) -> dict[str, float]:
     errors: dict[str, float] = {}
     for part in parts:
         for name, rows in part.items():
-            errors[name] = max(errors.get(name, 0.0), float(rows.max()))
+            worst = float(rows.nan_to_num(torch.inf).max())  # max() would drop a NaN
+            errors[name] = max(errors.get(name, 0.0), worst)
     for name, error in errors.items():
         if not error <= TOLERANCE:
             raise refuse(
