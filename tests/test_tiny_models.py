@@ -98,3 +98,9 @@ def test_the_two_layer_circuit_is_found_from_weights_and_confirmed_by_ablation(t
     assert losses["second_copy"] < losses["first_copy"] / 3
     assert heads.loc[feeder, "ablated_loss"] > losses["second_copy"] + 2
     assert losses["all_ablated"] > losses["second_copy"] + 2
+
+
+def test_bigram_agreement_counts_the_output_bias(tiny):
+    rows = table(tiny(1), "tables/bigram_agreement")
+    assert (rows["overlap"] @ rows["count"]) / rows["count"].sum() == pytest.approx(0.18, abs=0.005)
+    assert (rows["table_next"] == rows["corpus_next"]).sum() == 11

@@ -13,11 +13,12 @@ def agreement_rows(
 ) -> list[dict[str, Any]]:
     """Overlap is the probability that two distributions share: 1 if they are equal.
 
-    The overlap of the token frequencies is what a model that ignored the token would get.
+    The overlap of the token frequencies is what a model that ignored the token would get. The
+    output bias is part of the direct path's prediction, though not of the table.
     """
     rows, labels = [], factors.vocabulary.labels
     sources = followers["source_id"].unique().tolist()
-    tables = factors.bigram().rows(sources).softmax(-1)
+    tables = (factors.bigram().rows(sources) + factors.weights.b_U).softmax(-1)
     for source, table in zip(sources, tables, strict=True):
         seen = followers[followers["source_id"] == source]
         counts = torch.zeros(len(p))
