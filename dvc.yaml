@@ -76,8 +76,8 @@ stages:
   induction:
     cmd: python -m stages.induction
     deps: [stages/induction.py, qkov/analyses/induction, qkov/core, qkov/kernels, qkov/models/run,
-           data/factor, data/composition]
-    params: [induction]
+           qkov/analyses/eigen/params.py, data/factor, data/composition]
+    params: [induction, eigen]
     outs: [data/induction]
 
   paths:

@@ -1,3 +1,4 @@
+from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.work import analyse
 from qkov.core.factors import Factors
@@ -6,12 +7,11 @@ from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
 
 
-def main(params: InductionParams) -> None:
+def main(params: InductionParams, eigen: EigenParams) -> None:
     factors, composition = Factors.load(), read_table(DATA / "composition/scores.parquet")
-    write_tables(
-        analyse(Model.load(), factors, composition, params), factors.origin(induction=params)
-    )
+    origin = factors.origin(induction=params, eigen=eigen)
+    write_tables(analyse(Model.load(), factors, composition, params, eigen), origin)
 
 
 if __name__ == "__main__":
-    run_stage(main, induction=InductionParams)
+    run_stage(main, induction=InductionParams, eigen=EigenParams)

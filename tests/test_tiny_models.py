@@ -104,3 +104,11 @@ def test_bigram_agreement_counts_the_output_bias(tiny):
     rows = table(tiny(1), "tables/bigram_agreement")
     assert (rows["overlap"] @ rows["count"]) / rows["count"].sum() == pytest.approx(0.18, abs=0.005)
     assert (rows["table_next"] == rows["corpus_next"]).sum() == 11
+
+
+def test_a_head_s_self_shares_have_one_value(tiny):
+    shares = ["copy_score", "diagonal_positive", "top1_self", "topk_self"]
+    alone = table(tiny(2), "induction/summed_ov").set_index("heads")[shares][:-1]
+    assert len(alone) == 3
+    expected = by_head(tiny(2), "eigen/heads").loc[alone.index, shares]
+    assert alone.to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)

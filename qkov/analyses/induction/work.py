@@ -4,6 +4,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.behaviour import RepeatedTokens
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.tables import HEADS, LOSSES, SUMMED_OV
@@ -24,15 +25,18 @@ def _to_ablate(table: pd.DataFrame, count: int) -> list[int]:
     return list(dict.fromkeys([*previous.index, *real.index, *others.index]))[:count]
 
 
-def _summed_ov(factors: Factors, heads: list[Head]) -> dict[str, Any]:
+def _summed_ov(factors: Factors, heads: list[Head], eigen: EigenParams) -> dict[str, Any]:
     circuit = sum(map(factors.ov, heads[1:]), start=factors.ov(heads[0]))
-    tokens = torch.arange(0, factors.arch.vocab, -(-factors.arch.vocab // 2000))
-    measures = circuit.copying(tokens, 5)
+    measures = circuit.copying(torch.tensor(eigen.token_ids(factors.arch.vocab)), eigen.self_k)
     return {"heads": "+".join(map(str, heads)), "copy_score": circuit.copy_score(), **measures}
 
 
 def analyse(
-    model: Model, factors: Factors, composition: pd.DataFrame, params: InductionParams
+    model: Model,
+    factors: Factors,
+    composition: pd.DataFrame,
+    params: InductionParams,
+    eigen: EigenParams,
 ) -> Iterator[Rows]:
     heads, test = model.arch.heads(), RepeatedTokens(model, params.length, params.sequences)
     table = pd.DataFrame(weight_rows(model, factors, composition), columns=list(HEADS.columns))
@@ -50,4 +54,6 @@ def analyse(
     all_ablated = test.ablated_losses([found])[0] if found else torch.nan
     yield LOSSES.rows([copies | {"all_ablated": all_ablated}], length=test.length)
     groups = [[head] for head in found] + [found] * (len(found) > 1)
-    yield SUMMED_OV.rows([_summed_ov(factors, group) for group in groups], length=test.length)
+    yield SUMMED_OV.rows(
+        [_summed_ov(factors, group, eigen) for group in groups], length=test.length
+    )

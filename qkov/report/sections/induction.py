@@ -25,6 +25,7 @@ def induction(run: Run, gallery: Gallery) -> Values:
         "both_ways": (real & candidate).sum(),
         "only_weights": records(heads[candidate & ~real]),
         "only_behaviour": records(heads[real & ~candidate]),
+        "self_k": run.about("eigen/heads")["params"]["eigen"]["self_k"],
         "least_previous": least,
         "previous_by_weights": records(previous[previous["previous_weights"] >= least]),
         "previous_by_behaviour": records(previous[previous["previous_token"] >= least]),
