@@ -131,6 +131,10 @@ def test_every_table_says_what_made_it(small):
         ((" Ralph", "R", "alph"), "rest of word"),
         ((" Ralph", "R", "alpha"), "similar to rest"),
         ((" keep", " in", " mind"), None),
+        ((" less", " is", " than"), None),
+        ((" more", " is", " than"), None),
+        ((" season", " the", " finale"), None),
+        ((" less", " is", " fewer"), "similar token"),
     ],
 )
 def test_copy_patterns(gpt2, words, pattern):

@@ -7,15 +7,18 @@ from torch.nn.functional import normalize
 
 from qkov.core.vocabulary import Vocabulary
 
-SIMILAR_QUANTILE = 0.999
+SIMILAR_QUANTILE = 0.9999
 
 
 class CopyPatterns:
-    """Tokens are similar if they are spelt alike, or lie closer than 99.9% of random pairs."""
+    """Tokens are similar if they are spelt alike, or lie closer than 99.99% of random pairs.
+
+    Tokens that merely go together, as " less" and " than" do, lie closer than 99.9%.
+    """
 
     def __init__(self, vocabulary: Vocabulary, E: Float[Tensor, "vocab d_model"]) -> None:
         self.vocabulary, self.E, self.mean = vocabulary, E, E.mean(0)
-        drawn = torch.randperm(len(E), generator=torch.Generator().manual_seed(0))[:1000]
+        drawn = torch.randperm(len(E), generator=torch.Generator().manual_seed(0))[:3000]
         left, right = normalize(E[drawn] - self.mean).chunk(2)
         self.threshold = float((left @ right.T).quantile(SIMILAR_QUANTILE))
 
