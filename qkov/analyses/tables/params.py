@@ -5,7 +5,7 @@ from pydantic import BeforeValidator
 from qkov.core.errors import QkovError
 from qkov.core.values import Section, TopK, head, listed, text, whole
 
-AUTO_SOURCE_ROWS = 400_000
+AUTO_PAIRS = 400_000  # of a head and a source
 MOST_ROWS = 10**9
 
 
@@ -35,7 +35,7 @@ class TablesParams(Section):
     def source_count(self, heads: int, vocab: int) -> int:
         if isinstance(self.sources, list):
             return len(self.sources)
-        named = {"all": vocab, "auto": max(1, AUTO_SOURCE_ROWS // max(1, heads))}
+        named = {"all": vocab, "auto": max(1, AUTO_PAIRS // max(1, heads))}
         return min(vocab, self.sources if isinstance(self.sources, int) else named[self.sources])
 
     def rows(self, heads: int, vocab: int) -> int:
