@@ -8,7 +8,7 @@ from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.behaviour import RepeatedTokens
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.tables import HEADS, LOSSES, SUMMED_OV
-from qkov.analyses.induction.weights import weight_rows
+from qkov.analyses.induction.weights import LOOKS_BACK, weight_rows
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.table import Rows
@@ -47,7 +47,7 @@ def analyse(
     chosen = _to_ablate(table, params.ablations)
     losses = test.ablated_losses([[heads[n]] for n in chosen])
     table["ablated_loss"] = pd.Series(losses, chosen, float)
-    yield HEADS.rows(table, length=test.length)
+    yield HEADS.rows(table, length=test.length, looks_back=LOOKS_BACK)
 
     found = [heads[n] for n in table.index[table["is_induction"]]]
     copies = {"first_copy": test.first_copy, "second_copy": test.second_copy}

@@ -14,7 +14,7 @@ def induction(run: Run, gallery: Gallery) -> Values:
     values = {"about": about, "losses": losses, "metrics": metrics}
     if run.arch.n_layers < 2:
         return values
-    least = run.about("roles/heads")["params"]["roles"]["previous_token"]
+    least = about["looks_back"]
     previous = heads.sort_values("previous_token", ascending=False, kind="stable")
     ablated = heads.assign(through=head_names(heads, "through_").fillna(""))
     ablated = ablated.dropna(subset="ablated_loss")
