@@ -42,7 +42,7 @@ def test_editing_an_analysis_reruns_its_stage_and_what_follows(project):
 
 def test_editing_the_report_s_prose_computes_nothing(project):
     file = project / "qkov/report/templates/copying.md.jinja"
-    file.write_text(file.read_text("utf-8").replace("eigenvalue", "root"), "utf-8")
+    file.write_text(file.read_text("utf-8").replace("## Copying", "## Copies"), "utf-8")
     assert {"report"} <= repro(project) <= READERS
 
 
@@ -78,7 +78,8 @@ def test_deps_hold_every_import_and_nothing_that_is_not_imported(stage):
     listed = [ROOT / dep for dep in PIPELINE[stage]["deps"] if dep.startswith(("qkov", "stages"))]
     imported = imported_files(f"stages.{stage}")
     assert [file for file in imported if not any(map(file.is_relative_to, listed))] == []
-    assert [dep for dep in listed if not any(file.is_relative_to(dep) for file in imported)] == []
+    unused = {dep for dep in listed if not any(file.is_relative_to(dep) for file in imported)}
+    assert unused <= {ROOT / "qkov/kernels"}  # which a circuit imports once it is scanned
 
 
 TRACER = """

@@ -7,7 +7,6 @@ from safetensors.torch import load_file
 
 from qkov.analyses.tables.bigrams import agreement_rows
 from qkov.core.factors import Factors
-from qkov.core.vocabulary import Vocabulary
 from qkov.models.run.model import Model
 from tests.made_models import ROOT, plain_logits
 from tests.projects import by_head, table
@@ -63,11 +62,11 @@ def test_trust_tells_content_heads_from_positional_ones(tiny):
     ("word", "other"), [(" king", " ship"), (" ship", " law"), (" law", " king")]
 )
 def test_an_earlier_word_raises_its_own_repetition(tiny, word, other):
-    vocabulary = Vocabulary.load(tiny(1) / "data/factor")
+    model = Model.load(tiny(1) / "data/factor")
+    vocabulary = model.vocabulary
     texts = (f"They spoke of the{one} all night, and in the morning the" for one in (word, other))
-    with_it, without = (
-        plain_logits(state_of(1), [0, *vocabulary.encode(text)])[-1].softmax(-1) for text in texts
-    )
+    finals = (model([0, *vocabulary.encode(text)])[-1] for text in texts)
+    with_it, without = (model.logits(final).softmax(-1) for final in finals)
     token = vocabulary.one(word, "word")
     assert with_it[token] > 2 * without[token]
 
