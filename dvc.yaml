@@ -23,18 +23,25 @@ stages:
     params: [corpus]
     outs: [data/corpus_stats]
 
+  describe:
+    cmd: python -m stages.describe
+    deps: [stages/describe.py, qkov/analyses/describe, qkov/core, qkov/models/run,
+           data/factor, data/corpus_stats]
+    params: [describe]
+    outs: [data/describe]
+
   tables:
     cmd: python -m stages.tables
     deps: [stages/tables.py, qkov/analyses/tables, qkov/core, qkov/kernels,
-           data/factor, data/corpus_stats]
+           data/factor, data/corpus_stats, data/describe]
     params: [tables]
     outs: [data/tables]
 
   examples:
     cmd: python -m stages.examples
     deps: [stages/examples.py, qkov/analyses/examples, qkov/core,
-           data/factor]
-    params: [examples]
+           data/factor, data/describe/description.safetensors]
+    params: [examples, tables.ranking]
     outs: [data/examples]
 
   eigen:
@@ -90,14 +97,14 @@ stages:
   roles:
     cmd: python -m stages.roles
     deps: [stages/roles.py, qkov/analyses/roles, qkov/core, data/factor/weights.json,
-           data/eigen, data/positional, data/induction, data/paths]
+           data/corpus_stats, data/describe, data/eigen, data/positional, data/induction, data/paths]
     params: [roles]
     outs: [data/roles]
 
   report:
     cmd: python -m stages.report
     deps: [stages/report.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
-           data/corpus_stats, data/tables, data/examples, data/eigen, data/positional, data/prompts,
+           data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
            data/bugs, data/composition, data/induction, data/paths, data/roles]
     outs:
       - reports/report.md: {cache: false, persist: true}
@@ -109,6 +116,6 @@ stages:
   explorer:
     cmd: python -m stages.explorer
     deps: [stages/explorer.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
-           data/corpus_stats, data/tables, data/examples, data/eigen, data/positional, data/prompts,
+           data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
            data/roles]
     outs: [reports/explorer]

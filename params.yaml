@@ -12,11 +12,18 @@ corpus:
   run_tokens: 8192      # all tokens are counted; the model runs on this many
   window: 256
 
+describe:
+  tokens: 8192          # of the corpus stage's windows; a sixth is held out to score the fit
+  sampled_tokens: auto  # more text to fit on, written by the model itself; 0 for none
+  window: 128
+  examples: 12          # skip-trigrams from the corpus, for each head
+  ablations: auto       # heads whose effect is measured, and not estimated
+
 tables:
   top_k: 10
   heads: all            # or [L0H0, L9H9]
-  sources: auto         # auto | all | N (the most frequent) | [" Ralph", " keep"]
-  ranking: raw          # raw | paper
+  sources: likely       # likely | auto | all | N (the most frequent) | [" Ralph", " keep"]
+  ranking: auto         # auto | raw | paper | fitted
   notable: 50           # skip-trigrams kept for each head
 
 examples:

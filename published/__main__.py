@@ -29,7 +29,9 @@ def _run_stage(name: str) -> None:
 
 def check(experiment: Experiment) -> Counter[str]:
     """In a folder of its own, so that the project's parameters and results stay as they are."""
-    params: dict[str, Any] = {name: {} for name in ("factor", "eigen", *experiment.stages)}
+    params: dict[str, Any] = {
+        name: {} for name in ("factor", "eigen", "tables", *experiment.stages)
+    }
     params |= {"model": {"name": experiment.model}, "corpus": {"path": str(ROOT / "data/corpus")}}
     verdicts: Counter[str] = Counter()
     print(f"\n{experiment.model}")

@@ -4,6 +4,7 @@ It answers from the stored factors with numpy alone, since importing torch takes
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ import pandas as pd
 
 from qkov.core.architecture import FACTORS
 from qkov.core.circuit import Array, largest, rows_of
+from qkov.core.description import DESCRIPTION, Description, load_description, required
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
@@ -30,10 +32,11 @@ class Circuits:
     The `by_` methods give the `k` largest entries, or the most negative, as rows of: circuit,
     layer, head, rank, source_id, source, token_id, token, score. `token` is the destination in a
     QK row and the output in an OV row. The `k` are the best over all of `heads`, or with
-    `per_head` the best of each.
+    `per_head` the best of each. With `fitted`, QK rows are ranked by lift.
     """
 
     def __init__(self, project: str | PathLike[str] = ".") -> None:
+        self._project = Path(project)
         self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
         self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
         self.model: str = self._arch.source["name"]
@@ -46,10 +49,12 @@ class Circuits:
         *,
         negative: bool = False,
         per_head: bool = False,
+        fitted: bool = False,
     ) -> pd.DataFrame:
         """The destinations that attend to a token most, and the outputs that it raises most."""
         token, chosen = self._id(source, "source"), self._heads(heads)
-        tables = [self._top(c, token, True, chosen, k, negative, per_head) for c in ("qk", "ov")]
+        sides = ("lift" if fitted else "qk", "ov")
+        tables = [self._top(c, token, True, chosen, k, negative, per_head) for c in sides]
         return pd.concat(tables, ignore_index=True)
 
     def by_destination(
@@ -60,10 +65,12 @@ class Circuits:
         *,
         negative: bool = False,
         per_head: bool = False,
+        fitted: bool = False,
     ) -> pd.DataFrame:
         """The sources that a token attends to most."""
         token = self._id(destination, "destination")
-        return self._top("qk", token, False, self._heads(heads), k, negative, per_head)
+        side = "lift" if fitted else "qk"
+        return self._top(side, token, False, self._heads(heads), k, negative, per_head)
 
     def by_output(
         self,
@@ -96,9 +103,52 @@ class Circuits:
         columns = ["layer", "head", "source_id", "source", "token_id", "token", "score", "rank"]
         return pd.DataFrame(rows, columns=columns)
 
+    def attention(self, text: str | Iterable[int], described: bool = False) -> Array:
+        """[layer, head, destination, source], with BOS first, once. The model runs, with torch.
+
+        With `described` it does not, and the patterns are those of the heads' descriptions.
+        """
+        import torch
+
+        from qkov.models.run.described import described_patterns
+        from qkov.models.run.model import Model
+
+        folder = self._project / FACTORS
+        given = text if isinstance(text, str) else [self._id(token, "text") for token in text]
+        ids = torch.tensor([self._vocabulary.prompt(given, self._arch.context, "text")])
+        model, layers = Model.load(folder), range(self._arch.n_layers)
+        if described:
+            found = required(load_description(self._project / DESCRIPTION), "described=True")
+            factors = Factors.load(folder)
+            patterns = [described_patterns(model, factors, found, n, ids)[-1] for n in layers]
+        else:
+            patterns = model.trace(ids, "pattern")["pattern"]
+        return torch.cat(
+            [torch.zeros(0, self._arch.n_heads, *2 * ids.shape[1:]), *patterns]
+        ).numpy()
+
     def pieces(self, text: str) -> list[str]:
         """The tokens that the model cuts `text` into."""
         return [self._vocabulary.labels[token] for token in self._vocabulary.pieces(text)]
+
+    @cached_property
+    def _description(self) -> Description:
+        stored = load_description(self._project / DESCRIPTION, numpy=True)
+        return required(stored, "The fitted ranking")
+
+    def _lifts(self, head: Head, token: int, is_source: bool) -> Array:
+        """A row or a column over all tokens. Those that are no destination have NaN."""
+        lift = self._description.lift(self._factors, head)
+        if is_source:
+            row = np.full(self._arch.vocab, np.nan, np.float32)
+            row[lift.destinations] = lift.rows([token])[0]
+            return row[None]
+        if token not in lift.destinations:
+            raise QkovError(
+                f"destination: the fitted ranking has only the {len(lift.destinations):,} "
+                "commonest tokens as destinations. Ask without it, or choose a commoner token."
+            )
+        return lift.column(int(np.argmax(lift.destinations == token)))[None]
 
     def _id(self, token: Token, key: str) -> int:
         if isinstance(token, str):
@@ -117,6 +167,9 @@ class Circuits:
         self, circuit: str, tokens: list[int], are_sources: bool, chosen: list[Head]
     ) -> Iterator[tuple[Head, Array]]:
         """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
+        if circuit == "lift":
+            yield from ((head, self._lifts(head, tokens[0], are_sources)) for head in chosen)
+            return
         circuit_of = self._factors.qk if circuit == "qk" else self._factors.ov
         for _, group in groupby(chosen, key=lambda head: head.layer):
             heads = list(group)
@@ -134,19 +187,23 @@ class Circuits:
         per_head: bool,
     ) -> pd.DataFrame:
         check_k(k, self._arch.vocab, "k")
-        parts = []
+        parts, side = [], "ov" if circuit == "ov" else "qk"
         for head, (row,) in self._scores(circuit, [token], is_source, heads):
-            _, ids = largest(-row if negative else row, k)
+            _, ids = largest(np.nan_to_num(-row if negative else row, nan=-np.inf), k)
             sources, others = (token, ids) if is_source else (ids, token)
             found = {"source_id": sources, "token_id": others, "score": row[ids]}
-            parts.append(pd.DataFrame({"circuit": circuit, **head._asdict(), **found}))
+            parts.append(pd.DataFrame({"circuit": side, **head._asdict(), **found}).dropna())
         table = pd.concat(parts, ignore_index=True)
         if not per_head:
             table = table.sort_values(
                 "score", ascending=negative, kind="stable", ignore_index=True
             ).head(k)
         labels = np.array(self._vocabulary.labels, dtype=object)
-        table.insert(3, "rank", np.arange(len(table)) % k + 1)
+        table.insert(
+            3,
+            "rank",
+            1 + (table.groupby(["layer", "head"]).cumcount() if per_head else table.index),
+        )
         table.insert(5, "source", labels[table["source_id"]])
         table.insert(7, "token", labels[table["token_id"]])
         return table

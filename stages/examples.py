@@ -1,14 +1,16 @@
-from qkov.analyses.examples.params import ExamplesParams
+from qkov.analyses.examples.params import ExamplesParams, RankingParams
 from qkov.analyses.examples.work import analyse
+from qkov.core.description import load_description
 from qkov.core.factors import Factors
 from qkov.core.parquet import write_tables
 from qkov.core.stage import run_stage
 
 
-def main(params: ExamplesParams) -> None:
+def main(params: ExamplesParams, tables: RankingParams) -> None:
     factors = Factors.load()
-    write_tables(analyse(factors, params), factors.origin(examples=params))
+    origin = factors.origin(examples=params, tables=tables)
+    write_tables(analyse(factors, load_description(), params, tables.ranking), origin)
 
 
 if __name__ == "__main__":
-    run_stage(main, examples=ExamplesParams)
+    run_stage(main, examples=ExamplesParams, tables=RankingParams)

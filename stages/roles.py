@@ -1,13 +1,12 @@
 from qkov.analyses.roles.params import RolesParams
-from qkov.analyses.roles.tables import EVIDENCE
-from qkov.analyses.roles.work import analyse
+from qkov.analyses.roles.work import INPUTS, analyse
 from qkov.core.architecture import Architecture
 from qkov.core.parquet import DATA, read_table, write_tables
 from qkov.core.stage import run_stage
 
 
 def main(params: RolesParams) -> None:
-    evidence = {name: read_table(DATA / f"{name}.parquet") for name in EVIDENCE}
+    evidence = {name: read_table(DATA / f"{name}.parquet") for name in INPUTS}
     upstream = {key: x for rows in evidence.values() for key, x in rows.attrs["params"].items()}
     write_tables(analyse(evidence, params), Architecture.load().origin(**upstream, roles=params))
 

@@ -2,16 +2,21 @@ from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.resume import Resume
 from qkov.analyses.tables.work import analyse
 from qkov.core.corpus import Corpus
+from qkov.core.description import load_description
+from qkov.core.digest import digest_of
 from qkov.core.factors import Factors
-from qkov.core.parquet import DATA, write_tables
+from qkov.core.parquet import DATA, read_table, write_tables
 from qkov.core.stage import run_stage
 
 
 def main(params: TablesParams) -> None:
-    factors, corpus = Factors.load(), Corpus.load()
-    resume = Resume(DATA / ".unfinished-tables", factors.digest, params, corpus.p.tolist())
-    origin = factors.origin(corpus=corpus.params, tables=params)
-    write_tables(analyse(factors, corpus, params, resume.blocks), origin)
+    factors, corpus, description = Factors.load(), Corpus.load(), load_description()
+    trust = read_table(DATA / "describe/heads.parquet") if description else None
+    inputs = factors.digest, digest_of(DATA.glob("describe/*")), corpus.p.tolist(), params
+    resume = Resume(DATA / ".unfinished-tables", *inputs)
+    upstream = trust.attrs["params"] if trust is not None else {"corpus": corpus.params}
+    origin = factors.arch.origin(**{"factor": factors.params} | upstream, tables=params)
+    write_tables(analyse(factors, corpus, description, trust, params, resume.blocks), origin)
     resume.clear()
 
 

@@ -17,7 +17,7 @@ from tests.made_models import ROOT
 
 PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 STAGES = list(PIPELINE)
-SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200}
+SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200, "describe.sampled_tokens": 256}
 
 
 def set_params(folder, changes):

@@ -58,7 +58,7 @@ def test_copy_suppression(model):
 
 
 def test_the_ralph_skip_trigram(gpt2):
-    run_stages(gpt2, ["examples"], {"examples.tokens": [" Ralph"]})
+    run_stages(gpt2, ["examples"], {"examples.tokens": [" Ralph"], "tables.ranking": "raw"})
     for side, best in (
         ("qk", {"R": 6.92, "Back": 6.10}),
         ("ov", {" Ralph": 184.49, "alph": 112.60}),
@@ -68,7 +68,12 @@ def test_the_ralph_skip_trigram(gpt2):
 
 
 def test_a_notable_source_is_listed_with_the_pair_that_spells_it(gpt2):
-    changes = {"corpus.run_tokens": 256, "tables.heads": "L9H9", "tables.sources": [" Ralph"]}
+    changes = {
+        "tables.ranking": "raw",
+        "corpus.run_tokens": 256,
+        "tables.heads": "L9H9",
+        "tables.sources": [" Ralph"],
+    }
     run_stages(gpt2, ["corpus", "tables"], changes)
     (row,) = table(gpt2, "tables/skip_trigrams").itertuples()
     assert (row.dest, row.out, row.pattern) == ("R", "alph", "rest of word")
@@ -125,4 +130,6 @@ def test_composition_and_induction(gpt2):
     assert heads["induction"][strong].between(0.90 - 0.04, 0.93 + 0.04).all()
     assert heads["induction"]["L7H2"] == pytest.approx(0.85, abs=0.04)
     assert heads["induction"].drop([*strong, "L7H2"]).max() < 0.55 + 0.04
+    through = heads.loc[strong, ["through_layer", "through_head", "is_candidate"]]
+    assert through.drop_duplicates().values.tolist() == [[4, 11, True]]
     assert heads["ablated_loss"]["L4H11"] > table(gpt2, "induction/losses")["second_copy"][0]

@@ -54,8 +54,3 @@ def test_every_head_in_the_sum_has_a_row(scratch):
     run_stages(scratch, ["report"])
     table = next(x for x in report(scratch).split("\n\n") if x.startswith("| OV circuit"))
     assert [line.split(" | ")[0][2:] for line in table.splitlines()[2:]] == [*heads, "their sum"]
-
-
-def test_induction_states_the_threshold_that_its_stage_used(scratch):
-    run_stages(scratch, ["roles", "report"], {"roles.previous_token": 0.05})
-    assert "give 0.4 or more to the previous" in (scratch / "reports/report.md").read_text("utf-8")

@@ -1,6 +1,8 @@
 """qkov query"""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,6 +50,21 @@ def _by_head(scores: "pd.DataFrame", k: int) -> "pd.DataFrame":
     return heads.sort_values("mean_reciprocal_rank", ascending=False, kind="stable").head(k)
 
 
+def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
+    """How far each row's table holds in the running model, once the stages have measured that."""
+    from qkov.core.run import Run
+
+    run = Run()
+    if not (run.data / "roles/heads.parquet").is_file():
+        return rows
+    if run.about("roles/heads")["model"] != run.arch.source:
+        return rows
+    heads = rows[["layer", "head"]].merge(run.table("roles/heads"), how="left")
+    on_qk = heads.get("trust" if fitted else "qk_trust")
+    trust = heads["ov_trust"].where(rows["circuit"] == "ov", on_qk)
+    return rows.assign(trust=trust, direct_share=heads.get("direct_share"))
+
+
 def _print(title: str, table: "pd.DataFrame") -> None:
     from qkov.core.run import head_names
 
@@ -70,6 +87,7 @@ def query(
     k: Annotated[int, Option("-k", "--top-k", help="How many entries.")] = 10,
     negative: Annotated[bool, Option("--negative", help="The most negative entries.")] = False,
     per_head: Annotated[bool, Option("--per-head", help="k for each head, not in all.")] = False,
+    fitted: Annotated[bool, Option("--fitted", help="Rank destinations by lift.")] = False,
     ids: Annotated[bool, Option("--ids", help="The token is given by its id.")] = False,
     header: Annotated[bool | None, Option(help="Whether the pairs file has a header.")] = None,
     as_json: Annotated[bool, Option("--json", help="A list of rows, for scripts.")] = False,
@@ -88,14 +106,11 @@ def query(
     if pairs:
         table = _pairs(circuits, pairs, header, heads)
     else:
-        ask = (
-            circuits.by_source
-            if source
-            else circuits.by_destination
-            if dest
-            else circuits.by_output
-        )
+        ask: Callable[..., pd.DataFrame] = circuits.by_output
+        if output is None:
+            ask = partial(circuits.by_source if source else circuits.by_destination, fitted=fitted)
         table = ask(int(text) if ids else text, heads, k, negative=negative, per_head=per_head)
+        table = _with_trust(table, fitted)
     model = visible(circuits.model, spaces=False)
     if as_json:
         print(table.to_json(orient="records", double_precision=7))
@@ -107,4 +122,5 @@ def query(
     else:
         for circuit, rows in table.groupby("circuit", sort=False):
             token = "the destination" if circuit == "qk" else "the output"
+            rows = rows.drop(columns=["direct_share"] if circuit == "qk" else [], errors="ignore")
             _print(f"{model}: {str(circuit).upper()} entries, where token is {token}", rows)

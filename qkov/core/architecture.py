@@ -59,6 +59,11 @@ class Architecture:
         return all(layer.mlp == "none" for layer in self.layers)
 
     @property
+    def size(self) -> float:
+        """Beside GPT-2 small, which the defaults that scale their work were chosen on."""
+        return self.weight_count / 124.5e6
+
+    @property
     def first(self) -> int:
         """The position of a text's first token: 1 if BOS comes before it."""
         return int(self.bos is not None)

@@ -1,10 +1,13 @@
-"""How heads are named."""
+"""How heads are named, and when their tables are worth reading."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from qkov.core.errors import QkovError
+
+DESCRIBED = 0.5  # the trust from which a table or a description is worth reading
+DIRECT = 0.2  # the direct share of its effect below which what a head "raises" means nothing
 
 
 class Head(NamedTuple):

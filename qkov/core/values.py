@@ -50,6 +50,16 @@ def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def auto_or(other: BeforeValidator) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        try:
+            return "auto" if value == "auto" else other.func(value)  # type: ignore[call-arg]
+        except ValueError as error:
+            raise ValueError(f"{str(error).removesuffix('.')}, or auto.") from None
+
+    return BeforeValidator(check)
+
+
 def between(low: float, high: float) -> BeforeValidator:
     def check(value: Any) -> float:
         if _is_number(value) and low <= value <= high:

@@ -95,9 +95,9 @@ class Vocabulary:
         fix = f"{quote(' ' + text)}, with a space, is one." if spaced else "Name one of them."
         raise QkovError(f"{key}: {quote(text)} is {len(ids)} tokens in this model ({parts}). {fix}")
 
-    def prompt(self, text: str, context: int, key: str, extra: int = 0) -> list[int]:
+    def prompt(self, text: str | list[int], context: int, key: str, extra: int = 0) -> list[int]:
         """BOS, once, and the text. With `extra` tokens more, it must fit the context."""
-        ids = self.encode(text)
+        ids = self.encode(text) if isinstance(text, str) else text
         while ids and ids[0] == self.bos:
             ids = ids[1:]
         ids = self.start + ids

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from qkov.core.heads import DESCRIBED
 from qkov.core.run import records
 from qkov.report.tokens import LEGEND, code, codes
 
@@ -84,7 +85,7 @@ def templates(folder: Path) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update({function.__name__: function for function in FILTERS})
-    environment.globals["LEGEND"] = LEGEND
+    environment.globals.update(LEGEND=LEGEND, DESCRIBED=DESCRIBED)
     return environment
 
 

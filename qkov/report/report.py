@@ -12,8 +12,8 @@ from qkov.report.gallery import Gallery
 from qkov.report.markdown import templates, tidy
 from qkov.report.sections.bigrams import bigrams
 from qkov.report.sections.bugs import bugs
-from qkov.report.sections.composition import composition
 from qkov.report.sections.copying import copying
+from qkov.report.sections.effects import effects, links
 from qkov.report.sections.induction import induction
 from qkov.report.sections.model import model
 from qkov.report.sections.paths import paths
@@ -25,8 +25,8 @@ from qkov.report.sections.trust import trust
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (
-    *(roles, model, trust, skip_trigrams, examples, copying, positions, prompts, bugs),
-    *(composition, induction, paths, bigrams),
+    *(trust, effects, roles, skip_trigrams, examples, copying, positions, prompts, bugs),
+    *(links, induction, paths, bigrams, model),
 )
 WITHOUT_LAYERS = (model, bigrams)
 

@@ -5,12 +5,16 @@ import pyarrow as pa
 from qkov.analyses.examples.params import ExamplesParams
 from qkov.analyses.examples.tables import OV, QK, TOKENS
 from qkov.core.circuit import top_of
+from qkov.core.description import Description, chosen_ranking
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.table import Rows, entries
 
 
-def analyse(factors: Factors, params: ExamplesParams) -> Iterator[Rows]:
+def analyse(
+    factors: Factors, description: Description | None, params: ExamplesParams, ranking: str
+) -> Iterator[Rows]:
+    """Destinations are ranked by lift if `ranking` comes to that, and otherwise raw."""
     arch, vocabulary = factors.arch, factors.vocabulary
     pieces = [
         {"text": text, "piece": n, "source_id": token, "source": vocabulary.labels[token]}
@@ -20,9 +24,15 @@ def analyse(factors: Factors, params: ExamplesParams) -> Iterator[Rows]:
     yield TOKENS.rows(pieces)
     sources = sorted({token for text in params.tokens for token in vocabulary.pieces(text)})
     labels, k = pa.array(vocabulary.labels), min(params.top_k, arch.vocab)
-    for table, circuit_of in ((QK, factors.qk), (OV, factors.ov)):
-        yield table.rows()
-        for layer in range(arch.n_layers if sources else 0):
-            circuits = [circuit_of(Head(layer, head)) for head in range(arch.n_heads)]
-            for head, found in enumerate(top_of(circuits, sources, k)):
-                yield table.rows(entries(labels, sources, *found, layer=layer, head=head))
+    fitted = chosen_ranking(ranking, arch, description) == "fitted"
+    yield from (table.rows(ranking="fitted" if fitted else "raw") for table in (QK, OV))
+    for layer in range(arch.n_layers if sources else 0):
+        heads = [Head(layer, head) for head in range(arch.n_heads)]
+        if fitted and description:
+            looks = [description.lift(factors, head).few_top(sources, k) for head in heads]
+        else:
+            looks = top_of([factors.qk(head) for head in heads], sources, k)
+        raises = top_of([factors.ov(head) for head in heads], sources, k)
+        for table, by_head in ((QK, looks), (OV, raises)):
+            for head, found in zip(heads, by_head, strict=True):
+                yield table.rows(entries(labels, sources, *found, **head._asdict()))

@@ -4,20 +4,22 @@ from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from qkov.core.factors import Factors
 from qkov.models.run.model import Model
 from qkov.models.run.positions import attention_from_positions
 
 QUERY_POSITIONS = range(10, 101, 10)  # where the repeated random tokens stand
-LOOKS_BACK = 0.4  # attention one token back, from positions alone
 THROUGH = ("through_layer", "through_head", "k_composition", "qk_score")
 
 
-def weight_rows(model: Model, factors: Factors, composition: pd.DataFrame) -> list[dict[str, Any]]:
-    """Each head is scored through the earlier previous-token head that its keys read most.
+def weight_rows(
+    model: Model, factors: Factors, composition: pd.DataFrame, looks_back: Tensor
+) -> list[dict[str, Any]]:
+    """Each head is read through the earlier head that really `looks_back` one token most.
 
-    Where no earlier head looks back enough to count as one, the nearest to it stands in.
+    Positions alone would not do: they show nothing of GPT-2's L4H11.
     """
     arch = model.arch
     uniform = torch.full((arch.vocab,), 1 / arch.vocab)
@@ -31,9 +33,8 @@ def weight_rows(model: Model, factors: Factors, composition: pd.DataFrame) -> li
         row = {"previous_weights": float(back[head]), "ov_score": factors.ov(head).copy_score()}
         row |= dict.fromkeys(THROUGH, float("nan"))
         if earlier := heads[: head.layer * arch.n_heads]:
-            least = min(LOOKS_BACK, float(back[: head.layer].max()))
-            k_score, through = max((reads[(*x, *head)], x) for x in earlier if back[x] >= least)
+            through = max(earlier, key=lambda one: float(looks_back[one]))
             qk_score = factors.qk_through(head, through).copy_score()
-            row |= zip(THROUGH, (*through, k_score, qk_score), strict=True)
+            row |= zip(THROUGH, (*through, reads[(*through, *head)], qk_score), strict=True)
         rows.append(head._asdict() | row)
     return rows

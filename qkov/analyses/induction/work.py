@@ -8,7 +8,7 @@ from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.behaviour import RepeatedTokens
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.tables import HEADS, LOSSES, SUMMED_OV
-from qkov.analyses.induction.weights import LOOKS_BACK, weight_rows
+from qkov.analyses.induction.weights import weight_rows
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.table import Rows
@@ -39,7 +39,8 @@ def analyse(
     eigen: EigenParams,
 ) -> Iterator[Rows]:
     heads, test = model.arch.heads(), RepeatedTokens(model, params.length, params.sequences)
-    table = pd.DataFrame(weight_rows(model, factors, composition), columns=list(HEADS.columns))
+    rows = weight_rows(model, factors, composition, test.scores["previous_token"])
+    table = pd.DataFrame(rows, columns=list(HEADS.columns))
     table = table.assign(**{name: x.ravel().numpy() for name, x in test.scores.items()})
     table["is_induction"] = (table["induction"] >= params.threshold) & (table["layer"] > 0)
     weaker_score = table[["ov_score", "qk_score"]].min(axis=1, skipna=False)
@@ -47,7 +48,7 @@ def analyse(
     chosen = _to_ablate(table, params.ablations)
     losses = test.ablated_losses([[heads[n]] for n in chosen])
     table["ablated_loss"] = pd.Series(losses, chosen, float)
-    yield HEADS.rows(table, length=test.length, looks_back=LOOKS_BACK)
+    yield HEADS.rows(table, length=test.length)
 
     found = [heads[n] for n in table.index[table["is_induction"]]]
     copies = {"first_copy": test.first_copy, "second_copy": test.second_copy}

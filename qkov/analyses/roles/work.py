@@ -1,17 +1,22 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from qkov.analyses.roles.params import RolesParams
-from qkov.analyses.roles.tables import HEADS
+from qkov.analyses.roles.sentence import main_readers, sentence
+from qkov.analyses.roles.tables import EVIDENCE, HEADS
 from qkov.core.run import records
 from qkov.core.table import HEAD, Rows
+
+INPUTS = (*EVIDENCE, "corpus_stats/attention", "describe/links")
 
 
 def _roles(head: Any, params: RolesParams) -> dict[str, str]:
     """Every role that the head qualifies for. Behaviour comes first, as the stronger evidence."""
     copy = f"copy score {head.copy_score:+.2f}"
+    on_copies = np.fmax(head.duplicate_token, head.on_copies)  # of random tokens, or in text
     tests = {
         "induction": (head.is_induction, f"induction score {head.induction:.2f}"),
         "previous-token": (
@@ -19,8 +24,8 @@ def _roles(head: Any, params: RolesParams) -> dict[str, str]:
             f"{head.previous_token:.2f} of attention one token back",
         ),
         "duplicate-token": (
-            head.duplicate_token >= params.duplicate_token,
-            f"{head.duplicate_token:.2f} of attention on the earlier copy",
+            on_copies >= params.duplicate_token,
+            f"{on_copies:.2f} of attention on earlier copies",
         ),
         "positional": (
             head.is_positional,
@@ -33,11 +38,15 @@ def _roles(head: Any, params: RolesParams) -> dict[str, str]:
     return {role: evidence for role, (passed, evidence) in tests.items() if passed}
 
 
-def analyse(evidence: Mapping[str, pd.DataFrame], params: RolesParams) -> Iterator[Rows]:
-    """`evidence` has the tables that EVIDENCE names."""
-    heads = pd.concat([rows.set_index(list(HEAD)) for rows in evidence.values()], axis=1)
+def analyse(tables: Mapping[str, pd.DataFrame], params: RolesParams) -> Iterator[Rows]:
+    """`tables` has those that INPUTS names."""
+    heads = pd.concat([tables[name].set_index(list(HEAD)) for name in EVIDENCE], axis=1)
+    own = tables["corpus_stats/attention"].query("distance == 0")
+    heads["on_itself"] = own.set_index(list(HEAD))["attention"]
+    heads["feeds"] = main_readers(tables["describe/links"])
     found = [_roles(head, params) for head in records(heads)]
     heads["role"] = [next(iter(roles), "none found") for roles in found]
     heads["also"] = [", ".join(list(roles)[1:]) for roles in found]
     heads["evidence"] = ["; ".join(roles.values()) for roles in found]
+    heads["sentence"] = list(map(sentence, records(heads), found))
     yield HEADS.rows(heads.reset_index())

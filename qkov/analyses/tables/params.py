@@ -5,7 +5,7 @@ from pydantic import BeforeValidator
 from qkov.core.errors import QkovError
 from qkov.core.values import Section, TopK, head, listed, text, whole
 
-AUTO_PAIRS = 400_000  # of a head and a source
+PAIRS = {"auto": 400_000, "likely": 800_000}  # of a head and a source
 MOST_ROWS = 10**9
 
 
@@ -16,10 +16,12 @@ def _heads(value: Any) -> str | list[str]:
 
 
 def _sources(value: Any) -> Any:
-    if isinstance(value, str) and value.lower() in ("auto", "all"):
+    if isinstance(value, str) and value.lower() in ("likely", "auto", "all"):
         return value.lower()
     if value in (None, []):
-        raise ValueError('is empty. Write auto, all, a number, or a list such as [" keep"].')
+        raise ValueError(
+            'is empty. Write likely, auto, all, a number, or a list such as [" keep"].'
+        )
     if isinstance(value, str | list):
         return listed(text, value, 1_000_000)
     return whole(1, 10**7).func(value)  # type: ignore[call-arg]
@@ -28,14 +30,16 @@ def _sources(value: Any) -> Any:
 class TablesParams(Section):
     top_k: TopK = 10
     heads: Annotated[Literal["all"] | list[str], BeforeValidator(_heads)] = "all"
-    sources: Annotated[Literal["auto", "all"] | int | list[str], BeforeValidator(_sources)] = "auto"
-    ranking: Literal["raw", "paper"] = "raw"
+    sources: Annotated[
+        Literal["likely", "auto", "all"] | int | list[str], BeforeValidator(_sources)
+    ] = "likely"
+    ranking: Literal["auto", "raw", "paper", "fitted"] = "auto"
     notable: Annotated[int, whole(1, 1000)] = 50
 
     def source_count(self, heads: int, vocab: int) -> int:
         if isinstance(self.sources, list):
             return len(self.sources)
-        named = {"all": vocab, "auto": max(1, AUTO_PAIRS // max(1, heads))}
+        named = {"all": vocab} | {name: max(1, n // max(1, heads)) for name, n in PAIRS.items()}
         return min(vocab, self.sources if isinstance(self.sources, int) else named[self.sources])
 
     def rows(self, heads: int, vocab: int) -> int:

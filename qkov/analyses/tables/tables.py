@@ -2,6 +2,12 @@ from qkov.core.table import ENTRIES, FLOAT, HEAD, INT, LONG, TEXT, Table, token
 
 QK = Table("tables/qk", "Each source's top destinations.", HEAD | ENTRIES)
 OV = Table("tables/ov", "Each source's top outputs.", HEAD | ENTRIES)
+PREVIOUS = Table(
+    "tables/previous",
+    "The destinations that most want whatever follows `source`, by lift, in the heads whose "
+    "description gains from the token before.",
+    HEAD | ENTRIES,
+)
 BIGRAM = Table("tables/bigram", "Each source's top outputs by the direct path.", ENTRIES)
 SKIP_TRIGRAMS = Table(
     "tables/skip_trigrams",

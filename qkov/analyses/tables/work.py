@@ -1,7 +1,9 @@
 """Exact top-k rows of the circuits, a head and a block of sources at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -10,8 +12,9 @@ from qkov.analyses.tables.bigrams import agreement_rows
 from qkov.analyses.tables.notable import Block, best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.patterns import CopyPatterns
-from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, QK, SKIP_TRIGRAMS
+from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
 from qkov.core.corpus import FREQUENCY_POWER, Corpus, most_frequent
+from qkov.core.description import Description, chosen_ranking
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.progress import progress
@@ -21,6 +24,7 @@ from qkov.kernels.device import choose_device
 
 BLOCK_ENTRIES = 600_000  # sources x k held at once
 SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding
+LEAST_GAIN = 0.05  # in trust, from the token before; any other head's table would be noise
 Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 
 
@@ -28,49 +32,71 @@ def _blocks(sources: Tensor, k: int) -> tuple[Tensor, ...]:
     return tuple(sources.split(max(1, min(SOURCES_AT_ONCE, BLOCK_ENTRIES // k))))
 
 
-def _sources(vocabulary: Vocabulary, corpus: Corpus, params: TablesParams, heads: int) -> Tensor:
+def _sources(vocabulary: Vocabulary, p: Any, params: TablesParams, heads: int) -> Tensor:
     if isinstance(params.sources, list):
         ids = [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]
     else:
-        ids = most_frequent(corpus.p, params.source_count(heads, vocabulary.size)).tolist()
+        ids = most_frequent(p, params.source_count(heads, vocabulary.size)).tolist()
     return torch.as_tensor(torch.tensor(ids).unique())
 
 
 def head_blocks(
-    head: Head, factors: Factors, sources: Tensor, p: Tensor, params: TablesParams
+    head: Head, factors: Factors, description: Any, sources: Tensor, p: Tensor, params: TablesParams
 ) -> Iterator[Block]:
     qk, ov, k, device = factors.qk(head), factors.ov(head), params.top_k, choose_device()
+    ranking = chosen_ranking(params.ranking, factors.arch, description)
     for part in _blocks(sources, k):
-        if params.ranking == "paper":
+        if ranking == "paper":
             looks, dests = qk.weighted_top(part, k, p**FREQUENCY_POWER, factors.arch.bos, device)
         else:
-            looks, dests = qk.top(part, k, device)
+            ranked = description.lift(factors, head) if ranking == "fitted" else qk
+            looks, dests = ranked.top(part, k, device)
         raises, outs = ov.top(part, k, device)
         yield {"sources": part, "qk": looks, "qk_ids": dests, "ov": raises, "ov_ids": outs}
 
 
 def analyse(
-    factors: Factors, corpus: Corpus, params: TablesParams, keep: Keep = lambda _, blocks: blocks
+    factors: Factors,
+    corpus: Corpus,
+    description: Description | None,
+    trust: pd.DataFrame | None,
+    params: TablesParams,
+    keep: Keep = lambda _, blocks: blocks,
 ) -> Iterator[Rows]:
-    """Each head's blocks pass through `keep`, which may store them, or give stored ones."""
+    """`trust` is describe/heads.
+
+    Each head's blocks pass through `keep`, which may store them, or give stored ones.
+    """
     vocabulary, p = factors.vocabulary, torch.from_numpy(corpus.p)
     heads = factors.arch.heads(params.heads, "params.yaml: tables.heads")
     check_k(params.top_k, vocabulary.size, "params.yaml: tables.top_k")
     params.rows(len(heads), vocabulary.size)
-    sources, labels = _sources(vocabulary, corpus, params, len(heads)), pa.array(vocabulary.labels)
-    facts = {"sources": len(sources), "heads": len(heads)}
+    own_p = description and params.sources == "likely"
+    common = -description.rarity.numpy() if description and own_p else corpus.p
+    sources, labels = _sources(vocabulary, common, params, len(heads)), pa.array(vocabulary.labels)
+    ranking = chosen_ranking(params.ranking, factors.arch, description)
+    facts = {"sources": len(sources), "heads": len(heads), "ranking": ranking}
     patterns, notable = CopyPatterns(vocabulary, factors.embeddings["normed"].vectors), []
 
     yield from (QK.rows(**facts), OV.rows(**facts))
     for head in progress("tables", heads, "head"):
         best = []
-        for block in keep(head, head_blocks(head, factors, sources, p, params)):
+        for block in keep(head, head_blocks(head, factors, description, sources, p, params)):
             for table, side in ((QK, "qk"), (OV, "ov")):
                 found = block["sources"], block[side], block[f"{side}_ids"]
                 yield table.rows(entries(labels, *found, **head._asdict()))
             best.append(best_entries(block))
         notable += notable_rows(head, best, p, params.notable, patterns)
     yield SKIP_TRIGRAMS.rows(notable, **facts)
+
+    yield PREVIOUS.rows(**facts)
+    if description and trust is not None:
+        gains = trust.set_index(["layer", "head"]).eval("trust - trust_token").to_dict()
+        for head in (head for head in heads if gains[head] >= LEAST_GAIN):
+            lift = description.previous_lift(factors, head)
+            for part in _blocks(sources, params.top_k):
+                found_before = lift.top(part, params.top_k, choose_device())
+                yield PREVIOUS.rows(entries(labels, part, *found_before, **head._asdict()))
 
     bigram = factors.bigram()
     for part in _blocks(sources, params.top_k):

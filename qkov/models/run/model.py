@@ -24,7 +24,7 @@ Trace = dict[str, list[Tensor]]  # by site, then by layer
 # In the order of a layer. `stream` is its input, and `output` is each head's mix of values.
 SITES = ("stream", "query", "key", "value", "pattern", "output", "mlp")
 BATCH_TOKENS = 2048  # enough for fast products, and few enough for the processor's cache
-LOGIT_ROWS = 256
+LOGIT_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Model:
         x = centre(x) if self.arch.norm == "layer" else x
         return (x.square().mean(-1, keepdim=True) + self.arch.eps).sqrt()
 
-    def embed(self, ids: Any) -> Stream:
+    def embed(self, ids: Any, at: Tensor | None = None) -> Stream:
         ids = torch.as_tensor(ids)
         x = self.weights.W_E[ids]
         if self.arch.positions == "learned":
-            return x + self.weights.positions["W_pos"][: ids.shape[-1]]
+            return x + self.weights.positions["W_pos"][slice(ids.shape[-1]) if at is None else at]
         return x
 
     def project(self, site: str, layer: int, x: Stream) -> PerHead:
@@ -87,6 +87,16 @@ class Model:
         if self.arch.positions == "rotary":
             return rotate(x, at[..., None, :, None] * tensors["frequencies"])
         return x + tensors["Q_pos" if site == "query" else "K_pos"][layer][:, at].movedim(0, -3)
+
+    def attend(self, layer: int, q: PerHead, k: PerHead, at: Tensor) -> Tensor:
+        """The pattern of queries at the positions `at`."""
+        about = self.arch.layers[layer]
+        seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
+        return (q * about.scale @ k.mT).masked_fill_(~seen, -torch.inf).softmax(-1)
+
+    def reading(self, layer: int, direction: Stream) -> PerHead:
+        """What to multiply each head's output by, for what it writes along `direction`."""
+        return each_head(direction, self.weights.W_O[layer].mT)
 
     def write(self, layer: int, output: PerHead) -> Stream:
         """What a layer's heads add to the stream."""
@@ -114,11 +124,10 @@ class Model:
             hooked(site, self.place(site, layer, self.project(site, layer, read), at))
             for site in ("query", "key", "value")
         )
-        seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
         if "pattern" in hooks:
-            scores = (q * about.scale @ k.mT).masked_fill_(~seen, -torch.inf)
-            output = hooked("pattern", scores.softmax(-1)) @ v
+            output = hooked("pattern", self.attend(layer, q, k, at)) @ v
         else:
+            seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
             output = scaled_dot_product_attention(q, k, v, seen, scale=about.scale)
         attended = x + self.write(layer, hooked("output", output))
         if about.mlp == "none":
@@ -148,8 +157,14 @@ class Model:
         return trace
 
     def logits(self, final: Stream) -> Float[Tensor, "*batch pos vocab"]:
-        """Centred logits."""
-        return (self.norm(final) @ self.weights.W_U).add_(self.weights.b_U)
+        """Centred logits. In strips of the vocabulary, which BLAS does up to twice as fast."""
+        x, w = self.norm(final).reshape(-1, self.arch.d_model), self.weights
+        logits = x.new_empty(len(x), self.arch.vocab)
+        for b_U, W_U, strip in zip(
+            *(t.split(2048, -1) for t in (w.b_U, w.W_U, logits)), strict=True
+        ):
+            torch.addmm(b_U, x, W_U, out=strip)
+        return logits.view(*final.shape[:-1], -1)
 
     def predictions(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
         """The logits of every position in order, a bounded number at a time."""

@@ -29,7 +29,7 @@ def overview(run: Run) -> dict[str, Any]:
         "roles": [[role, *look] for role, look in ROLES.items()],
         "heads": plain(run.table("roles/heads")) if arch.n_layers else [],
         "tables": {"sources": tables["sources"]}
-        | {key: tables["params"]["tables"][key] for key in ("top_k", "ranking")},
+        | {"top_k": tables["params"]["tables"]["top_k"], "ranking": tables["ranking"]},
         "examples": {
             "sources": named["source_id"].unique().tolist(),
             "top_k": min(named.attrs["params"]["examples"]["top_k"], arch.vocab),

@@ -1,6 +1,5 @@
 """Pictures with a mark for every head."""
 
-import numpy as np
 import pandas as pd
 
 from qkov.core.run import records
@@ -30,9 +29,12 @@ ROLES = {
 
 def _layers_by_heads(axes: Figure, heads: pd.DataFrame) -> None:
     axes.set(
-        xlabel="Head", ylabel="Layer", xticks=heads["head"].unique(), yticks=heads["layer"].unique()
+        xlabel="Head",
+        ylabel="Layer",
+        xticks=heads["head"].unique()[:: 1 + heads["head"].max() // 12],
+        yticks=heads["layer"].unique(),
     )
-    axes.tick_params(length=0)
+    axes.tick_params(length=0, labelsize=8)
     axes.spines[:].set_visible(False)
 
 
@@ -59,25 +61,15 @@ def role_map(figure: Figure, heads: pd.DataFrame) -> None:
     figure.legend(handles=patches, loc="outside right upper")
 
 
-def trust_map(figure: Figure, heads: pd.DataFrame) -> None:
-    figure.set_size_inches(WIDTH, _height(heads))
-    panels = figure.subplots(1, 2)
-    for axes, side in zip(panels, ("qk", "ov"), strict=True):
-        grid = heads.pivot(index="layer", columns="head", values=f"{side}_trust")
-        image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-        for (y, x), value in np.ndenumerate(grid.to_numpy() if grid.shape[1] <= 12 else []):
-            text = "" if np.isnan(value) else f"{round(value, 1) + 0:.1f}"
-            axes.text(
-                x,
-                y,
-                text,
-                ha="center",
-                va="center",
-                size=7,
-                color="white" if value > 0.6 else "black",
-            )
-        axes.set_title(f"{side.upper()} tables")
+def trust_map(figure: Figure, heads: pd.DataFrame, titles: dict[str, str]) -> None:
+    figure.set_size_inches(WIDTH, max(2.0, 0.9 + 0.17 * heads["layer"].nunique()))
+    (panels,) = figure.subplots(1, len(titles), sharey=True, squeeze=False)
+    for axes, (column, title) in zip(panels, titles.items(), strict=True):
+        grid = heads.pivot(index="layer", columns="head", values=column)
+        image = axes.imshow(grid.astype(float), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set_title(title)
         _layers_by_heads(axes, heads)
+        axes.label_outer()
     figure.colorbar(image, ax=panels, label="Trust", extend="min")
 
 

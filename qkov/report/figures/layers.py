@@ -2,29 +2,24 @@
 
 import pandas as pd
 
-from qkov.core.run import records
-from qkov.report.figures.style import BLUE, GREEN, GREY, RED, WIDTH, Figure
-
-KINDS = {"Q": BLUE, "K": RED, "V": GREEN}
+from qkov.report.figures.style import BLUE, GREY, WIDTH, Figure
 
 
-def composition_graph(figure: Figure, links: pd.DataFrame, layers: int, heads: int) -> None:
-    figure.set_size_inches(WIDTH, max(2.8, 1.2 + 0.27 * layers))
-    panels = figure.subplots(1, 3, sharey=True)
-    excess = (links["score"] - links["baseline"]).clip(lower=0)
-    links = links.assign(width=0.2 + 3 * excess / max(excess.max(), 1e-9))
-    for axes, (kind, colour) in zip(panels, KINDS.items(), strict=True):
-        axes.scatter(
-            [*range(heads)] * layers, sorted([*range(layers)] * heads), s=8, color=GREY, alpha=0.5
-        )
-        for link in records(links[links["kind"] == kind]):
-            ends = (link.from_head, link.to_head), (link.from_layer, link.to_layer)
-            axes.plot(*ends, "-o", color=colour, linewidth=link.width, markersize=4, alpha=0.7)
-        axes.set(
-            title=f"{kind}-composition", xlabel="Head", xticks=range(heads), yticks=range(layers)
-        )
-    panels[0].set_ylabel("Layer (each link runs downwards)")
-    panels[0].invert_yaxis()
+def substitution_losses(figure: Figure, trials: pd.DataFrame) -> None:
+    figure.set_size_inches(WIDTH, 2.8)
+    by_count, by_rung = figure.subplots(1, 2, sharey=True)
+    own, every = trials["model_loss"].iloc[0], trials[trials["heads"] == trials["heads"].max()]
+    whole = trials[trials["terms"] == trials["terms"].iloc[-1]]
+    by_count.plot([0, *whole["heads"]], [own, *whole["loss"]], "o-", color=BLUE)
+    by_count.set(xlabel="Heads replaced, best described first", xticks=[0, *whole["heads"]])
+    by_count.set_ylabel("Loss (nats per token)")
+    by_rung.plot(
+        ["Position", "+ the two tokens", "+ the token before"], every["loss"], "o-", color=BLUE
+    )
+    by_rung.set(xlabel="What the descriptions know, with all heads replaced", xlim=(-0.4, 2.4))
+    for axes in (by_count, by_rung):
+        axes.axhline(own, color=GREY, linestyle="--", label="the untouched model")
+    by_count.legend()
 
 
 def path_orders(figure: Figure, orders: pd.DataFrame, heads: pd.DataFrame) -> None:

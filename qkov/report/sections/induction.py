@@ -14,8 +14,6 @@ def induction(run: Run, gallery: Gallery) -> Values:
     values = {"about": about, "losses": losses, "metrics": metrics}
     if run.arch.n_layers < 2:
         return values
-    least = about["looks_back"]
-    previous = heads.sort_values("previous_token", ascending=False, kind="stable")
     ablated = heads.assign(through=head_names(heads, "through_").fillna(""))
     ablated = ablated.dropna(subset="ablated_loss")
     plane = heads[["name", "qk_score", "ov_score", "is_induction"]].dropna()
@@ -26,9 +24,6 @@ def induction(run: Run, gallery: Gallery) -> Values:
         "only_weights": records(heads[candidate & ~real]),
         "only_behaviour": records(heads[real & ~candidate]),
         "self_k": run.about("eigen/heads")["params"]["eigen"]["self_k"],
-        "least_previous": least,
-        "previous_by_weights": records(previous[previous["previous_weights"] >= least]),
-        "previous_by_behaviour": records(previous[previous["previous_token"] >= least]),
         "ablated": records(ablated.sort_values("ablated_loss", ascending=False, kind="stable")),
         "circuits": records(run.table("induction/summed_ov")),
         "figure": gallery.add("induction", induction_plane, plane, threshold),

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from qkov.core.heads import DIRECT
 from qkov.core.run import Run, records
 from qkov.report.figures.positions import by_distance
 from qkov.report.gallery import Gallery
@@ -15,6 +16,7 @@ from qkov.report.sections.trust import with_trust
 def _writes(run: Run, heads: pd.DataFrame) -> Iterator[tuple[Any, list[str]]]:
     """The two sources that move each head most, and the tokens that they raise."""
     writes = with_trust(run, run.table("positional/writes"))
+    writes = writes[~(writes["direct_share"] < DIRECT)]
     for name in heads["name"]:
         own = writes[writes["name"] == name]
         for row in records(own[own["rank"] == 1].nlargest(2, "score")):

@@ -16,7 +16,10 @@ STRENGTH = {
 def roles(run: Run, gallery: Gallery) -> Values:
     heads, by_role = run.table("roles/heads"), {}
     for role in list(ROLES)[:-1]:
-        own, strength = heads[heads["role"] == role], STRENGTH.get(role, "copy_score")
+        own, strength = (
+            heads[(heads["role"] == role) | heads["also"].str.contains(role)],
+            STRENGTH.get(role, "copy_score"),
+        )
         own = own.sort_values(strength, key=abs, ascending=False, kind="stable")
         if len(own):
             by_role[role] = records(own)

@@ -1,28 +1,46 @@
-"""How well each head's tables predict what it does."""
+"""How well each head's tables and description predict what it does."""
 
 import pandas as pd
 
-from qkov.core.run import Run
+from qkov.core.heads import DESCRIBED
+from qkov.core.run import Run, records
 from qkov.report.figures.heads import trust_map
+from qkov.report.figures.layers import substitution_losses
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 
-GOOD = 0.5
+LADDER = {
+    "qk_trust": "Raw QK table",
+    "trust_position": "Position",
+    "trust_token": "+ the two tokens",
+    "trust": "+ the token before each",
+}
 
 
-def with_trust(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds the `qk_trust` and `ov_trust` of each row's head."""
-    heads = run.table("paths/trust").set_index("name")
-    return rows.join(heads[["qk_trust", "ov_trust"]], on="name")
+def with_trust(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFrame:
+    """Adds each row's head's `ov_trust` and `direct_share`, and the `qk_trust` of this ranking."""
+    heads = run.table("roles/heads").set_index("name")
+    if ranking == "fitted":
+        heads = heads.assign(qk_trust=heads["trust"])
+    return rows.join(heads[["qk_trust", "ov_trust", "direct_share"]], on="name")
 
 
 def trust(run: Run, gallery: Gallery) -> Values:
-    heads = run.table("paths/trust")
-    return {
-        "good": GOOD,
+    raw, trials = run.table("paths/trust"), run.table("describe/substitution")
+    heads = raw.merge(run.table("describe/heads"), on=["layer", "head", "name"])
+    good = (heads[[*LADDER, "ov_trust"]] >= DESCRIBED).sum()
+    metrics = {"qk_trust": raw["qk_trust"].mean(), "ov_trust": raw["ov_trust"].mean()}
+    shown = {"qk_trust": LADDER["qk_trust"]} if trials.empty else LADDER
+    values = {
+        "about": run.about("describe/heads"),
         "heads": len(heads),
-        "good_qk": (heads["qk_trust"] >= GOOD).sum(),
-        "good_ov": (heads["ov_trust"] >= GOOD).sum(),
-        "figure": gallery.add("trust", trust_map, heads),
-        "metrics": {"qk_trust": heads["qk_trust"].mean(), "ov_trust": heads["ov_trust"].mean()},
+        "good": good.to_dict(),
+        "trials": records(trials),
+        "figure": gallery.add("trust", trust_map, heads[["layer", "head", *shown]], shown),
+        "metrics": metrics,
     }
+    if len(trials):
+        whole = trials.iloc[-1]
+        metrics |= {"described_heads": good["trust"], "substituted_loss": whole["loss"]}
+        values["substitution"] = gallery.add("substitution", substitution_losses, trials)
+    return values

@@ -1,0 +1,72 @@
+"""How much the model's predictions move when a head's output is replaced by its mean."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from qkov.core.heads import Head
+from qkov.core.progress import progress
+from qkov.models.run.model import Model, batches
+
+Means = Float[Tensor, "layer head d_head"]
+DRAWS, SPAN, TOKENS = 2, 8, 512
+
+
+def _change(model: Model, means: Means, layer: int, output: Tensor) -> Tensor:
+    """What ablation adds to each head's output. BOS keeps its own, which no text changes."""
+    change = means[layer, :, None] - output.detach()
+    change[..., : model.arch.first, :] = 0
+    return change
+
+
+def _half_square(rises: Float[Tensor, "batch head pos"]) -> Float[Tensor, " head"]:
+    """Neighbouring positions act together, so they are added before they are squared."""
+    spans = torch.stack([span.sum(-1) for span in rises.split(SPAN, -1)])
+    return spans.square().sum((0, 1)) / 2
+
+
+def estimate(
+    model: Model, windows: Int[Tensor, "n pos"], means: Means
+) -> tuple[Float[Tensor, "layer head"], Float[Tensor, "layer head"]]:
+    """Every head's effect, and the part that goes straight to the logits, from backward passes.
+
+    To second order, a KL divergence is half the mean square of the change in the log-probability
+    of a token that is drawn from the model's own prediction.
+    """
+    arch, generator = model.arch, torch.Generator().manual_seed(0)
+    total, direct = torch.zeros(2, arch.n_layers, arch.n_heads)
+    for ids in progress("describe: effects", batches(windows, TOKENS), "batch"):
+        outputs: list[Tensor] = []
+        with torch.enable_grad():
+            start = model.embed(ids).requires_grad_()
+            final = model.resume(0, start, output=lambda _, x: outputs.append(x))  # noqa: B023
+            normed = model.norm(final)
+        p = model.logits(final.detach()).softmax(-1).flatten(0, 1)
+        expected = p @ model.weights.W_U.T
+        for drawn in torch.multinomial(p, DRAWS, True, generator=generator).T:
+            wanted = (model.weights.W_U.T[drawn] - expected).view_as(final)
+            at_end, *slopes = torch.autograd.grad(normed, [final, *outputs], wanted, True)
+            for layer, (output, slope) in enumerate(zip(outputs, slopes, strict=True)):
+                change = _change(model, means, layer, output)
+                total[layer] += _half_square((change * slope).sum(-1))
+                direct[layer] += _half_square((change * model.reading(layer, at_end)).sum(-1))
+    return total / (DRAWS * windows.numel()), direct / (DRAWS * windows.numel())
+
+
+def ablate(model: Model, windows: Tensor, means: Means, heads: list[Head]) -> dict[Head, float]:
+    """The same effect, by running the model."""
+    effects = dict.fromkeys(heads, 0.0)
+    for ids in progress("describe: ablating", batches(windows, TOKENS) if heads else [], "batch"):
+        stream = model.trace(ids, "stream")["stream"]
+        log_p = model.logits(stream[-1]).log_softmax(-1)
+        p = log_p.exp()
+        for head in heads:
+
+            def to_mean(layer: int, output: Tensor, head: Head = head) -> None:
+                if layer == head.layer:
+                    output[:, head.head] += _change(model, means, layer, output)[:, head.head]
+
+            final = model.resume(head.layer, stream[head.layer], output=to_mean)
+            moved = model.logits(final).log_softmax(-1).sub_(log_p)
+            effects[head] -= float(moved.mul_(p).sum()) / windows.numel()
+    return effects

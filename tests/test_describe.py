@@ -1,0 +1,196 @@
+"""Descriptions, on heads that were built by hand, on tiny-2l, and against the running model."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qkov.analyses.describe.examples import gains
+from qkov.analyses.describe.fit import fit_weights
+from qkov.analyses.describe.links import Moments, link_rows
+from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.sampling import sample
+from qkov.analyses.describe.work import recut
+from qkov.api import Circuits, QkovError
+from qkov.core.corpus import Corpus
+from qkov.core.description import load_description
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
+from qkov.core.table import collect
+from qkov.models.run.model import SITES, Model
+from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
+from tests.projects import SMALL, STAGES, by_head, call, run_stages, table
+
+UP_TO = STAGES[: STAGES.index("describe") + 1]
+
+
+def built():
+    """L0H0 looks one back, L0H1 by the two tokens, and L1H0 does induction through L0H0."""
+    state = legacy_state(layers=2, heads=2, d_model=96, d_head=32, context=32)
+    for name, tensor in state.items():
+        if ".attn.W" in name or name.endswith((".b", "_Q", "_K", "_V", "_O", "W_pos", "W_E")):
+            tensor.zero_()
+        elif name.endswith(".w"):
+            tensor.fill_(1)
+    token, position, before = torch.eye(96).chunk(3, 1)
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.nn.functional.normalize(torch.randn(VOCAB, 32, generator=generator))
+    state["embed.W_E"], state["pos_embed.W_pos"] = codes @ token.T, position.T.clone()
+    for layer, head, queries, keys in (
+        (0, 0, 2 * position, position.roll(1, 1)),
+        (0, 1, token, token @ torch.randn(32, 32, generator=generator) / 4),
+        (1, 0, 2 * token, before),
+    ):
+        state[f"blocks.{layer}.attn.W_Q"][head] = queries
+        state[f"blocks.{layer}.attn.W_K"][head] = keys
+    state["blocks.0.attn.W_V"][0], state["blocks.0.attn.W_O"][0] = token, before.T / 7
+    return state
+
+
+def test_the_right_rung_wins(tmp_path):
+    changes = {"model.name": str(write_legacy(tmp_path / "m", built())), "corpus.run_tokens": 4096}
+    run_stages(tmp_path, UP_TO, changes | {"describe.sampled_tokens": 0})
+    trust = by_head(tmp_path, "describe/heads")[["trust_position", "trust_token", "trust"]]
+    assert trust.loc["L0H0"].min() > 0.99
+    assert (trust.loc["L0H1"] > [0.3, 0.95, 0.95]).tolist() == [False, True, True]
+    assert (trust.loc["L1H0"] > [0.4, 0.4, 0.95]).tolist() == [False, False, True]
+
+
+def test_a_rotary_layer_that_reads_only_tokens_is_described_exactly(tmp_path):
+    model = write_huggingface(tmp_path / "m", "gpt_neox", rotary_pct=0.5)
+    circuits = Circuits(run_stages(tmp_path, UP_TO, SMALL | {"model.name": str(model)}))
+    text = "Nothing of this sentence was ever in the corpus, by any chance."
+    real, described = (circuits.attention(text, described=x) for x in (False, True))
+    np.testing.assert_allclose(described[0], real[0], atol=0.03)
+    assert abs(described[1] - real[1]).max() > 0.1
+
+
+def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
+    model, circuits = Model.load(small / "data/factor"), Circuits(small)
+    windows = recut(model, Corpus.load(small / "data/corpus_stats"), DescribeParams())[1::6]
+    patterns = torch.tensor(np.stack([circuits.attention(x, True) for x in windows.tolist()]))
+    trials, divergence = (
+        table(small, "describe/substitution"),
+        table(small, "describe/heads")["divergence"],
+    )
+    assert trials["heads"].tolist() == [6, 6, 2, 3, 4, 6]
+    for row in trials.query("terms == 'previous token'").itertuples():
+        chosen = torch.tensor(divergence.rank().to_numpy() <= row.heads).view(2, 3, 1, 1)
+        final = model(windows, pattern=lambda n, real: torch.where(chosen[n], patterns[:, n], real))  # noqa: B023
+        assert row.loss == pytest.approx(
+            float(model.losses(final[:, :-1], windows[:, 1:]).mean()), abs=1e-4
+        )
+
+
+def test_a_description_runs_no_layer(small, monkeypatch):
+    monkeypatch.setattr(Model, "step", None)
+    patterns = Circuits(small).attention([0, 0, 5, 9], described=True)
+    assert patterns.shape == (2, 3, 3, 3)
+    np.testing.assert_allclose(patterns.sum(-1), 1, atol=1e-5)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 999))
+def test_newton_s_method_recovers_the_weights(seed):
+    torch.manual_seed(seed)
+    features, weights, seen = torch.randn(4, 60, 12), 2 * torch.randn(4), torch.rand(60, 12) < 0.8
+    real = torch.einsum("t,tqs->qs", weights, features).masked_fill(~seen, -torch.inf).softmax(-1)
+    assert torch.allclose(
+        fit_weights(features, real, seen, torch.zeros(4)), weights, rtol=0.05, atol=0.02
+    )
+
+
+def test_sampling_follows_the_model(tiny):
+    model, inputs = Model.load(tiny(2) / "data/factor"), torch.empty(2, 40, 50, 128)
+    ids, p = sample(model, inputs, torch.ones(4096))
+    stream = model.trace(ids, "stream")["stream"]
+    assert torch.allclose(inputs[1], model.norm(stream[1]), atol=1e-4)
+    log_p = model.logits(stream[-1][:, :-1]).log_softmax(-1)
+    entropy = -(log_p.exp() * log_p).sum(-1).mean()
+    assert model.losses(stream[-1][:, :-1], ids[:, 1:]).mean() == pytest.approx(entropy, abs=0.15)
+    assert p.sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):
+    model, ids = Model.load(small / "data/factor"), torch.tensor([[0, 17, 300, 41, 17, 99]])
+    trace = model.trace(ids, *SITES)
+    final, values = trace["stream"][-1][0, 4].requires_grad_(), trace["value"][1][0, 2]
+    logits = final / model.norm_scale(final.detach()) @ model.weights.W_U + model.weights.b_U
+    (slope,) = torch.autograd.grad(logits.log_softmax(-1)[99], final)
+    written = (values - values[1:].mean(0)) @ model.weights.W_O[1, 2]
+    expected = trace["pattern"][1][0, 2, 4] * (written @ slope)
+    assert torch.allclose(gains(model, ids, trace)[1][0, 2, 4], expected, atol=1e-5)
+
+
+def test_a_link_s_share_is_that_of_the_dense_scores(small):
+    model = Model.load(small / "data/factor")
+    trace, moments = model.trace(torch.randint(VOCAB, (6, 60)), *SITES), Moments(model)
+    moments.add(trace)
+    links = collect(link_rows(moments))["describe/links"].query("from_head == 1 and to_head == 2")
+    written = trace["output"][0][:, 1] @ model.weights.W_O[0, 1]
+    written = written / model.norm_scale(trace["stream"][1])
+
+    def centred(x):
+        return x[:, 1:].flatten(0, 1) - x[:, 1:].mean((0, 1))
+
+    q, k, v = (centred(trace[site][1][:, 2]) for site in ("query", "key", "value"))
+    dq, dk, dv = (centred(written @ getattr(model.weights, f"W_{x}")[1, 2]) for x in "QKV")
+    expected = [
+        (dq @ k.T).var() / (q @ k.T).var(),
+        (q @ dk.T).var() / (q @ k.T).var(),
+        dv.var() / v.var(),
+    ]
+    assert links["share"].tolist() == pytest.approx([float(x) for x in expected], rel=0.15)
+
+
+def test_tiny_2l_s_induction_circuit_shows_in_links_tables_and_sentences(tiny):
+    keys = table(tiny(2), "describe/links").query("kind == 'K'").sort_values("share")
+    assert keys.groupby("to_head")["from_head"].last()[[1, 2, 3]].tolist() == [1, 1, 1]
+    tops = by_head(tiny(2), "tables/previous").query("rank == 1")
+    assert "L0H1" not in tops.index
+    assert (tops.loc["L1H2", "source"] == tops.loc["L1H2", "token"]).mean() > 0.9
+    sentences = by_head(tiny(2), "roles/heads")["sentence"]
+    assert sentences["L0H1"].startswith("Attends to the previous token, and feeds the keys of L1")
+    assert "the token after an earlier copy of the current one, and raises" in sentences["L1H2"]
+
+
+def test_estimated_effects_agree_with_real_ablations(tiny):
+    heads = table(tiny(2), "describe/heads")
+    assert heads["exact"].all()
+    assert (heads["effect_estimate"] / heads["effect"]).between(0.5, 2).all()
+    assert heads.query("layer == 1")["direct_share"].tolist() == pytest.approx([1] * 4, abs=1e-4)
+
+
+def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
+    run_stages(scratch, ["tables", "examples"], {"tables.ranking": "fitted"})
+    factors, head = Factors.load(scratch / "data/factor"), Head(1, 2)
+    found = load_description(scratch / "data/describe/description.safetensors")
+    scores = found.unbiased(factors, head, "source").rows(torch.arange(VOCAB))
+    scores = scores[:, found.destinations.argsort()]
+    lift = scores - (scores + (-found.rarity).log_softmax(0)[:, None]).logsumexp(0)
+    asked = Circuits(scratch).by_source(40, "L1H2", fitted=True).query("circuit == 'qk'")
+    column = Circuits(scratch).by_destination(40, "L1H2", fitted=True)
+    np.testing.assert_allclose(column["score"], lift[:, 40].topk(10).values, atol=0.05)
+    for rows in (asked, *(by_head(scratch, f"{x}/qk").loc["L1H2"] for x in ("tables", "examples"))):
+        sources = rows["source_id"].tolist()
+        np.testing.assert_allclose(
+            rows["score"], lift[sources, rows["token_id"].tolist()], atol=0.05
+        )
+        np.testing.assert_allclose(
+            rows["score"], lift[sources[::10]].topk(10).values.ravel(), atol=0.05
+        )
+    said = call(scratch, "qkov", "query", "--source", " the", "--head", "L1H2", "--fitted").stdout
+    assert f"{by_head(scratch, 'describe/heads')['trust']['L1H2']:.2f}\n" in said
+
+
+def test_a_corpus_too_small_to_fit_gets_a_message_and_the_rest_of_the_report(scratch):
+    (scratch / "little.txt").write_text("Only a few words are here, and no more.")
+    run_stages(scratch, STAGES[STAGES.index("corpus") :], {"corpus.path": "little.txt"})
+    report = (scratch / "reports/report.md").read_text("utf-8")
+    assert "Heads are not described: that takes 1,000 tokens" in report
+    assert "## Copying" in report
+    with pytest.raises(QkovError, match="more text in corpus"):
+        Circuits(scratch).attention("a", described=True)
+    with pytest.raises(SystemExit, match="fitted needs the heads' descriptions"):
+        run_stages(scratch, ["tables"], {"tables.ranking": "fitted"})
