@@ -108,8 +108,10 @@ def test_sampling_follows_the_model(tiny):
     assert torch.allclose(inputs[1], model.norm(stream[1]), atol=1e-4)
     log_p = model.logits(stream[-1][:, :-1]).log_softmax(-1)
     entropy = -(log_p.exp() * log_p).sum(-1).mean()
-    assert model.losses(stream[-1][:, :-1], ids[:, 1:]).mean() == pytest.approx(entropy, abs=0.15)
-    assert p.sum() == pytest.approx(1, abs=1e-4)
+    assert model.losses(stream[-1][:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
+        entropy.item(), abs=0.15
+    )
+    assert p.sum().item() == pytest.approx(1, abs=1e-4)
 
 
 def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):

@@ -20,7 +20,7 @@ DISTANCES = (0, 1, 2, 3, 4, 6, 9, 14, 22, 36)  # between these, a score is linea
 # the one before the source, and "mean" what a layer reads for any token.
 POSITION_TERMS = (
     *(f"{distance} back" for distance in DISTANCES),
-    *("farther back", "mean on mean", "BOS", "BOS by position"),
+    *("farther back", "mean on mean", "mean on BOS", "BOS", "BOS by position"),
 )
 TOKEN_TERMS = (
     *("mean on source", "destination on mean", "destination on source", "destination on BOS"),
