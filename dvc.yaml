@@ -66,6 +66,14 @@ stages:
     params: [prompts]
     outs: [data/prompts]
 
+  patching:
+    cmd: python -m stages.patching
+    deps: [stages/patching.py, qkov/analyses/patching, qkov/core, qkov/models/run, "${patching.path}",
+           data/factor/weights.json, data/factor/weights.safetensors, data/factor/mlps.safetensors,
+           data/factor/tokenizer.json]
+    params: [patching]
+    outs: [data/patching]
+
   bugs:
     cmd: python -m stages.bugs
     deps: [stages/bugs.py, qkov/analyses/bugs, qkov/core, qkov/models/run,
@@ -105,7 +113,7 @@ stages:
     cmd: python -m stages.report
     deps: [stages/report.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
            data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
-           data/bugs, data/composition, data/induction, data/paths, data/roles]
+           data/patching, data/bugs, data/composition, data/induction, data/paths, data/roles]
     outs:
       - reports/report.md: {cache: false, persist: true}
     metrics:

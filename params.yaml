@@ -60,6 +60,12 @@ prompts:                # each may also have `versus`: explain the answer minus 
     text: "You need to keep the dogs at"
     answer: " bay"
 
+patching:
+  path: data/tasks      # a task file, or a folder of them
+  budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
+  edges: 48             # the same, for links between heads
+  circuit_heads: 14
+
 bugs:
   found: 12             # crossed pairs to find, and to run the model on
   cases:

@@ -6,7 +6,16 @@ import sys
 
 import torch
 
-from benchmarks import composition, copy_scores, prompt_edit, scale, selfrank, tables, topk
+from benchmarks import (
+    composition,
+    copy_scores,
+    patching,
+    prompt_edit,
+    scale,
+    selfrank,
+    tables,
+    topk,
+)
 from benchmarks.hardware import describe
 from benchmarks.inputs import require_data
 from benchmarks.lines import HEADER
@@ -19,6 +28,7 @@ ROWS = {
     "selfrank": selfrank.lines,
     "copy": copy_scores.lines,
     "composition": composition.lines,
+    "patching": patching.lines,
     "prompt": prompt_edit.lines,
     "scale": scale.lines,
 }

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 from ruamel.yaml import YAML
 
+from qkov.commands.workspace.template import SAMPLES
 from tests.made_models import ROOT
 
 PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
@@ -35,7 +36,8 @@ def set_params(folder, changes):
 def run_stages(folder, stages=STAGES, changes=None):
     """Each stage's own entry point, without the cost of starting Python for it."""
     if not (folder / "params.yaml").exists():
-        shutil.copytree(ROOT / "data/corpus", folder / "data/corpus", dirs_exist_ok=True)
+        for name in SAMPLES.values():
+            shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
         shutil.copy(ROOT / "params.yaml", folder)
         set_params(folder, {"model.name": "gpt2"})
     set_params(folder, changes or {})
@@ -80,7 +82,7 @@ def repro(folder):
 
 
 def copy_code(folder):
-    for name in ("qkov", "stages", "data/corpus"):
+    for name in ("qkov", "stages", *SAMPLES.values()):
         shutil.copytree(ROOT / name, folder / name)
     (folder / ".dvc").mkdir()
     for name in (

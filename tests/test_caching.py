@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from qkov.commands.workspace.template import SAMPLES
 from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy
 from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
@@ -26,10 +27,12 @@ def test_a_prompt_edit_and_its_undoing(project):
     assert outputs(project) == before | {"reports/figures/mine.png": b"the user's own"}
 
 
-def test_top_k(project):
+def test_top_k_and_then_a_task(project):
     set_params(project, {"tables.top_k": 3})
     assert repro(project) == {"tables"} | READERS
     assert table(project, "tables/ov")["rank"].max() == 3
+    (project / "data/tasks/ioi.yaml").unlink()
+    assert {"patching", "report"} <= repro(project) <= {"patching"} | READERS
 
 
 def test_editing_an_analysis_reruns_its_stage_and_what_follows(project):
@@ -98,10 +101,11 @@ for stage in sys.argv[1:]:
 
 def test_running_stages_load_nothing_outside_their_deps(project):
     call(project, sys.executable, "-c", TRACER, *STAGES)
+    samples = {f"${{{section}.path}}": folder for section, folder in SAMPLES.items()}
     for stage, about in PIPELINE.items():
         used = YAML(typ="safe").load(project / f"{stage}.json")
         own = [out for out in about["outs"] if isinstance(out, str)]
-        allowed = [dep.replace("${corpus.path}", "data/corpus") for dep in about["deps"]] + own
+        allowed = [samples.get(dep, dep) for dep in about["deps"]] + own
         files = [
             Path(f)
             for f in used

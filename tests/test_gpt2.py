@@ -3,13 +3,17 @@
 Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (2023).
 """
 
+import pandas as pd
 import pytest
 import torch
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
+from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.tasks import encode_row
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
+from qkov.core.table import HEAD, PAIR
 from qkov.core.vocabulary import Vocabulary
 from qkov.models.run.model import Model
 from qkov.models.run.positions import attention_from_positions
@@ -133,3 +137,31 @@ def test_composition_and_induction(gpt2):
     through = heads.loc[strong, ["through_layer", "through_head", "is_candidate"]]
     assert through.drop_duplicates().values.tolist() == [[4, 11, True]]
     assert heads["ablated_loss"]["L4H11"] > table(gpt2, "induction/losses")["second_copy"][0]
+
+
+# From TransformerLens's exploratory analysis demo.
+IOI = {
+    "When John and Mary went to the shops,{} gave the bag to": (" John", " Mary"),
+    "When Tom and James went to the park,{} gave the ball to": (" James", " Tom"),
+    "When Dan and Sid went to the shops,{} gave an apple to": (" Sid", " Dan"),
+    "After Martin and Amy went to the park,{} gave a drink to": (" Amy", " Martin"),
+}
+SITE_EFFECTS = {
+    "output": {(5, 5): 0.343, (8, 6): 0.319, (8, 10): 0.278, (9, 9): 0.264, (3, 0): 0.116}
+    | {(11, 10): -0.278, (10, 7): -0.480},
+    "pattern": {(5, 5): 0.344, (9, 9): 0.277, (10, 7): -0.505},
+    "value": {(8, 6): 0.317, (8, 10): 0.273, (7, 9): 0.208},
+}
+EDGE_EFFECTS = {("V", 5, 5, 8, 6): 0.201, ("Q", 8, 6, 9, 9): 0.138, ("Q", 9, 9, 10, 7): -0.288}
+
+
+def test_patching(model):
+    fillings = [(text, *names[::way]) for text, names in IOI.items() for way in (1, -1)]
+    cells = [[text.format(used), text.format(other), other, used] for text, used, other in fillings]
+    measured = Measurements(model, [encode_row(row, model.vocabulary, 1024) for row in cells])
+    assert [measured.clean, measured.contrast] == pytest.approx([3.5519, -3.5519], abs=1e-3)
+    for site, expected in SITE_EFFECTS.items():
+        found = measured.sites(pd.DataFrame(expected.keys(), columns=list(HEAD)).assign(site=site))
+        assert found.set_index(list(HEAD))["effect"].to_dict() == pytest.approx(expected, abs=1e-3)
+    found = measured.edges(pd.DataFrame(EDGE_EFFECTS.keys(), columns=["kind", *PAIR]))
+    assert found["effect"].tolist() == pytest.approx(list(EDGE_EFFECTS.values()), abs=1e-3)

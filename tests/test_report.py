@@ -36,7 +36,7 @@ def test_tables_are_whole_and_findings_come_from_the_sections(small):
         if block.startswith("|"):
             assert len({line.count("|") for line in block.splitlines()}) == 1
     paragraphs = [line.removeprefix("- ") for line in findings.splitlines()]
-    assert any(line.startswith("On the corpus") and line in blocks for line in paragraphs)
+    assert any("copy score above" in line and line in blocks for line in paragraphs)
 
 
 def test_sections_with_nothing_to_show_have_no_heading(scratch):

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from qkov.commands.workspace import install
+from qkov.commands.workspace.template import SAMPLES
 from qkov.core.errors import QkovError
 from qkov.core.params import read_yaml
 from tests.made_models import ROOT
@@ -52,7 +53,8 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
         ".git", ".venv", "cache", ".*_cache", "__pycache__", "reports", "data"
     )
     shutil.copytree(ROOT, source, ignore=skipped, symlinks=True)
-    shutil.copytree(ROOT / "data/corpus", source / "data/corpus")
+    for name in SAMPLES.values():
+        shutil.copytree(ROOT / name, source / name)
     for command in (("init",), ("add", "-A"), ("commit", "-m", "Source")):
         call(source, "git", *command)
     call(

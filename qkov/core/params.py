@@ -28,7 +28,8 @@ def read_yaml(path: Path = PARAMS) -> dict[str, Any]:
         problem = getattr(error, "problem", None) or error
         raise QkovError(f"{path}{where}: {problem}. Check the indentation and quotes.") from None
     if not isinstance(document, dict):
-        raise QkovError(f"{path} must be a mapping of sections, such as `model:` and `tables:`.")
+        keys = "`model:` and `tables:`" if path.name == PARAMS.name else "`words:` and `templates:`"
+        raise QkovError(f"{path} must be a mapping of sections, such as {keys}.")
     return document
 
 
@@ -48,9 +49,11 @@ def _keys_at(kind: Any, place: tuple[int | str, ...]) -> list[str]:
     return _keys_at(fields[place[0]].annotation if fields else get_args(kind)[-1], place[1:])
 
 
-def _explain(name: str, schema: type[BaseModel], error: ErrorDetails) -> Iterable[str]:
+def _explain(
+    file: Path, within: tuple[str, ...], schema: type[BaseModel], error: ErrorDetails
+) -> Iterable[str]:
     place, value = error["loc"], error["input"]
-    key = ".".join(str(part) for part in (name, *place) if part != "[key]")
+    key = ".".join(str(part) for part in (*within, *place) if part != "[key]")
     match error["type"]:
         case "extra_forbidden" | "invalid_key":
             problem = f"is not a parameter. {did_you_mean(place[-1], _keys_at(schema, place[:-1]))}"
@@ -63,14 +66,18 @@ def _explain(name: str, schema: type[BaseModel], error: ErrorDetails) -> Iterabl
             problem = f"has {describe(value)}. {did_you_mean(value, choices)}"
         case _:
             problem = f"has {describe(value)}, but must be a mapping of keys to values."
-    return (f"{PARAMS}: {key} {line}" for line in problem.split("\n"))
+    return (f"{file}: {key} {line}" for line in problem.split("\n"))
+
+
+def parse(value: Any, schema: type[S], file: Path, *within: str) -> S:
+    try:
+        return schema.model_validate(value)
+    except ValidationError as failure:
+        lines = (x for error in failure.errors() for x in _explain(file, within, schema, error))
+        raise QkovError("\n".join(lines)) from None
 
 
 def parse_section(document: dict[str, Any], name: str, schema: type[S]) -> S:
     if name not in document:
         raise QkovError(f"{PARAMS}: the section {name} is missing. Add the line `{name}: {{}}`.")
-    try:
-        return schema.model_validate({} if document[name] is None else document[name])
-    except ValidationError as failure:
-        lines = (line for error in failure.errors() for line in _explain(name, schema, error))
-        raise QkovError("\n".join(lines)) from None
+    return parse({} if document[name] is None else document[name], schema, PARAMS, name)

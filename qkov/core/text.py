@@ -18,7 +18,7 @@ MARKS = {
 BLOCK_CHARACTERS = 65_536
 
 
-def text_files(path: Path, key: str) -> list[Path]:
+def text_files(path: Path, key: str, may_be_empty: bool = False) -> list[Path]:
     """The file itself, or a folder's files in a fixed order, less hidden and empty ones."""
     if not path.exists():
         raise QkovError(f"{key}: {path} does not exist. Give a text file, or a folder of them.")
@@ -31,7 +31,7 @@ def text_files(path: Path, key: str) -> list[Path]:
         )
         found = sorted(visible, key=Path.as_posix)
     files = [file for file in found if file.is_file() and file.stat().st_size]
-    if not files:
+    if not files and not (may_be_empty and path.is_dir()):
         raise QkovError(f"{key}: {path} holds no text. Empty and hidden files are not read.")
     return files
 
@@ -70,8 +70,14 @@ def read_blocks(path: Path) -> Iterator[str]:
         yield pending
 
 
-def read_text(path: Path) -> str:
-    return "".join(_decoded(path))
+def read_text(path: Path, most: int | None = None) -> str:
+    parts, size = [], 0
+    for part in _decoded(path):
+        parts.append(part)
+        size += len(part)
+        if most and size > most:
+            raise QkovError(f"{path} is over the limit of {most:,} characters. Give a part of it.")
+    return "".join(parts)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import io
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,14 @@ from qkov.report.figures import style
 
 STAMP = b"qkov-figure "  # in a PNG's comment, followed by the digest of what it was drawn from
 HEADER_BYTES = 512
+
+
+def slug(name: str) -> str:
+    """A name that is safe and distinct on any file system."""
+    if re.fullmatch(r"[a-z0-9_-]{1,40}", name):
+        return name
+    plain = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:30]
+    return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _stamp_of(path: Path) -> bytes:

@@ -21,11 +21,12 @@ from qkov.report.sections.positions import positions
 from qkov.report.sections.prompts import prompts
 from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import examples, skip_trigrams
+from qkov.report.sections.tasks import tasks
 from qkov.report.sections.trust import trust
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (
-    *(trust, effects, roles, skip_trigrams, examples, copying, positions, prompts, bugs),
+    *(trust, effects, roles, tasks, skip_trigrams, examples, copying, positions, prompts, bugs),
     *(links, induction, paths, bigrams, model),
 )
 WITHOUT_LAYERS = (model, bigrams)

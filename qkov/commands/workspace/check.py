@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from qkov.analyses.patching.tasks import encode_task
 from qkov.analyses.prompts import params as prompts
 from qkov.catalogue import sections
 from qkov.commands.workspace.estimate import Shape, estimate, read_shape
@@ -115,6 +116,9 @@ def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
     for name, prompt in params["prompts"].root.items() if "prompts" in params else ():
         with found.noting():
             encoded.append(prompt.encode(name, vocabulary, arch.context))
+    for task in params.get("tasks", ()):
+        problems = encode_task(task, vocabulary, arch.context)[1]
+        found.notes += [f"{x['place']}: {x['problem']}" for x in problems[:5] if not task.wanted]
     with found.noting():
         prompts.check_size(encoded, len(arch.heads()))
     for name, case in params["bugs"].cases.items() if "bugs" in params and arch.n_layers else ():
@@ -132,6 +136,8 @@ def check_project() -> Findings:
             size += file.stat().st_size
             with found.noting():
                 next(read_blocks(file), None)
+    with found.noting():
+        params["tasks"] = params["patching"].tasks() if "patching" in params else []
     if "model" in params:
         with found.noting():
             config = _model_folder(params["model"]) / "config.json"

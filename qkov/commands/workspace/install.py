@@ -11,7 +11,14 @@ import subprocess
 from pathlib import Path
 
 from qkov.commands.workspace.params import merged_params
-from qkov.commands.workspace.template import LINE_FILES, MANAGED, PACKAGE, STARTERS, files_of
+from qkov.commands.workspace.template import (
+    LINE_FILES,
+    MANAGED,
+    PACKAGE,
+    SAMPLES,
+    STARTERS,
+    files_of,
+)
 from qkov.core.atomic import write_bytes, write_json
 from qkov.core.errors import QkovError
 from qkov.core.params import read_yaml
@@ -72,16 +79,21 @@ def _refresh(folder: Path, recorded: dict[str, str], model: str | None, first: b
     contents["params.yaml"] = merged_params(
         folder / "params.yaml", starters.pop("params.yaml"), model
     )
+    # A sample comes with its section of the parameters, and never into a folder of the user's.
+    sections = (
+        {} if first or not (folder / "params.yaml").exists() else read_yaml(folder / "params.yaml")
+    )
+    for section, sample in SAMPLES.items():
+        if section not in sections and not (folder / sample).exists():
+            contents |= {name: path.read_bytes() for name, path in files_of((sample,)).items()}
     if first:
-        own_corpus = (folder / "data/corpus").exists()
         fresh = {
-            n: p.read_bytes()
-            for n, p in starters.items()
-            if not (own_corpus and n.startswith("data/"))
+            name: path.read_bytes()
+            for name, path in starters.items()
+            if not name.startswith("data/")
         }
-        contents |= {
-            n: x for n, x in (fresh | {"README.md": README}).items() if not (folder / n).exists()
-        }
+        fresh["README.md"] = README
+        contents |= {name: x for name, x in fresh.items() if not (folder / name).exists()}
     for name, path in files_of(LINE_FILES).items():
         own = read_text(folder / name).splitlines() if (folder / name).exists() else []
         if missing := [line for line in read_text(path).splitlines() if line not in own]:

@@ -16,7 +16,9 @@ USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
 def _add_missing(own: Any, defaults: Any) -> bool:
     added = False
     for key, default in defaults.items():
-        if key not in own:
+        if key not in own or (
+            own[key] is None and isinstance(default, dict) and key not in USERS_OWN
+        ):
             own[key], added = {} if key in USERS_OWN else default, True
         elif isinstance(default, dict) and isinstance(own[key], dict) and key not in USERS_OWN:
             added |= _add_missing(own[key], default)

@@ -8,8 +8,10 @@ MANAGED = (
     *("Makefile", ".github/workflows/report.yml", "models/tiny-0l", "models/tiny-1l"),
     *("models/tiny-2l", "models/README.md", "docs/*.md"),
 )
+# Sample inputs, by the section of params.yaml that reads them.
+SAMPLES = {"corpus": "data/corpus", "patching": "data/tasks"}
 # The user's from the start: written once, where there are none.
-STARTERS = ("params.yaml", "data/corpus", ".dvc/config", ".dvc/.gitignore")
+STARTERS = ("params.yaml", *SAMPLES.values(), ".dvc/config", ".dvc/.gitignore")
 # Shared: qkov adds the lines that it needs.
 LINE_FILES = (".gitignore", ".dvcignore", ".gitattributes")
 PACKAGE = Path(__file__).resolve().parents[2]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -129,10 +130,20 @@ class Model:
         else:
             seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
             output = scaled_dot_product_attention(q, k, v, seen, scale=about.scale)
-        attended = x + self.write(layer, hooked("output", output))
+        return self.finish(layer, x, hooked("output", output), partial(hooked, "mlp"))
+
+    def finish(
+        self,
+        layer: int,
+        x: Stream,
+        output: PerHead,
+        on_mlp: Callable[[Tensor], Tensor] = lambda x: x,
+    ) -> Stream:
+        """The rest of a layer, once its heads' outputs are known."""
+        about, attended = self.arch.layers[layer], x + self.write(layer, output)
         if about.mlp == "none":
             return attended
-        return attended + hooked("mlp", self.mlp(layer, x if about.parallel else attended))
+        return attended + on_mlp(self.mlp(layer, x if about.parallel else attended))
 
     def resume(self, start: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
         """The final stream, given the stream that enters layer `start`."""

@@ -32,10 +32,10 @@ def new_figure() -> Iterator[Figure]:
         yield matplotlib.figure.Figure(figsize=(WIDTH, 3.4), layout="constrained")
 
 
-def label(text: str, most: int = 16) -> str:
+def label(text: str, most: int = 16, spaces: bool = True) -> str:
     """A token as the figure's font can draw it."""
     from matplotlib.font_manager import findfont, get_font
 
     font = get_font(findfont("DejaVu Sans"))
-    shown = "".join(c if font.get_char_index(ord(c)) else escaped(c) for c in visible(text))
+    shown = "".join(c if font.get_char_index(ord(c)) else escaped(c) for c in visible(text, spaces))
     return shown if len(shown) <= most else shown[: most - 1] + "…"

@@ -1,25 +1,14 @@
 """Probabilities and pushes on the user's prompts."""
 
-import hashlib
-import re
-
 import pandas as pd
 
 from qkov.core.run import Run, records
 from qkov.report.figures.prompts import pushes
-from qkov.report.gallery import Gallery
+from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 
 HEADS_SHOWN = 8
 OTHERS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
-
-
-def _slug(name: str) -> str:
-    """A name that is safe and distinct on any file system."""
-    if re.fullmatch(r"[a-z0-9_-]{1,40}", name):
-        return name
-    plain = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:30]
-    return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _details(run: Run, gallery: Gallery, name: str) -> Values:
@@ -42,7 +31,7 @@ def _details(run: Run, gallery: Gallery, name: str) -> Values:
         "pieces": pieces,
         "head_pushes": top.to_dict(),
         "strongest": next(iter(records(leader.nlargest(1, "push"))), None),
-        "figure": gallery.add(f"prompt_{_slug(name)}", pushes, bars, grid, pieces["text"]),
+        "figure": gallery.add(f"prompt_{slug(name)}", pushes, bars, grid, pieces["text"]),
     }
 
 

@@ -1,0 +1,1 @@
+"""Which heads, and which links between them, carry a task: by patching the running model."""

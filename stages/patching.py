@@ -1,0 +1,16 @@
+from qkov.analyses.patching.params import KEY, PatchingParams
+from qkov.analyses.patching.work import analyse
+from qkov.core.digest import unchanged
+from qkov.core.parquet import write_tables
+from qkov.core.stage import run_stage
+from qkov.models.run.model import Model
+
+
+def main(params: PatchingParams) -> None:
+    with unchanged(params.files, KEY):
+        model = Model.load()
+        write_tables(analyse(model, params.tasks(), params), model.arch.origin(patching=params))
+
+
+if __name__ == "__main__":
+    run_stage(main, patching=PatchingParams)

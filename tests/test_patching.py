@@ -1,0 +1,201 @@
+"""Patching against a plain hook and rerun, and tasks as people write them."""
+
+import csv
+import json
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.tasks import COLUMNS, Row, read_task
+from qkov.core.errors import QkovError
+from qkov.core.heads import Head
+from qkov.models.run.model import SITES, Model
+from tests.made_models import ROOT, write_legacy
+from tests.projects import by_head, run_stages, table
+from tests.test_other_models import factor
+from tests.test_runner import made
+
+ROWS = [
+    Row([0, 5, 6, 7, 8, 9], [0, 5, 60, 7, 8, 9], 10, 11),
+    Row(
+        [0, 3, 4, 20, 21, 22, 23, 24, 25, 26, 27], [0, 3, 4, 20, 21, 22, 23, 94, 25, 96, 27], 12, 13
+    ),
+    Row([0, 30, 31, 32], [0, 30, 31, 33], 14, 15),
+]
+
+
+def lead(model, row, ids, **hooks):
+    logits = model.logits(model(ids, **hooks))[-1]
+    return float(logits[row.answer] - logits[row.versus])
+
+
+def swapping(head, value):
+    def swap(layer, own):
+        if layer == head.layer:
+            own[head.head] = value[head.head]
+
+    return swap
+
+
+def plainly(model, hooks_for):
+    """The effect and its error, from whole runs of one row at a time."""
+    leads = []
+    for row in ROWS:
+        text, contrast = (model.trace(ids, *SITES) for ids in row[:2])
+        patched = lead(model, row, row.contrast, **hooks_for(text, contrast))
+        leads.append([lead(model, row, row.text), lead(model, row, row.contrast), patched])
+    clean, contrast, patched = torch.tensor(leads).T
+    shares = (patched - contrast) / (clean - contrast).mean()
+    return [float(shares.mean()), float(shares.std() / len(ROWS) ** 0.5)]
+
+
+@pytest.mark.parametrize("kind", ["learned", "shortformer", "gpt2", "gpt_neox", "mistral"])
+def test_every_site_and_edge_is_a_plain_hook_and_rerun(tmp_path, kind):
+    if kind in ("learned", "shortformer"):
+        files = write_legacy(tmp_path / "m", shortformer_pos=kind == "shortformer")
+        model = Model.load(factor(tmp_path, files) / "data/factor")
+    else:
+        model, _ = made(tmp_path, kind)
+    measured = Measurements(model, ROWS)
+    sites, edges = measured.estimates()
+    for x in measured.sites(sites).itertuples():
+
+        def site(text, _, x=x):
+            return {x.site: swapping(Head(x.layer, x.head), text[x.site][x.layer])}
+
+        assert [x.effect, x.error] == pytest.approx(plainly(model, site), abs=1e-4), x
+    exact = measured.edges(edges)
+    for x in exact[::5].itertuples():
+
+        def edge(text, contrast, x=x):
+            moved = (text["output"][0] - contrast["output"][0]) @ model.weights.W_O[0]
+            name = {"Q": "query", "K": "key", "V": "value"}[x.kind]
+            found = []
+            model.step(
+                1,
+                contrast["stream"][1] + moved[x.from_head],
+                **{name: lambda _, v: found.append(v)},
+            )
+            return {name: swapping(Head(1, x.to_head), found[0])}
+
+        assert x.effect == pytest.approx(plainly(model, edge)[0], abs=1e-4), x
+    assert measured.kept([model.arch.heads()]) == pytest.approx([1], abs=1e-4)
+
+
+def test_estimates_are_the_limit_of_small_patches(small):
+    model = Model.load(small / "data/factor")
+    model.weights.W_E[60] = model.weights.W_E[6] + 0.01 * model.weights.W_E[60]
+    measured = Measurements(model, ROWS[:1])
+    sites, edges = measured.estimates()
+    for guessed, exact in ((sites, measured.sites(sites)), (edges, measured.edges(edges))):
+        scale = guessed["effect"].abs().max()
+        assert (guessed["effect"] - exact["effect"]).abs().max() < 0.05 * scale
+
+
+def test_tiny_2l_s_repetition_runs_through_its_induction_circuit(tiny):
+    heads = by_head(tiny(2), "patching/heads").query("task == 'repetition' and site == 'output'")
+    assert {"L0H1", "L1H1", "L1H2"} <= set(heads.index[heads["in_circuit"]])
+    edges = table(tiny(2), "patching/edges").query("task == 'repetition' and in_circuit")
+    assert edges.nlargest(1, "effect")[["kind", "from_head"]].values.tolist() == [["K", 1]]
+    assert table(tiny(2), "patching/summary").set_index("task")["kept"]["repetition"] > 0.8
+    places = by_head(tiny(2), "patching/positions").query("task == 'repetition'").loc["L1H2"]
+    assert places["effect"].tolist()[:2] == pytest.approx([heads["effect"]["L1H2"], 0], abs=1e-5)
+
+
+def write_task(file, rows):
+    with file.open("w", newline="", encoding="utf-8") as out:
+        csv.writer(out).writerows([COLUMNS, *rows])
+
+
+def test_a_budget_leaves_marked_estimates(scratch):
+    write_task(scratch / "one.csv", [["one of the", "one in the", " the", " and"]])
+    run_stages(
+        scratch,
+        ["patching"],
+        {"patching.path": "one.csv", "patching.budget": 7, "patching.edges": 4},
+    )
+    assert [table(scratch, f"patching/{x}")["exact"].sum() for x in ("heads", "edges")] == [7, 4]
+
+
+def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
+    rows = [
+        ["one of the", "one in the", " the", " and"],
+        [" of the", " of the and", " the", " and"],
+        ["of the", "in the", " the cat", " the dog"],
+        ["of the", "", " the", " and"],
+        ["one of", "one in", "the", " and"],
+    ]
+    write_task(scratch / "data/tasks/mine.csv", rows)
+    write_task(scratch / "data/tasks/flat.csv", [["of the", "of the", " the", " and"]])
+    run_stages(scratch, ["patching", "report"])
+    said = capsys.readouterr().err
+    for message in (
+        'mine.csv, line 3: left out: text has 2 tokens (" of" " the"), and contrast has 3',
+        "mine.csv, line 4: left out: answer (",
+        "mine.csv, line 5: left out: contrast is empty",
+        'mine.csv, line 6: note: "the" is taken as typed. Did you mean " the"?',
+    ):
+        assert message in said
+    summary = table(scratch, "patching/summary").set_index("task")
+    assert summary["prompts"]["mine"] == 2
+    assert "flat" not in set(table(scratch, "patching/heads")["task"])
+    flat = (scratch / "reports/report.md").read_text("utf-8").split("### Task `flat`")[1]
+    assert "cannot do this task" in flat.split("###")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv",
+            "text,contrast,answer\na,b,c\n",
+            "line 1: there must be one column called versus",
+        ),
+        ("a.csv", "text,contrast,answer,versus\n" + "a,b,c,d\n" * 2001, "from 1 to 2,000"),
+        ("a.csv", "text,contrast,answer,versus\na, b,c,d,e\n", "line 2 has 5 cells"),
+        ("a.jsonl", '{"text": "a"}\n[1]\n', "line 2 is not a JSON object"),
+        ("a.yaml", "rowz: 3\ntemplates: []", "Did you mean rows"),
+        ("a.yaml", "templates: [{text: '{x}', contrast: a, answer: b, versus: c}]", "words.x"),
+    ],
+    ids=range(6),
+)
+def test_bad_files(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(QkovError, match=f"{name}.*{message}"):
+        read_task("a", tmp_path / name)
+
+
+CELLS = st.text('ab ,;\t|"\n=é', max_size=5).map(lambda cell: f"{cell}x")
+
+
+@given(
+    st.lists(st.lists(CELLS, min_size=4, max_size=4), min_size=1, max_size=4),
+    st.sampled_from(",;\t{"),
+)
+def test_cells_are_taken_as_typed_however_the_file_is_saved(tmp_path_factory, rows, separator):
+    file = tmp_path_factory.getbasetemp() / ("task.JSONL" if separator == "{" else "task.csv")
+    with file.open("w", newline="", encoding="utf-8-sig") as out:
+        if separator == "{":
+            out.writelines(json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n" for row in rows)
+        else:
+            lines = [["My task"], [], ["", *map(str.title, COLUMNS), "Notes"]]
+            csv.writer(out, delimiter=separator).writerows(
+                lines + [[n, *x, ""] for n, x in enumerate(rows)]
+            )
+    assert [line.cells for line in read_task("a", file).lines] == rows
+
+
+def test_the_manual_s_template(tmp_path):
+    page = (ROOT / "docs/patching.md").read_text("utf-8")
+    (tmp_path / "a.yaml").write_text(page.split("```yaml\n")[1].split("```")[0])
+    lines = [line.cells for line in read_task("a", tmp_path / "a.yaml").lines]
+    assert len(lines) == 6
+    assert [
+        "Anna met Ben, and Ben waved to",
+        "Anna met Ben, and Anna waved to",
+        " Anna",
+        " Ben",
+    ] in lines
