@@ -74,6 +74,12 @@ stages:
     params: [patching]
     outs: [data/patching]
 
+  relations:
+    cmd: python -m stages.relations
+    deps: [stages/relations.py, qkov/analyses/relations, qkov/core, "${relations.path}", data/factor]
+    params: [relations]
+    outs: [data/relations]
+
   bugs:
     cmd: python -m stages.bugs
     deps: [stages/bugs.py, qkov/analyses/bugs, qkov/core, qkov/models/run,
@@ -105,7 +111,8 @@ stages:
   roles:
     cmd: python -m stages.roles
     deps: [stages/roles.py, qkov/analyses/roles, qkov/core, data/factor/weights.json,
-           data/corpus_stats, data/describe, data/eigen, data/positional, data/induction, data/paths]
+           data/corpus_stats, data/describe, data/eigen, data/positional, data/induction, data/paths,
+           data/relations]
     params: [roles]
     outs: [data/roles]
 
@@ -113,7 +120,7 @@ stages:
     cmd: python -m stages.report
     deps: [stages/report.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
            data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
-           data/patching, data/bugs, data/composition, data/induction, data/paths, data/roles]
+           data/patching, data/relations, data/bugs, data/composition, data/induction, data/paths, data/roles]
     outs:
       - reports/report.md: {cache: false, persist: true}
     metrics:

@@ -64,7 +64,11 @@ patching:
   path: data/tasks      # a task file, or a folder of them
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: 48             # the same, for links between heads
-  circuit_heads: 14
+  circuit_heads: 20
+
+relations:
+  path: data/pairs      # a file of word pairs, or a folder of them
+  accuracy: 0.75        # the least that counts as a clear result
 
 bugs:
   found: 12             # crossed pairs to find, and to run the model on

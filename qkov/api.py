@@ -1,209 +1,95 @@
-"""qkov's public Python API: `Circuits` and `QkovError`. Every other module may change.
+"""qkov's public Python API: `Circuits`, `Circuit` and `QkovError`. Every other module may change.
 
-It answers from the stored factors with numpy alone, since importing torch takes seconds.
+Only `attention`, `patch` and a model's first opening import torch, which takes seconds.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import groupby
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from os import PathLike, fspath
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from qkov.core.architecture import FACTORS
-from qkov.core.circuit import Array, largest, rows_of
-from qkov.core.description import DESCRIPTION, Description, load_description, required
+from qkov.analyses.relations.params import ACCURACY
+from qkov.analyses.relations.work import score_heads
+from qkov.core.circuit import Array
 from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.vocabulary import check_k
+from qkov.core.run import Run
+from qkov.notebook.arguments import (
+    Heads,
+    OneHead,
+    Token,
+    chosen_heads,
+    one_head,
+    token_id,
+    token_ids,
+)
+from qkov.notebook.circuit import Circuit
+from qkov.notebook.lookups import Lookups
 
-__all__ = ["Circuits", "QkovError"]
-
-Token = str | int  # text that is one token, or a token id
-Heads = str | Iterable[str]  # "all", "L9H9", or several
+__all__ = ["Circuit", "Circuits", "QkovError"]
 
 
-class Circuits:
-    """The QK and OV circuits of a project's model, after `dvc repro factor`.
+class Circuits(Lookups):
+    """A model's heads: `Circuits(project)` after `dvc repro factor`, or `Circuits.from_model`."""
 
-    The `by_` methods give the `k` largest entries, or the most negative, as rows of: circuit,
-    layer, head, rank, source_id, source, token_id, token, score. `token` is the destination in a
-    QK row and the output in an OV row. The `k` are the best over all of `heads`, or with
-    `per_head` the best of each. With `fitted`, QK rows are ranked by lift.
-    """
+    @classmethod
+    def from_model(
+        cls, name: str | PathLike[str], revision: str = "main", embedding: str = "auto"
+    ) -> "Circuits":
+        """Any value of `model.name`, with no project. The factors are kept in the user's cache."""
+        from qkov.notebook.cache import cached_project
 
-    def __init__(self, project: str | PathLike[str] = ".") -> None:
-        self._project = Path(project)
-        self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
-        self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
-        self.model: str = self._arch.source["name"]
+        return cls(cached_project(fspath(name), revision, embedding))
 
-    def by_source(
-        self,
-        source: Token,
-        heads: Heads = "all",
-        k: int = 10,
-        *,
-        negative: bool = False,
-        per_head: bool = False,
-        fitted: bool = False,
-    ) -> pd.DataFrame:
-        """The destinations that attend to a token most, and the outputs that it raises most."""
-        token, chosen = self._id(source, "source"), self._heads(heads)
-        sides = ("lift" if fitted else "qk", "ov")
-        tables = [self._top(c, token, True, chosen, k, negative, per_head) for c in sides]
-        return pd.concat(tables, ignore_index=True)
+    def __repr__(self) -> str:
+        return f"<Circuits of {self.model}: {self._arch.n_layers} by {self._arch.n_heads} heads>"
 
-    def by_destination(
-        self,
-        destination: Token,
-        heads: Heads = "all",
-        k: int = 10,
-        *,
-        negative: bool = False,
-        per_head: bool = False,
-        fitted: bool = False,
-    ) -> pd.DataFrame:
-        """The sources that a token attends to most."""
-        token = self._id(destination, "destination")
-        side = "lift" if fitted else "qk"
-        return self._top(side, token, False, self._heads(heads), k, negative, per_head)
+    def qk(self, head: OneHead) -> Circuit:
+        """How much each destination attends to each source."""
+        chosen = one_head(self._arch, head)
+        return Circuit(f"QK circuit of {chosen}", self._factors.qk(chosen), self._vocabulary)
 
-    def by_output(
-        self,
-        output: Token,
-        heads: Heads = "all",
-        k: int = 10,
-        *,
-        negative: bool = False,
-        per_head: bool = False,
-    ) -> pd.DataFrame:
-        """The sources that raise a token most."""
-        token = self._id(output, "output")
-        return self._top("ov", token, False, self._heads(heads), k, negative, per_head)
+    def ov(self, head: OneHead) -> Circuit:
+        """How much attending to each source raises each output."""
+        chosen = one_head(self._arch, head)
+        return Circuit(f"OV circuit of {chosen}", self._factors.ov(chosen), self._vocabulary)
 
-    def score_pairs(
-        self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all"
-    ) -> pd.DataFrame:
-        """For each head and (source, output): the OV entry, and its rank in the source's row.
-
-        Rows of: layer, head, source_id, source, token_id, token, score, rank.
-        """
-        ids = [(self._id(a, "source"), self._id(b, "output")) for a, b in pairs]
-        rows, labels, chosen = [], self._vocabulary.labels, self._heads(heads)
-        for start in range(0, len(ids), 64):
-            sources, outputs = zip(*ids[start : start + 64], strict=True)
-            for head, scores in self._scores("ov", list(sources), True, chosen):
-                for source, out, row in zip(sources, outputs, scores, strict=True):
-                    rank = 1 + (row[:out] >= row[out]).sum() + (row[out:] > row[out]).sum()
-                    rows.append((*head, source, labels[source], out, labels[out], row[out], rank))
-        columns = ["layer", "head", "source_id", "source", "token_id", "token", "score", "rank"]
-        return pd.DataFrame(rows, columns=columns)
-
-    def attention(self, text: str | Iterable[int], described: bool = False) -> Array:
-        """[layer, head, destination, source], with BOS first, once. The model runs, with torch.
-
-        With `described` it does not, and the patterns are those of the heads' descriptions.
-        """
-        import torch
-
-        from qkov.models.run.described import described_patterns
-        from qkov.models.run.model import Model
-
-        folder = self._project / FACTORS
-        given = text if isinstance(text, str) else [self._id(token, "text") for token in text]
-        ids = torch.tensor([self._vocabulary.prompt(given, self._arch.context, "text")])
-        model, layers = Model.load(folder), range(self._arch.n_layers)
-        if described:
-            found = required(load_description(self._project / DESCRIPTION), "described=True")
-            factors = Factors.load(folder)
-            patterns = [described_patterns(model, factors, found, n, ids)[-1] for n in layers]
-        else:
-            patterns = model.trace(ids, "pattern")["pattern"]
-        return torch.cat(
-            [torch.zeros(0, self._arch.n_heads, *2 * ids.shape[1:]), *patterns]
-        ).numpy()
-
-    def pieces(self, text: str) -> list[str]:
-        """The tokens that the model cuts `text` into."""
-        return [self._vocabulary.labels[token] for token in self._vocabulary.pieces(text)]
-
-    @cached_property
-    def _description(self) -> Description:
-        stored = load_description(self._project / DESCRIPTION, numpy=True)
-        return required(stored, "The fitted ranking")
-
-    def _lifts(self, head: Head, token: int, is_source: bool) -> Array:
-        """A row or a column over all tokens. Those that are no destination have NaN."""
-        lift = self._description.lift(self._factors, head)
-        if is_source:
-            row = np.full(self._arch.vocab, np.nan, np.float32)
-            row[lift.destinations] = lift.rows([token])[0]
-            return row[None]
-        if token not in lift.destinations:
+    def relation(self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all") -> pd.DataFrame:
+        """Which heads map each source to its output, the best first, as in relations/heads."""
+        words = self._vocabulary
+        ids = [(token_id(words, a, "source"), token_id(words, b, "output")) for a, b in pairs]
+        if not ids:
             raise QkovError(
-                f"destination: the fitted ranking has only the {len(lift.destinations):,} "
-                "commonest tokens as destinations. Ask without it, or choose a commoner token."
+                "pairs is empty. Give some, such as [(' one', ' two'), (' two', ' three')]."
             )
-        return lift.column(int(np.argmax(lift.destinations == token)))[None]
+        return score_heads(self._factors, ids, chosen_heads(self._arch, heads), ACCURACY)
 
-    def _id(self, token: Token, key: str) -> int:
-        if isinstance(token, str):
-            return self._vocabulary.one(token, key)
-        if not 0 <= token < self._arch.vocab:
-            raise QkovError(f"{key}: the id {token} must be from 0 to {self._arch.vocab - 1:,}.")
-        return int(token)
+    def attention(self, text: str | Iterable[Token], described: bool = False) -> Array:
+        """[layer, head, destination, source], with BOS first, once.
 
-    def _heads(self, names: Heads) -> list[Head]:
-        chosen = self._arch.heads(names if isinstance(names, str) else list(names), "head")
-        if not chosen:
-            raise QkovError("head: there are no heads to ask. Choose a model with layers.")
-        return chosen
+        With `described`, no layer runs: the patterns are those of a project's descriptions.
+        """
+        from qkov.notebook.running import attention
 
-    def _scores(
-        self, circuit: str, tokens: list[int], are_sources: bool, chosen: list[Head]
-    ) -> Iterator[tuple[Head, Array]]:
-        """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
-        if circuit == "lift":
-            yield from ((head, self._lifts(head, tokens[0], are_sources)) for head in chosen)
-            return
-        circuit_of = self._factors.qk if circuit == "qk" else self._factors.ov
-        for _, group in groupby(chosen, key=lambda head: head.layer):
-            heads = list(group)
-            circuits = [one if are_sources else one.T for one in map(circuit_of, heads)]
-            yield from zip(heads, rows_of(circuits, tokens), strict=True)
+        given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
+        ids = self._vocabulary.prompt(given, self._arch.context, "text")
+        return attention(self._project, ids, described)
 
-    def _top(
-        self,
-        circuit: str,
-        token: int,
-        is_source: bool,
-        heads: list[Head],
-        k: int,
-        negative: bool,
-        per_head: bool,
+    def tokens(self, text: str) -> list[str]:
+        """The tokens that `attention` reads, BOS included."""
+        ids = self._vocabulary.prompt(text, self._arch.context, "text")
+        return [self._vocabulary.labels[token] for token in ids]
+
+    def patch(
+        self, rows: Iterable[Any], sites: Sequence[str] | None = None, budget: int | str = "auto"
     ) -> pd.DataFrame:
-        check_k(k, self._arch.vocab, "k")
-        parts, side = [], "ov" if circuit == "ov" else "qk"
-        for head, (row,) in self._scores(circuit, [token], is_source, heads):
-            _, ids = largest(np.nan_to_num(-row if negative else row, nan=-np.inf), k)
-            sources, others = (token, ids) if is_source else (ids, token)
-            found = {"source_id": sources, "token_id": others, "score": row[ids]}
-            parts.append(pd.DataFrame({"circuit": side, **head._asdict(), **found}).dropna())
-        table = pd.concat(parts, ignore_index=True)
-        if not per_head:
-            table = table.sort_values(
-                "score", ascending=negative, kind="stable", ignore_index=True
-            ).head(k)
-        labels = np.array(self._vocabulary.labels, dtype=object)
-        table.insert(
-            3,
-            "rank",
-            1 + (table.groupby(["layer", "head"]).cumcount() if per_head else table.index),
-        )
-        table.insert(5, "source", labels[table["source_id"]])
-        table.insert(7, "token", labels[table["token_id"]])
-        return table
+        """The rows of patching/heads, for rows of (text, contrast, answer, versus)."""
+        from qkov.notebook.running import patch
+
+        return patch(self._project, rows, sites, budget)
+
+    def figures(self) -> dict[str, Any]:
+        """A finished project's figures by name, as matplotlib figures to change or to save."""
+        from qkov.report.report import report_figures
+
+        return report_figures(Run(self._project / "data"))

@@ -13,6 +13,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.repos, self.gated, self.downloads, self.cut = {}, set(), [], set()
+        self.revisions = {}  # other than main: a commit and a folder, by name
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -40,17 +41,19 @@ class Handler(BaseHTTPRequestHandler):
         repo, revision, name = found.groups() if found else ("", "", "")
         if repo not in self.server.repos:
             return self.send(404, X_Error_Code="RepoNotFound")
-        if revision not in ("main", COMMIT):
+        known = {"main": (COMMIT, self.server.repos[repo])} | self.server.revisions
+        known |= {commit: (commit, folder) for commit, folder in known.values()}
+        if revision not in known:
             return self.send(404, X_Error_Code="RevisionNotFound")
-        folder = self.server.repos[repo]
+        commit, folder = known[revision]
         if listing:
             files = [f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()]
-            info = {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": f} for f in files]}
+            info = {"id": repo, "sha": commit, "siblings": [{"rfilename": f} for f in files]}
             return self.send(200, json.dumps(info).encode())
         if repo in self.server.gated:
             return self.send(403, X_Error_Code="GatedRepo")
         body = (folder / name).read_bytes()
-        headers = {"X_Repo_Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
+        headers = {"X_Repo_Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}
         if self.command == "GET":
             self.server.downloads.append((repo, name))
         sent = body[: len(body) // 2] if name in self.server.cut else body

@@ -43,11 +43,13 @@ def _commands():
 
 def _python():
     yield from (f"python {name}" for name in api.__all__)
-    for name, method in inspect.getmembers(api.Circuits, inspect.isfunction):
-        if name == "__init__" or not name.startswith("_"):
+    classes = (api.Circuits, api.Circuit)
+    members = [(cls, *x) for cls in classes for x in inspect.getmembers(cls, inspect.isroutine)]
+    for cls, name, method in members:
+        if (cls, name) == (api.Circuits, "__init__") or not name.startswith("_"):
             for n, p in enumerate(inspect.signature(method).parameters.values()):
                 place = "*" if p.kind is p.KEYWORD_ONLY else n
-                yield f"python Circuits.{name} {place} {p.replace(annotation=p.empty)}"
+                yield f"python {cls.__name__}.{name} {place} {p.replace(annotation=p.empty)}"
 
 
 def interface(project):

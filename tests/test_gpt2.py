@@ -3,6 +3,8 @@
 Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (2023).
 """
 
+import io
+
 import pandas as pd
 import pytest
 import torch
@@ -17,7 +19,7 @@ from qkov.core.table import HEAD, PAIR
 from qkov.core.vocabulary import Vocabulary
 from qkov.models.run.model import Model
 from qkov.models.run.positions import attention_from_positions
-from tests.projects import by_head, run_stages, table
+from tests.projects import by_head, call, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 
@@ -165,3 +167,17 @@ def test_patching(model):
         assert found.set_index(list(HEAD))["effect"].to_dict() == pytest.approx(expected, abs=1e-3)
     found = measured.edges(pd.DataFrame(EDGE_EFFECTS.keys(), columns=["kind", *PAIR]))
     assert found["effect"].tolist() == pytest.approx(list(EDGE_EFFECTS.values()), abs=1e-3)
+
+
+def test_relations(gpt2):
+    heads = by_head(run_stages(gpt2, ["relations"]), "relations/heads")
+    days, capitals = (heads[heads["relation"] == name] for name in ("next-day", "capitals"))
+    assert days.loc["L9H1", ["accuracy", "reversed", "verdict"]].tolist() == [1, 0, "one way"]
+    assert days.loc["L10H3", ["accuracy", "reversed"]].tolist() == pytest.approx([1 / 3, 0])
+    best = capitals.loc[["L11H2", "L10H0", "L9H8", "L8H11"], ["accuracy", "reversed", "verdict"]]
+    assert best.drop_duplicates().values.tolist() == [[1, 1, "both ways"]]
+    assert heads.query("relation == 'successor' and verdict == 'one way'").index[0] == "L9H1"
+    asked = call(gpt2, "qkov", "query", "--pairs", "data/pairs/next-day.csv", "-k", "2", "--csv")
+    rows = pd.read_csv(io.StringIO(asked.stdout), skiprows=1)
+    assert len(rows) == 12
+    assert rows.loc[0, ["layer", "head", "accuracy", "source"]].tolist() == [9, 1, 1, " Monday"]

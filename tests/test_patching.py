@@ -82,7 +82,7 @@ def test_every_site_and_edge_is_a_plain_hook_and_rerun(tmp_path, kind):
             return {name: swapping(Head(1, x.to_head), found[0])}
 
         assert x.effect == pytest.approx(plainly(model, edge)[0], abs=1e-4), x
-    assert measured.kept([model.arch.heads()]) == pytest.approx([1], abs=1e-4)
+    assert measured.kept(model.arch.heads())[0] == pytest.approx(1, abs=1e-4)
 
 
 def test_estimates_are_the_limit_of_small_patches(small):

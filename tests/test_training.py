@@ -41,11 +41,11 @@ def test_the_command_writes_models_that_the_pipeline_reads(tmp_path):
     )
     assert "step 30: held-out loss" in done.stdout
     folder = tmp_path / "models/mine"
-    early, late = (
+    start, early, late = (
         json.loads((f / "training.json").read_text())["held_out_loss"]
-        for f in (folder / "checkpoints/step-30", folder)
+        for f in (folder / "checkpoints/step-0", folder / "checkpoints/step-30", folder)
     )
-    assert late < early
+    assert late < early < start
 
     run_stages(tmp_path, ["fetch", "factor"], {"model.name": "models/mine"})
     tokenizer = Vocabulary.load(tmp_path / "data/factor").tokenizer

@@ -9,6 +9,7 @@ from qkov.commands.check import check
 from qkov.commands.compare import compare
 from qkov.commands.init import init
 from qkov.commands.query import query
+from qkov.commands.sweep import sweep
 from qkov.commands.train import train
 from qkov.core.errors import plain_errors
 
@@ -20,7 +21,7 @@ def qkov() -> None:
     """Read what attention heads do from their weights."""
 
 
-for command in (init, check, query, compare, train):
+for command in (init, check, query, compare, sweep, train):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """qkov query"""
 
+import csv
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -36,18 +37,29 @@ def _pairs(
             print(f"Left out, since a word is several tokens: {cut}", file=sys.stderr)
     if not whole:
         raise QkovError(f"{path}: no pair is two single tokens in this model. Use commoner words.")
-    return circuits.score_pairs(whole, heads)
+    return circuits.relation(whole, heads).merge(circuits.score_pairs(whole, heads))
 
 
-def _by_head(scores: "pd.DataFrame", k: int) -> "pd.DataFrame":
-    scores = scores.assign(reciprocal=1 / scores["rank"], top_10=scores["rank"] <= 10)
-    heads = scores.groupby(["layer", "head"], as_index=False).agg(
-        mean_reciprocal_rank=("reciprocal", "mean"),
-        median_rank=("rank", "median"),
-        in_top_10=("top_10", "mean"),
-        mean_score=("score", "mean"),
+def _by_head(pairs: "pd.DataFrame") -> "pd.DataFrame":
+    pairs = pairs.assign(reciprocal=1 / pairs["rank"], top_10=pairs["rank"] <= 10)
+    controls = ["layer", "head", "accuracy", "reversed", "chance", "margin", "verdict"]
+    return (
+        pairs.fillna({"verdict": ""})
+        .groupby(controls, as_index=False, sort=False)
+        .agg(
+            mean_reciprocal_rank=("reciprocal", "mean"),
+            median_rank=("rank", "median"),
+            in_top_10=("top_10", "mean"),
+            mean_score=("score", "mean"),
+        )
     )
-    return heads.sort_values("mean_reciprocal_rank", ascending=False, kind="stable").head(k)
+
+
+def _csv(table: "pd.DataFrame") -> str:
+    """A spreadsheet would take a token such as "=" for a formula, but not after an apostrophe."""
+    for column in {"source", "token"} & set(table):
+        table[column] = table[column].str.replace(r"^(?=\s*[=+@'-])", "'", regex=True)
+    return table.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
 
 def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
@@ -84,13 +96,17 @@ def query(
     head: Annotated[
         list[str] | None, Option(help="L9H9. Repeat it for more; all by default.")
     ] = None,
-    k: Annotated[int, Option("-k", "--top-k", help="How many entries.")] = 10,
+    k: Annotated[
+        int | None,
+        Option("-k", "--top-k", help="How many entries, or heads for --pairs: 10 by default."),
+    ] = None,
     negative: Annotated[bool, Option("--negative", help="The most negative entries.")] = False,
     per_head: Annotated[bool, Option("--per-head", help="k for each head, not in all.")] = False,
     fitted: Annotated[bool, Option("--fitted", help="Rank destinations by lift.")] = False,
     ids: Annotated[bool, Option("--ids", help="The token is given by its id.")] = False,
     header: Annotated[bool | None, Option(help="Whether the pairs file has a header.")] = None,
     as_json: Annotated[bool, Option("--json", help="A list of rows, for scripts.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="The same rows as CSV.")] = False,
 ) -> None:
     """Ask the stored circuits about any token."""
     if sum(given is not None for given in (source, dest, output, pairs)) != 1:
@@ -98,26 +114,33 @@ def query(
     text = source or dest or output or ""
     if ids and not (text.isascii() and text.isdigit()):
         raise QkovError(f"With --ids the token must be a whole number, and it is {text!r}.")
-    if pairs and (negative or k < 1):
+    if as_json and as_csv:
+        raise QkovError("Give --json or --csv, not both.")
+    most = 10 if k is None else k
+    if pairs and (negative or most < 1):
         raise QkovError("--pairs shows the best -k heads: k must be 1 or more, with no --negative.")
     from qkov.api import Circuits
 
     circuits, heads = Circuits(), "all" if not head or head == ["all"] else head
     if pairs:
         table = _pairs(circuits, pairs, header, heads)
+        if k is not None:
+            table = table[table.groupby(["layer", "head"], sort=False).ngroup() < k]
     else:
         ask: Callable[..., pd.DataFrame] = circuits.by_output
         if output is None:
             ask = partial(circuits.by_source if source else circuits.by_destination, fitted=fitted)
-        table = ask(int(text) if ids else text, heads, k, negative=negative, per_head=per_head)
+        table = ask(int(text) if ids else text, heads, most, negative=negative, per_head=per_head)
         table = _with_trust(table, fitted)
     model = visible(circuits.model, spaces=False)
     if as_json:
         print(table.to_json(orient="records", double_precision=7))
+    elif as_csv:
+        print(_csv(table), end="")
     elif pairs:
         _print(
             f"{model}: heads whose OV circuit takes each first word to the second",
-            _by_head(table, k),
+            _by_head(table).head(most),
         )
     else:
         for circuit, rows in table.groupby("circuit", sort=False):

@@ -81,6 +81,9 @@ class Circuit:
         sides = (self.sources, other.sources), (self.targets, other.targets)
         return Circuit(*(Factor(a.tokens, join([a.matrix, b.matrix], axis=1)) for a, b in sides))
 
+    def scaled(self, by: float) -> "Circuit":
+        return Circuit(Factor(self.sources.tokens, self.sources.matrix * by), self.targets)
+
     def block(self, sources: Ids, targets: Ids) -> Array:
         return self.sources[sources] @ self.targets[targets].T
 
@@ -129,6 +132,16 @@ class Circuit:
         """
         values = library(self.sources.matrix).linalg.eigvals(_inner(self.targets, self.sources))
         return values[np.argsort(-np.asarray(abs(values)), kind="stable")]
+
+    def svd(self, k: int) -> tuple[Array, Array, Array]:
+        """The k largest singular values, between their vectors over the sources and the targets.
+
+        With each factor written as QR, the small R's hold all the singular values.
+        """
+        linalg = library(self.sources.matrix).linalg
+        (left, R), (right, S) = (linalg.qr(_double(x.whole)) for x in (self.sources, self.targets))
+        U, values, V_T = linalg.svd(R @ S.T)
+        return left @ U[:, :k], values[:k], right @ V_T[:k].T
 
     def copy_score(self) -> float:
         """1 if all eigenvalues are positive, -1 if all are negative, NaN if all are zero."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qkov.core.errors import QkovError
+from qkov.core.sheets import MOST_CHARACTERS
 from qkov.core.text import read_text
 
+MOST_PAIRS = 5000
 HEADINGS = {
     *("source", "output", "out", "target", "input", "word", "token", "first", "second", "from"),
     *("to", "question", "answer", "country", "capital", "singular", "plural", "key", "value"),
@@ -30,7 +32,7 @@ def read_pairs(path: Path, header: bool | None = None) -> PairsFile:
     """Unless told, the first row is a header if both its cells are usual headings."""
     if not path.is_file():
         raise QkovError(f"--pairs: {path} is not a file. Give a CSV file with two words a line.")
-    text = read_text(path).removeprefix("sep=;\n").removeprefix("sep=,\n")
+    text = read_text(path, MOST_CHARACTERS).removeprefix("sep=;\n").removeprefix("sep=,\n")
     try:
         readings = [_rows(text, delimiter) for delimiter in ",\t;"]
     except csv.Error as error:
@@ -43,6 +45,8 @@ def read_pairs(path: Path, header: bool | None = None) -> PairsFile:
                 "words a line, split by a comma, a tab or a semicolon."
             )
     pairs = [(first, second) for _, (first, second) in rows]
+    if len(pairs) > MOST_PAIRS:
+        raise QkovError(f"{path} has {len(pairs):,} pairs, but the limit is {MOST_PAIRS:,}.")
     if header is None:
         header = bool(pairs) and all(cell.lower().rstrip("12_ ") in HEADINGS for cell in pairs[0])
     if len(pairs) <= header:

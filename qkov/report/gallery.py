@@ -6,6 +6,7 @@ import io
 import pickle
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,12 @@ def _as_bytes(value: Any) -> bytes:
     return pickle.dumps(value.tolist()) if isinstance(value, np.ndarray) else repr(value).encode()
 
 
+def _png(figure: style.Figure, comment: str | None = None) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None, "Comment": comment})
+    return png.getvalue()
+
+
 class Gallery:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,9 +61,7 @@ class Gallery:
         if not path.is_file() or _stamp_of(path) != digest.encode():
             with style.new_figure() as figure:
                 draw(figure, *data)
-                png = io.BytesIO()
-                figure.savefig(png, metadata={"Software": None, "Comment": STAMP.decode() + digest})
-            self.drawn[path.name] = png.getvalue()
+                self.drawn[path.name] = _png(figure, STAMP.decode() + digest)
         return f"{self.folder.name.replace(' ', '%20')}/{path.name}"
 
     def write(self) -> None:
@@ -70,3 +75,17 @@ class Gallery:
         for path in self.folder.glob("*.png"):
             if path.name not in self.drawn and _stamp_of(path):
                 path.unlink()
+
+
+class LiveGallery(Gallery):
+    """Keeps the figures themselves, and writes nothing."""
+
+    def __init__(self) -> None:
+        self.figures: dict[str, style.Figure] = {}
+
+    def add(self, name: str, draw: Callable[..., None], *data: Any) -> str:
+        with style.new_figure() as figure:
+            draw(figure, *data)
+        figure._repr_png_ = partial(_png, figure)  # so that Jupyter shows it without pyplot
+        self.figures[name] = figure
+        return name

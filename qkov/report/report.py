@@ -8,7 +8,7 @@ import pandas as pd
 
 from qkov.core.atomic import write_json, write_text
 from qkov.core.run import Run
-from qkov.report.gallery import Gallery
+from qkov.report.gallery import Gallery, LiveGallery
 from qkov.report.markdown import templates, tidy
 from qkov.report.sections.bigrams import bigrams
 from qkov.report.sections.bugs import bugs
@@ -19,6 +19,7 @@ from qkov.report.sections.model import model
 from qkov.report.sections.paths import paths
 from qkov.report.sections.positions import positions
 from qkov.report.sections.prompts import prompts
+from qkov.report.sections.relations import relations
 from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import examples, skip_trigrams
 from qkov.report.sections.tasks import tasks
@@ -26,7 +27,19 @@ from qkov.report.sections.trust import trust
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (
-    *(trust, effects, roles, tasks, skip_trigrams, examples, copying, positions, prompts, bugs),
+    *(
+        trust,
+        effects,
+        roles,
+        tasks,
+        relations,
+        skip_trigrams,
+        examples,
+        copying,
+        positions,
+        prompts,
+        bugs,
+    ),
     *(links, induction, paths, bigrams, model),
 )
 WITHOUT_LAYERS = (model, bigrams)
@@ -43,6 +56,13 @@ def _rounded(metrics: dict[str, Any]) -> dict[str, Any]:
         for key, x in metrics.items()
         if isinstance(x, dict) or pd.notna(x)
     }
+
+
+def report_figures(run: Run) -> dict[str, Any]:
+    gallery = LiveGallery()
+    for select in SECTIONS if run.arch.n_layers else WITHOUT_LAYERS:
+        select(run, gallery)
+    return gallery.figures
 
 
 def write_report(run: Run, folder: Path) -> None:

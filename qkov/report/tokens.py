@@ -1,5 +1,6 @@
 """Showing tokens and users' text so that nothing is invisible, and nothing turns into markup."""
 
+import re
 import string
 import unicodedata
 from collections.abc import Iterable
@@ -26,6 +27,12 @@ def visible(text: str, spaces: bool = True) -> str:
     if spaces or not (inner := shown.strip("␣")):
         return shown
     return shown.replace(inner, inner.replace("␣", " "), 1)
+
+
+def unmarked(shown: str) -> str:
+    """The text that `visible` shows so."""
+    plain = shown.translate({ord(mark): character for character, mark in MARKS.items()})
+    return re.sub(r"\\(u[0-9a-f]{4}|U000[0-9a-f]{5})", lambda x: chr(int(x[1][1:], 16)), plain)
 
 
 def code(text: str, spaces: bool = True) -> str:

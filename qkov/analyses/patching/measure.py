@@ -125,9 +125,16 @@ class Measurements:
 
         return self._exactly("positions", chosen, change)
 
-    def kept(self, circuits: list[list[Head]]) -> list[float]:
-        arch, gains = self.model.arch, Mean()
-        masks = [torch.tensor([head in circuit for head in arch.heads()]) for circuit in circuits]
-        for runs in self._runs("circuit"):
-            gains.add(torch.stack([runs.kept(mask.view(arch.n_layers, -1)) for mask in masks]))
-        return list((gains.value / self.gap).tolist())
+    def kept(self, circuit: list[Head]) -> tuple[float, Head]:
+        """The share of the gap that these heads keep, and the head that would add most to it."""
+        arch, heads, gains = self.model.arch, self.model.arch.heads(), Mean()
+        inside = torch.tensor([head in circuit for head in heads])
+        mask = inside.float().requires_grad_()
+        for rows in self.chunks:
+            runs = self._only or Runs(self.model, rows)
+            with torch.enable_grad():
+                shares = runs.kept(mask.view(arch.n_layers, -1)) / self.gap
+                shares.sum().backward()
+            gains.add(shares.detach())
+        assert mask.grad is not None
+        return float(gains.value), heads[int(mask.grad.masked_fill(inside, -torch.inf).argmax())]

@@ -12,7 +12,7 @@ class PatchingParams(Section):
     path: Text  # no default: dvc.yaml reads it too
     budget: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
     edges: Annotated[int, whole(0, 100_000)] = 48
-    circuit_heads: Annotated[int, whole(1, 40)] = 14
+    circuit_heads: Annotated[int, whole(1, 40)] = 20
 
     def files(self) -> list[Path]:
         return list(named_files(Path(self.path), KEY).values())

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.patching.tasks import Row
@@ -131,11 +131,11 @@ class Runs:
             leads.append(self._leads_from(layer, patched))
         return torch.cat(leads) - self.lead(self.contrast.stream[-1])
 
-    def kept(self, circuit: Bool[Tensor, "layer head"]) -> Leads:
-        """The gain on the text, with every head outside the circuit held at its contrast output."""
+    def kept(self, circuit: Float[Tensor, "layer head"]) -> Leads:
+        """The gain on the text, with the heads that have 0 held at their contrast outputs."""
 
         def hold_others(layer: int, output: Tensor) -> Tensor:
-            return torch.where(circuit[layer, :, None, None], output, self.contrast.output[layer])
+            return self.contrast.output[layer].lerp(output, circuit[layer, :, None, None])
 
         final = self.model.resume(
             0, self.text.stream[0], self.at, output=hold_others, **self.whole_context()

@@ -28,7 +28,7 @@ def _with_exact(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rest, exact.assign(exact=True)[rows.columns]]).sort_index()
 
 
-def patch_sites(
+def _sites(
     measured: Measurements, estimates: pd.DataFrame, sites: Sequence[str], budget: Any
 ) -> pd.DataFrame:
     """The strongest are run exactly. Outputs choose the circuit, so they get a third of that."""
@@ -41,13 +41,33 @@ def patch_sites(
 
 
 def _circuit(measured: Measurements, outputs: pd.DataFrame, most: int) -> tuple[list[Head], float]:
-    """The heads with a clear effect, and then the next strongest until enough is kept."""
-    ranked = _strongest(outputs[outputs["exact"]], most)
-    heads = list(map(Head, ranked["layer"], ranked["head"]))
+    """The heads with a clear effect, and then those that they need, until enough is kept.
+
+    A head that others can stand in for has no clear effect, but without all of them nothing works.
+    """
+    ranked = _strongest(outputs[outputs["exact"]], -(-most * 3 // 5))
     clear = max(1, int((ranked["effect"].abs() >= CLEAR_HEAD).sum()))
-    circuits = [heads[:count] for count in range(clear, len(heads) + 1)]
-    tried = list(zip(circuits, measured.kept(circuits), strict=True))
-    return next((one for one in tried if one[1] >= ENOUGH_KEPT), max(tried, key=lambda x: x[1]))
+    circuit, tried = list(map(Head, ranked["layer"], ranked["head"]))[:clear], []
+    while len(circuit) <= min(most, len(outputs)):
+        kept, wanted = measured.kept(circuit)
+        tried.append((circuit, kept))
+        if kept >= ENOUGH_KEPT:
+            break
+        circuit = [*circuit, wanted]
+    return max(tried, key=lambda trial: trial[1])
+
+
+def patch_heads(
+    measured: Measurements, estimates: pd.DataFrame, sites: Sequence[str], params: PatchingParams
+) -> tuple[pd.DataFrame, list[Head], float | None]:
+    """With the circuit and the share that it keeps, if outputs are among the sites."""
+    heads = _sites(measured, estimates, sites, params.budget)
+    outputs = heads[heads["site"] == "output"]
+    circuit, kept = (
+        _circuit(measured, outputs, params.circuit_heads) if len(outputs) else ([], None)
+    )
+    members = [head in circuit for head in map(Head, heads["layer"], heads["head"])]
+    return heads.assign(in_circuit=members), circuit, kept
 
 
 def _edges(
@@ -85,12 +105,8 @@ def _task(model: Model, name: str, rows: list[Row], params: PatchingParams) -> I
             summary[f"example_{part}"] = vocabulary.labels[getattr(first, part)]
     if rows and measured.has_gap and model.arch.n_layers:
         estimates, edges = measured.estimates()
-        heads = patch_sites(measured, estimates, SITES, params.budget)
-        circuit, summary["kept"] = _circuit(
-            measured, heads.query("site == 'output'"), params.circuit_heads
-        )
-        members = [head in circuit for head in map(Head, heads["layer"], heads["head"])]
-        yield HEADS.rows(heads.assign(task=name, in_circuit=members))
+        heads, circuit, summary["kept"] = patch_heads(measured, estimates, SITES, params)
+        yield HEADS.rows(heads.assign(task=name))
         yield EDGES.rows(_edges(measured, edges, circuit, params.edges).assign(task=name))
         yield POSITIONS.rows(_positions(measured, circuit).assign(task=name))
     yield SUMMARY.rows([summary])

@@ -47,11 +47,13 @@ def _looks(head: Any, roles: Collection[str]) -> str:
         return "picks tokens by what comes before them"
     if head.trust_token - head.trust_position >= ADDS_TRUST:
         return "picks tokens by what they are"
-    return "attends by distance, whatever the tokens are"
+    return "on ordinary text attends mostly by distance"
 
 
 def _writes(head: Any, roles: Collection[str]) -> str:
     feeds = f"feeds {head.feeds}" if pd.notna(head.feeds) else "feeds later layers"
+    if head.maps:
+        return f"maps a word to its {head.maps}"
     copies = "raises" if "copying" in roles else "lowers" if "suppressing" in roles else ""
     exactly = head.topk_self if copies == "raises" else head.bottomk_self
     action = f"{copies} {'the token that it reads' if exactly >= 0.1 else 'tokens of that kind'}"

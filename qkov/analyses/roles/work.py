@@ -1,3 +1,5 @@
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,10 +12,26 @@ from qkov.analyses.roles.tables import EVIDENCE, HEADS
 from qkov.core.run import records
 from qkov.core.table import HEAD, Rows
 
-INPUTS = (*EVIDENCE, "corpus_stats/attention", "describe/links")
+INPUTS = (*EVIDENCE, "corpus_stats/attention", "describe/links", "relations/heads")
 
 
-def _roles(head: Any, params: RolesParams) -> dict[str, str]:
+def _one_way(relations: pd.DataFrame) -> dict[tuple[int, int], dict[str, str]]:
+    """The relations that a head maps one way, and best of all heads, the longest first.
+
+    An association is no role: nearly every copying head ties a word to its plural.
+    """
+    found: dict[tuple[int, int], dict[str, str]] = defaultdict(dict)
+    is_best = relations["accuracy"] == relations.groupby("relation")["accuracy"].transform("max")
+    known = relations[is_best & (relations["verdict"] == "one way")]
+    for x in records(known.sort_values("chance", kind="stable")):
+        name = re.sub(r"[\W_]+", "-", x.relation).strip("-") or "relation"  # safe in any sentence
+        found[x.layer, x.head][name] = (
+            f"{x.accuracy:.0%} of {name} pairs, and {x.reversed:.0%} turned round"
+        )
+    return found
+
+
+def _roles(head: Any, relations: dict[str, str], params: RolesParams) -> dict[str, str]:
     """Every role that the head qualifies for. Behaviour comes first, as the stronger evidence."""
     copy = f"copy score {head.copy_score:+.2f}"
     on_copies = np.fmax(head.duplicate_token, head.on_copies)  # of random tokens, or in text
@@ -32,6 +50,7 @@ def _roles(head: Any, params: RolesParams) -> dict[str, str]:
             f"on the last three tokens, {head.near_weights:.2f} of attention from positions alone "
             f"and {head.near_text:.2f} on text",
         ),
+        **{name: (True, evidence) for name, evidence in relations.items()},
         "suppressing": (head.copy_score <= params.suppressing, copy),
         "copying": (head.copy_score >= params.copying, copy),
     }
@@ -44,7 +63,11 @@ def analyse(tables: Mapping[str, pd.DataFrame], params: RolesParams) -> Iterator
     own = tables["corpus_stats/attention"].query("distance == 0")
     heads["on_itself"] = own.set_index(list(HEAD))["attention"]
     heads["feeds"] = main_readers(tables["describe/links"])
-    found = [_roles(head, params) for head in records(heads)]
+    maps = _one_way(tables["relations/heads"])
+    heads["maps"] = [next(iter(maps[head]), "") for head in heads.index]
+    found = [
+        _roles(x, maps[head], params) for head, x in zip(heads.index, records(heads), strict=True)
+    ]
     heads["role"] = [next(iter(roles), "none found") for roles in found]
     heads["also"] = [", ".join(list(roles)[1:]) for roles in found]
     heads["evidence"] = ["; ".join(roles.values()) for roles in found]

@@ -138,6 +138,9 @@ def check_project() -> Findings:
                 next(read_blocks(file), None)
     with found.noting():
         params["tasks"] = params["patching"].tasks() if "patching" in params else []
+    if "relations" in params:
+        with found.noting():
+            params["relations"].relations()
     if "model" in params:
         with found.noting():
             config = _model_folder(params["model"]) / "config.json"

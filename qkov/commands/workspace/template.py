@@ -6,10 +6,10 @@ from pathlib import Path
 MANAGED = (
     *("qkov", "stages", "dvc.yaml", "pyproject.toml", "constraints.txt", "tools/wheel_hook.py"),
     *("Makefile", ".github/workflows/report.yml", "models/tiny-0l", "models/tiny-1l"),
-    *("models/tiny-2l", "models/README.md", "docs/*.md"),
+    *("models/tiny-2l", "models/README.md", "docs/*.md", "docs/*.ipynb"),
 )
 # Sample inputs, by the section of params.yaml that reads them.
-SAMPLES = {"corpus": "data/corpus", "patching": "data/tasks"}
+SAMPLES = {"corpus": "data/corpus", "patching": "data/tasks", "relations": "data/pairs"}
 # The user's from the start: written once, where there are none.
 STARTERS = ("params.yaml", *SAMPLES.values(), ".dvc/config", ".dvc/.gitignore")
 # Shared: qkov adds the lines that it needs.

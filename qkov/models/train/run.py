@@ -76,6 +76,8 @@ def train(
         return {"step": step, "train_tokens": len(text.train), "held_out_loss": loss}
 
     save_state(done)
+    if checkpoint_every and not done:
+        write_model(folder / "checkpoints/step-0", network, tokenizer, recipe, record(0))
     saved_at = time.monotonic()
     for step in range(done + 1, recipe.total_steps + 1):
         loss = take_step(network, optimiser, recipe, step - 1, batch(text, recipe, vocab, step - 1))

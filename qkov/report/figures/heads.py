@@ -14,6 +14,7 @@ from qkov.report.figures.style import (
     WIDTH,
     YELLOW,
     Figure,
+    label,
 )
 
 ROLES = {
@@ -21,10 +22,16 @@ ROLES = {
     "previous-token": ("P", ORANGE),
     "duplicate-token": ("D", PINK),
     "positional": ("N", YELLOW),
+    "relation": ("R", BLUE),
     "copying": ("C", SKY),
     "suppressing": ("S", RED),
     "none found": ("", "#EEEEEE"),
 }
+
+
+def role_kind(role: str) -> str:
+    """A role that is named after a pairs file is drawn as a relation."""
+    return role if role in ROLES else "relation"
 
 
 def _layers_by_heads(axes: Figure, heads: pd.DataFrame) -> None:
@@ -47,6 +54,7 @@ def role_map(figure: Figure, heads: pd.DataFrame) -> None:
 
     figure.set_size_inches(WIDTH, _height(heads))
     axes = figure.subplots()
+    heads = heads.assign(role=heads["role"].map(role_kind))
     colours = [ROLES[role][1] for role in heads["role"]]
     axes.bar(heads["head"], 0.9, 0.94, heads["layer"] - 0.45, color=colours)
     for head in records(heads):
@@ -71,6 +79,20 @@ def trust_map(figure: Figure, heads: pd.DataFrame, titles: dict[str, str]) -> No
         _layers_by_heads(axes, heads)
         axes.label_outer()
     figure.colorbar(image, ax=panels, label="Trust", extend="min")
+
+
+def relation_map(figure: Figure, cells: pd.DataFrame, relations: list[str]) -> None:
+    figure.set_size_inches(WIDTH, 1.3 + 0.22 * len(relations))
+    panels, names = figure.subplots(1, 2, sharey=True), cells["name"].unique()
+    for axes, column, title in zip(
+        panels, ("accuracy", "reversed"), ("As given", "Turned round"), strict=True
+    ):
+        grid = cells.pivot(index="relation", columns="name", values=column).loc[relations, names]
+        image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set_xticks(range(len(names)), names, rotation=90)
+        axes.set(title=title, xlabel="Head")
+    panels[0].set_yticks(range(len(relations)), [label(name, 24, False) for name in relations])
+    figure.colorbar(image, ax=panels, label="Pairs right")
 
 
 def induction_plane(figure: Figure, heads: pd.DataFrame, threshold: float) -> None:

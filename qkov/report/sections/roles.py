@@ -1,7 +1,7 @@
 """The opening map."""
 
 from qkov.core.run import Run, records
-from qkov.report.figures.heads import ROLES, role_map
+from qkov.report.figures.heads import ROLES, role_kind, role_map
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 
@@ -15,9 +15,10 @@ STRENGTH = {
 
 def roles(run: Run, gallery: Gallery) -> Values:
     heads, by_role = run.table("roles/heads"), {}
+    kinds = [{*map(role_kind, filter(None, [x.role, *x.also.split(", ")]))} for x in records(heads)]
     for role in list(ROLES)[:-1]:
         own, strength = (
-            heads[(heads["role"] == role) | heads["also"].str.contains(role)],
+            heads[[role in own for own in kinds]],
             STRENGTH.get(role, "copy_score"),
         )
         own = own.sort_values(strength, key=abs, ascending=False, kind="stable")

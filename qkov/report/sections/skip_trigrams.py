@@ -29,11 +29,10 @@ def _kind(source: str, dest: str, out: str) -> str:
 
 def _at_work(run: Run) -> pd.DataFrame:
     """Each from a head of its own, and about words: a bracket that closes is shown only once."""
-    rows = with_trust(run, run.table("describe/examples"))
-    # A suppressing head helps every other token a little, which is no skip-trigram.
-    suppressors = run.table("roles/heads").query("copy_score < -0.5")["name"]
-    rows = rows[(rows["attention"] >= LEAST_ATTENTION) & ~rows["name"].isin(suppressors)]
-    rows = _readable(rows).sort_values("gain", ascending=False, kind="stable")
+    rows = _readable(run, run.table("describe/examples"))
+    rows = rows[rows["attention"] >= LEAST_ATTENTION].sort_values(
+        "gain", ascending=False, kind="stable"
+    )
     kinds = list(map(_kind, rows["source"], rows["dest"], rows["out"]))
     rows = rows.assign(kind=kinds).drop_duplicates("source_id").drop_duplicates("out_id")
     is_word = rows["source"].str.fullmatch(r" [^\W\d]{2,}") & rows["out"].str.contains(
@@ -43,13 +42,18 @@ def _at_work(run: Run) -> pd.DataFrame:
     return pd.concat([rows[rows["kind"] == kind].head(most) for kind, most in EACH_KIND.items()])
 
 
-def _readable(rows: pd.DataFrame) -> pd.DataFrame:
-    """Without the heads whose outputs mean nothing. With no effects measured, all stay."""
+def _readable(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFrame:
+    """With their trust, and without the heads whose top outputs mean nothing.
+
+    Those write mostly for later layers, or lower one token and so raise all others a little.
+    """
+    suppressors = run.table("roles/heads").query("copy_score < -0.5")["name"]
+    rows = with_trust(run, rows[~rows["name"].isin(suppressors)], ranking)
     return rows[~(rows["direct_share"] < DIRECT)]
 
 
 def _notable(run: Run, ranking: str) -> pd.DataFrame:
-    rows = _readable(with_trust(run, run.table("tables/skip_trigrams"), ranking))
+    rows = _readable(run, run.table("tables/skip_trigrams"), ranking)
     rows = rows[(rows[["qk_trust", "ov_trust"]] >= DESCRIBED).all(axis=1)].copy()
     # QK scores are on each head's own scale, so a row counts by its standing within its head.
     # OV entries are comparable, and keep out the heads whose pushes are too faint to matter.
@@ -80,20 +84,33 @@ def skip_trigrams(run: Run, _: Gallery) -> Values:
     }
 
 
+def _is_alike(source: str, tokens: list[str]) -> bool:
+    start = source.strip().lower()[:4]
+    return any(token.strip().lower()[:4] == start for token in tokens[:3])
+
+
 def examples(run: Run, _: Gallery) -> Values:
+    """For each token, the best head that copies it, and the best that raises something else."""
     tokens, qk, ov = (run.table(f"examples/{name}") for name in ("tokens", "qk", "ov"))
-    firsts = _readable(with_trust(run, ov[ov["rank"] == 1], qk.attrs["ranking"])).copy()
+    firsts = _readable(run, ov[ov["rank"] == 1], qk.attrs["ranking"])
+    firsts = firsts.assign(
+        order=firsts["score"] * _weight(firsts["ov_trust"]) * (0.25 + _weight(firsts["qk_trust"]))
+    )
+    raised = ov.groupby(PLACE)["token"].agg(list)
+    copies = [_is_alike(x.source, raised[x.layer, x.head, x.source_id]) for x in records(firsts)]
     # For a token that a head ignores, its row is faint beside its notable ones, and is noise.
     usual = run.table("tables/skip_trigrams").groupby("name")["ov"].median()
-    firsts = firsts[~(firsts["score"] < 0.8 * firsts["name"].map(usual).astype(float))].copy()
-    qk_weight, ov_weight = _weight(firsts["qk_trust"]), _weight(firsts["ov_trust"])
-    firsts["order"] = firsts["score"] * ov_weight * (0.25 + qk_weight)
-    firsts = firsts.sort_values("order", ascending=False, kind="stable")
-    texts, best = dict(list(tokens.groupby("text", sort=False))), []
-    for pieces in texts.values():
-        most = 2 if len(pieces) == 1 else 1
-        for source in pieces["source_id"]:
-            best += records(firsts[firsts["source_id"] == source].head(most))
+    is_strong = firsts["score"] >= firsts["name"].map(usual).astype(float)
+    firsts = firsts.assign(copies=copies)[is_strong | pd.Series(copies, firsts.index, bool)]
+    firsts = firsts.sort_values("order", ascending=False, kind="stable").drop_duplicates(
+        ["source_id", "copies"]
+    )
+    texts = dict(list(tokens.groupby("text", sort=False)))
+    best = [
+        row
+        for x in tokens["source_id"].unique()
+        for row in records(firsts[firsts["source_id"] == x])
+    ]
     return {
         "split": {text: pieces["source"] for text, pieces in texts.items() if len(pieces) > 1},
         "rows": [(row, _tokens(qk, row)[:4], _tokens(ov, row)[:4]) for row in best],

@@ -2,7 +2,7 @@
 "use strict";
 
 function roleLook(role) {
-  const [, letter, colour] = run.roles.find(([name]) => name === role);
+  const [, letter, colour] = [role, "relation"].map((x) => run.roles.find(([name]) => name === x)).find(Boolean);
   return { letter, style: letter ? `background:${colour};color:#000` : "" };
 }
 

@@ -1,0 +1,33 @@
+from qkov.core.table import BOOL, FLOAT, HEAD, TEXT, Table
+
+RELATION = {"relation": (TEXT, "The pairs file, without its ending")}
+HEADS = Table(
+    "relations/heads",
+    "How well each OV circuit maps each relation.",
+    {
+        **RELATION,
+        **HEAD,
+        "accuracy": (
+            FLOAT,
+            "The share of sources whose own output is the largest of the relation's",
+        ),
+        "reversed": (FLOAT, "The same, with the pairs turned round"),
+        "margin": (
+            FLOAT,
+            "How far a source raises its own output above the mean source, on average",
+        ),
+        "chance": (FLOAT, "The accuracy of a guess"),
+        "verdict": (TEXT, "`one way` or `both ways` for a clear result, and otherwise null"),
+    },
+)
+PAIRS = Table(
+    "relations/pairs",
+    "Every pair, and what the best head makes of it.",
+    {
+        **RELATION,
+        "source": (TEXT, "The first word, after a space"),
+        "out": (TEXT, "The second"),
+        "used": (BOOL, "False if either is several tokens, or too few pairs are left"),
+        "guess": (TEXT, "The output that the relation's best head raises most for this source"),
+    },
+)

@@ -1,0 +1,30 @@
+"""qkov sweep"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from qkov.core.errors import QkovError
+
+
+def sweep(
+    key: Annotated[str, Argument(help="A parameter, such as model.name.")],
+    values: Annotated[list[str], Argument(help="Its values. Put -- before a negative one.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the table and the report go.")],
+    stage: Annotated[
+        list[str] | None, Option(help="Run only this stage and those it needs. May be repeated.")
+    ] = None,
+) -> None:
+    """Run one DVC experiment for each value, and plot every head's scores over them."""
+    from qkov.commands.sweeping.experiments import Sweep
+    from qkov.commands.sweeping.results import check_folder, write_results
+
+    plan, outcomes = Sweep(key, values, stage or []), []
+    check_folder(out, plan.root)
+    for outcome in plan.run():
+        outcomes.append(outcome)
+        write_results(out, key, plan.values, outcomes)
+    print(f"Wrote {out / 'heads.parquet'} and {out / 'report.md'}.")
+    if failed := [f"{key}={one.value} failed: {one.problem}" for one in outcomes if one.problem]:
+        raise QkovError("\n".join(failed))

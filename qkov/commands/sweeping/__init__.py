@@ -1,0 +1,1 @@
+"""One experiment for each value of a parameter. Nothing here imports torch."""

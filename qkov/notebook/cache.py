@@ -1,0 +1,62 @@
+"""A model's factors in the user's cache, made by the code that the stages use."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from platformdirs import user_cache_path
+
+from qkov.analyses.factor.params import FactorParams
+from qkov.commands.workspace.template import PACKAGE, files_of
+from qkov.core.architecture import FACTORS
+from qkov.core.digest import digest_of
+from qkov.core.params import parse
+
+CODE = ("core", "models", "analyses/factor")
+
+
+def _local(name: str) -> Path | None:
+    """The model's folder. Those that ship are found from anywhere."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder.resolve()
+    shipped = files_of(("models/tiny-*/config.json",)).get(f"{name}/config.json")
+    return shipped.parent if shipped else None
+
+
+def _build(name: str, revision: str, params: FactorParams, project: Path) -> None:
+    from qkov.analyses.factor.work import factorise
+    from qkov.models.fetch.files import fetch
+    from qkov.models.load.checked import load_model
+
+    fetch(name, revision, project / "data/model")
+    model, errors = load_model(project / "data/model")
+    model.save(project / FACTORS)
+    factorise(model, params).save(project / FACTORS, errors)
+    if all(layer.mlp != "module" for layer in model.arch.layers):
+        shutil.rmtree(project / "data/model", ignore_errors=True)
+
+
+def cached_project(name: str, revision: str, embedding: str) -> Path:
+    """Made again if the code or a folder's files change. A hub revision is fetched only once."""
+    params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
+    folder = _local(name)
+    files = sorted(folder.glob("*.*")) if folder else []
+    state = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    code = digest_of(file for part in CODE for file in (PACKAGE / part).rglob("*.py"))
+    cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov"))
+    model, version = (
+        hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        for facts in ((folder or name, revision, embedding), (state, code))
+    )
+    project = cache / f"{model}-{version}"
+    if not project.is_dir():
+        cache.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
+            _build(str(folder or name), revision, params, Path(scratch, "new"))
+            if not project.is_dir():  # which another process may have made meanwhile
+                for outdated in cache.glob(f"{model}-*"):
+                    shutil.rmtree(outdated, ignore_errors=True)
+                Path(scratch, "new").rename(project)
+    return project
