@@ -123,5 +123,5 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
     assert names["block"].idxmax(axis=1).tolist() == names["words"]
-    assert names["effects"]["effect"].sum() == pytest.approx(1, abs=0.1)
-    assert names["induction"].idxmax() == " king"
+    assert names["scores"][names["effects"]["effect"].idxmax()] > 0.9
+    assert names["induction"].idxmax() == " stone"

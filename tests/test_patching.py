@@ -124,7 +124,7 @@ def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
     rows = [
         ["one of the", "one in the", " the", " and"],
         [" of the", " of the and", " the", " and"],
-        ["of the", "in the", " the cat", " the dog"],
+        [" of the", " in the", " the cat", " the dog"],
         ["of the", "", " the", " and"],
         ["one of", "one in", "the", " and"],
     ]

@@ -106,19 +106,18 @@ class Sweep:
         """The inputs that DVC's temporary copy would leave out without a word."""
         paths = [str((params.get(section) or {}).get(key)) for section, key in PATH_KEYS]
         here = [x for x in paths if (self.root / x).exists() and not x.startswith(("/", ".."))]
-        listing = [
-            "git",
-            "--literal-pathspecs",
-            "ls-files",
-            "-z",
-            "--others",
-            "--",
-            "qkov",
-            "stages",
-            *here,
+        found = self._listed("--others", "--directory", "--", "qkov", "stages", *here)
+        inputs = [Path(name) for name in found if "__pycache__" not in name]
+        # DVC makes a folder's parents, but not a file's.
+        orphans = [
+            x for x in inputs if (self.root / x).is_file() and not self._listed("--", x.parent)
         ]
-        found = subprocess.run(listing, cwd=self.root, capture_output=True, encoding="utf-8").stdout
-        return [name for name in found.split("\0") if name and "__pycache__" not in name]
+        return sorted({(x.parent if x in orphans else x).as_posix() for x in inputs})
+
+    def _listed(self, *arguments: str | Path) -> list[str]:
+        command = ["git", "--literal-pathspecs", "ls-files", "-z", *arguments]
+        done = subprocess.run(command, cwd=self.root, capture_output=True, encoding="utf-8")
+        return done.stdout.split("\0")[:-1]
 
     def _run_one(self, text: str) -> Outcome:
         value = self._typed(text)
