@@ -51,6 +51,14 @@ stages:
     params: [eigen]
     outs: [data/eigen]
 
+  tokens:
+    cmd: python -m stages.tokens
+    deps: [stages/tokens.py, qkov/analyses/tokens, qkov/core, qkov/kernels,
+           qkov/report/explorer/shards.py, qkov/report/explorer/values.py,
+           data/factor, data/corpus_stats, data/describe, data/eigen/heads.parquet]
+    params: [tokens]
+    outs: [data/tokens]
+
   positional:
     cmd: python -m stages.positional
     deps: [stages/positional.py, qkov/analyses/positional, qkov/core, qkov/models/run,
@@ -60,9 +68,7 @@ stages:
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/core, qkov/models/run,
-           data/factor/weights.json, data/factor/weights.safetensors, data/factor/mlps.safetensors,
-           data/factor/tokenizer.json]
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/core, qkov/models/run, data/factor]
     params: [prompts]
     outs: [data/prompts]
 
@@ -132,5 +138,5 @@ stages:
     cmd: python -m stages.explorer
     deps: [stages/explorer.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
            data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
-           data/roles]
+           data/tokens, data/patching, data/relations, data/roles]
     outs: [reports/explorer]

@@ -35,6 +35,10 @@ eigen:
   self_k: 5
   random_heads: 20
 
+tokens:                 # rows for every token's page in the explorer
+  heads: 3
+  top_k: 4
+
 positional:
   query_position: 200   # or the model's last position, if that is smaller
   near_weights: 0.5     # a positional head gives the last three tokens this much from positions,

@@ -1,6 +1,7 @@
 """The explorer, opened from disk in a headless browser and compared with the Parquet."""
 
 import os
+import re
 import shutil
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from qkov.api import Circuits
 from qkov.report.explorer import rows
 from qkov.report.figures.heads import ROLES
 from qkov.report.tokens import visible
@@ -68,10 +70,10 @@ def of_head(folder, name, head="L1H1"):
     return by_head(folder, name).loc[[head]]
 
 
-def assert_entries(cell, entries, source, top):
+def assert_entries(cell, entries, source, top, rounding=0.0051):
     wanted = entries[entries["source"] == source].head(top)
     assert cell[0] == [visible(token) for token in wanted["token"]]
-    np.testing.assert_allclose(cell[1], wanted["score"], atol=0.0051)
+    np.testing.assert_allclose(cell[1], wanted["score"], atol=rounding)
 
 
 def rewrite(folder, name, column, change):
@@ -110,8 +112,10 @@ def test_a_head_matches_its_tables(site, visit):
 
     head = by_head(site, "roles/heads").loc["L1H1"]
     assert head["role"] in page.inner_text("#role")
-    trust = [float(text) for text in page.locator("#scores dd").all_inner_texts()[:2]]
-    assert trust == pytest.approx([head["qk_trust"], head["ov_trust"]], abs=0.0051)
+    assert page.inner_text("#sentence") == head["sentence"]
+    scores = ["effect", "direct_share", "trust", "qk_trust", "ov_trust", "copy_score", "induction"]
+    shown = [float(page.inner_text(f"#{score}")) for score in scores]
+    assert shown == pytest.approx(head[scores].tolist(), abs=0.0051)
     values = of_head(site, "eigen/eigenvalues")
     dots = page.eval_on_selector_all("#disc [cx]", "dots => dots.map(d => d.cx.baseVal.value / 80)")
     radius = np.hypot(values["real"], values["imag"]).max()
@@ -127,16 +131,28 @@ def test_a_large_table_keeps_the_notable_and_the_commonest(scratch, visit, monke
     notable = of_head(scratch, "tables/skip_trigrams")["source"][:7]
     common = table(scratch, "corpus_stats/frequencies").nlargest(7, "p")["token"]
     wanted = [visible(source) for source in dict.fromkeys([*notable, *common])]
-    assert [cells[0][0][0] for cells in shown_rows(page, "rows")] == wanted
+    assert [cells[0][0][0] for cells in shown_rows(page, "rows")][: len(wanted)] == wanted
     assert f"for {len(wanted)} sources" in page.inner_text("#rows .coverage")
 
 
-def test_a_token_has_its_row_in_every_head(site, visit):
-    source = of_head(site, "tables/skip_trigrams")["source"].iloc[0]
-    shown = shown_rows(visit(site, token=source), "source")
-    assert sorted(cells[0][0][0] for cells in shown) == list(by_head(site, "roles/heads").index)
+def test_any_token_has_rows_and_a_link_lands_on_the_one_that_was_clicked(site, visit):
+    rows = by_head(site, "tokens/ov")
+    assert rows.groupby("source_id").size().reindex(range(600)).min() >= 3 * 4
+    untabulated = rows[~rows["source"].isin(table(site, "tables/ov")["source"])]["source"].iloc[-1]
+    page = visit(site, token=untabulated)
+    shown = shown_rows(page, "source")
+    assert sorted(cells[0][0][0] for cells in shown) == sorted(
+        {*rows.index[rows["source"] == untabulated]}
+    )
     for cells in shown:
-        assert_entries(cells[2], of_head(site, "tables/ov", cells[0][0][0]), source, 5)
+        for cell, side in zip(cells[1:], ("qk", "ov"), strict=True):
+            assert_entries(
+                cell, of_head(site, f"tokens/{side}", cells[0][0][0]), untabulated, 4, 0.051
+            )
+    page.locator("#source td a").first.click()
+    expect(page.locator("h1")).to_have_text(shown[0][0][0][0])
+    assert shown_rows(page, "rows")[0] == [[[visible(untabulated)], []], *shown[0][1:]]
+    expect(page.locator("#rows tbody tr").first).to_be_in_viewport()
     output = of_head(site, "tables/skip_trigrams")["out"].iloc[0]
     assert ["L1H1"] in [cells[0][0] for cells in shown_rows(visit(site, token=output), "output")]
 
@@ -155,7 +171,7 @@ def test_a_prompt_matches_its_attribution(site, visit, head):
 
 def test_the_keyboard_reaches_a_row_and_its_link_can_be_shared(site, visit):
     page = visit(site)
-    for key in ("Tab", "ArrowDown", "Enter"):
+    for key in ("Tab", "Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("h1")).to_have_text("L1H0")
     source = of_head(site, "tables/qk")["source"].iloc[-1]
@@ -176,8 +192,8 @@ def test_the_keyboard_reaches_a_row_and_its_link_can_be_shared(site, visit):
     page.keyboard.press("/")
     page.keyboard.type("0.1\n")
     expect(page.locator("h1")).to_have_text("L0H1")
-    page.get_by_role("button", name="Show more").press("Enter")
-    assert len(shown_rows(page, "rows")) == 200
+    page.locator("#rows").get_by_role("button", name="Show more").press("Enter")
+    assert len(shown_rows(page, "rows")) >= 200
 
 
 def test_text_stays_text(scratch, visit):
@@ -217,7 +233,7 @@ def test_a_run_with_parts_left_out(scratch, visit):
     run_stages(scratch, ["tables", "examples", "prompts", "explorer"], changes)
     assert "L0H0 is not in the tables" in visit(scratch, head="L0H0").inner_text("#rows")
     page = visit(scratch, head="L1H1")
-    assert page.locator("#scores dd").all_inner_texts()[:2] == ["n/a", "n/a"]
+    assert page.locator("#qk_trust, #ov_trust").all_inner_texts() == ["n/a", "n/a"]
     assert "every row" in page.inner_text(".coverage")
     assert "no prompts" in visit(scratch, prompts="").inner_text("main")
     assert not list(scratch.glob("reports/explorer/data/prompt-*"))
@@ -232,6 +248,167 @@ def test_a_model_without_layers_shows_its_bigrams(tmp_path, visit):
     assert_entries(first[1], table(tmp_path, "tables/bigram"), source, 5)
     assert "Direct path" in visit(tmp_path, prompt="ralph").inner_text("#totals")
     assert visit(tmp_path, token=source).locator("#direct .token").count() == 5
+
+
+def search(page, text):
+    page.locator("#go input").fill(text)
+    page.keyboard.press("Enter")
+    page.wait_for_function("document.querySelector('main').dataset.address === location.hash")
+    return page.inner_text("h1")
+
+
+def test_ordinary_searches_find_rows_or_say_why_not(site, visit):
+    page, labels = visit(site), table(site, "factor/vocabulary")["token"]
+    for typed, found in (
+        ("the", " the"),
+        ('"and"', " and"),
+        ("␣of", " of"),
+        ("599", labels[599]),
+        ("#5", labels[5]),
+    ):
+        assert search(page, typed) == visible(found)
+        assert len(shown_rows(page, "source")) >= 3
+    search(page, "of the")
+    assert page.locator("#pieces a").all_text_contents() == ["␣of", "␣the"]
+    for typed, cause in (
+        ("L12H0", "from L0H0 to L1H2"),
+        ("600", "those end at 599"),
+        ("zq", "not one token"),
+    ):
+        search(page, typed)
+        assert cause in page.inner_text(".warning")
+
+
+def test_the_map_is_coloured_and_sorted_by_any_score(site, visit):
+    page, scores = visit(site), by_head(site, "roles/heads")["copy_score"]
+    page.select_option("#by", "copy_score")
+    shown = [float(text) for text in page.locator(".map a").all_text_contents()]
+    np.testing.assert_allclose(shown, scores, atol=0.0051)
+    order = list(scores.sort_values(ascending=False).index)
+    assert [cells[0][0][0] for cells in shown_rows(page, "ranked")] == order
+    assert page.url.endswith("#by=copy_score")
+
+
+def test_a_head_s_passages_and_feeders_match_the_describe_stage(site, visit):
+    page = visit(site, head="L1H1")
+    passage = of_head(site, "describe/passages").query("rank == 1").tail(5)
+    for n, column in enumerate(("attention", "described")):
+        titles = (
+            page.locator(".text")
+            .nth(n)
+            .locator("[title]")
+            .evaluate_all("all => all.map(x => +x.title)")
+        )
+        np.testing.assert_allclose(titles[-5:], passage[column], atol=0.0056)
+    keys = table(site, "describe/links").query("kind == 'K' and to_head == 1 and share >= 0.02")
+    feeders = [f"L0H{n}" for n in keys.sort_values("share", ascending=False)["from_head"]]
+    assert shown_rows(page, "links")[1][1][0] == feeders != []
+
+
+def test_a_suppressing_head_shows_what_it_lowers(scratch, visit):
+    for name in ("eigen/heads", "roles/heads"):
+        rewrite(scratch, name, "copy_score", lambda old: [-1.0] * len(old))
+    run_stages(scratch, ["tokens", "explorer"])
+    first = shown_rows(visit(scratch, head="L1H1"), "lowered")[0]
+    lowest = Circuits(scratch).ov("L1H1").top(first[0][0][0], 4, negative=True)
+    assert_entries(first[2], lowest, lowest["source"][0], 4, 0.051)
+
+
+def test_back_keeps_the_reader_s_place(site, visit):
+    page = visit(site, head="L1H1")
+    page.locator("#rows").get_by_role("button", name="Show more").click()
+    link = page.locator("#rows tbody tr").nth(120).locator("a").first
+    link.scroll_into_view_if_needed()
+    text, top = link.inner_text(), page.evaluate("scrollY")
+    link.click()
+    expect(page.locator("h1")).to_have_text(text)
+    page.go_back()
+    expect(page.locator(":focus")).to_have_text(text)
+    expect(page.locator("h1")).to_have_text("L1H1")
+    assert page.evaluate("scrollY") == pytest.approx(top, abs=1)
+    assert len(shown_rows(page, "rows")) >= 200
+
+    cell = visit(site, prompt="ralph").locator(".map a").last
+    cell.scroll_into_view_if_needed()
+    before = cell.bounding_box()
+    cell.click()
+    assert cell.bounding_box() == before
+
+
+def test_a_long_versus_prompt_states_its_finding_on_one_scale_and_marks_its_contrast(
+    scratch, visit
+):
+    start = " of the" * 25
+    prompt = {
+        "text": f"{start} in the",
+        "contrast": f"{start} on the",
+        "answer": " the cat",
+        "versus": " and",
+    }
+    page = visit(
+        run_stages(scratch, ["prompts", "explorer"], {"prompts": {"a": prompt}}),
+        prompt="a",
+        head="L1H1",
+    )
+    parts = table(scratch, "prompts/contrast_attribution").query("layer == 1 and head == 1")
+    shown = page.locator("#contrast-push small").all_text_contents()
+    np.testing.assert_allclose(list(map(float, shown)), parts["push"], atol=0.0052)
+    assert page.locator("#push .changed a, #contrast-push .changed a").all_text_contents() == [
+        "␣in",
+        "␣on",
+    ]
+    pushes = table(scratch, "prompts/attribution").groupby(["layer", "head"])["push"].sum()
+    assert page.inner_text("#sentence a >> nth=0") == "L{:.0f}H{:.0f}".format(*pushes.idxmax())
+    text = page.inner_text("main")
+    assert "the product of theirs" in text and "+-" not in text
+    largest = float(re.search(r"Full colour is ([\d.]+) for", text)[1])
+    styles = page.locator("#contrast-push .strip > span").evaluate_all(
+        "x => x.map(y => y.getAttribute('style'))"
+    )
+    strengths = [float(re.search(r"([\d.]+)%", style)[1]) for style in styles]
+    np.testing.assert_allclose(strengths, 65 * abs(parts["push"]) / largest, atol=1)
+
+
+def test_tasks_and_relations_match_their_tables(tiny, visit):
+    folder = tiny(2)
+    page = visit(folder, task="repetition", site="key")
+    effects = table(folder, "patching/heads").query("task == 'repetition' and site == 'key'")[
+        "effect"
+    ]
+    np.testing.assert_allclose(
+        [float(x) for x in page.locator(".map a").all_text_contents()], effects, atol=0.0056
+    )
+    assert ["L0H1"] in [cells[0][0] for cells in shown_rows(page, "circuit")]
+    page = visit(folder, relation="plurals")
+    best = by_head(folder, "relations/heads").query("relation == 'plurals'").iloc[0]
+    assert page.locator("#heads td").all_inner_texts()[:2] == [best.name, f"{best['accuracy']:.0%}"]
+
+
+UNLINKED = r"""() => [...document.querySelectorAll('main :not(a, a *, h1, option, .warning)')]
+    .flatMap(x => [...x.childNodes]).filter(x => x.nodeType === 3 && /L\d+H\d+/.test(x.data))
+    .map(x => x.data)"""
+BROKEN = """() => [...document.querySelectorAll('.token, dd')].filter(x =>
+    x.getClientRects().length > 1 || (x.matches('dd') && x.scrollWidth > x.clientWidth)).length"""
+
+
+def test_every_kind_of_page_fits_a_phone_and_links_every_head(tiny, visit):
+    places = [{}, {"head": "L0H1"}, {"token": " king"}, {"prompt": "ralph"}, {"task": "repetition"}]
+    places += [
+        {"relation": "plurals"},
+        *({name: ""} for name in ("tasks", "relations", "prompts", "bigrams")),
+    ]
+    for place in places:
+        page = visit(tiny(2), **place)
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 375, place
+        assert (page.evaluate(UNLINKED), page.evaluate(BROKEN)) == ([], 0), place
+    expect(visit(tiny(2)).locator(".map th[scope=row]").first).to_have_css("position", "sticky")
+
+
+def test_the_bigrams_of_a_model_with_mlps_come_with_a_warning(scratch, visit):
+    file = scratch / "data/factor/weights.json"
+    file.write_text(file.read_text().replace('"mlp": "none"', '"mlp": "plain"'))
+    assert "noise" in visit(run_stages(scratch, ["explorer"]), bigrams="").inner_text(".warning")
 
 
 def test_the_bytes_are_the_same_in_any_folder_and_for_any_row_groups(site, scratch):

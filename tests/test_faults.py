@@ -92,7 +92,7 @@ def test_factors_have_the_permissions_of_any_new_file(small, tmp_path):
 
 
 def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
-    run_stages(scratch, ["prompts"], {"prompts.ralph.text": "Another R"})
+    run_stages(scratch, ["prompts"], {"prompts": {"new": {"text": "one of", "answer": " the"}}})
     before = outputs(scratch)
 
     def half(path, data):
@@ -101,7 +101,7 @@ def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(atomic.Path, "write_bytes", half)
-    with pytest.raises(SystemExit, match=r"prompt_ralph\.png: No space left"):
+    with pytest.raises(SystemExit, match=r"prompt_new\.png: No space left"):
         run_stages(scratch, ["report"])
     assert outputs(scratch) == before
 

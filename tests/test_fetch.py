@@ -83,7 +83,7 @@ def test_from_alias_to_report_and_then_offline(hub, fetch):
     run_stages(fetch.folder, STAGES[1:])
     report = (fetch.folder / "reports/report.md").read_text("utf-8")
     assert "`attn-only-1l`, commit `c0ffee" in report
-    assert "Composition needs heads in two layers" in report
+    assert "## Induction" not in report
     assert len(table(fetch.folder, "eigen/heads")) == 8
     assert "the hub cannot be reached" in fetch("attn-only-2l").stdout
 

@@ -35,8 +35,11 @@ def test_tables_are_whole_and_findings_come_from_the_sections(small):
         assert block.strip() and not re.search(r" $|^ ", block, re.MULTILINE)
         if block.startswith("|"):
             assert len({line.count("|") for line in block.splitlines()}) == 1
-    paragraphs = [line.removeprefix("- ") for line in findings.splitlines()]
-    assert any("copy score above" in line and line in blocks for line in paragraphs)
+    headings = {
+        x[3:].lower().replace(",", "").replace(" ", "-") for x in blocks if x.startswith("## ")
+    }
+    links = [re.search(r"\(#(.*)\)\)$", line)[1] for line in findings.splitlines()]
+    assert len(links) > 3 and set(links) <= headings
 
 
 def test_sections_with_nothing_to_show_have_no_heading(scratch):
@@ -45,12 +48,19 @@ def test_sections_with_nothing_to_show_have_no_heading(scratch):
     assert not re.search("Your tokens|Found in the circuits|`keep`", report(scratch))
 
 
-def test_every_head_in_the_sum_has_a_row(scratch):
+def test_the_sum_says_how_many_heads_it_has(scratch):
     path = scratch / "data/induction/summed_ov.parquet"
     heads = [f"L1H{n}" for n in range(9)]
     schema = pq.read_schema(path)
     rows = pd.DataFrame(dict.fromkeys(schema.names, 0.5) | {"heads": [*heads, "+".join(heads)]})
     pq.write_table(pa.Table.from_pandas(rows, schema, preserve_index=False), path)
     run_stages(scratch, ["report"])
-    table = next(x for x in report(scratch).split("\n\n") if x.startswith("| OV circuit"))
-    assert [line.split(" | ")[0][2:] for line in table.splitlines()[2:]] == [*heads, "their sum"]
+    assert "In the sum of all 9 heads' OV circuits, 50%" in report(scratch)
+
+
+def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
+    prompts = {f"p{n}": {"text": f"one of {n}", "answer": " the"} for n in range(50)}
+    before = report(scratch).count("\n#")
+    text = report(run_stages(scratch, ["prompts", "report"], {"prompts": prompts}))
+    assert (text.count("\n#"), text.count("\n| `p")) == (before, 50 + text.count("\n| `plurals"))
+    assert len(list(scratch.glob("reports/figures/prompt_*"))) == 1

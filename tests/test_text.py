@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from qkov.analyses.corpus.scan import scan
 from qkov.core import text as text_module
 from qkov.core.errors import QkovError
+from qkov.core.params import read_yaml
 from qkov.core.text import read_blocks, text_files
 from qkov.core.vocabulary import Vocabulary
 from qkov.report.markdown import tidy
@@ -101,6 +102,9 @@ def test_awkward_text_in_the_report_and_its_figures(scratch):
 
 def test_a_figure_is_redrawn_only_if_its_data_changed(scratch):
     before = {file.name: file.stat().st_ino for file in scratch.glob("reports/figures/*")}
-    run_stages(scratch, ["prompts", "report"], {"prompts.ralph.text": "Another R"})
+    (name,) = (name for name in before if name.startswith("prompt_"))
+    prompt = read_yaml(scratch / "params.yaml")["prompts"][name[7:-4]]
+    changed = {name[7:-4]: prompt | {"text": f"So: {prompt['text']}"}}
+    run_stages(scratch, ["prompts", "report"], {"prompts": changed})
     after = {file.name: file.stat().st_ino for file in scratch.glob("reports/figures/*")}
-    assert {name for name in before if before[name] != after[name]} == {"prompt_ralph.png"}
+    assert {name for name in before if before[name] != after[name]} == {name}

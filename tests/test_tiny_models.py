@@ -1,12 +1,16 @@
 """The paper's three results, on the models that ship."""
 
+import shutil
+
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from qkov.analyses.tables.bigrams import agreement_rows
+from qkov.commands.workspace import install
 from qkov.core.factors import Factors
+from qkov.core.params import read_yaml
 from qkov.models.run.model import Model
 from tests.made_models import ROOT, plain_logits
 from tests.projects import by_head, table
@@ -111,3 +115,17 @@ def test_a_head_s_self_shares_have_one_value(tiny):
     assert len(alone) == 3
     expected = by_head(tiny(2), "eigen/heads").loc[alone.index, shares]
     assert alone.to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)
+
+
+def test_init_gives_a_shipped_model_prompts_that_it_can_do(tiny, tmp_path):
+    install.create(tmp_path / "work", "models/tiny-1l")
+    chosen = read_yaml(tmp_path / "work/params.yaml")
+    folder = shutil.copytree(tiny(1), tmp_path / "run")
+    run_stages(folder, ["prompts"], {"prompts": chosen["prompts"]})
+    step = table(folder, "prompts/skip_trigram").set_index("prompt").loc["comparison"]
+    assert step[["source", "dest", "out", "ov_rank"]].tolist() == [" comp", "ar", "ison", 1]
+    assert step["probability"] > 0.5 > 0.05 > step["probability_without"]
+    assert step["attention"] * step["ov"] / step["final_scale"] == pytest.approx(
+        step["push"], rel=0.2
+    )
+    assert list(chosen["bugs"]["cases"]) == ["comp"]

@@ -20,8 +20,10 @@ bench: report
 	.venv/bin/python -m pip install --quiet -c constraints.txt -e ".[bench]"
 	.venv/bin/python -m benchmarks
 
-# The worked example in docs/, from a workspace of its own.
-example: setup
-	work=$$(mktemp -d) && .venv/bin/qkov init "$$work" --model models/tiny-1l && \
-	(cd "$$work" && dvc repro report) && rm -rf docs/tiny-1l && mkdir docs/tiny-1l && \
-	cp -r "$$work/reports/report.md" "$$work/reports/figures" docs/tiny-1l && rm -rf "$$work"
+# The worked examples in docs/, each from a workspace of its own.
+example: example-tiny-1l example-tiny-2l
+
+example-%: setup
+	work=$$(mktemp -d) && .venv/bin/qkov init "$$work" --model models/$* && \
+	(cd "$$work" && dvc repro report) && rm -rf docs/$* && mkdir docs/$* && \
+	cp -r "$$work/reports/report.md" "$$work/reports/figures" docs/$* && rm -rf "$$work"

@@ -91,6 +91,12 @@ class Circuit:
         """Whole rows, for a few sources."""
         return rows_of([self], sources)[0]
 
+    def row_norms(self) -> Array:
+        """The size of each source's row, less the mean row."""
+        rows = self.sources.whole - self.sources.whole.mean(0)
+        gram = library(rows).asarray(_inner(self.targets, self.targets), dtype=rows.dtype)
+        return ((rows @ gram) * rows).sum(1).clip(min=0) ** 0.5
+
     def top(self, sources: Ids, k: int, device: Any = None) -> tuple[Array, Array]:
         """The k largest entries of many rows and their token ids, by the compiled scan."""
         from qkov.kernels.topk import top_k

@@ -64,13 +64,19 @@ def phrase(text: str) -> str:
     return code(text, spaces=False)
 
 
+def anchor(section: object) -> str:
+    """The name that GitHub gives to a section's first heading."""
+    title = next(line for line in str(section).splitlines() if line.startswith("## "))
+    return re.sub(r"[^\w -]", "", title[3:].lower()).replace(" ", "-")
+
+
 def each(items: Iterable[Any], macro: Callable[[Any], str]) -> list[str]:
     """Jinja's own `map` takes only the name of a filter."""
     return [macro(item) for item in items]
 
 
 FILTERS = (
-    *(code, codes, phrase, records, listing, names, each),
+    *(code, codes, phrase, records, listing, names, each, anchor),
     *(number, signed, probability, large, commas, counted),
 )
 

@@ -18,7 +18,7 @@ from qkov.report.sections.induction import induction
 from qkov.report.sections.model import model
 from qkov.report.sections.paths import paths
 from qkov.report.sections.positions import positions
-from qkov.report.sections.prompts import prompts
+from qkov.report.sections.prompts import prompts, worked
 from qkov.report.sections.relations import relations
 from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import examples, skip_trigrams
@@ -27,20 +27,8 @@ from qkov.report.sections.trust import trust
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (
-    *(
-        trust,
-        effects,
-        roles,
-        tasks,
-        relations,
-        skip_trigrams,
-        examples,
-        copying,
-        positions,
-        prompts,
-        bugs,
-    ),
-    *(links, induction, paths, bigrams, model),
+    *(trust, effects, worked, skip_trigrams, examples, relations, tasks, induction, links),
+    *(roles, copying, positions, prompts, bugs, paths, bigrams, model),
 )
 WITHOUT_LAYERS = (model, bigrams)
 

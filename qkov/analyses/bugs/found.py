@@ -108,6 +108,7 @@ def trial_rows(bug: Bug, rank: int, model: Model, text: list[int]) -> list[dict[
             | {f"{name}_id": token for name, token in tokens.items()}
             | {name: vocabulary.labels[token] for name, token in tokens.items()}
             | {"probability": right, "wrong_probability": mistake, "wrong_without_source": before}
+            | {"is_mistake": before < 1 / model.arch.vocab}
             | {"reaches_output": mistake >= REACH_FACTOR * before and mistake >= REACH_PROBABILITY}
         )
     return rows

@@ -49,6 +49,10 @@ FOUND = Table(
         "probability": (DOUBLE, "Of `out`, in passages with the source"),
         "wrong_probability": (DOUBLE, "Of `wrong`, in the same passages"),
         "wrong_without_source": (DOUBLE, "Of `wrong`, without the source"),
+        "is_mistake": (
+            BOOL,
+            "Whether, without the source, `wrong` is less likely than a random token",
+        ),
         "reaches_output": (BOOL, "Whether the source doubles the mistake, to 0.001 or more"),
     },
 )

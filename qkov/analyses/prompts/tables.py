@@ -42,3 +42,26 @@ TOKENS = Table(
         **token("token", "The token there"),
     },
 )
+CONTRAST_ATTRIBUTION = Table(
+    "prompts/contrast_attribution", "The same on each prompt's contrast.", ATTRIBUTION.columns
+)
+SKIP_TRIGRAM = Table(
+    "prompts/skip_trigram",
+    "The largest push through a token of the text.",
+    {
+        **PROMPT,
+        **HEAD,
+        "source": (TEXT, "That token"),
+        "dest": (TEXT, "The text's last token"),
+        "out": (TEXT, "The answer's first"),
+        "qk": (FLOAT, "The raw QK entry for source and destination"),
+        "qk_others": (FLOAT, "The largest for any other token of the text, BOS aside"),
+        "ov": (FLOAT, "The OV entry for source and output"),
+        "ov_rank": (INT, "Its place in the source's row, from 1"),
+        "attention": (FLOAT, "The head's real attention on the source"),
+        "push": (FLOAT, "Its push through the source"),
+        "final_scale": (FLOAT, "What the final norm divides by"),
+        "probability": (DOUBLE, "Of the output"),
+        "probability_without": (DOUBLE, "The same, with that one term taken off the logits"),
+    },
+)

@@ -1,12 +1,21 @@
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import torch
 
 from qkov.analyses.prompts.params import Encoded, Prompt, PromptsParams, check_size
-from qkov.analyses.prompts.tables import ATTRIBUTION, SUMMARY, TOKENS
+from qkov.analyses.prompts.tables import (
+    ATTRIBUTION,
+    CONTRAST_ATTRIBUTION,
+    SKIP_TRIGRAM,
+    SUMMARY,
+    TOKENS,
+)
+from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.core.table import Rows, long_form
-from qkov.models.run.model import Model
+from qkov.models.run.model import Model, Trace
 from qkov.models.run.pushes import SITES, Pushes, pushes
 
 
@@ -30,7 +39,45 @@ def _attribution(found: Pushes) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(heads).assign(component="head"), pd.DataFrame(others)])
 
 
-def _explain(model: Model, name: str, prompt: Prompt, ids: Encoded) -> Iterator[Rows]:
+def _skip_trigram(model: Model, factors: Factors, ids: Encoded, trace: Trace) -> dict[str, Any]:
+    """The largest push on the answer that comes from one head's reading of one token."""
+    first, labels, out = model.arch.first, model.vocabulary.labels, ids.answer[0]
+    found = pushes(model, trace, out)
+    on_text = found.heads[..., first:]
+    layer, number, place = map(int, torch.unravel_index(on_text.argmax(), on_text.shape))
+    head, place, final = Head(layer, number), place + first, trace["stream"][-1][-1]
+    source, attention, scale = (
+        ids.text[place],
+        found.attention[head][place],
+        model.norm_scale(final),
+    )
+    qk, ov = (
+        factors.qk(head).block(ids.text, ids.text[-1:])[:, 0],
+        factors.ov(head).rows([source])[0],
+    )
+    others = [float(qk[n]) for n in range(first, len(qk)) if ids.text[n] != source]
+    value = model.norm(trace["stream"][layer][place]) @ model.weights.W_V[head]
+    term = attention * value @ model.weights.W_O[head] @ model.weights.W_U / scale
+    logits = model.logits(final).double()
+    return head._asdict() | {
+        "source": labels[source],
+        "dest": labels[ids.text[-1]],
+        "out": labels[out],
+        "qk": float(qk[place]),
+        "qk_others": max(others, default=None),
+        "ov": float(ov[out]),
+        "ov_rank": 1 + int((ov > ov[out]).sum()),
+        "attention": float(attention),
+        "push": float(found.heads[head][place]),
+        "final_scale": float(scale),
+        "probability": float(logits.softmax(-1)[out]),
+        "probability_without": float((logits - term).softmax(-1)[out]),
+    }
+
+
+def _explain(
+    model: Model, factors: Factors, name: str, prompt: Prompt, ids: Encoded
+) -> Iterator[Rows]:
     vocabulary, trace = model.vocabulary, model.trace(ids.text, *SITES)
     scores = model.logits(trace["stream"][-1][-1]).double()
     p, first, versus = scores.softmax(-1), ids.answer[0], next(iter(ids.versus), None)
@@ -49,6 +96,11 @@ def _explain(model: Model, name: str, prompt: Prompt, ids: Encoded) -> Iterator[
     }
     yield SUMMARY.rows([summary])
     yield ATTRIBUTION.rows(_attribution(pushes(model, trace, first, versus)).assign(prompt=name))
+    if ids.contrast:
+        on_contrast = pushes(model, model.trace(ids.contrast, *SITES), first, versus)
+        yield CONTRAST_ATTRIBUTION.rows(_attribution(on_contrast).assign(prompt=name))
+    if model.arch.n_layers and len(ids.text) > model.arch.first:
+        yield SKIP_TRIGRAM.rows([{"prompt": name} | _skip_trigram(model, factors, ids, trace)])
     tokens = [
         {"part": part, "position": n, "token_id": token, "token": vocabulary.labels[token]}
         for part, sequence in vars(ids).items()
@@ -57,10 +109,12 @@ def _explain(model: Model, name: str, prompt: Prompt, ids: Encoded) -> Iterator[
     yield TOKENS.rows(pd.DataFrame(tokens).assign(prompt=name))
 
 
-def analyse(model: Model, params: PromptsParams) -> Iterator[Rows]:
+def analyse(model: Model, factors: Factors, params: PromptsParams) -> Iterator[Rows]:
     prompts, arch = params.root, model.arch
     ids = {name: one.encode(name, model.vocabulary, arch.context) for name, one in prompts.items()}
     check_size(list(ids.values()), len(arch.heads()))
-    yield from (table.rows() for table in (SUMMARY, ATTRIBUTION, TOKENS))
+    yield from (
+        table.rows() for table in (SUMMARY, ATTRIBUTION, CONTRAST_ATTRIBUTION, SKIP_TRIGRAM, TOKENS)
+    )
     for name, prompt in prompts.items():
-        yield from _explain(model, name, prompt, ids[name])
+        yield from _explain(model, factors, name, prompt, ids[name])

@@ -7,6 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from qkov.commands.workspace.template import files_of
 from qkov.core.params import read_yaml
 from qkov.core.text import read_text
 
@@ -36,6 +37,13 @@ def merged_params(own: Path, defaults: Path, model: str | None) -> bytes:
         return start.read_bytes()
     if model is not None:
         document["model"]["name"] = DoubleQuotedScalarString(model)
+        if showcase := files_of(("models/tiny-*/showcase.yaml",)).get(
+            f"{model.rstrip('/')}/showcase.yaml"
+        ):
+            own_choice = yaml.load(read_text(showcase))
+            document["prompts"] = own_choice.pop("prompts")
+            for section, keys in own_choice.items():
+                document[section].update(keys)
     text = io.StringIO()
     yaml.dump(document, text)
     return text.getvalue().encode()

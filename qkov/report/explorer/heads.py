@@ -7,6 +7,7 @@ import numpy as np
 
 from qkov.core.run import Run
 from qkov.core.table import HEAD
+from qkov.report.explorer.evidence import head_evidence
 from qkov.report.explorer.rows import (
     EXAMPLES_TOP,
     TOP,
@@ -52,6 +53,7 @@ def head_pages(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
         by_head(run, name)
         for name in ("eigen/eigenvalues", "positional/attention", "tables/skip_trigrams")
     )
+    evidence = head_evidence(run)
     notables = {name: _notable(rows, most) for name, rows in skip_trigrams.items()}
     wanted = set(common).union(*notables.values())
     tables = [kept_rows(run, f"tables/{side}", wanted).groupby(list(HEAD)) for side in ("qk", "ov")]
@@ -69,4 +71,4 @@ def head_pages(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
             "rows": rows,
             "examples": joined(named, *own),
         }
-        yield name, page
+        yield name, page | evidence[name]

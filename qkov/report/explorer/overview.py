@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from qkov.core.parquet import read_origin
 from qkov.core.run import Run
 from qkov.report.explorer.prompts import prompt_list
+from qkov.report.explorer.shards import SHARD_TOKENS
 from qkov.report.explorer.values import plain
 from qkov.report.figures.heads import ROLES
 from qkov.report.tokens import LEGEND, MARKS, visible
@@ -24,8 +26,10 @@ def overview(run: Run) -> dict[str, Any]:
     return {
         "model": visible(arch.source["name"], False),
         "layers": arch.n_layers,
+        "mlps": not arch.attention_only,
+        "shard": SHARD_TOKENS,
+        "tokens": {"ranking": read_origin(run.data / "tokens/qk.parquet")["ranking"]},
         "width": arch.n_heads,
-        "embeddings": run.factors["layer_embedding"],
         "roles": [[role, *look] for role, look in ROLES.items()],
         "heads": plain(run.table("roles/heads")) if arch.n_layers else [],
         "tables": {"sources": tables["sources"]}

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from qkov.core.run import Run
 from qkov.report.explorer.values import plain, rounded
 from qkov.report.tokens import visible
@@ -18,20 +20,22 @@ def prompt_list(run: Run) -> list[dict[str, Any]]:
     ]
 
 
+def _grids(parts: pd.DataFrame, length: int) -> dict[str, Any]:
+    """By head, then by position."""
+    heads = parts[parts["component"] == "head"].sort_values(["layer", "head", "position"])
+    return {x: rounded(heads[x].to_numpy().reshape(-1, length), 5) for x in ("attention", "push")}
+
+
 def prompt_pages(run: Run) -> Iterator[dict[str, Any]]:
-    """In the summary's order. `attention` and `push` are by head, then by position."""
-    tokens, parts = run.table("prompts/tokens"), run.table("prompts/attribution")
+    """In the summary's order."""
+    tables = [run.table(f"prompts/{x}") for x in ("tokens", "attribution", "contrast_attribution")]
     for name in run.table("prompts/summary")["prompt"]:
-        pieces = tokens[tokens["prompt"] == name].groupby("part")["token_id"]
-        ids = {part: rows.tolist() for part, rows in pieces}
-        own = parts[parts["prompt"] == name]
-        heads = own[own["component"] == "head"].sort_values(["layer", "head", "position"])
-        totals = own["push"].astype(float).groupby(own["component"]).sum()
+        tokens, on_text, on_contrast = (table[table["prompt"] == name] for table in tables)
+        ids = {part: rows.tolist() for part, rows in tokens.groupby("part")["token_id"]}
+        totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
+        sides = {"text": on_text, "contrast": on_contrast}
         yield {
             "tokens": ids,
             "totals": dict(zip(totals.index, rounded(totals, 5), strict=True)),
-            **{
-                column: rounded(heads[column].to_numpy().reshape(-1, len(ids["text"])), 5)
-                for column in ("attention", "push")
-            },
+            **{part: _grids(rows, len(ids[part])) for part, rows in sides.items() if part in ids},
         }

@@ -1,5 +1,6 @@
 """Tables and numbers as values that JSON can hold."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -29,3 +30,9 @@ def by_head(run: Run, name: str) -> dict[str, Any]:
         str(head): {column: values[rows] for column, values in columns.items()}
         for head, rows in table.groupby("name").indices.items()
     }
+
+
+def script(name: str, value: Any) -> bytes:
+    """In ASCII, so that it reads the same whatever encoding a browser assumes."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return f'receive("{name}",{text});\n'.encode()

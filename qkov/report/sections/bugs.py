@@ -30,7 +30,9 @@ def _case(run: Run, rows: pd.DataFrame) -> Values:
 
 def bugs(run: Run, _: Gallery) -> Values:
     named, found = (with_trust(run, run.table(f"bugs/{name}")) for name in ("named", "found"))
-    ordered = found.sort_values(["rank", "reaches_output", "wrong_probability"])
+    ordered = found[found["is_mistake"]].sort_values(
+        ["rank", "reaches_output", "wrong_probability"]
+    )
     worst = ordered.groupby("rank").tail(1)
     reached = worst["reaches_output"].sum()
     return {

@@ -31,10 +31,9 @@ def copying(run: Run, gallery: Gallery) -> Values:
     if scored.empty:
         return {"shown": []}
     heads = scored.sort_values("copy_score", ascending=False, kind="stable")
-    shown, copiers = _ends(heads, 9, 5), heads[heads["copy_score"] > STRONG]
+    shown, copiers = _ends(heads, 6, 3), heads[heads["copy_score"] > STRONG]
     band = (float(random.min()), float(random.max()))
     scores = scored[["name", "layer", "head", "copy_score"]]
-    gaps = (heads["trace"] - heads["diagonal_sum"]).abs()
     return {
         "about": run.about("eigen/heads"),
         "heads": len(every),
@@ -45,7 +44,6 @@ def copying(run: Run, gallery: Gallery) -> Values:
         "suppressors": records(heads[heads["copy_score"] < -STRONG].iloc[::-1]),
         "kind_copiers": records(heads[heads["copies_kind"]]),
         "zero_heads": records(every[every["copy_score"].isna()]),
-        "trace_gap": gaps.max() / heads["trace"].abs().max(),
         "eigenvalues_figure": gallery.add("eigenvalues", draw.discs, _discs(run, shown)),
         "scores_figure": gallery.add("copy_scores", draw.scores, scores, band),
         "metrics": {"copying_heads": len(copiers), "mean_copy_score": heads["copy_score"].mean()},

@@ -6,7 +6,7 @@ from qkov.core.run import Run, head_names, records
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 
-SHOWN, LINKED, FEEDERS = 8, 8, 2
+SHOWN, LINKED, FEEDERS = 8, 6, 2
 LEAST_SHARE = 0.02
 
 
@@ -17,7 +17,11 @@ def effects(run: Run, _: Gallery) -> Values:
     direct = heads.assign(direct=heads["effect"] * heads["direct_share"])
     chosen = pd.concat([heads.nlargest(SHOWN // 2 + 1, "effect"), direct.nlargest(SHOWN, "direct")])
     chosen = chosen.drop_duplicates("name").head(SHOWN)
-    return {"rows": records(chosen.sort_values("effect", ascending=False, kind="stable"))}
+    leaders = pd.concat([heads.nlargest(1, "effect"), direct.nlargest(1, "direct")])
+    return {
+        "rows": records(chosen.sort_values("effect", ascending=False, kind="stable")),
+        "leaders": records(leaders.drop_duplicates("name")),
+    }
 
 
 def links(run: Run, _: Gallery) -> Values:

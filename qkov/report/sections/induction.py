@@ -23,7 +23,6 @@ def induction(run: Run, gallery: Gallery) -> Values:
         "both_ways": (real & candidate).sum(),
         "only_weights": records(heads[candidate & ~real]),
         "only_behaviour": records(heads[real & ~candidate]),
-        "self_k": run.about("eigen/heads")["params"]["eigen"]["self_k"],
         "ablated": records(ablated.sort_values("ablated_loss", ascending=False, kind="stable")),
         "circuits": records(run.table("induction/summed_ov")),
         "figure": gallery.add("induction", induction_plane, plane, threshold),

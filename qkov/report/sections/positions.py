@@ -26,7 +26,7 @@ def _writes(run: Run, heads: pd.DataFrame) -> Iterator[tuple[Any, list[str]]]:
 def positions(run: Run, gallery: Gallery) -> Values:
     heads = run.table("positional/heads").sort_values("near_text", ascending=False, kind="stable")
     positional = heads[heads["is_positional"]]
-    names = pd.concat([positional, heads]).drop_duplicates("name")["name"].head(16).tolist()
+    names = pd.concat([positional, heads]).drop_duplicates("name")["name"].head(8).tolist()
     attention = run.table("positional/attention")
     attention = attention[attention["name"].isin(names) & (attention["distance"] < 10)]
     return {

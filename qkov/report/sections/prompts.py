@@ -6,15 +6,15 @@ from qkov.core.run import Run, records
 from qkov.report.figures.prompts import pushes
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
+from qkov.report.sections.trust import with_trust
 
 HEADS_SHOWN = 8
 OTHERS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
 
 
-def _details(run: Run, gallery: Gallery, name: str) -> Values:
+def _pushes_figure(run: Run, gallery: Gallery, name: str) -> str:
     tokens, parts = run.table("prompts/tokens"), run.table("prompts/attribution")
     tokens, parts = tokens[tokens["prompt"] == name], parts[parts["prompt"] == name]
-    pieces = {part: list(rows) for part, rows in tokens.groupby("part")["token"]}
     heads = parts[parts["component"] == "head"].astype({"position": int})
     totals = heads.groupby("name")["push"].sum()
     top = totals[totals.abs().nlargest(HEADS_SHOWN).index].sort_values(ascending=False)
@@ -26,22 +26,32 @@ def _details(run: Run, gallery: Gallery, name: str) -> Values:
     }
     bars = pd.DataFrame([*top.items(), *rest.items()], columns=["name", "push"])
     grid = heads.pivot(index="name", columns="position", values="push").loc[top.index]
-    leader = heads[heads["name"].isin(top[top > 0].index[:1])]
-    return {
-        "pieces": pieces,
-        "head_pushes": top.to_dict(),
-        "strongest": next(iter(records(leader.nlargest(1, "push"))), None),
-        "figure": gallery.add(f"prompt_{slug(name)}", pushes, bars, grid, pieces["text"]),
-    }
+    text = tokens.loc[tokens["part"] == "text", "token"].tolist()
+    return gallery.add(f"prompt_{slug(name)}", pushes, bars, grid, text)
 
 
-def prompts(run: Run, gallery: Gallery) -> Values:
+def worked(run: Run, gallery: Gallery) -> Values:
+    """The prompt whose probability owes most to one skip-trigram that the tables also show."""
+    rows = with_trust(run, run.table("prompts/skip_trigram"))
+    rows = rows.assign(owed=rows["probability"] - rows["probability_without"]).query("owed > 0")
+    rows = rows.assign(in_tables=rows["qk"] > rows["qk_others"])
+    if rows.empty:
+        return {"step": None}
+    step = records(rows.sort_values(["in_tables", "owed"], kind="stable"))[-1]
     summary = run.table("prompts/summary")
+    (prompt,) = records(summary[summary["prompt"] == step.prompt])
+    return {"step": step, "prompt": prompt, "figure": _pushes_figure(run, gallery, step.prompt)}
+
+
+def prompts(run: Run, _: Gallery) -> Values:
+    summary, parts = run.table("prompts/summary"), run.table("prompts/attribution")
+    totals = parts.groupby(["prompt", "name"], as_index=False)[["push"]].sum()
+    leaders = totals.sort_values("push", kind="stable").groupby("prompt").tail(1)
+    answers = run.table("prompts/tokens").query("part == 'answer'")
     probabilities = summary.set_index("prompt")["probability"].to_dict()
-    lifts = summary.assign(lift=summary["probability"] - summary["contrast_probability"])
     return {
         "prompts": records(summary),
-        "details": {name: _details(run, gallery, name) for name in summary["prompt"]},
-        "best": next(iter(records(lifts.dropna(subset="lift").nlargest(1, "lift"))), None),
+        "leaders": {row.prompt: row for row in records(leaders)},
+        "several_tokens": answers["position"].any(),
         "metrics": {"p": probabilities} if probabilities else {},
     }

@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.heads import DESCRIBED, DIRECT
+from qkov.core.heads import DESCRIBED, DIRECT, SUPPRESSES
 from qkov.core.run import Run, records
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
 
-SHOWN, EACH_KIND = 6, {"other": 6, "finishes a word": 2, "copies": 2}
+SHOWN, EACH_KIND = 4, {"other": 5, "finishes a word": 1, "copies": 1}
 LEAST_ATTENTION = 0.3
 PLACE = ["layer", "head", "source_id"]
 
@@ -47,14 +47,15 @@ def _readable(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFram
 
     Those write mostly for later layers, or lower one token and so raise all others a little.
     """
-    suppressors = run.table("roles/heads").query("copy_score < -0.5")["name"]
+    suppressors = run.table("roles/heads").query(f"copy_score <= {SUPPRESSES}")["name"]
     rows = with_trust(run, rows[~rows["name"].isin(suppressors)], ranking)
     return rows[~(rows["direct_share"] < DIRECT)]
 
 
 def _notable(run: Run, ranking: str) -> pd.DataFrame:
     rows = _readable(run, run.table("tables/skip_trigrams"), ranking)
-    rows = rows[(rows[["qk_trust", "ov_trust"]] >= DESCRIBED).all(axis=1)].copy()
+    rows = rows[(rows[["qk_trust", "ov_trust"]] >= DESCRIBED).all(axis=1)]
+    rows = rows[rows["source"].str.fullmatch(r" [^\W\d]{4,}")].copy()
     # QK scores are on each head's own scale, so a row counts by its standing within its head.
     # OV entries are comparable, and keep out the heads whose pushes are too faint to matter.
     standing = rows["score"] / rows.groupby("name")["score"].transform("max")

@@ -9,7 +9,7 @@ from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 
-ABLE, SHOWN = 0.7, 6  # the share of rows that must be right; heads in the table
+ABLE, SHOWN = 0.7, 5  # the share of rows that must be right; heads in the table
 
 
 def can_do(task: Any) -> bool:

@@ -37,14 +37,9 @@ function profileChart({ weights, text }) {
     svg("g", { transform: "rotate(-90)" }, label(-82, 9, "middle", "attention")));
 }
 
-function gauge(value) {
-  const width = `width:${100 * Math.min(1, Math.max(0, value))}%`;
-  return [el("span", { class: "gauge" }, el("span", { style: width })), number(value)];
-}
-
-/** Blue for positive and red for negative, as strong as `value` is beside `largest`. */
+/** Blue for positive and orange for negative, as strong as `value` is beside `largest`. */
 function tint(value, largest) {
-  const strength = (65 * Math.abs(value)) / (largest || 1);
+  const strength = 65 * Math.min(1, Math.abs(value) / (largest || 1));
   const colour = value < 0 ? "var(--down)" : "var(--up)";
   return `background:color-mix(in srgb, ${colour} ${strength.toFixed(1)}%, var(--wash))`;
 }

@@ -31,6 +31,22 @@ function findHead(text) {
   return run.heads.find((one) => one.layer === +layer && one.head === +head);
 }
 
+function noSuchHead(name) {
+  const range = run.layers ? `Its heads go from L0H0 to ${run.heads.at(-1).name}.` : "It has no layers.";
+  return new Error(`This model has no head ${name}. ${range}`);
+}
+
+function tokenId(text) {
+  run.ids ??= new Map(run.labels.map((label, id) => [label, id]));
+  return run.ids.get(text);
+}
+
+/** A token's rows in the few heads that write most for it. */
+async function tokenRows(id) {
+  const shard = await load(`tokens-${Math.floor(id / run.shard)}`);
+  return shard[id % run.shard].map(([n, ...sides]) => ({ head: run.heads[n], row: [id, ...sides] }));
+}
+
 /** Text with its spaces and unprintable characters marked, as in the report. */
 function visible(text) {
   return Array.from(text, (character) => run.marks[character] ?? character).join("");

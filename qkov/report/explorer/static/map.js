@@ -1,8 +1,34 @@
-// The opening page, and the grid of heads that prompts use too.
+// The opening page, and the grid of heads that prompts and tasks use too.
 "use strict";
 
+const ROLE_MEANINGS = {
+  induction: "looks at what followed an earlier copy of the current token",
+  "previous-token": "looks one token back",
+  "duplicate-token": "looks at earlier copies of the current token",
+  positional: "keeps to the last three tokens",
+  relation: "maps a word to another, and not back",
+  copying: "its OV table raises the token that it reads",
+  suppressing: "its OV table lowers the token that it reads",
+  "none found": "none of these; its page still says what it does",
+};
+// Each score's name, and what it is for.
+const SCORES = {
+  effect: ["Effect", "How far predictions move, in nats, when the head's output is replaced by its mean."],
+  direct_share: ["Direct share", "How much of that goes straight to the logits, and not through later layers."],
+  trust: ["Trust in its description", "1 if fitted tables predict its attention exactly, 0 if not at all."],
+  qk_trust: ["Trust in its raw QK table", "The same, for the table that knows only the two tokens."],
+  ov_trust: ["Trust in its OV table", "1 if that table predicts what it really writes."],
+  copy_score: ["Copy score", "+1 if it raises the tokens that it reads, -1 if it lowers them."],
+  induction: ["Induction", "Attention on the token after an earlier copy, in random tokens that repeat."],
+  previous_token: ["Previous token", "Attention one token back, in the same random tokens."],
+  duplicate_token: ["Duplicate token", "Attention on the earlier copy itself."],
+};
+const scoreText = (head, key) => number(head[key], key === "effect" ? 3 : 2);
+
+const roleKind = (role) => (Object.hasOwn(ROLE_MEANINGS, role) ? role : "relation");
+
 function roleLook(role) {
-  const [, letter, colour] = [role, "relation"].map((x) => run.roles.find(([name]) => name === x)).find(Boolean);
+  const [, letter, colour] = run.roles.find(([name]) => name === roleKind(role));
   return { letter, style: letter ? `background:${colour};color:#000` : "" };
 }
 
@@ -20,24 +46,36 @@ function headGrid(cell) {
   return withArrows(el("div", { class: "scroll" }, grid));
 }
 
-function mapPage() {
-  const about = el("p", { id: "about", class: "note" }, "Choose a head to see what it reads and writes.");
+function roleKey() {
+  const count = (role) => run.heads.filter((head) => roleKind(head.role) === role).length;
+  return el("ul", { class: "key" }, run.roles.filter(([role]) => count(role)).map(([role]) =>
+    el("li", {}, roleBadge(role), ` (${count(role)})`, el("small", { class: "below" }, ROLE_MEANINGS[role]))));
+}
+
+function headMap(by) {
+  const about = el("p", { id: "about", class: "note" }, "Point at a head to read what it does.");
+  const largest = by === "effect" ? Math.max(...run.heads.map((head) => head.effect)) : 1;
   const grid = headGrid((head) => {
-    const { letter, style } = roleLook(head.role);
-    const text = `${head.name}: ${head.role}${head.evidence && ` (${head.evidence})`}`;
-    const cell = el("a", { href: address({ head: head.name }), style, "aria-label": text }, letter);
-    cell.onfocus = cell.onmouseenter = () => (about.textContent = text);
+    const { letter, style } = by ? { letter: scoreText(head, by), style: tint(head[by], largest) } : roleLook(head.role);
+    const cell = el("a", { href: address({ head: head.name }), style, "aria-label": `${head.name}: ${head.sentence}` }, letter);
+    cell.onfocus = cell.onmouseenter = () => about.replaceChildren(...linked(`${head.name}: ${head.sentence}`));
     return cell;
   });
-  const count = (role) => run.heads.filter((head) => head.role === role).length;
-  const key = run.roles.filter(([role]) => count(role))
-    .map(([role]) => el("li", {}, roleBadge(role), el("small", {}, ` ${count(role)}`)));
-  const found = run.heads.length - count("none found");
-  const named = run.examples.sources.map(token);
+  const key = by ?? (run.heads.some((head) => head.effect !== null) ? "effect" : "copy_score");
+  const ranked = [...run.heads].sort((a, b) => (b[key] ?? -Infinity) - (a[key] ?? -Infinity));
+  return [by && note(SCORES[by][1], " Full colour is ", number(largest), "; orange is negative."),
+    el("div", { class: "beside" }, grid, !by && roleKey()), about,
+    section("ranked", `Heads by ${SCORES[key][0].toLowerCase()}`, !by && note(SCORES[key][1]),
+      paged(["Head", SCORES[key][0], "What it does"], ranked,
+        (head) => [headLink(head.name), scoreText(head, key), linked(head.sentence)], 10))].filter(Boolean);
+}
+
+function mapPage(by) {
+  const choices = [["", "Role"], ...Object.entries(SCORES).map(([key, [name]]) => [key, name])];
   return ["Map of the heads",
-    el("p", {}, `A role was found for ${found} of ${counted(run.heads.length, "head")}. `,
-      "Copying and suppressing say what a head would write, not how often it does."),
-    el("div", { class: "beside" }, grid, el("ul", { class: "key" }, key)), about,
-    named.length && section("named", "Your tokens", withArrows(el("div", { class: "entries" }, named))),
+    el("p", {}, "Each square is an attention head, and each row a layer. Choose one to see where it looks ",
+      "and what it writes, or search for any word."),
+    switchable("by", "Colour and sort by", choices, by, (key) => (key ? { by: key } : {}), (key) => headMap(key || null)),
+    run.examples.sources.length && section("named", "Your tokens", tokenList(run.examples.sources)),
     run.prompts.length && section("prompts", "Prompts", promptTable())];
 }

@@ -4,25 +4,35 @@
 const PAGE_ROWS = 50;
 
 function entries([ids, scores], isFound = () => false) {
+  const isLowered = scores[0] < 0 && scores[0] < scores.at(-1);
   const entry = (id, n) => el("span", { class: isFound(id) ? "entry found" : "entry" },
-    token(id), el("small", {}, number(scores[n])));
-  return el("div", { class: "entries" }, ids.map(entry));
+    token(id), el("small", {}, `${scores[n]}`));
+  return el("div", { class: "entries" }, isLowered && el("small", {}, "lowers"), ids.map(entry));
 }
 
 /** A table that draws its rows a page at a time. */
-function paged(titles, items, cells) {
+function paged(titles, items, cells, first = PAGE_ROWS) {
   const box = el("div");
-  const draw = (count) => {
+  box.showRows = (count) => {
     const left = items.length - count;
     const more = el("button", { type: "button" }, `Show more (${counted(left, "row")} left)`);
     more.onclick = () => {
-      draw(count + 4 * PAGE_ROWS);
+      box.showRows(count + 4 * PAGE_ROWS);
       box.querySelectorAll("tbody tr")[count].querySelector("a").focus();
     };
+    box.dataset.shown = count;
     box.replaceChildren(table(titles, items.slice(0, count).map(cells)), left > 0 ? more : "");
   };
-  if (items.length) draw(PAGE_ROWS);
+  if (items.length) box.showRows(first);
   return box;
+}
+
+function numbersNote(ranking) {
+  const meaning = ranking === "fitted"
+    ? "how much it prefers this source to an ordinary one, in nats"
+    : "its attention score for this source, before the softmax";
+  return note(`The number beside a destination is ${meaning}. That beside an output is how far reading the source `,
+    "moves its logit, before the final norm scales it down.");
 }
 
 /** Rows under a search box. The one whose source is the search comes first. */
@@ -75,6 +85,7 @@ async function bigramsPage(query) {
     el("p", {}, "The direct path goes from a token's embedding straight to the logits. ",
       run.layers ? "It holds only what the layers leave over." : "This model has no heads, so that is all it has.",
       " The commonest sources come first."),
-    section("rows", "What each token raises", coverage(rows, run.tables, "data/tables/bigram.parquet"),
+    run.mlps && warning("In a model with MLPs they do most of this work, so expect this table to be noise."),
+    section("rows", "What each token raises", note("Each number is how far the source raises that output's logit."), coverage(rows, run.tables, "data/tables/bigram.parquet"),
       searchable(["Source", "Outputs"], rows, { bigrams: "" }, query))];
 }

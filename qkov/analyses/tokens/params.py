@@ -1,0 +1,8 @@
+from typing import Annotated
+
+from qkov.core.values import Section, whole
+
+
+class TokensParams(Section):
+    heads: Annotated[int, whole(1, 20)] = 3
+    top_k: Annotated[int, whole(1, 20)] = 4

@@ -1,0 +1,21 @@
+from qkov.analyses.tokens.params import TokensParams
+from qkov.analyses.tokens.work import analyse
+from qkov.core.corpus import Corpus
+from qkov.core.description import load_description
+from qkov.core.factors import Factors
+from qkov.core.parquet import write_tables
+from qkov.core.run import Run
+from qkov.core.stage import run_stage
+from qkov.report.explorer.shards import write_shards
+
+
+def main(params: TokensParams) -> None:
+    run, factors = Run(), Factors.load()
+    scores = run.table("eigen/heads").merge(run.table("describe/heads"))
+    origin = factors.origin(tokens=params)
+    write_tables(analyse(factors, Corpus.load(), load_description(), scores, params), origin)
+    write_shards(run)  # here, so that a prompt edit only has to copy them
+
+
+if __name__ == "__main__":
+    run_stage(main, tokens=TokensParams)
