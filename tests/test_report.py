@@ -62,5 +62,5 @@ def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
     prompts = {f"p{n}": {"text": f"one of {n}", "answer": " the"} for n in range(50)}
     before = report(scratch).count("\n#")
     text = report(run_stages(scratch, ["prompts", "report"], {"prompts": prompts}))
-    assert (text.count("\n#"), text.count("\n| `p")) == (before, 50 + text.count("\n| `plurals"))
+    assert (text.count("\n#"), len(re.findall(r"\n\| `p\d", text))) == (before, 50)
     assert len(list(scratch.glob("reports/figures/prompt_*"))) == 1

@@ -13,7 +13,7 @@ from qkov.core.factors import Factors
 from qkov.core.params import read_yaml
 from qkov.models.run.model import Model
 from tests.made_models import ROOT, plain_logits
-from tests.projects import by_head, table
+from tests.projects import by_head, run_stages, table
 
 
 def state_of(layers):

@@ -38,7 +38,7 @@ def attention(project: Path, ids: list[int], described: bool) -> Array:
 
 
 def _line(number: int, row: Any) -> Line:
-    cells = [row.get(name) for name in COLUMNS] if isinstance(row, Mapping) else row
+    cells: Any = [row.get(name) for name in COLUMNS] if isinstance(row, Mapping) else row
     is_row = isinstance(cells, tuple | list) and len(cells) == len(COLUMNS)
     if not (is_row and all(isinstance(cell, str) for cell in cells)):
         raise QkovError(f"rows: each is four texts ({', '.join(COLUMNS)}), but one is {row!r}.")

@@ -120,7 +120,7 @@ class Measurements:
 
     def positions(self, chosen: pd.DataFrame) -> pd.DataFrame:
         def change(runs: Runs, x: Any) -> Tensor:
-            here = torch.arange(runs.at.shape[1]).flip(0) == x.from_end
+            here: Tensor = torch.arange(runs.at.shape[1]).flip(0) == x.from_end
             return runs.change(x.layer, "output")[:, x.head] * here[:, None]
 
         return self._exactly("positions", chosen, change)

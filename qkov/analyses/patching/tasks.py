@@ -69,7 +69,8 @@ class Templates(Section):
         generator = random.Random(0)
         for n in range(self.rows * SPARES):
             number = n % len(self.templates)
-            parts, chosen = list(self.templates[number].model_dump().values()), {}
+            parts = list(self.templates[number].model_dump().values())
+            chosen: dict[tuple[str, ...], str] = {}
             slots = sorted({*SLOT.findall("\n".join(parts))})
             for name in sorted({name for name, _ in slots}):
                 own, words = [slot for slot in slots if slot[0] == name], self.words.get(name, [])

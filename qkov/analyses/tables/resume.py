@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
+from qkov import kernels
 from qkov.core.atomic import write_text
 from qkov.core.digest import digest_of
 from qkov.core.tensors import save_tensors
@@ -22,7 +23,8 @@ class Resume:
 
     def __init__(self, folder: Path, *inputs: object) -> None:
         ours = [m for n, m in sys.modules.items() if n == "__main__" or n.startswith("qkov.")]
-        code = digest_of(Path(file) for m in ours if (file := getattr(m, "__file__", None)))
+        loaded = {Path(file) for m in ours if (file := getattr(m, "__file__", None))}
+        code = digest_of(loaded | {*Path(kernels.__file__).parent.glob("*.py")})
         everything = repr((code, torch.__version__, choose_device(), inputs))
         key = hashlib.sha256(everything.encode()).hexdigest()[:16]
         self.folder, self.own = folder, folder / key

@@ -91,7 +91,8 @@ def analyse(
 
     yield PREVIOUS.rows(**facts)
     if description and trust is not None:
-        gains = trust.set_index(["layer", "head"]).eval("trust - trust_token").to_dict()
+        by_head = trust.set_index(["layer", "head"])
+        gains = (by_head["trust"] - by_head["trust_token"]).to_dict()
         for head in (head for head in heads if gains[head] >= LEAST_GAIN):
             lift = description.previous_lift(factors, head)
             for part in _blocks(sources, params.top_k):

@@ -24,7 +24,7 @@ def _strengths(factors: Factors, head: Head) -> Tensor:
 
     Size alone would give every token to the few loudest heads.
     """
-    norms = factors.ov(head).row_norms()
+    norms: Tensor = factors.ov(head).row_norms()
     return (norms / norms.median().sqrt()).nan_to_num(0)
 
 

@@ -48,7 +48,8 @@ def _products(
         return model.place("key", layer, x, positions) if model.arch.positions == "rotary" else x
 
     keys = {name: turned(key, every) for name, key in keys.items()}
-    mean_keys, products = turned(mean_key.expand(-1, len(every), -1), every), {}
+    mean_keys = turned(mean_key.expand(-1, len(every), -1), every)
+    products: dict[str, Tensor] = {}
     for name, query in queries.items():
         query = query * model.arch.layers[layer].scale
         ordinary = query @ mean_key.mT  # the same for every source, so no softmax sees it

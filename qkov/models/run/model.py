@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm, scaled_dot_product_attention
 
 from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.errors import QkovError
 from qkov.core.tensors import load_tensors, save_tensors
 from qkov.core.vocabulary import Vocabulary
 from qkov.core.weights import Weights
@@ -40,6 +41,8 @@ class Model:
         weights = Weights.load(folder)
         mlps: list[dict[str, Tensor]] = [{} for _ in weights.arch.layers]
         if not weights.arch.attention_only:
+            if not (folder / "mlps.safetensors").is_file():
+                raise QkovError(f"{folder} has no MLPs to run. Run `dvc repro factor` again.")
             for name, tensor in load_tensors(folder / "mlps.safetensors").items():
                 layer, part = name.split(".")
                 mlps[int(layer)][part] = tensor
