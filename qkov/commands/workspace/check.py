@@ -50,6 +50,8 @@ def _sections(found: Findings) -> dict[str, Any]:
     for name, schema in SECTIONS.items():
         with found.noting():
             params[name] = parse_section(document, name, schema)
+    if "tables" in params and "ranking" not in (document["tables"] or {}):  # dvc.yaml names it
+        found.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
     if "${" in read_text(PARAMS):
         found.notes.append(
             f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."

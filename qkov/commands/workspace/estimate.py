@@ -7,9 +7,10 @@ from typing import Any
 
 from qkov.models.fetch.layout import is_legacy, read_json
 
-FLOPS_PER_CORE = 45e9  # what the stages average on the machine of docs/performance.md
-START_SECONDS = 60  # imports and hashing, over all the stages
+FLOPS_PER_CORE = 38e9  # what the stages average on the machine of docs/performance.md
+START_SECONDS = 70  # imports and hashing, over all the stages
 BYTES_PER_ROW = 8
+TASK_TOKENS = 5  # in a row, from the first that differs
 NAMES = {
     "layers": ("n_layers", "n_layer", "num_hidden_layers", "num_layers"),
     "heads": ("n_heads", "n_head", "num_attention_heads", "num_heads"),
@@ -56,18 +57,22 @@ def estimate(shape: Shape, params: dict[str, Any], chosen_heads: int, corpus_byt
     tokens = 2 * corpus.run_tokens + 2 * induction.length * induction.sequences * (
         induction.ablations + 2
     )
+    # A patched run crosses half the layers, and the budget holds larger models to GPT-2's cost.
+    patched = min(5 * heads * (weights - 2 * embedding) / 2, 3e10)
     multiplies = (
         chosen_heads * 2 * d_head * (embedding + sources * vocab)
         + sources * embedding
         + heads * 2 * d_head * (embedding + len(params["eigen"].token_ids(vocab)) * vocab / 20)
         + (tokens + 4000) * (weights - embedding)
+        + (params["describe"].tokens * 3 + 8192) * (weights - embedding)
+        + TASK_TOKENS * sum(task.wanted or len(task.lines) for task in params["tasks"]) * patched
         + shape.attention_only * corpus.run_tokens * (2 + 4 * shape.layers) * embedding
     )
     rows, cores = tables.rows(chosen_heads, vocab), min(os.cpu_count() or 1, 8)
     seconds = (
         START_SECONDS + 2 * multiplies / (FLOPS_PER_CORE * cores) + rows / 3e6 + corpus_bytes / 2e6
     )
-    memory = 0.6e9 + 17 * weights
+    memory = 0.6e9 + 20 * weights
     # The model, its factors and the tables, each in the project and again in DVC's cache.
     disk = 2 * (4 * (weights + 4 * embedding + attention) + BYTES_PER_ROW * rows)
     return (

@@ -38,7 +38,7 @@ def _layers_by_heads(axes: Figure, heads: pd.DataFrame) -> None:
     axes.set(
         xlabel="Head",
         ylabel="Layer",
-        xticks=heads["head"].unique()[:: 1 + heads["head"].max() // 12],
+        xticks=heads["head"].unique()[:: 1 + heads["head"].max() // 8],
         yticks=heads["layer"].unique(),
     )
     axes.tick_params(length=0, labelsize=8)

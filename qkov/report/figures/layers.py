@@ -16,7 +16,7 @@ def substitution_losses(figure: Figure, trials: pd.DataFrame) -> None:
     by_rung.plot(
         ["Position", "+ the two tokens", "+ the token before"], every["loss"], "o-", color=BLUE
     )
-    by_rung.set(xlabel="What the descriptions know, with all heads replaced", xlim=(-0.4, 2.4))
+    by_rung.set(xlabel="What the descriptions know, with all heads replaced", xlim=(-0.5, 2.5))
     for axes in (by_count, by_rung):
         axes.axhline(own, color=GREY, linestyle="--", label="the untouched model")
     by_count.legend()
