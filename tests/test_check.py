@@ -8,7 +8,7 @@ from tests.projects import PIPELINE, call, set_params
 
 def test_it_knows_every_section_that_a_stage_reads():
     read = {name for stage in PIPELINE.values() for name in stage.get("params", [])}
-    assert set(SECTIONS) == read
+    assert set(SECTIONS) == {name.partition(".")[0] for name in read}
 
 
 def test_a_good_file_gets_an_estimate(small):

@@ -4,6 +4,7 @@ Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (20
 """
 
 import io
+import json
 
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ from qkov.core.table import HEAD, PAIR
 from qkov.core.vocabulary import Vocabulary
 from qkov.models.run.model import Model
 from qkov.models.run.positions import attention_from_positions
-from tests.projects import by_head, call, run_stages, table
+from tests.projects import ROOT, by_head, call, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 
@@ -181,3 +182,9 @@ def test_relations(gpt2):
     rows = pd.read_csv(io.StringIO(asked.stdout), skiprows=1)
     assert len(rows) == 12
     assert rows.loc[0, ["layer", "head", "accuracy", "source"]].tolist() == [9, 1, 1, " Monday"]
+
+
+def test_no_description_in_the_committed_run_is_stranded():
+    """L5H1 rests on BOS, and a fit that oversteps leaves it 4.5 nats from its real attention."""
+    metrics = json.loads((ROOT / "reports/metrics/summary.json").read_bytes())
+    assert metrics["worst_divergence"] < 1

@@ -85,11 +85,9 @@ def test_read_as_meant(read):
 
 
 def test_defaults_suit_any_vocabulary():
-    assert [TablesParams().source_count(heads, 50_257) for heads in (0, 7, 144)] == [
-        50_257,
-        50_257,
-        2777,
-    ]
+    for sources, of_gpt2 in (("auto", 2777), ("likely", 5555)):
+        count = TablesParams(sources=sources).source_count
+        assert [count(heads, 50_257) for heads in (0, 7, 144)] == [50_257, 50_257, of_gpt2]
     assert TablesParams().source_count(8, 48_262) == 48_262
     assert [EigenParams().token_ids(v) for v in (9000, 2000, 600)] == [
         range(1000, 3000),

@@ -1,5 +1,6 @@
 """qkov sweep, with the real DVC."""
 
+import shutil
 import sys
 
 import pandas as pd
@@ -11,6 +12,17 @@ from qkov.core.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import call, outputs, set_params, table
+
+
+@pytest.fixture
+def project(reproduced, tmp_path):
+    return shutil.copytree(reproduced, tmp_path / "my project", symlinks=True)
+
+
+def test_a_path_that_dvc_cannot_copy_from_is_named(project, monkeypatch):
+    monkeypatch.chdir(project.rename(project.with_name("été")))
+    with pytest.raises(QkovError, match="outside ASCII"):
+        sweep("eigen.self_k", ["1"], project / "out")
 
 
 def test_uncommitted_checkpoints_in_natural_order_and_one_that_fails(project):

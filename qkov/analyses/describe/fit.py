@@ -16,7 +16,7 @@ from qkov.models.run.model import Model
 
 PENALTIES = (8.0, 10.0)  # on the token's map and the previous one's, for each dimension
 WEIGHT_SEQUENCES, WEIGHT_QUERIES, TOGETHER = 24, 800, 4
-WEIGHT_PENALTY, MOST_STEPS, CLOSE_ENOUGH = 1e-4, 20, 1e-3
+WEIGHT_PENALTY, MOST_STEPS, MOST_SHRINKS, CLOSE_ENOUGH = 1e-4, 20, 12, 1e-3
 DESTINATIONS = 5000
 
 
@@ -77,14 +77,18 @@ def fit_weights(
         step = torch.linalg.solve(
             hessian + (penalty + 1e-6 * size).diag(), gradient.double()
         ).float()
-        for _ in range(12):
-            if (tried := judge(weights - step))[0] < loss:
-                break
-            step = step / 3
-        else:
-            break
-        weights, (loss, p) = weights - step, tried
         if gradient @ step < CLOSE_ENOUGH:
+            return weights - step if judge(weights - step)[0] < loss else weights
+        # The best length, not the first that helps: too long a step ends where the softmax is
+        # flat, and there is no curvature to find the way back by.
+        origin = weights
+        for shrunk in range(MOST_SHRINKS):
+            trial = origin - step / 3**shrunk
+            if (tried := judge(trial))[0] < loss:
+                weights, (loss, p) = trial, tried
+            elif weights is not origin:
+                break
+        if weights is origin:
             break
     return weights
 

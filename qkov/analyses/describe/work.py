@@ -20,7 +20,7 @@ from qkov.core.progress import progress
 from qkov.core.table import Rows, long_form
 from qkov.models.run.model import Model, batches
 
-LEAST_TOKENS, HELD_OUT_EVERY, EFFECT_TOKENS = 1000, 6, 1024
+LEAST_TOKENS, HELD_OUT_EVERY, EFFECT_TOKENS, TRACED_TOKENS = 1000, 6, 1024, 512
 OWN_SHARE = 0.9  # of a token's probability comes from the model's own text, if it wrote any
 # What `auto` spends on a model of GPT-2's size. A larger one gets less, and a smaller more.
 SAMPLED_TOKENS, ABLATIONS, ABLATION_TOKENS = 8192, 18, 256
@@ -43,7 +43,7 @@ def recut(model: Model, corpus: Corpus, params: DescribeParams) -> Tensor:
 def _read_corpus(model: Model, windows: Tensor, inputs: Tensor) -> tuple[Moments, Examples]:
     """One pass. It also fills `inputs` with what each layer reads, for as many windows as fit."""
     moments, examples, done = Moments(model), Examples(model), 0
-    for ids in progress("describe: corpus", batches(windows, 1024), "batch"):
+    for ids in progress("describe: corpus", batches(windows, TRACED_TOKENS), "batch"):
         trace = model.trace(ids, "stream", "query", "key", "value", "pattern", "output")
         moments.add(trace)
         examples.add(ids, trace)

@@ -65,7 +65,7 @@ def _writes(head: Any, roles: Collection[str]) -> str:
 def sentence(head: Any, roles: Collection[str]) -> str:
     looks = _looks(head, roles)
     if head.bos_attention >= CLEARLY:
-        looks = f"mostly rests on BOS, otherwise {looks}"
+        looks = f"mostly rests on the start token, otherwise {looks}"
     text = f"{looks[0].upper()}{looks[1:]}, and {_writes(head, roles)}"
     if head.trust < DESCRIBED:
         trust = min(head.trust, DESCRIBED - 0.01)  # or it would round up to the threshold

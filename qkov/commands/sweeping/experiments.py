@@ -75,6 +75,11 @@ class Sweep:
             raise QkovError(
                 f"There are {len(self.values):,} values, but the limit is {MOST_VALUES:,}."
             )
+        if not str(self.root.resolve()).isascii():
+            raise QkovError(
+                f"DVC cannot run an experiment in a copy of {self.root}, because that path has "
+                "letters outside ASCII. Move or clone the project to a path that has none."
+            )
         if "${" in read_text(self.root / PARAMS) + "".join(values):
             raise QkovError(
                 f"DVC's experiments would expand the ${{...}} in {PARAMS}. Take it out."

@@ -45,7 +45,9 @@ def lines(figure: Figure, table: pd.DataFrame, key: str, score: str) -> None:
         axes.plot(table["x"], table[name], color=GREY, alpha=0.4, linewidth=0.8)
     for name, colour, marker in zip(table.columns[1:], NAMED, "os^D", strict=False):
         axes.plot(table["x"], table[name], color=colour, marker=marker, markersize=4, label=name)
-    axes.set(xlabel=label(f"Value of {key}", 60, False), ylabel=score.replace("_", " ").capitalize())
+    axes.set(
+        xlabel=label(f"Value of {key}", 60, False), ylabel=score.replace("_", " ").capitalize()
+    )
     figure.legend(loc="outside right upper")
 
 

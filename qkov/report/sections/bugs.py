@@ -35,6 +35,7 @@ def bugs(run: Run, _: Gallery) -> Values:
     )
     worst = ordered.groupby("rank").tail(1)
     reached = worst["reaches_output"].sum()
+    worst = worst.sort_values("reaches_output", ascending=False, kind="stable")
     return {
         "cases": [_case(run, rows) for _, rows in named.groupby("case")],
         "found": records(worst),

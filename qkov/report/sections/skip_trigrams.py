@@ -102,6 +102,7 @@ def examples(run: Run, _: Gallery) -> Values:
     # For a token that a head ignores, its row is faint beside its notable ones, and is noise.
     usual = run.table("tables/skip_trigrams").groupby("name")["ov"].median()
     is_strong = firsts["score"] >= firsts["name"].map(usual).astype(float)
+    is_strong &= firsts["ov_trust"] >= DESCRIBED
     firsts = firsts.assign(copies=copies)[is_strong | pd.Series(copies, firsts.index, bool)]
     firsts = firsts.sort_values("order", ascending=False, kind="stable").drop_duplicates(
         ["source_id", "copies"]

@@ -42,5 +42,6 @@ def trust(run: Run, gallery: Gallery) -> Values:
     if len(trials):
         whole = trials.iloc[-1]
         metrics |= {"described_heads": good["trust"], "substituted_loss": whole["loss"]}
+        metrics["worst_divergence"] = heads["divergence"].max()
         values["substitution"] = gallery.add("substitution", substitution_losses, trials)
     return values

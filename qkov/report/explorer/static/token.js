@@ -52,7 +52,7 @@ function asEntry(id, pages, side, kind, title) {
 async function tokenPage(typed) {
   const text = tokenId(typed) === undefined ? unmarked(typed) : typed;
   const id = tokenId(text);
-  if (id === undefined) return findPage(text);
+  if (id === undefined) return /^\d+$/.test(text) && run.labels[+text] ? tokenPage(run.labels[+text]) : findPage(text);
   const [own, bigrams, ...pages] = await Promise.all([tokenRows(id), ...["bigrams", ...run.heads.map((head) => head.name)].map(load)]);
   const direct = !run.mlps && bigrams.find(([source]) => source === id);
   const twin = tokenId(text.startsWith(" ") ? text.slice(1) : ` ${text}`);
