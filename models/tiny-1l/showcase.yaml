@@ -1,6 +1,6 @@
 # What `qkov init --model` puts in params.yaml for this model: things that it has learnt.
 examples:
-  tokens: [" comp", " neither", " more", " whale", " saith"]
+  tokens: [" comp", " neither", " more", " whale"]
 prompts:
   comparison:
     text: "There was no compar"

@@ -14,10 +14,6 @@ prompts:
     text: "They ate green bread, and the next day more green"
     answer: " bread"
     contrast: "They ate white fish, and the next day more green"
-  comparison:
-    text: "There was no compar"
-    answer: "ison"
-    contrast: "There was no appar"
 bugs:
   cases:
     comp:

@@ -53,7 +53,7 @@ def _looks(head: Any, roles: Collection[str]) -> str:
 def _writes(head: Any, roles: Collection[str]) -> str:
     feeds = f"feeds {head.feeds}" if pd.notna(head.feeds) else "feeds later layers"
     if head.maps:
-        return f"maps a word to its {head.maps}"
+        return f"turns a word into its partner in the {head.maps} pairs"
     copies = "raises" if "copying" in roles else "lowers" if "suppressing" in roles else ""
     exactly = head.topk_self if copies == "raises" else head.bottomk_self
     action = f"{copies} {'the token that it reads' if exactly >= 0.1 else 'tokens of that kind'}"

@@ -11,7 +11,8 @@ from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
 
 SHOWN, EACH_KIND = 4, {"other": 5, "finishes a word": 1, "copies": 1}
-LEAST_ATTENTION = 0.3
+LEAST_ATTENTION, MOSTLY_DIRECT = 0.3, 0.5
+LEAST_QK_TRUST = 0.3  # below it, a head's top destinations are noise
 PLACE = ["layer", "head", "source_id"]
 
 
@@ -55,6 +56,7 @@ def _readable(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFram
 def _notable(run: Run, ranking: str) -> pd.DataFrame:
     rows = _readable(run, run.table("tables/skip_trigrams"), ranking)
     rows = rows[(rows[["qk_trust", "ov_trust"]] >= DESCRIBED).all(axis=1)]
+    rows = rows[~(rows["direct_share"] < MOSTLY_DIRECT)]
     rows = rows[rows["source"].str.fullmatch(r" [^\W\d]{4,}")].copy()
     # QK scores are on each head's own scale, so a row counts by its standing within its head.
     # OV entries are comparable, and keep out the heads whose pushes are too faint to matter.
@@ -115,5 +117,6 @@ def examples(run: Run, _: Gallery) -> Values:
     ]
     return {
         "split": {text: pieces["source"] for text, pieces in texts.items() if len(pieces) > 1},
+        "least_trust": LEAST_QK_TRUST,
         "rows": [(row, _tokens(qk, row)[:4], _tokens(ov, row)[:4]) for row in best],
     }

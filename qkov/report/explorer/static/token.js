@@ -13,7 +13,7 @@ function similarTokens(text) {
 }
 
 function headCell(head, text) {
-  return [link({ head: head.name, q: text }, head.name), el("small", { class: "below" }, linked(head.sentence))];
+  return [link({ head: head.name, q: text }, head.name), el("small", { class: "below wide-only" }, linked(head.sentence))];
 }
 
 /** A head can write strongly in a table and not on text, or write only for later layers. */
@@ -36,6 +36,7 @@ function asSource(id, pages, own) {
 
 function asEntry(id, pages, side, kind, title) {
   const found = run.heads.flatMap((head, n) => {
+    if (kind === "output" && pages[n].lowered.length) return []; // its top outputs are noise
     const rows = new Map([...pages[n].examples, ...(pages[n].rows ?? [])].map((row) => [row[0], row]));
     const hits = [...rows.values()].filter((row) => row[side][0].includes(id))
       .map((row) => ({ source: row[0], weight: row[side][1][row[side][0].indexOf(id)] }));
