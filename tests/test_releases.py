@@ -29,6 +29,9 @@ def upgraded(stored, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upgraded")
     shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True)
     shutil.copytree(ROOT / "data/corpus", folder / "data/corpus")
+    for inputs in ("data/tasks", "data/pairs"):
+        if (stored / inputs).exists():
+            shutil.copytree(stored / inputs, folder / inputs)
     install.upgrade(folder)
     call(folder, "qkov", "check")
     return run_stages(folder)
