@@ -49,8 +49,9 @@ def test_a_stored_model_gives_the_stored_results(stored, upgraded, name):
     assert_frame_equal(after, before, rtol=1e-3, atol=1e-4)
 
 
-def test_stored_tables_open_whole_and_compare_with_new_ones(stored, upgraded):
+def test_stored_tables_open_whole_and_compare_with_new_ones(stored, upgraded, monkeypatch):
     """Through the code that reads them for users, so that a column it now needs would show."""
+    monkeypatch.setattr(Snapshot, "same_file", lambda *_: False)  # equal files would not be read
     old, new = (Snapshot(f.name, {}, {}, files_under(f / "data")) for f in (stored, upgraded))
     details = compare_runs(old, new).details
     assert details.kin.same_model
