@@ -18,15 +18,15 @@ stages:
   corpus:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/core, qkov/models/run, "${corpus.path}",
-           data/factor/weights.json, data/factor/weights.safetensors, data/factor/mlps.safetensors,
-           data/factor/tokenizer.json]
+           data/model, data/factor/weights.json, data/factor/weights.safetensors,
+           data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
     params: [corpus]
     outs: [data/corpus_stats]
 
   describe:
     cmd: python -m stages.describe
     deps: [stages/describe.py, qkov/analyses/describe, qkov/core, qkov/models/run,
-           data/factor, data/corpus_stats]
+           data/model, data/factor, data/corpus_stats]
     params: [describe]
     outs: [data/describe]
 
@@ -62,21 +62,21 @@ stages:
   positional:
     cmd: python -m stages.positional
     deps: [stages/positional.py, qkov/analyses/positional, qkov/core, qkov/models/run,
-           data/factor, data/corpus_stats]
+           data/model, data/factor, data/corpus_stats]
     params: [positional]
     outs: [data/positional]
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/core, qkov/models/run, data/factor]
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/core, qkov/models/run, data/model, data/factor]
     params: [prompts]
     outs: [data/prompts]
 
   patching:
     cmd: python -m stages.patching
     deps: [stages/patching.py, qkov/analyses/patching, qkov/core, qkov/models/run, "${patching.path}",
-           data/factor/weights.json, data/factor/weights.safetensors, data/factor/mlps.safetensors,
-           data/factor/tokenizer.json]
+           data/model, data/factor/weights.json, data/factor/weights.safetensors,
+           data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
     params: [patching]
     outs: [data/patching]
 
@@ -89,7 +89,7 @@ stages:
   bugs:
     cmd: python -m stages.bugs
     deps: [stages/bugs.py, qkov/analyses/bugs, qkov/core, qkov/models/run,
-           data/factor, data/corpus_stats]
+           data/model, data/factor, data/corpus_stats]
     params: [bugs]
     outs: [data/bugs]
 
@@ -103,14 +103,14 @@ stages:
   induction:
     cmd: python -m stages.induction
     deps: [stages/induction.py, qkov/analyses/induction, qkov/core, qkov/kernels, qkov/models/run,
-           qkov/analyses/eigen/params.py, data/factor, data/composition]
+           qkov/analyses/eigen/params.py, data/model, data/factor, data/composition]
     params: [induction, eigen]
     outs: [data/induction]
 
   paths:
     cmd: python -m stages.paths
     deps: [stages/paths.py, qkov/analyses/paths, qkov/core, qkov/models/run,
-           data/factor, data/corpus_stats]
+           data/model, data/factor, data/corpus_stats]
     params: [paths]
     outs: [data/paths]
 

@@ -1,4 +1,5 @@
 # Every key is described in docs/parameters.md. Quote text: a token's leading space matters.
+# Where an amount is auto, a large model gets less of it, and the report says how much.
 model:
   name: gpt2            # hub id, TransformerLens alias such as attn-only-1l, or a folder
   revision: main
@@ -9,7 +10,7 @@ factor:
 
 corpus:
   path: data/corpus     # a text file, or a folder of them
-  run_tokens: 8192      # all tokens are counted; the model runs on this many
+  run_tokens: auto      # all tokens are counted; the model runs on this many
   window: 256
 
 describe:
@@ -24,6 +25,7 @@ tables:
   heads: all            # or [L0H0, L9H9]
   sources: likely       # likely | auto | all | N (the most frequent) | [" Ralph", " keep"]
   ranking: auto         # auto | raw | paper | fitted
+  bigrams: auto         # auto | all: auto keeps few sources in a model with MLPs
   notable: 50           # skip-trigrams kept for each head
 
 examples:
@@ -67,7 +69,7 @@ prompts:                # each may also have `versus`: explain the answer minus 
 patching:
   path: data/tasks      # a task file, or a folder of them
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
-  edges: 48             # the same, for links between heads
+  edges: auto           # the same, for links between heads
   circuit_heads: 20
 
 relations:
@@ -75,7 +77,8 @@ relations:
   accuracy: 0.75        # the least that counts as a clear result
 
 bugs:
-  found: 12             # crossed pairs to find, and to run the model on
+  found: auto           # crossed pairs to find, and to run the model on
+  words: auto           # the commonest, among which to search
   cases:
     keep:
       source: " keep"
@@ -95,10 +98,10 @@ induction:
   sequences: 6
   threshold: 0.5        # on the induction score, from behaviour
   weights_threshold: 0.7
-  ablations: 12
+  ablations: auto
 
 paths:
-  windows: 32           # of the corpus stage's windows, for path orders and trust
+  windows: auto         # of the corpus stage's windows, for path orders and trust
 
 roles:
   previous_token: 0.4

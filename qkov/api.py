@@ -11,7 +11,7 @@ import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
-from qkov.core.circuit import Array
+from qkov.core.arrays import Array
 from qkov.core.errors import QkovError
 from qkov.core.run import Run
 from qkov.notebook.arguments import (

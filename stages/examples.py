@@ -1,11 +1,13 @@
 from qkov.analyses.examples.params import ExamplesParams, RankingParams
 from qkov.analyses.examples.work import analyse
 from qkov.core.description import load_description
+from qkov.core.device import on_device
 from qkov.core.factors import Factors
 from qkov.core.parquet import write_tables
 from qkov.core.stage import run_stage
 
 
+@on_device
 def main(params: ExamplesParams, tables: RankingParams) -> None:
     factors = Factors.load()
     origin = factors.origin(examples=params, tables=tables)

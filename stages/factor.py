@@ -1,18 +1,15 @@
 from qkov.analyses.factor.params import FactorParams
-from qkov.analyses.factor.work import analyse, factorise
-from qkov.core.architecture import FACTORS
+from qkov.analyses.factor.store import store_factors
+from qkov.analyses.factor.work import analyse
+from qkov.core.architecture import FACTORS, Architecture
 from qkov.core.parquet import DATA, write_tables
 from qkov.core.stage import run_stage
-from qkov.models.load.checked import load_model
+from qkov.core.vocabulary import Vocabulary
 
 
 def main(params: FactorParams) -> None:
-    model, errors = load_model(DATA / "model")
-    factors = factorise(model, params)
-    # No parameter changes these two, so the stages that read only them are spared a rerun.
-    model.save(FACTORS)
-    write_tables(analyse(model), model.arch.origin())
-    factors.save(FACTORS, errors)
+    store_factors(DATA / "model", FACTORS, params)
+    write_tables(analyse(Vocabulary.load(FACTORS)), Architecture.load().origin())
 
 
 if __name__ == "__main__":

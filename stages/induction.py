@@ -1,12 +1,14 @@
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.work import analyse
+from qkov.core.device import on_device
 from qkov.core.factors import Factors
 from qkov.core.parquet import DATA, read_table, write_tables
 from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
 
 
+@on_device
 def main(params: InductionParams, eigen: EigenParams) -> None:
     factors, composition = Factors.load(), read_table(DATA / "composition/scores.parquet")
     origin = factors.origin(induction=params, eigen=eigen)

@@ -1,11 +1,13 @@
 from qkov.analyses.patching.params import KEY, PatchingParams
 from qkov.analyses.patching.work import analyse
+from qkov.core.device import on_device
 from qkov.core.digest import unchanged
 from qkov.core.parquet import write_tables
 from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
 
 
+@on_device
 def main(params: PatchingParams) -> None:
     with unchanged(params.files, KEY):
         model = Model.load()

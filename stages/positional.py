@@ -1,12 +1,14 @@
 from qkov.analyses.positional.params import PositionalParams
 from qkov.analyses.positional.work import analyse
 from qkov.core.corpus import Corpus
+from qkov.core.device import on_device
 from qkov.core.factors import Factors
 from qkov.core.parquet import write_tables
 from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
 
 
+@on_device
 def main(params: PositionalParams) -> None:
     factors, corpus = Factors.load(), Corpus.load()
     origin = factors.origin(corpus=corpus.params, positional=params)

@@ -3,12 +3,14 @@ from qkov.analyses.tables.resume import Resume
 from qkov.analyses.tables.work import analyse
 from qkov.core.corpus import Corpus
 from qkov.core.description import load_description
+from qkov.core.device import on_device
 from qkov.core.digest import digest_of
 from qkov.core.factors import Factors
 from qkov.core.parquet import DATA, read_table, write_tables
 from qkov.core.stage import run_stage
 
 
+@on_device
 def main(params: TablesParams) -> None:
     factors, corpus, description = Factors.load(), Corpus.load(), load_description()
     trust = read_table(DATA / "describe/heads.parquet") if description else None

@@ -2,6 +2,7 @@ from qkov.analyses.tokens.params import TokensParams
 from qkov.analyses.tokens.work import analyse
 from qkov.core.corpus import Corpus
 from qkov.core.description import load_description
+from qkov.core.device import on_device
 from qkov.core.factors import Factors
 from qkov.core.parquet import write_tables
 from qkov.core.run import Run
@@ -9,6 +10,7 @@ from qkov.core.stage import run_stage
 from qkov.report.explorer.shards import write_shards
 
 
+@on_device
 def main(params: TokensParams) -> None:
     run, factors = Run(), Factors.load()
     scores = run.table("eigen/heads").merge(run.table("describe/heads"))

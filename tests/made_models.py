@@ -12,6 +12,38 @@ from qkov.models.train.data import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
 VOCAB = 600
+GEMMA = {"num_key_value_heads": 2, "head_dim": 16, "query_pre_attn_scalar": 12, "sliding_window": 7}
+TODAY = {  # caps are low enough to bite, and 16 bits would round Gemma's scale of the root of 32
+    "qwen3": {"num_key_value_heads": 2, "head_dim": 16, "bos": None},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": GEMMA
+    | {"layer_types": ["sliding_attention", "full_attention"], "dtype": torch.bfloat16},
+    "olmo2": {"num_key_value_heads": 2},
+}
+GROUPED = {"num_key_value_heads": 2}
+FAMILIES = {
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {"vocab_size": VOCAB + 40, "rotary_pct": 0.5},
+    "gpt_bigcode": {},
+    "llama": GROUPED | {"dtype": torch.bfloat16},
+    "mistral": GROUPED | {"sliding_window": 7},
+    "mixtral": GROUPED,
+    "qwen2_moe": GROUPED | {"num_experts": 4, "shared_expert_intermediate_size": 8},
+    "granitemoe": GROUPED,
+    "phi3": GROUPED,
+    "stablelm": GROUPED,
+    "starcoder2": GROUPED,
+    "olmo": GROUPED,
+    "arcee": GROUPED,
+    "phi": GROUPED,
+    "gemma": GROUPED | {"head_dim": 16},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 7, "num_layers": 2},
+    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
+    "gptj": {"rotary_dim": 4},
+    "falcon": {},
+    "smollm3": GROUPED | {"no_rope_layers": [1, 0]},
+    **TODAY,
+}
 
 
 @cache

@@ -1,8 +1,8 @@
 import pytest
 
 from qkov.commands.workspace.check import SECTIONS, check_project
+from qkov.core.device import choose_device
 from qkov.core.errors import QkovError
-from qkov.kernels.device import choose_device
 from tests.projects import PIPELINE, call, set_params
 
 

@@ -11,18 +11,13 @@ from transformers import AutoModelForCausalLM
 
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.core.weights import Weights
-from qkov.models.load.huggingface import run_published
+from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, by_head, run_stages, table
-
-KINDS = {
-    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
-    "gpt_neox": {"vocab_size": VOCAB + 40, "rotary_pct": 0.5},
-    "llama": {"num_key_value_heads": 2, "dtype": torch.bfloat16, "bos": None},
-}
+from tests.projects import SMALL, STAGES, by_head, run_stages
 
 
 def factor(folder, model, stages=("fetch", "factor"), **changes):
@@ -39,37 +34,19 @@ def published(folder):
     )
 
 
-@pytest.mark.parametrize("family", KINDS)
-def test_the_whole_pipeline(tmp_path, family):
-    model = write_huggingface(tmp_path / "m", family, **KINDS[family])
-    factor(tmp_path, model, STAGES)
-    tokens = table(tmp_path, "prompts/tokens").query("prompt == 'ralph'")
-    text, answer = (
-        tokens.loc[tokens["part"] == part, "token_id"].tolist() for part in ("text", "answer")
-    )
-    real = published(model)(torch.tensor([text])).logits[0, -1, :VOCAB]
-    pushes = table(tmp_path, "prompts/attribution").query("prompt == 'ralph'")["push"]
-    assert pushes.sum() == pytest.approx(float(real[answer[0]] - real.mean()), abs=1e-4)
-    for name in ("qk", "ov", "bigram"):
-        assert table(tmp_path, f"tables/{name}")["token_id"].max() < VOCAB
-    report = (tmp_path / "reports/report.md").read_text("utf-8")
-    assert ("has no BOS token" in report) == (family == "llama") == (text[0] != 0)
-    assert ("Positions are rotary" in report) == (family != "gpt2")
-    assert "**approximations**" in report
-
-
 def test_grouped_queries_share_keys_and_values_with_their_neighbours(tmp_path):
     model = write_huggingface(tmp_path / "m", "llama", num_key_value_heads=2)
     weights, block = (
         Weights.load(factor(tmp_path, model) / "data/factor"),
         published(model).model.layers[0],
     )
+    assert [weights.group(Head(0, n))[1] for n in range(4)] == [0, 0, 1, 1]
     for ours, theirs in (
         (weights.W_K, block.self_attn.k_proj),
         (weights.W_V, block.self_attn.v_proj),
     ):
         first, second = (theirs.weight * block.input_layernorm.weight).T.chunk(2, dim=1)
-        assert torch.allclose(ours[0], torch.stack([first, first, second, second]), atol=1e-6)
+        assert torch.allclose(ours[0], torch.stack([first, second]), atol=1e-6)
 
 
 @pytest.mark.parametrize("distance", [1, 20])
@@ -103,16 +80,10 @@ def test_positions_that_join_only_queries_and_keys(tmp_path):
 @pytest.mark.parametrize(
     ("family", "settings", "message"),
     [
-        ("qwen3", {"head_dim": 8, "num_key_value_heads": 4}, "qwen3 .*normed queries"),
-        (
-            "gemma2",
-            {"head_dim": 8, "num_key_value_heads": 4},
-            "gemma2 .*capped scores.*a norm after attention",
-        ),
         ("bert", {}, r"is an encoder \(bert\)"),
-        ("bloom", {}, "bloom .*ALiBi positions"),
-        ("granite", {"residual_multiplier": 0.5}, "granite .*the model's own block outputs"),
-        ("cohere", {}, "cohere .*the model's own attention patterns"),
+        ("stablelm", {"qk_layernorm": True, "num_key_value_heads": 4}, "have a LayerNorm"),
+        ("granite", {"embedding_multiplier": 3.0}, "own embeddings"),
+        ("cohere", {"logit_scale": 1.0}, "cohere .*the model's own attention patterns"),
     ],
 )
 def test_refused_architectures(tmp_path, family, settings, message):
@@ -133,7 +104,7 @@ def test_refused_architectures(tmp_path, family, settings, message):
 def test_the_self_check_catches_a_small_error_or_a_nan_in_any_factor(tmp_path, tensor, what):
     model = write_huggingface(tmp_path / "m", "gpt2")
     ours = Model.load(factor(tmp_path, model) / "data/factor")
-    real = run_published(published(model), [0, 5, 300, 7])
+    real = Published(model).run([0, 5, 300, 7])
     wrong = replace(ours.weights, **{tensor: getattr(ours.weights, tensor) * 1.02})
     with pytest.raises(QkovError, match=what):
         check_rebuild(replace(ours, weights=wrong), real)

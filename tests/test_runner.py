@@ -4,31 +4,9 @@ import pytest
 import torch
 
 from qkov.models.run.model import SITES, Model
-from tests.made_models import VOCAB, write_huggingface
+from tests.made_models import FAMILIES, VOCAB, write_huggingface
 from tests.test_other_models import factor, published
 
-GROUPED = {"num_key_value_heads": 2}
-FAMILIES = {
-    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
-    "gpt_neox": {"rotary_pct": 0.5},
-    "gpt_bigcode": {},
-    "llama": GROUPED,
-    "mistral": GROUPED | {"sliding_window": 7},
-    "mixtral": GROUPED,
-    "qwen2_moe": GROUPED | {"num_experts": 4, "shared_expert_intermediate_size": 8},
-    "granitemoe": GROUPED,
-    "phi3": GROUPED,
-    "stablelm": GROUPED,
-    "starcoder2": GROUPED,
-    "olmo": GROUPED,
-    "arcee": GROUPED,
-    "phi": GROUPED,
-    "gemma": GROUPED | {"head_dim": 16},
-    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 7, "num_layers": 2},
-    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
-    "gptj": {"rotary_dim": 4},
-    "falcon": {},
-}
 IDS = torch.randint(VOCAB, (3, 60), generator=torch.Generator().manual_seed(0))
 
 
@@ -40,7 +18,7 @@ def made(folder, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_batch_longer_than_any_window_gives_transformers_logits(tmp_path, family):
     model, real = made(tmp_path, family)
-    expected = real(IDS).logits.log_softmax(-1)
+    expected = real(IDS).logits[..., :VOCAB].log_softmax(-1)
     for hooks in ({}, {"pattern": lambda *_: None}):
         found = model.logits(model(IDS, **hooks)).log_softmax(-1)
         assert torch.allclose(found, expected, atol=2e-4)

@@ -1,7 +1,6 @@
 """self_rank against the dense product and against top_k, on both paths."""
 
 from collections.abc import Callable
-from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -17,9 +16,9 @@ from qkov.kernels.topk import top_k
 
 SelfRank = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 
-strips_rank = partial(strips.self_rank, device=torch.device("cpu"))
-strips_top_k = partial(strips.top_k, device=torch.device("cpu"))
-both_paths = pytest.mark.parametrize("path", [self_rank, strips_rank], ids=["compiled", "strips"])
+both_paths = pytest.mark.parametrize(
+    "path", [self_rank, strips.self_rank], ids=["compiled", "strips"]
+)
 
 
 def problem(n: int, m: int, d: int, reach: int = 3) -> tuple[Tensor, Tensor, Tensor]:
@@ -74,7 +73,7 @@ def test_zeros_rank_by_id(path: SelfRank) -> None:
     assert path(rows, 0 * columns, own, 200).tolist() == [0, 3, 150, 200]
 
 
-@pytest.mark.parametrize(("path", "best"), [(self_rank, top_k), (strips_rank, strips_top_k)])
+@pytest.mark.parametrize(("path", "best"), [(self_rank, top_k), (strips.self_rank, strips.top_k)])
 def test_agrees_with_top_k_where_rounding_decides(
     path: SelfRank, best: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 ) -> None:

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numba
@@ -29,9 +28,7 @@ from qkov.kernels.topk import top_k
 
 TopK = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
-both_paths = pytest.mark.parametrize(
-    "path", [top_k, partial(strips.top_k, device=torch.device("cpu"))], ids=["compiled", "strips"]
-)
+both_paths = pytest.mark.parametrize("path", [top_k, strips.top_k], ids=["compiled", "strips"])
 
 
 def integers(n: int, d: int, seed: int, reach: int = 3) -> Tensor:

@@ -1,13 +1,16 @@
 """What a model is made of, layer by layer, apart from its tensors."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from qkov.core.errors import QkovError
 from qkov.core.heads import Head, choose_heads
+from qkov.core.scaling import GPT2_WEIGHTS, amount
+from qkov.core.stored import read_stored, reading
 
 FACTORS = Path("data/factor")
+FORMAT_VERSION = 3  # of that folder
 
 
 @dataclass(frozen=True)
@@ -31,24 +34,33 @@ class Architecture:
     vocab: int
     bos: int | None
     weight_count: int
-    norm: Literal["layer", "rms"]
+    norm: Literal["layer", "rms", "none"]
     eps: float
     positions: Literal["learned", "rotary", "shortformer"]
     layers: list[Layer]
+    norm_before: bool = True  # whether attention and MLPs read the stream through a norm
+    norm_after: bool = False  # whether what they write passes through one
+    qk_norm: Literal["none", "head", "layer"] = "none"  # what a norm on queries and keys spans
+    score_cap: float = 0.0  # 0 for none
+    logit_cap: float = 0.0
+    format_version: int = FORMAT_VERSION
 
     @classmethod
     def load(cls, folder: Path = FACTORS) -> "Architecture":
-        return cls.parse((folder / "weights.json").read_bytes())
+        return cls.read(folder / "weights.json")
 
     @classmethod
-    def parse(cls, text: bytes) -> "Architecture":
-        stored = json.loads(text)
-        if "layers" not in stored:  # format 1 knew only each layer's scale, and stored no MLP
-            mlp = "none" if stored["attention_only"] else "module"
-            scales, window = stored["score_scales"], stored["context"]
-            stored["layers"] = [{"scale": x, "window": window, "mlp": mlp} for x in scales]
-        stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
-        return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
+    def read(cls, file: Path) -> "Architecture":
+        stored: dict[str, Any] = {"format_version": 2} | read_stored(file)
+        with reading(file):
+            if stored["format_version"] > FORMAT_VERSION:
+                raise QkovError(f"{file} was written by a newer qkov. Upgrade qkov to read it.")
+            if "layers" not in stored:  # format 1 knew only each layer's scale, and stored no MLP
+                mlp = "none" if stored["attention_only"] else "module"
+                scales, window = stored["score_scales"], stored["context"]
+                stored["layers"] = [{"scale": x, "window": window, "mlp": mlp} for x in scales]
+            stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
+            return cls(**{k: v for k, v in stored.items() if k in cls.__dataclass_fields__})
 
     @property
     def n_layers(self) -> int:
@@ -61,7 +73,11 @@ class Architecture:
     @property
     def size(self) -> float:
         """Beside GPT-2 small, which the defaults that scale their work were chosen on."""
-        return self.weight_count / 124.5e6
+        return self.weight_count / GPT2_WEIGHTS
+
+    def amount(self, key: str, value: Any) -> int:
+        """The number that a parameter comes to for this model, if it is `auto`."""
+        return amount(key, value, self.weight_count)
 
     @property
     def first(self) -> int:

@@ -3,26 +3,17 @@
 The arrays are torch's in the stages, and numpy's in the look-ups that must start quickly.
 """
 
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-Array = Any
+from qkov.core.arrays import Array, as_numpy, double, library, times
+
 Ids = Any  # a list, array or slice of token ids
 EVERY = slice(None)
-
-
-def library(array: Array) -> Any:
-    """numpy or torch, whichever the array belongs to."""
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
-
-
-def _double(array: Array) -> Array:
-    return library(array).asarray(array, dtype=library(array).float64)
 
 
 class Tokens:
@@ -36,7 +27,7 @@ class Tokens:
         """self.T @ other: the only sum over the vocabulary, which every head then shares."""
         if other not in self._products:
             blocks = (slice(start, start + 4096) for start in range(0, len(self.vectors), 4096))
-            parts = (_double(self.vectors[block].T @ other.vectors[block]) for block in blocks)
+            parts = (double(self.vectors[block].T @ other.vectors[block]) for block in blocks)
             self._products[other] = sum(parts)
         return self._products[other]
 
@@ -47,13 +38,15 @@ class Factor:
 
     tokens: Tokens
     matrix: Array = None  # [d_model, rank]; without one, the tokens' own vectors
+    scales: Array = None  # [token]: what a norm on queries or keys divides each row by
 
     def __len__(self) -> int:
         return len(self.tokens.vectors)
 
     def __getitem__(self, ids: Ids) -> Array:
         vectors = self.tokens.vectors[ids]
-        return vectors if self.matrix is None else vectors @ self.matrix
+        rows = vectors if self.matrix is None else times(vectors, self.matrix)
+        return rows if self.scales is None else rows / self.scales[ids][..., None]
 
     @cached_property
     def whole(self) -> Array:
@@ -82,7 +75,7 @@ class Circuit:
         return Circuit(*(Factor(a.tokens, join([a.matrix, b.matrix], axis=1)) for a, b in sides))
 
     def scaled(self, by: float) -> "Circuit":
-        return Circuit(Factor(self.sources.tokens, self.sources.matrix * by), self.targets)
+        return Circuit(replace(self.sources, matrix=self.sources.matrix * by), self.targets)
 
     def block(self, sources: Ids, targets: Ids) -> Array:
         return self.sources[sources] @ self.targets[targets].T
@@ -97,14 +90,14 @@ class Circuit:
         gram = library(rows).asarray(_inner(self.targets, self.targets), dtype=rows.dtype)
         return ((rows @ gram) * rows).sum(1).clip(min=0) ** 0.5
 
-    def top(self, sources: Ids, k: int, device: Any = None) -> tuple[Array, Array]:
+    def top(self, sources: Ids, k: int) -> tuple[Array, Array]:
         """The k largest entries of many rows and their token ids, by the compiled scan."""
         from qkov.kernels.topk import top_k
 
-        return top_k(self.sources[sources], self.targets.whole, k, device)
+        return top_k(self.sources[sources], self.targets.whole, k)
 
     def weighted_top(
-        self, sources: Ids, k: int, weights: Array, beside: int | None, device: Any = None
+        self, sources: Ids, k: int, weights: Array, beside: int | None
     ) -> tuple[Array, Array]:
         """As `top`, less the row of `beside`, and with positive entries times their weights."""
         from qkov.kernels.weighted import weighted_top_k
@@ -112,16 +105,16 @@ class Circuit:
         rows = self.sources[sources]
         if beside is not None:
             rows = (rows - self.sources[beside]) * (sources != beside)[:, None]
-        return weighted_top_k(rows, self.targets.whole, weights, k, device)
+        return weighted_top_k(rows, self.targets.whole, weights, k)
 
-    def copying(self, tokens: Ids, k: int, device: Any = None) -> dict[str, float]:
+    def copying(self, tokens: Ids, k: int) -> dict[str, float]:
         """What the circuit does to each token's own entry. Ranks are for `tokens` alone."""
         from qkov.kernels.selfrank import self_rank
 
         rows, columns = self.sources.whole, self.targets.whole.contiguous()
         diagonal = library(rows).linalg.vecdot(rows, columns)
-        above = self_rank(rows[tokens], columns, tokens, k, device)
-        below = self_rank(-rows[tokens], columns, tokens, k, device)
+        above = self_rank(rows[tokens], columns, tokens, k)
+        below = self_rank(-rows[tokens], columns, tokens, k)
         return {
             "diagonal_sum": float(diagonal.double().sum()),
             "diagonal_positive": float((diagonal > 0).double().mean()),
@@ -137,7 +130,7 @@ class Circuit:
         for one of the vocabulary's size.
         """
         values = library(self.sources.matrix).linalg.eigvals(_inner(self.targets, self.sources))
-        return values[np.argsort(-np.asarray(abs(values)), kind="stable")]
+        return values[np.argsort(-as_numpy(abs(values)), kind="stable")]
 
     def svd(self, k: int) -> tuple[Array, Array, Array]:
         """The k largest singular values, between their vectors over the sources and the targets.
@@ -145,7 +138,7 @@ class Circuit:
         With each factor written as QR, the small R's hold all the singular values.
         """
         linalg = library(self.sources.matrix).linalg
-        (left, R), (right, S) = (linalg.qr(_double(x.whole)) for x in (self.sources, self.targets))
+        (left, R), (right, S) = (linalg.qr(double(x.whole)) for x in (self.sources, self.targets))
         U, values, V_T = linalg.svd(R @ S.T)
         return left @ U[:, :k], values[:k], right @ V_T[:k].T
 
@@ -157,7 +150,9 @@ class Circuit:
 
 def _inner(left: Factor, right: Factor) -> Array:
     """left.T @ right, in float64."""
-    return _double(left.matrix).T @ left.tokens.product(right.tokens) @ _double(right.matrix)
+    if left.scales is not None or right.scales is not None:
+        return double(left.whole).T @ double(right.whole)
+    return double(left.matrix).T @ left.tokens.product(right.tokens) @ double(right.matrix)
 
 
 def rows_of(circuits: Sequence[Circuit], sources: Ids) -> Array:
@@ -168,13 +163,17 @@ def rows_of(circuits: Sequence[Circuit], sources: Ids) -> Array:
     """
     vectors = circuits[0].targets.tokens.vectors
     directions = [one.targets.in_stream(one.sources[sources]) for one in circuits]
-    rows = library(vectors).concatenate(directions) @ vectors.T
-    return rows.reshape(len(circuits), -1, len(vectors))
+    rows = times(library(vectors).concatenate(directions), vectors.T)
+    rows = rows.reshape(len(circuits), -1, len(vectors))
+    for one, its_rows in zip(circuits, rows, strict=True):
+        if one.targets.scales is not None:
+            its_rows /= one.targets.scales
+    return rows
 
 
 def largest(rows: Array, k: int) -> tuple[Array, Array]:
     """The k largest entries of whole rows, in order, and their ids. Ties go to the lower id."""
-    rows = np.asarray(rows)
+    rows = as_numpy(rows)
     ids = np.empty((*rows.shape[:-1], k), np.int64)
     for place in np.ndindex(rows.shape[:-1]):
         row = rows[place]

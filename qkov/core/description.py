@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from qkov.core.architecture import Architecture
-from qkov.core.circuit import Array, Circuit, Factor, Tokens
+from qkov.core.arrays import Array, times
+from qkov.core.circuit import Circuit, Factor, Tokens
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
@@ -76,13 +75,13 @@ class Description:
 
     def unbiased(self, factors: Factors, head: Head, read: Literal["source", "previous"]) -> Lift:
         """The terms between a destination and a source, or the token before the source."""
-        weight = dict(zip(TERMS, np.asarray(self.weights[head][-1]).tolist(), strict=True))
+        weight = dict(zip(TERMS, self.weights[head][-1].tolist(), strict=True))
         E, maps = factors.E(head.layer), self.maps[head.layer]
-        to_query = maps[0] @ factors.W_query[head] * weight[f"destination on {read}"]
+        to_query = maps[0] @ factors.W_query(head) * weight[f"destination on {read}"]
         mean = self.mean_query[head] * weight[f"mean on {read}"]
-        queries = E.vectors[self.destinations] @ to_query
+        queries = times(E.vectors[self.destinations], to_query)
         queries += mean - self.mean_token[head.layer] @ to_query
-        keys = Factor(E, maps[int(read == "previous")] @ factors.weights.W_K[head])
+        keys = Factor(E, maps[int(read == "previous")] @ factors.W_K(head))
         if_rare = weight["that match, if rare" if read == "previous" else "the same, if rare"]
         equal = weight[f"{read} is destination"] + if_rare * self.scaled_rarity(self.destinations)
         return Lift(Circuit(keys, Factor(Tokens(queries))), self.destinations, 0 * equal, equal)

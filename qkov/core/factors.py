@@ -1,22 +1,21 @@
 """Every head's circuits: the weights, and the embedding that each layer reads."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from qkov.core.architecture import FACTORS, Architecture
+from qkov.core.architecture import FACTORS, FORMAT_VERSION, Architecture
+from qkov.core.arrays import Array, rotate
 from qkov.core.atomic import write_json
-from qkov.core.circuit import Array, Circuit, Factor, Tokens
+from qkov.core.circuit import Circuit, Factor, Tokens
 from qkov.core.digest import digest_of
 from qkov.core.errors import QkovError
 from qkov.core.heads import Head
+from qkov.core.stored import read_stored, reading
 from qkov.core.tensors import load_tensors, save_tensors
 from qkov.core.vocabulary import Vocabulary
 from qkov.core.weights import Weights
-
-FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,30 +23,32 @@ class Factors:
     weights: Weights
     vocabulary: Vocabulary
     embeddings: dict[str, Tokens]  # by kind; normed is always there, for the bigram table
-    W_query: Array  # W_Q, scaled, and turned by factor.rotary_distance if rotary
+    # For "query" and "key", if the model norms them: [layer, head or group or 1, token]
+    scales: dict[str, Array]
     layer_embedding: list[str]
     params: dict[str, Any]
     digest: str = ""  # of the stored tensors
 
     @classmethod
     def load(cls, folder: Path = FACTORS, numpy: bool = False) -> "Factors":
-        if not (folder / "factors.json").is_file():
+        file = folder / "factors.json"
+        if not folder.is_dir():
             raise QkovError(f"{folder} has no factors. Run `dvc repro factor` in a qkov project.")
-        about = json.loads((folder / "factors.json").read_bytes())
-        if about["format_version"] > FORMAT_VERSION:
-            raise QkovError(f"{folder} was written by a newer qkov. Upgrade qkov to read it.")
-        tensors = load_tensors(folder / "factors.safetensors", numpy)
-        W_query = tensors.pop("W_query")
-        embeddings = {kind: Tokens(vectors) for kind, vectors in tensors.items()}
-        facts = (about[name] for name in ("layer_embedding", "params", "digest"))
-        return cls(
-            Weights.load(folder, numpy), Vocabulary.load(folder), embeddings, W_query, *facts
-        )
+        about = read_stored(file)
+        with reading(file):
+            if about["format_version"] > FORMAT_VERSION:
+                raise QkovError(f"{folder} was written by a newer qkov. Upgrade qkov to read it.")
+            facts = [about[name] for name in ("layer_embedding", "params", "digest")]
+        weights = Weights.load(folder, numpy)
+        tensors = load_tensors(folder / "factors.safetensors", numpy) | {"raw": weights.W_E}
+        embeddings = {kind: Tokens(tensors[kind]) for kind in ("normed", *about["layer_embedding"])}
+        scales = {site: tensors[site] for site in ("query", "key") if site in tensors}
+        return cls(weights, Vocabulary.load(folder), embeddings, scales, *facts)
 
     def save(self, folder: Path, rebuild_error: dict[str, float]) -> None:
         """Only what depends on the parameters. The model saves the rest, beforehand."""
-        vectors = {kind: tokens.vectors for kind, tokens in self.embeddings.items()}
-        save_tensors(folder / "factors.safetensors", vectors | {"W_query": self.W_query})
+        vectors = {kind: x.vectors for kind, x in self.embeddings.items() if kind != "raw"}
+        save_tensors(folder / "factors.safetensors", vectors | self.scales)
         entries, circuits = self.arch.vocab**2, 2 * len(self.arch.heads())
         sizes = {"one_circuit": entries, "all_circuits": circuits * entries}
         about = {
@@ -71,20 +72,44 @@ class Factors:
     def E(self, layer: int) -> Tokens:
         return self.embeddings[self.layer_embedding[layer]]
 
+    def turned(self, layer: int, queries: Array) -> Array:
+        """Scaled, and in a rotary model as they meet a key `rotary_distance` back."""
+        queries = queries * self.arch.layers[layer].scale
+        if self.arch.positions != "rotary":
+            return queries
+        frequencies = self.weights.extras["frequencies"][layer]
+        return rotate(queries, frequencies * self.params["rotary_distance"])
+
+    def W_query(self, head: Head) -> Array:
+        return self.turned(head.layer, self.weights.W_Q[head])
+
+    def W_K(self, head: Head) -> Array:
+        return self.weights.W_K[self.weights.group(head)]
+
+    def W_V(self, head: Head) -> Array:
+        return self.weights.W_V[self.weights.group(head)]
+
+    def _scales(self, site: str, head: Head) -> Array:
+        if site not in self.scales:
+            return None
+        of_layer = self.scales[site][head.layer]
+        return of_layer[head.head * len(of_layer) // self.arch.n_heads]
+
     def qk(self, head: Head) -> Circuit:
-        """How much a destination attends to a source."""
+        """How much a destination attends to a source, before any cap."""
         E = self.E(head.layer)
-        return Circuit(Factor(E, self.weights.W_K[head]), Factor(E, self.W_query[head]))
+        keys = Factor(E, self.W_K(head), self._scales("key", head))
+        return Circuit(keys, Factor(E, self.W_query(head), self._scales("query", head)))
 
     def ov(self, head: Head) -> Circuit:
         """How much attending to a source raises an output."""
-        W_V, W_O = self.weights.W_V[head], self.weights.W_O[head]
-        return Circuit(Factor(self.E(head.layer), W_V), Factor(self.outputs, W_O.T))
+        W_O = self.weights.W_O[head]
+        return Circuit(Factor(self.E(head.layer), self.W_V(head)), Factor(self.outputs, W_O.T))
 
     def qk_through(self, head: Head, through: Head) -> Circuit:
         """The QK circuit, where the source is read by an earlier head and passed to the keys."""
         w = self.weights
-        keys = w.W_V[through] @ (w.W_O[through] @ w.W_K[head])
+        keys = self.W_V(through) @ (w.W_O[through] @ self.W_K(head))
         return Circuit(Factor(self.E(through.layer), keys), Factor(self.E(head.layer), w.W_Q[head]))
 
     def bigram(self) -> Circuit:

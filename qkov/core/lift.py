@@ -1,11 +1,11 @@
 """A fitted table: how much more than other sources a destination wants this one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from qkov.core.circuit import EVERY, Array, Circuit, Factor, Ids, Tokens, largest, library
+from qkov.core.arrays import Array, as_numpy, library
+from qkov.core.circuit import EVERY, Circuit, Factor, Ids, Tokens, largest
 
 SAMPLE = 1500
 
@@ -46,16 +46,16 @@ class Lift:
     def few_top(self, sources: Ids, k: int) -> tuple[Array, Array]:
         """A few sources' k best entries, and their destinations' token ids."""
         scores, places = largest(self.rows(sources), min(k, len(self.destinations)))
-        return scores, np.asarray(self.destinations)[places]
+        return scores, as_numpy(self.destinations)[places]
 
-    def top(self, sources: Array, k: int, device: Any = None) -> tuple[Array, Array]:
+    def top(self, sources: Array, k: int) -> tuple[Array, Array]:
         """The same for many sources, by the compiled scan. The bias rides in one more dimension."""
         torch, count = library(sources), len(self.destinations)
         keys, queries = self.circuit.sources[sources], self.circuit.targets.whole
         keys = torch.cat([keys, keys.new_ones(len(keys), 1)], 1)
         queries = torch.cat([queries, self.bias[:, None]], 1)
         biased = Circuit(Factor(Tokens(keys)), Factor(Tokens(queries)))
-        scores, places = biased.top(EVERY, min(k + 1, count), device)
+        scores, places = biased.top(EVERY, min(k + 1, count))
         # Each source's entry for itself is not the circuit's, so it competes separately.
         place_of = torch.full((len(self.circuit.sources),), -1)
         place_of[self.destinations] = torch.arange(count)

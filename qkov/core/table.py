@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from qkov.core.arrays import as_numpy
+
 INT, LONG, FLOAT, DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
 TEXT, BOOL = pa.string(), pa.bool_()
 LABEL = pa.dictionary(INT, TEXT)  # quicker to write, and read back as text
@@ -61,14 +63,14 @@ class Rows(NamedTuple):
 
 
 def _column(values: Any, kind: pa.DataType) -> pa.Array:
-    values = values.numpy(force=True) if hasattr(values, "numpy") else values
+    values = as_numpy(values) if hasattr(values, "numpy") else values
     return pa.array(values, from_pandas=True).cast(kind)
 
 
 def long_form(*axes: str, **arrays: Any) -> dict[str, Any]:
     """Columns for arrays of one shape: a row for each entry, with its index on each axis."""
     index = np.indices(tuple(next(iter(arrays.values())).shape)).reshape(len(axes), -1)
-    flat = {name: np.asarray(array).ravel() for name, array in arrays.items()}
+    flat = {name: as_numpy(array).ravel() for name, array in arrays.items()}
     return dict(zip(axes, index, strict=True)) | flat
 
 
@@ -83,7 +85,7 @@ def _labelled(labels: pa.Array, ids: Any) -> pa.Array:
 def entries(labels: pa.Array, sources: Any, scores: Any, ids: Any, **same: int) -> dict[str, Any]:
     """The ENTRIES columns for top-k rows, after columns that are the `same` in all of them."""
     count, k = scores.shape
-    source_ids, token_ids = np.repeat(np.asarray(sources), k), np.asarray(ids).ravel()
+    source_ids, token_ids = np.repeat(as_numpy(sources), k), as_numpy(ids).ravel()
     return {
         **{name: np.full(count * k, value, np.int32) for name, value in same.items()},
         "source_id": source_ids,
@@ -91,7 +93,7 @@ def entries(labels: pa.Array, sources: Any, scores: Any, ids: Any, **same: int) 
         "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), count),
         "token_id": token_ids,
         "token": _labelled(labels, token_ids),
-        "score": np.asarray(scores).ravel(),
+        "score": as_numpy(scores).ravel(),
     }
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from qkov.core.arrays import Array
 from qkov.core.atomic import replacing
-from qkov.core.circuit import Array
+from qkov.core.stored import reading
 
 KINDS = {"F32": np.float32, "I64": np.int64}
 
@@ -19,18 +20,15 @@ def save_tensors(path: Path, tensors: dict[str, Array]) -> None:
         partial.touch()
         usual = partial.stat().st_mode  # safetensors lets only the owner read what it writes
         try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
+            save_file(
+                {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, partial
+            )
         except SafetensorError as error:
             raise OSError(None, str(error)) from None
         partial.chmod(usual)
 
 
-def load_tensors(path: Path, numpy: bool = False) -> dict[str, Array]:
-    """torch's tensors, or numpy's arrays, which the library itself would copy whole."""
-    if not numpy:
-        from safetensors.torch import load_file
-
-        return load_file(path)
+def _arrays(path: Path) -> dict[str, Array]:
     file = np.asarray(np.memmap(path, mode="c"))
     start = 8 + int.from_bytes(file[:8].tobytes(), "little")
     header, data = json.loads(file[8:start].tobytes()), file[start:]
@@ -40,3 +38,17 @@ def load_tensors(path: Path, numpy: bool = False) -> dict[str, Array]:
         .reshape(about["shape"])
         for name, about in header.items()
     }
+
+
+def load_tensors(path: Path, numpy: bool = False, device: str | None = None) -> dict[str, Array]:
+    """torch's tensors, on its default device, or numpy's arrays, which the library would copy."""
+    if numpy:
+        with reading(path):
+            return _arrays(path)
+    import torch
+    from safetensors.torch import load_file
+
+    target = device or torch.get_default_device()
+    with reading(path), torch.device("cpu"):
+        mapped = load_file(path)
+    return {name: tensor.to(target) for name, tensor in mapped.items()}

@@ -4,11 +4,14 @@ import json
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
+from qkov.core.architecture import Architecture
 from qkov.core.atomic import write_text
 from qkov.core.errors import QkovError
+from qkov.core.stored import reading
 
 # Byte-level tokenizers write printable bytes as themselves, and the others from U+0100 upwards.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -27,10 +30,22 @@ def check_k(k: int, vocab: int, key: str) -> None:
         )
 
 
+def _without_prefix(part: Any) -> Any:
+    """A part of tokenizer.json, with each way of adding a leading space switched off."""
+    if isinstance(part, list):
+        return list(map(_without_prefix, part))
+    if not isinstance(part, dict):
+        return part
+    off = {"prepend": "", "prepend_scheme": "never", "add_prefix_space": False}
+    return {key: off[key] if key in off else _without_prefix(x) for key, x in part.items()}
+
+
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, bos: int | None) -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        if getattr(tokenizer.model, "dropout", None):  # meant for training: it cuts text at random
+            tokenizer.model.dropout = None
         self.tokenizer, self.bos = tokenizer, bos
         self.size: int = tokenizer.get_vocab_size()
         self.start = [] if bos is None else [bos]
@@ -38,8 +53,9 @@ class Vocabulary:
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         """From the factor stage's folder."""
-        bos = json.loads((folder / "weights.json").read_bytes())["bos"]
-        return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), bos)
+        bos, file = Architecture.load(folder).bos, folder / "tokenizer.json"
+        with reading(file):
+            return cls(Tokenizer.from_file(str(file)), bos)
 
     def save(self, folder: Path) -> None:
         write_text(folder / "tokenizer.json", self.tokenizer.to_str())
@@ -71,14 +87,19 @@ class Vocabulary:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
-    def _spaced(self, token: int) -> bool:
-        return (self.tokenizer.id_to_token(token) or "").startswith(("▁", "Ġ"))
+    @cached_property
+    def _mid_sentence(self) -> Tokenizer:
+        """Some tokenizers put a space before a whole text. This one is the same, less that."""
+        first = self.tokenizer.encode("a", add_special_tokens=False).tokens[:1]
+        if not first or not first[0].startswith(("▁", "Ġ")):
+            return self.tokenizer
+        parts = json.loads(self.tokenizer.to_str())
+        parts |= {name: _without_prefix(parts[name]) for name in ("normalizer", "pre_tokenizer")}
+        return Tokenizer.from_str(json.dumps(parts))
 
     def pieces(self, text: str) -> list[int]:
         """The tokens of `text` in mid-sentence, where no tokenizer adds a space before it."""
-        ids = self.encode(text)
-        if ids and not text[0].isspace() and self._spaced(ids[0]):
-            ids = self.encode("\n" + text)[len(self.encode("\n")) :]
+        ids: list[int] = self._mid_sentence.encode(text, add_special_tokens=False).ids
         if not ids:
             raise QkovError(f"{quote(text)} gives no tokens in this model. Use other text.")
         return ids

@@ -22,7 +22,11 @@ def compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     whatever it calls. It names cache files after the function, so the digest goes in the name.
     """
     function.__qualname__ += f"_{_DIGEST}"
-    return cast(Callable[P, R], numba.njit(nogil=True, cache=True, **options)(function))
+    try:
+        jitted = numba.njit(nogil=True, cache=True, **options)(function)
+    except RuntimeError:  # no folder for the cache can be written to, so each run compiles
+        jitted = numba.njit(nogil=True, **options)(function)
+    return cast(Callable[P, R], jitted)
 
 
 def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:

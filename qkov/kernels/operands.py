@@ -5,13 +5,13 @@ from torch import Tensor
 
 
 def checked_factors(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-    """Both factors as contiguous float32 CPU matrices whose product is sure to be finite."""
+    """Both factors as contiguous float32 matrices whose product is sure to be finite."""
     if rows.ndim != 2 or columns.ndim != 2 or not rows.shape[1] == columns.shape[1] >= 1:
         raise ValueError(
             "The factors must have shapes (n, d) and (m, d), with d at least 1, "
             f"but have {tuple(rows.shape)} and {tuple(columns.shape)}."
         )
-    rows, columns = (x.detach().to("cpu", torch.float32).contiguous() for x in (rows, columns))
+    rows, columns = (x.detach().float().contiguous() for x in (rows, columns))
     row_size, column_size = _largest_magnitude(rows), _largest_magnitude(columns)
     if not row_size * column_size * rows.shape[1] < torch.finfo(torch.float32).max / 2:
         raise ValueError(
@@ -22,10 +22,10 @@ def checked_factors(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def checked_ids(ids: Tensor, n_rows: int, n_columns: int) -> Tensor:
-    """One column id for each row, as a contiguous int64 CPU vector."""
+    """One column id for each row, as a contiguous int64 vector."""
     if ids.shape != (n_rows,):
         raise ValueError(f"{n_rows} rows need one id each, but the shape is {tuple(ids.shape)}.")
-    ids = ids.to("cpu", torch.int64).contiguous()
+    ids = ids.long().contiguous()
     outside = ids[(ids < 0) | (ids >= n_columns)]
     if len(outside):
         raise ValueError(f"Column ids run from 0 to {n_columns - 1}, but one is {int(outside[0])}.")

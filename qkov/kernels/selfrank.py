@@ -1,6 +1,5 @@
 """Where one chosen entry ranks in each row of a product too large to store."""
 
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -13,7 +12,6 @@ def self_rank(
     columns: Float[Tensor, "m d"],
     own: Int[Tensor, " n"],
     k: int,
-    device: torch.device | None = None,
 ) -> Int[Tensor, " n"]:
     """How many columns beat column own[i] in row i of rows @ columns.T, counting no further than k.
 
@@ -25,6 +23,6 @@ def self_rank(
     own = checked_ids(own, len(rows), len(columns))
     if k < 1:
         raise ValueError(f"k is {k}, but must be at least 1.")
-    if device is None or device.type == "cpu":
+    if rows.is_cpu:
         return cpu.self_rank(rows, columns, own, k)
-    return strips.self_rank(rows, columns, own, k, device)
+    return strips.self_rank(rows, columns, own, k)

@@ -14,25 +14,25 @@ STRIP_ENTRIES = 2**25
 STRIP_ROWS = 512
 
 
-def top_k(rows: Tensor, columns: Tensor, k: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """See `qkov.kernels.topk.top_k`, which checks the arguments."""
-    scores = torch.empty(len(rows), k, dtype=torch.float32)
-    ids = torch.empty(len(rows), k, dtype=torch.int64)
-    for place, strip in _strips(rows, columns, device):
+    scores = rows.new_empty(len(rows), k, dtype=torch.float32)
+    ids = rows.new_empty(len(rows), k, dtype=torch.int64)
+    for place, strip in _strips(rows, columns):
         best = _best_ids(strip, k)
-        scores[place], ids[place] = strip.gather(1, best).cpu(), best.cpu()
+        scores[place], ids[place] = strip.gather(1, best), best
     return scores, ids
 
 
-def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int, device: torch.device) -> Tensor:
+def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
     """See `qkov.kernels.selfrank.self_rank`, which checks the arguments. No row stops early."""
-    ranks = torch.empty(len(rows), dtype=torch.int64)
-    ids = torch.arange(len(columns), device=device)
-    for place, strip in _strips(rows, columns, device):
-        own_ids = own[place, None].to(device)
+    ranks = rows.new_empty(len(rows), dtype=torch.int64)
+    ids = torch.arange(len(columns), device=rows.device)
+    for place, strip in _strips(rows, columns):
+        own_ids = own[place, None]
         target = strip.gather(1, own_ids)
         beaten = torch.where(ids < own_ids, strip >= target, strip > target)
-        ranks[place] = beaten.sum(1).cpu()
+        ranks[place] = beaten.sum(1)
     return ranks.clamp(max=k)
 
 
@@ -45,10 +45,10 @@ def _best_ids(strip: Tensor, k: int) -> Tensor:
     return ids
 
 
-def _strips(rows: Tensor, columns: Tensor, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+def _strips(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Each strip of the product, valid until the next, with the rows that it covers."""
     height = max(1, min(STRIP_ROWS, STRIP_ENTRIES // max(1, len(columns))))
-    right = columns.to(device).T
+    right = columns.T
     left = right.new_zeros(height, rows.shape[1])
     strip = right.new_empty(height, len(columns))
     for start in range(0, len(rows), height):

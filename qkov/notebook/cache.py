@@ -26,16 +26,11 @@ def _local(name: str) -> Path | None:
 
 
 def _build(name: str, revision: str, params: FactorParams, project: Path) -> None:
-    from qkov.analyses.factor.work import factorise
+    from qkov.analyses.factor.store import store_factors
     from qkov.models.fetch.files import fetch
-    from qkov.models.load.checked import load_model
 
     fetch(name, revision, project / "data/model")
-    model, errors = load_model(project / "data/model")
-    model.save(project / FACTORS)
-    factorise(model, params).save(project / FACTORS, errors)
-    if all(layer.mlp != "module" for layer in model.arch.layers):
-        shutil.rmtree(project / "data/model", ignore_errors=True)
+    store_factors(project / "data/model", project / FACTORS, params)
 
 
 def cached_project(name: str, revision: str, embedding: str) -> Path:

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 from qkov.core import circuit as core
-from qkov.core.circuit import Array
+from qkov.core.arrays import Array
 from qkov.core.errors import QkovError
 from qkov.core.table import entries
 from qkov.core.vocabulary import Vocabulary, check_k

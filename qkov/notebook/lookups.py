@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from qkov.core.architecture import FACTORS
-from qkov.core.circuit import Array, largest, rows_of
+from qkov.core.arrays import Array
+from qkov.core.circuit import largest, rows_of
 from qkov.core.description import DESCRIPTION, Description, load_description, required
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors

@@ -15,8 +15,9 @@ from qkov.analyses.patching.tables import HEADS
 from qkov.analyses.patching.tasks import COLUMNS, MOST_ROWS, Task, encode_task
 from qkov.analyses.patching.work import patch_heads
 from qkov.core.architecture import FACTORS
-from qkov.core.circuit import Array
+from qkov.core.arrays import Array
 from qkov.core.description import DESCRIPTION, load_description, required
+from qkov.core.device import on_device
 from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
 from qkov.core.params import parse
@@ -26,6 +27,7 @@ from qkov.models.run.described import described_patterns
 from qkov.models.run.model import Model
 
 
+@on_device
 def attention(project: Path, ids: list[int], described: bool) -> Array:
     model, batch = Model.load(project / FACTORS), torch.tensor([ids])
     if described:
@@ -34,7 +36,9 @@ def attention(project: Path, ids: list[int], described: bool) -> Array:
         patterns = [described_patterns(model, factors, found, n, batch)[-1] for n in layers]
     else:
         patterns = model.trace(batch, "pattern")["pattern"]
-    return torch.cat([torch.zeros(0, model.arch.n_heads, len(ids), len(ids)), *patterns]).numpy()
+    return torch.cat([torch.zeros(0, model.arch.n_heads, len(ids), len(ids)), *patterns]).numpy(
+        force=True
+    )
 
 
 def _line(number: int, row: Any) -> Line:
@@ -45,6 +49,7 @@ def _line(number: int, row: Any) -> Line:
     return Line(number, list(cells))
 
 
+@on_device
 def patch(
     project: Path, rows: Iterable[Any], sites: Sequence[str] | None, budget: Any
 ) -> pd.DataFrame:
@@ -62,7 +67,7 @@ def patch(
     if not good:
         raise QkovError("\n".join(messages))
     for message in messages:
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     measured = Measurements(model, good)
     if not measured.has_gap:
         raise QkovError(

@@ -14,7 +14,7 @@ from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.models.run.model import Model, batches
 
-WORDS, DESTS, FEWEST_WORDS = 2000, 50, 20
+DESTS, FEWEST_WORDS = 50, 20
 CONTEXTS, CONTEXT_LENGTH, SOURCE_DISTANCE = 6, 10, 3
 REACH_FACTOR, REACH_PROBABILITY = 2.0, 1e-3
 
@@ -36,7 +36,7 @@ def _log_p(model: Model, texts: list[list[int]], outs: Tensor) -> Tensor:
     return torch.cat([logits.log_softmax(-1)[:, outs] for logits in _next_logits(model, texts)])
 
 
-def _common_words(model: Model, p: Tensor) -> Tensor:
+def _common_words(model: Model, p: Tensor, most: int) -> Tensor:
     """Commonest first. Fragments of words make bugs too, but not ones that a reader can judge.
 
     A token is taken for a whole word unless the model expects it to go on with more
@@ -44,19 +44,19 @@ def _common_words(model: Model, p: Tensor) -> Tensor:
     """
     vocabulary, labels = model.vocabulary, model.vocabulary.labels
     common = [t for t in p.argsort(descending=True, stable=True).tolist() if t != vocabulary.bos]
-    words = [t for t in common if vocabulary.is_word(t)][:WORDS]
+    words = [t for t in common if vocabulary.is_word(t)][:most]
     if len(words) >= FEWEST_WORDS:
         letters = torch.tensor([label[0].isalpha() for label in labels])
         logits = _next_logits(model, [[*vocabulary.start, word] for word in words])
         goes_on = torch.cat([part.softmax(-1) @ letters.float() for part in logits])
-        words = [word for word, share in zip(words, goes_on, strict=True) if share < 0.5]
-    return torch.tensor(words if len(words) >= FEWEST_WORDS else common[:WORDS])
+        words = [word for word, share in zip(words, goes_on.tolist(), strict=True) if share < 0.5]
+    return torch.tensor(words if len(words) >= FEWEST_WORDS else common[:most])
 
 
-def search(model: Model, factors: Factors, p: Tensor, count: int) -> list[Bug]:
+def search(model: Model, factors: Factors, p: Tensor, count: int, words: int) -> list[Bug]:
     """The best bugs, each with a source of its own, and few from any one head."""
     heads, vocabulary = model.arch.heads(), model.vocabulary
-    sources = outs = _common_words(model, p)
+    sources = outs = _common_words(model, p, words)
     dests = outs[:DESTS]
     # What is plausible after a token is what the model itself expects, given nothing else.
     log_p = _log_p(model, [[*vocabulary.start, dest] for dest in dests.tolist()], outs)

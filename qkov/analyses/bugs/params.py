@@ -1,9 +1,9 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator
 
 from qkov.core.errors import QkovError
-from qkov.core.values import Section, Text, head, whole
+from qkov.core.values import Section, Text, auto_or, head, whole
 from qkov.core.vocabulary import Vocabulary, quote
 
 MOST_CASES = 100
@@ -40,7 +40,8 @@ class Case(Section):
 
 class BugsParams(Section):
     cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})] = {}
-    found: Annotated[int, whole(0, 500)] = 12
+    found: Annotated[Literal["auto"] | int, auto_or(whole(0, 500))] = "auto"
+    words: Annotated[Literal["auto"] | int, auto_or(whole(100, 5000))] = "auto"
 
     @field_validator("cases")
     @classmethod

@@ -18,8 +18,9 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) 
         return
     for name, case in params.cases.items():
         yield from examine(name, case, model, factors)
-    if params.found:
+    if count := model.arch.amount("bugs.found", params.found):
         text = [token for token in corpus.windows.ravel().tolist() if token != model.arch.bos]
-        bugs = search(model, factors, torch.from_numpy(corpus.p), params.found)
+        words = model.arch.amount("bugs.words", params.words)
+        bugs = search(model, factors, torch.as_tensor(corpus.p), count, words)
         for rank, bug in enumerate(bugs, start=1):
             yield FOUND.rows(trial_rows(bug, rank, model, text))

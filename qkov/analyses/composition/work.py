@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qkov.analyses.composition.params import CompositionParams
 from qkov.analyses.composition.tables import SCORES
+from qkov.core.arrays import times
 from qkov.core.table import PAIR, Rows, long_form
 from qkov.core.weights import Weights
 
@@ -21,7 +22,7 @@ def facing(near: Factor, far: Factor) -> Factor:
     With far = QR, the orthonormal Q changes no norm, so it can be dropped. Reordering the
     factors, which is allowed inside a trace, would change the norm.
     """
-    small = near @ torch.linalg.qr(far, mode="r").R.mT
+    small = (torch.linalg.qr(far, mode="r").R @ near.mT).mT
     result: Tensor = small / torch.linalg.matrix_norm(small, keepdim=True)
     return result
 
@@ -30,7 +31,7 @@ def pair_scores(
     writers: Float[Tensor, "a d_model d_head"], readers: Float[Tensor, "b d_model d_head"]
 ) -> Float[Tensor, "a b"]:
     """Every writer against every reader, both from `facing`, in one matrix product."""
-    product = writers.mT.flatten(0, 1) @ readers.mT.flatten(0, 1).T
+    product = times(writers.mT.flatten(0, 1), readers.mT.flatten(0, 1).T)
     blocks = product.square_().view(len(writers), writers.shape[-1], len(readers), -1)
     return blocks.sum(1).sum(-1).sqrt()
 
@@ -42,9 +43,13 @@ def composition_scores(
     near, far = {"Q": (W_Q, W_K), "K": (W_K, W_Q), "V": (W_V, W_O.mT)}[kind]
     layers, heads = W_Q.shape[:2]
     scores = torch.full((layers, heads, layers, heads), torch.nan)
-    writers = [facing(W_O[layer].mT, W_V[layer]) for layer in range(layers - 1)]
+
+    def by_head(W: Tensor) -> Tensor:
+        return W.repeat_interleave(heads // len(W), 0) if len(W) < heads else W
+
+    writers = [facing(W_O[layer].mT, by_head(W_V[layer])) for layer in range(layers - 1)]
     for later in range(1, layers):
-        readers = facing(near[later], far[later])
+        readers = facing(by_head(near[later]), by_head(far[later]))
         for earlier in range(later):
             scores[earlier, :, later] = pair_scores(writers[earlier], readers)
     return scores
@@ -52,7 +57,8 @@ def composition_scores(
 
 def random_scores(d_model: int, d_head: int, count: int) -> Float[Tensor, "count count"]:
     """Between Gaussian heads: about 1 / sqrt(d_model)."""
-    a, b, c, d = torch.randn(4, count, d_model, d_head, generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    a, b, c, d = torch.randn(4, count, d_model, d_head, generator=generator, device="cpu")
     return pair_scores(facing(a, b), facing(c, d))
 
 

@@ -1,16 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from qkov.core.errors import QkovError
 from qkov.core.text import text_files
-from qkov.core.values import Section, Text, whole
+from qkov.core.values import Section, Text, auto_or, whole
 
 MOST_BYTES = 2 * 10**9
 
 
 class CorpusParams(Section):
     path: Text  # no default: dvc.yaml reads it too
-    run_tokens: Annotated[int, whole(16, 1_000_000)] = 8192
+    run_tokens: Annotated[Literal["auto"] | int, auto_or(whole(16, 1_000_000))] = "auto"
     window: Annotated[int, whole(8, 1024)] = 256
 
     def files(self) -> list[Path]:

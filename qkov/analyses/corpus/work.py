@@ -33,15 +33,16 @@ def _measure(model: Model, windows: Tensor) -> tuple[Tensor, Tensor]:
 
 def analyse(model: Model, params: CorpusParams) -> Iterator[Rows]:
     arch, vocabulary = model.arch, model.vocabulary
-    window = min(params.window, arch.context, params.run_tokens)
+    run_tokens = arch.amount("corpus.run_tokens", params.run_tokens)
+    window = min(params.window, arch.context, run_tokens)
     with unchanged(params.files, "params.yaml: corpus.path"):
         files = params.files()
-        text = scan(files, vocabulary, window - arch.first, params.run_tokens // window)
+        text = scan(files, vocabulary, window - arch.first, run_tokens // window)
         windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
         prediction, by_distance = _measure(model, windows)
 
     total, length = int(text.counts.sum()), by_distance.shape[-1]
-    p = (text.counts + PRIOR_TOKENS * prediction.numpy()) / (total + PRIOR_TOKENS)
+    p = (text.counts + PRIOR_TOKENS * prediction.numpy(force=True)) / (total + PRIOR_TOKENS)
     on_bos = (1 - by_distance.sum(-1) / length).clamp(min=0) * arch.first
     reaching = torch.arange(length, 0, -1)  # the queries that reach so far back
     rows, followers = text.followers.nonzero()

@@ -7,9 +7,11 @@ from torch import Tensor
 from qkov.core.heads import Head
 from qkov.core.progress import progress
 from qkov.models.run.model import Model, batches
+from qkov.models.run.slopes import log_p_slopes
 
 Means = Float[Tensor, "layer head d_head"]
 DRAWS, SPAN, TOKENS = 2, 8, 512
+LARGE = 3  # times GPT-2's size
 
 
 def _change(model: Model, means: Means, layer: int, output: Tensor) -> Tensor:
@@ -35,21 +37,26 @@ def estimate(
     """
     arch, generator = model.arch, torch.Generator().manual_seed(0)
     total, direct = torch.zeros(2, arch.n_layers, arch.n_heads)
-    for ids in progress("describe: effects", batches(windows, TOKENS), "batch"):
+
+    def draw(_: slice, p: Tensor) -> Tensor:
+        return torch.multinomial(p.cpu(), DRAWS, True, generator=generator).to(p.device)
+
+    tokens = TOKENS if arch.size < LARGE else TOKENS // 2  # the way back holds every layer
+    for ids in progress("describe: effects", batches(windows, tokens), "batch"):
         outputs: list[Tensor] = []
         with torch.enable_grad():
             start = model.embed(ids).requires_grad_()
             final = model.resume(0, start, output=lambda _, x: outputs.append(x))  # noqa: B023
             normed = model.norm(final)
-        p = model.logits(final.detach()).softmax(-1).flatten(0, 1)
-        expected = p @ model.weights.W_U.T
-        for drawn in torch.multinomial(p, DRAWS, True, generator=generator).T:
-            wanted = (model.weights.W_U.T[drawn] - expected).view_as(final)
-            at_end, *slopes = torch.autograd.grad(normed, [final, *outputs], wanted, True)
+        for wanted in log_p_slopes(model, final.detach().flatten(0, 1), draw).unbind(1):
+            ends = [final, *outputs]
+            at_end, *slopes = torch.autograd.grad(normed, ends, wanted.reshape_as(final), True)
             for layer, (output, slope) in enumerate(zip(outputs, slopes, strict=True)):
                 change = _change(model, means, layer, output)
                 total[layer] += _half_square((change * slope).sum(-1))
-                direct[layer] += _half_square((change * model.reading(layer, at_end)).sum(-1))
+                written = change / model.write_scale(layer, output.detach())
+                direct[layer] += _half_square((written * model.reading(layer, at_end)).sum(-1))
+        del start, final, normed, ends, output
     return total / (DRAWS * windows.numel()), direct / (DRAWS * windows.numel())
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from qkov.analyses.describe.tables import EXAMPLES
 from qkov.core.table import HEAD, Rows, long_form
 from qkov.models.run.model import Model, Trace
+from qkov.models.run.slopes import log_p_slopes
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]
 LEAST_GAIN = 1e-3
@@ -25,13 +26,14 @@ def gains(
 
     That is to first order, straight to the logits, and beside the text's mean value.
     """
-    W_U, final = model.weights.W_U, trace["stream"][-1][:, :-1]
-    expected = torch.cat([logits.softmax(-1) @ W_U.T for logits in model.predictions(final)])
-    wanted = (W_U.T[ids[:, 1:]] - expected.view_as(final)) / model.norm_scale(final)
+    final, following = trace["stream"][-1][:, :-1], ids[:, 1:].reshape(-1, 1)
+    slopes = log_p_slopes(model, final.flatten(0, 1), lambda span, _: following[span])
+    wanted = slopes.view_as(final) / model.norm_scale(final)
     found = []
     for layer, (pattern, values) in enumerate(zip(trace["pattern"], trace["value"], strict=True)):
         centred = values - values[:, :, model.arch.first :].mean(2, keepdim=True)
-        found.append(pattern[:, :, :-1] * (model.reading(layer, wanted) @ centred.mT))
+        weights = (pattern / model.write_scale(layer, trace["output"][layer]))[:, :, :-1]
+        found.append(weights * (model.reading(layer, wanted) @ centred.mT))
     return found
 
 
@@ -46,7 +48,7 @@ class Examples:
         self.found: list[pd.DataFrame] = []
 
     def add(self, ids: Tensor, trace: Trace) -> None:
-        readable, tokens = self.readable[ids], ids.numpy()
+        readable, tokens = self.readable[ids], ids.numpy(force=True)
         wanted = (readable[:, :-1] & readable[:, 1:])[:, :, None] & readable[:, None, :]
         for layer, gain in enumerate(gains(self.model, ids, trace)):
             best, places = (gain * wanted.tril(-1)[:, None]).max(-1)

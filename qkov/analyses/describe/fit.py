@@ -10,7 +10,7 @@ from qkov.core.circuit import Tokens
 from qkov.core.description import RUNGS, Description
 from qkov.core.factors import Factors
 from qkov.core.progress import progress
-from qkov.models.run.attention import in_view, rotate
+from qkov.models.run.attention import in_view
 from qkov.models.run.described import terms
 from qkov.models.run.model import Model
 
@@ -101,7 +101,7 @@ def _fit_terms(
     every, count = torch.arange(length), -(-WEIGHT_QUERIES // len(ids))
     window, parts, real, seen = arch.layers[layer].window, [], [], []
     for some, read in zip(ids.split(TOGETHER), x.split(TOGETHER), strict=True):
-        at = 1 + torch.randperm(length - 1, generator=generator)[:count]
+        at = 1 + torch.randperm(length - 1, generator=generator, device="cpu")[:count].to(x.device)
         q = model.place("query", layer, model.project("query", layer, read[:, at]), at)
         k = model.place("key", layer, model.project("key", layer, read), every)
         real.append(model.attend(layer, q, k, at).transpose(0, 1).flatten(1, 2))
@@ -121,12 +121,8 @@ def _fit_terms(
 def _fit_lifts(found: Description, model: Model, factors: Factors, layer: int) -> None:
     """What the fitted tables need: the mean query, and each destination's bias."""
     arch = model.arch
-    query = model.project("query", layer, found.mean[layer, None])[:, 0] * arch.layers[layer].scale
-    if arch.positions == "rotary":
-        query = rotate(
-            query, model.weights.positions["frequencies"] * factors.params["rotary_distance"]
-        )
-    found.mean_query[layer] = query
+    query = model.project("query", layer, found.mean[layer, None])[:, 0]
+    found.mean_query[layer] = factors.turned(layer, query)
     for head in arch.heads()[layer * arch.n_heads : (layer + 1) * arch.n_heads]:
         found.bias[head] = found.unbiased(factors, head, "source").bias_for(
             (-found.rarity).softmax(0)
@@ -142,7 +138,7 @@ def fit(
     `inputs` has what each layer reads on `ids`.
     """
     found = Description.blank(model.arch, p, DESTINATIONS)
-    order = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))
+    order = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0), device="cpu")
     aside, rest = order.tensor_split([min(WEIGHT_SEQUENCES, len(ids) // 3)])
 
     @lru_cache(maxsize=1)

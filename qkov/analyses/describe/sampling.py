@@ -23,7 +23,7 @@ def _recorder(model: Model, inputs: Tensor) -> Hook:
     """A hook on the stream that fills `inputs` with what each layer reads."""
 
     def record(layer: int, x: Tensor) -> None:
-        inputs[layer] = model.norm(x)
+        inputs[layer] = model.read(x)
 
     return record
 
@@ -38,9 +38,11 @@ def sample(
     """
     arch, generator = model.arch, torch.Generator().manual_seed(0)
     _, count, length, _ = inputs.shape
-    ids = torch.multinomial(p, count * length, True, generator=generator).view(count, length)
+    ids = torch.multinomial(p.cpu(), count * length, True, generator=generator)
+    ids = ids.view(count, length).to(p.device)
     ids[:, : arch.first] = arch.bos or 0
-    noise = -torch.empty(arch.vocab + 2**22).exponential_(generator=generator).log()
+    noise = torch.empty(arch.vocab + 2**22, device="cpu").exponential_(generator=generator)
+    noise = -noise.log().to(p.device)
     stretches, roots = noise.unfold(0, arch.vocab, 1), torch.zeros(arch.vocab)
     each = 8 * arch.n_layers * arch.n_heads * length * arch.d_head
     together = max(1, min(MOST_TOGETHER, int(CACHE_BYTES / each)))
@@ -54,7 +56,9 @@ def sample(
             logits = model.logits(model.resume(0, model.embed(part[:, at], at), at, **hooks))[:, 0]
             predicted += logits.softmax(-1)
             if position + 1 < length:
-                drawn = torch.randint(len(stretches), (len(part),), generator=generator)
+                drawn = torch.randint(
+                    len(stretches), (len(part),), generator=generator, device="cpu"
+                )
                 part[:, position + 1] = logits.add_(stretches[drawn]).argmax(-1)
         roots += predicted.sqrt().sum(0)  # so that one sequence's topic does not pass for common
     return ids, roots.square() / roots.square().sum()

@@ -22,8 +22,7 @@ from qkov.models.run.model import Model, batches
 
 LEAST_TOKENS, HELD_OUT_EVERY, EFFECT_TOKENS, TRACED_TOKENS = 1000, 6, 1024, 512
 OWN_SHARE = 0.9  # of a token's probability comes from the model's own text, if it wrote any
-# What `auto` spends on a model of GPT-2's size. A larger one gets less, and a smaller more.
-SAMPLED_TOKENS, ABLATIONS, ABLATION_TOKENS = 8192, 18, 256
+ABLATION_TOKENS = 256
 
 
 def _spread(windows: Tensor, tokens: int, least: int) -> Tensor:
@@ -33,7 +32,7 @@ def _spread(windows: Tensor, tokens: int, least: int) -> Tensor:
 
 def recut(model: Model, corpus: Corpus, params: DescribeParams) -> Tensor:
     """The corpus's windows in pieces of `describe.window`, with repeats left out."""
-    start, text = model.vocabulary.start, torch.from_numpy(corpus.windows[:, model.arch.first :])
+    start, text = model.vocabulary.start, torch.as_tensor(corpus.windows[:, model.arch.first :])
     length = min(params.window - len(start), text.shape[1])
     pieces = text.unfold(1, length, length).flatten(0, 1).tolist()
     distinct = dict.fromkeys(tuple(start + piece) for piece in pieces)
@@ -48,7 +47,9 @@ def _read_corpus(model: Model, windows: Tensor, inputs: Tensor) -> tuple[Moments
         moments.add(trace)
         examples.add(ids, trace)
         room, done = inputs[:, done : done + len(ids)], done + len(ids)
-        room[:] = model.norm(torch.stack(trace["stream"][:-1])[:, : room.shape[1]])
+        for of_layer, stream in zip(room, trace["stream"], strict=False):
+            of_layer[:] = model.read(stream[: len(of_layer)])
+        del trace  # or the next one would be held beside it
     return moments, examples
 
 
@@ -59,7 +60,7 @@ def _effects(model: Model, windows: Tensor, means: Means, params: DescribeParams
     """
     arch, heads, windows = model.arch, model.arch.heads(), _spread(windows, EFFECT_TOKENS, 1)
     total, direct = (x.ravel() for x in estimate(model, windows, means))
-    count = round(ABLATIONS / arch.size) if params.ablations == "auto" else params.ablations
+    count = arch.amount("describe.ablations", params.ablations)
     doubtful = sorted(
         zip(heads, total.tolist(), strict=True), key=lambda x: (x[0].layer > 0, -x[1])
     )
@@ -95,9 +96,8 @@ def analyse(
         return None, [HEADS.rows(heads, problem=problem), *empty]
 
     is_held_out = torch.arange(len(windows)) % HELD_OUT_EVERY == 1
-    fitted, held_out, p = windows[~is_held_out], windows[is_held_out], torch.from_numpy(corpus.p)
-    usual = round(SAMPLED_TOKENS * min(1, arch.size**-0.5))
-    wanted = usual if params.sampled_tokens == "auto" else params.sampled_tokens
+    fitted, held_out, p = windows[~is_held_out], windows[is_held_out], torch.as_tensor(corpus.p)
+    wanted = arch.amount("describe.sampled_tokens", params.sampled_tokens)
     count, own = -(-wanted // windows.shape[1]), len(fitted)
     inputs = torch.empty(arch.n_layers, own + count, windows.shape[1], arch.d_model)
     if count:

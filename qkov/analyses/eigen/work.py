@@ -10,7 +10,6 @@ from qkov.core.factors import Factors
 from qkov.core.progress import progress
 from qkov.core.table import Rows
 from qkov.core.vocabulary import check_k
-from qkov.kernels.device import choose_device
 
 DENSE_TOKENS, DENSE_TOLERANCE = 300, 1e-6
 # A head copies a kind of token if its eigenvalues say that it copies, and its rows do not.
@@ -37,7 +36,8 @@ def dense_gap(circuit: Circuit) -> float:
 def random_circuits(E: Tokens, outputs: Tokens, d_head: int, count: int) -> list[Circuit]:
     """Gaussian heads between the model's own embeddings."""
     d_model, generator = E.vectors.shape[1], torch.Generator().manual_seed(0)
-    matrices = torch.randn(2, count, d_model, d_head, generator=generator) / d_model**0.5
+    matrices = torch.randn(2, count, d_model, d_head, generator=generator, device="cpu")
+    matrices = matrices.to(E.vectors.device) / d_model**0.5
     return [Circuit(Factor(E, V), Factor(outputs, O_T)) for V, O_T in zip(*matrices, strict=True)]
 
 
@@ -46,14 +46,14 @@ def _eigenvalue_rows(circuit: Circuit, **same: Any) -> list[dict[str, Any]]:
 
 
 def analyse(factors: Factors, params: EigenParams) -> Iterator[Rows]:
-    arch, device = factors.arch, choose_device()
+    arch = factors.arch
     check_k(params.self_k, arch.vocab, "params.yaml: eigen.self_k")
     tokens = torch.tensor(params.token_ids(arch.vocab))
     heads, eigenvalues, gap = [], [], None
     for head in progress("eigen", arch.heads(), "head"):
         circuit = factors.ov(head)
         values, score = circuit.eigenvalues(), circuit.copy_score()
-        row: dict[str, Any] = circuit.copying(tokens, params.self_k, device)
+        row: dict[str, Any] = circuit.copying(tokens, params.self_k)
         row |= {"trace": float(values.real.sum()), "positive_real": int((values.real > 0).sum())}
         row["copies_kind"] = score >= KIND_COPY_SCORE and row["topk_self"] < KIND_TOPK_SELF
         if not values.any():  # every row is one long tie, so no rank means anything

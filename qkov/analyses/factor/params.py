@@ -8,7 +8,7 @@ class FactorParams(Section):
     embedding: Literal["auto", "raw", "normed", "mlp0", "block0"] = "auto"
     rotary_distance: Annotated[int, whole(0, 1_000_000)] = 1
 
-    def by_layer(self, layers: int, attention_only: bool) -> list[str]:
+    def by_layer(self, layers: int, attention_only: bool, norm_before: bool = True) -> list[str]:
         """With auto, layers after the first read tokens as the first MLP rewrote them."""
         if self.embedding in ("mlp0", "block0") and attention_only:
             raise QkovError(
@@ -17,4 +17,5 @@ class FactorParams(Section):
             )
         if self.embedding != "auto":
             return [self.embedding] * layers
-        return ["mlp0" if layer and not attention_only else "normed" for layer in range(layers)]
+        first = "normed" if norm_before else "raw"
+        return ["mlp0" if layer and not attention_only else first for layer in range(layers)]

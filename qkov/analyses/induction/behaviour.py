@@ -18,7 +18,10 @@ class RepeatedTokens:
         ordinary = torch.tensor([token for token in range(arch.vocab) if token not in special])
         self.length = length = min(length, (arch.context - arch.first) // 2, len(ordinary))
         generator = torch.Generator().manual_seed(0)
-        drawn = (torch.randperm(len(ordinary), generator=generator)[:length] for _ in range(count))
+        orders = (
+            torch.randperm(len(ordinary), generator=generator, device="cpu") for _ in range(count)
+        )
+        drawn = (order[:length] for order in orders)
         self.batches = batches([vocabulary.start + 2 * ordinary[x].tolist() for x in drawn])
 
         steps = {"previous_token": 1, "duplicate_token": length, "induction": length - 1}

@@ -1,6 +1,6 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
-from qkov.core.values import Section, between, whole
+from qkov.core.values import Section, auto_or, between, whole
 
 
 class InductionParams(Section):
@@ -8,4 +8,4 @@ class InductionParams(Section):
     sequences: Annotated[int, whole(1, 1000)] = 6
     threshold: Annotated[float, between(0, 1)] = 0.5
     weights_threshold: Annotated[float, between(-1, 1)] = 0.7
-    ablations: Annotated[int, whole(0, 1000)] = 12
+    ablations: Annotated[Literal["auto"] | int, auto_or(whole(0, 1000))] = "auto"

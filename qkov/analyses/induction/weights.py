@@ -33,7 +33,7 @@ def weight_rows(
         row = {"previous_weights": float(back[head]), "ov_score": factors.ov(head).copy_score()}
         row |= dict.fromkeys(THROUGH, float("nan"))
         if earlier := heads[: head.layer * arch.n_heads]:
-            through = max(earlier, key=lambda one: float(looks_back[one]))
+            through = earlier[int(looks_back[: head.layer].argmax())]
             qk_score = factors.qk_through(head, through).copy_score()
             row |= zip(THROUGH, (*through, reads[(*through, *head)], qk_score), strict=True)
         rows.append(head._asdict() | row)

@@ -41,11 +41,11 @@ def analyse(
     heads, test = model.arch.heads(), RepeatedTokens(model, params.length, params.sequences)
     rows = weight_rows(model, factors, composition, test.scores["previous_token"])
     table = pd.DataFrame(rows, columns=list(HEADS.columns))
-    table = table.assign(**{name: x.ravel().numpy() for name, x in test.scores.items()})
+    table = table.assign(**{name: x.ravel().numpy(force=True) for name, x in test.scores.items()})
     table["is_induction"] = (table["induction"] >= params.threshold) & (table["layer"] > 0)
     weaker_score = table[["ov_score", "qk_score"]].min(axis=1, skipna=False)
     table["is_candidate"] = weaker_score >= params.weights_threshold
-    chosen = _to_ablate(table, params.ablations)
+    chosen = _to_ablate(table, model.arch.amount("induction.ablations", params.ablations))
     losses = test.ablated_losses([[heads[n]] for n in chosen])
     table["ablated_loss"] = pd.Series(losses, chosen, float)
     yield HEADS.rows(table, length=test.length)

@@ -39,11 +39,12 @@ def site_gains(runs: Runs, by_output: tuple[Tensor, ...]) -> Float[Tensor, "site
 
 def _to_stream(runs: Runs, site: str, layer: int, slope: Tensor) -> Float[Tensor, "head n"]:
     """Each head's slope, taken back through its own weights and the norm to the stream."""
-    model, heads = runs.model, torch.eye(slope.shape[1])[:, None, :, None, None]
+    model, w, stream = runs.model, runs.model.weights, runs.contrast.stream[layer]
     with torch.enable_grad():
-        x = runs.contrast.stream[layer].detach().requires_grad_()
-        read = model.place(site, layer, model.project(site, layer, model.norm(x)), runs.at)
-        (found,) = torch.autograd.grad(read, x, heads * slope, is_grads_batched=True)
+        x = stream.expand(slope.shape[1], *stream.shape).requires_grad_()  # a copy for each head
+        own = torch.einsum("hrpm,hmd->rhpd", model.read(x), w.by_head(w.reader(site)[layer]))
+        read = model.place(site, layer, model.adjust(site, layer, own), runs.at)
+        (found,) = torch.autograd.grad(read, x, slope)
     return found.flatten(1)
 
 
@@ -52,8 +53,9 @@ def edge_gains(
 ) -> Float[Tensor, "kind layer head layer head"]:
     """Summed over the rows."""
     arch, W_O = runs.model.arch, runs.model.weights.W_O
-    moved = [runs.change(layer, "output") @ W_O[layer] for layer in range(arch.n_layers)]
-    written = torch.stack([x.transpose(0, 1).flatten(1) for x in moved])
+    written = torch.empty(arch.n_layers, arch.n_heads, runs.at.numel() * arch.d_model)
+    for layer, room in enumerate(written):
+        room[:] = (runs.moved(layer).transpose(0, 1).flatten(1, 2) @ W_O[layer]).flatten(1)
     gains = torch.zeros(len(INPUTS), *2 * (arch.n_layers, arch.n_heads))
     for kind, site in enumerate(INPUTS.values()):
         for later in range(1, arch.n_layers):

@@ -104,7 +104,9 @@ class Measurements:
                     ]
                 )
             )
-        return trials.assign(**{name: x.numpy() for name, x in self._shares(gains).items()})
+        return trials.assign(
+            **{name: x.numpy(force=True) for name, x in self._shares(gains).items()}
+        )
 
     def sites(self, chosen: pd.DataFrame) -> pd.DataFrame:
         return self._exactly(

@@ -11,7 +11,7 @@ KEY = "params.yaml: patching.path"
 class PatchingParams(Section):
     path: Text  # no default: dvc.yaml reads it too
     budget: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
-    edges: Annotated[int, whole(0, 100_000)] = 48
+    edges: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
     circuit_heads: Annotated[int, whole(1, 40)] = 20
 
     def files(self) -> list[Path]:

@@ -46,23 +46,29 @@ class Run:
             [x.take_along_dim(at[:, None, :, None], 2) for x in trace[site]]
             for site in ("query", "output")
         )
+        # As the stream gets it, after any norm.
+        self.written = [x / model.write_scale(n, x) for n, x in enumerate(self.output)]
 
 
 class Runs:
     def __init__(self, model: Model, rows: list[Row]) -> None:
-        self.model, w = model, model.weights
+        self.model = model
         ends = torch.tensor([len(row.text) for row in rows])
         self.at = ends[:, None] - torch.arange(rows[0].changed, 0, -1)
         self.text = Run(model, [row.text for row in rows], self.at)
         self.contrast = Run(model, [row.contrast for row in rows], self.at)
-        answers, others = [row.answer for row in rows], [row.versus for row in rows]
-        self.direction = (w.W_U[:, answers] - w.W_U[:, others]).T
-        self.bias = w.b_U[answers] - w.b_U[others]
+        self.answers = torch.tensor([row.answer for row in rows])
+        self.others = torch.tensor([row.versus for row in rows])
         keys = len(rows) * int(ends.max())
         self.trials_together = max(1, min(TRIAL_TOKENS // self.at.numel(), TRIAL_KEYS // keys))
 
     def lead(self, final: Stream) -> Leads:
-        return (self.model.norm(final[..., -1, :]) * self.direction).sum(-1) + self.bias
+        model, normed = self.model, self.model.norm(final[..., -1, :])
+        answer, other = (
+            model.cap(model.uncapped(normed, tokens), normed)
+            for tokens in (self.answers, self.others)
+        )
+        return (answer - other)[..., 0]
 
     def among(self, site: str, layer: int, new: PerHead) -> PerHead:
         """The contrast's whole keys or values, with `new` at the changed positions."""
@@ -79,7 +85,7 @@ class Runs:
     def read(self, site: str, layer: int, x: Stream) -> PerHead:
         """Queries at the changed positions, or whole keys or values, if the stream there is x."""
         model = self.model
-        new = model.place(site, layer, model.project(site, layer, model.norm(x)), self.at)
+        new = model.place(site, layer, model.project(site, layer, model.read(x)), self.at)
         return new if site == "query" else self.among(site, layer, new)
 
     def output_with(self, layer: int, **replaced: PerHead) -> PerHead:
@@ -97,11 +103,13 @@ class Runs:
         patched = self.output_with(layer, **{x: getattr(self.text, x)[layer] for x in taken})
         return patched - self.contrast.output[layer]
 
+    def moved(self, layer: int) -> PerHead:
+        """Times W_O, it is how each head's part of the stream differs on the text."""
+        return self.text.written[layer] - self.contrast.written[layer]
+
     def edge_change(self, kind: str, earlier: Head, later: Head) -> Float[Tensor, "row pos d_head"]:
         """What patching one edge adds to the later head's output."""
-        moved = (
-            self.change(earlier.layer, "output")[:, earlier.head] @ self.model.weights.W_O[earlier]
-        )
+        moved = self.moved(earlier.layer)[:, earlier.head] @ self.model.weights.W_O[earlier]
         site, layer = INPUTS[kind], later.layer
         patched = self.output_with(
             layer, **{site: self.read(site, layer, self.contrast.stream[layer] + moved)}
@@ -144,9 +152,11 @@ class Runs:
 
     def direct(self, layer: int) -> Float[Tensor, "head row"]:
         """How much more each head pushes the lead on the text than on the contrast."""
+        outputs = self.model.weights.W_U.T
+        direction = outputs[self.answers] - outputs[self.others]
 
         def push(run: Run) -> Tensor:
-            wanted = self.direction[:, None] / self.model.norm_scale(run.stream[-1][:, -1:])
-            return (run.output[layer][:, :, -1:] * self.model.reading(layer, wanted)).sum((2, 3)).T
+            wanted = direction[:, None] / self.model.norm_scale(run.stream[-1][:, -1:])
+            return (run.written[layer][:, :, -1:] * self.model.reading(layer, wanted)).sum((2, 3)).T
 
         return push(self.text) - push(self.contrast)

@@ -14,7 +14,6 @@ from qkov.core.progress import progress
 from qkov.core.table import HEAD, Rows
 from qkov.models.run.model import Model
 
-BUDGET, LEAST_BUDGET = 720, 64  # exact runs of a site: every one in a model of GPT-2's size
 CLEAR_HEAD, CLEAR_EDGE, ENOUGH_KEPT = 0.05, 0.02, 0.8  # shares of the gap
 POSITION_HEADS, MOST_POSITIONS, MOST_PRINTED = 8, 12, 20
 
@@ -32,8 +31,7 @@ def _sites(
     measured: Measurements, estimates: pd.DataFrame, sites: Sequence[str], budget: Any
 ) -> pd.DataFrame:
     """The strongest are run exactly. Outputs choose the circuit, so they get a third of that."""
-    if budget == "auto":
-        budget = max(LEAST_BUDGET, round(BUDGET / measured.model.arch.size))
+    budget = measured.model.arch.amount("patching.budget", budget)
     rows = estimates[estimates["site"].isin(sites)]
     outputs = _strongest(rows[rows["site"] == "output"], -(-budget // 3))
     chosen = pd.concat([outputs, _strongest(rows.drop(outputs.index), budget - len(outputs))])
@@ -107,7 +105,8 @@ def _task(model: Model, name: str, rows: list[Row], params: PatchingParams) -> I
         estimates, edges = measured.estimates()
         heads, circuit, summary["kept"] = patch_heads(measured, estimates, SITES, params)
         yield HEADS.rows(heads.assign(task=name))
-        yield EDGES.rows(_edges(measured, edges, circuit, params.edges).assign(task=name))
+        most = model.arch.amount("patching.edges", params.edges)
+        yield EDGES.rows(_edges(measured, edges, circuit, most).assign(task=name))
         yield POSITIONS.rows(_positions(measured, circuit).assign(task=name))
     yield SUMMARY.rows([summary])
 

@@ -1,7 +1,7 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
-from qkov.core.values import Section, whole
+from qkov.core.values import Section, auto_or, whole
 
 
 class PathsParams(Section):
-    windows: Annotated[int, whole(1, 1_000_000)] = 32
+    windows: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"

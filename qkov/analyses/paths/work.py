@@ -27,12 +27,12 @@ def _summarise(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def analyse(model: Model, factors: Factors, corpus: Corpus, params: PathsParams) -> Iterator[Rows]:
-    count = min(params.windows, len(corpus.windows))
+    count = min(model.arch.amount("paths.windows", params.windows), len(corpus.windows))
     chosen = np.linspace(0, len(corpus.windows) - 1, count).round().astype(int)
     trust = Trust(model, factors)
     rows: RowsByTable = {table: [] for table in KEYS}
-    for ids in progress("paths", torch.from_numpy(corpus.windows[chosen]), "window"):
-        trace = model.trace(ids, "stream", "value", "pattern")
+    for ids in progress("paths", torch.as_tensor(corpus.windows[chosen]), "window"):
+        trace = model.trace(ids, "stream", "value", "pattern", "output")
         trust.add(ids, trace)
         if model.arch.attention_only:
             for table, found in window_rows(model, ids, trace).items():

@@ -22,7 +22,7 @@ def analyse(
 ) -> Iterator[Rows]:
     arch, vocabulary = model.arch, model.vocabulary
     query = min(params.query_position, arch.context - 1)
-    profile = attention_from_positions(model, factors, query + 1, torch.from_numpy(corpus.p))
+    profile = attention_from_positions(model, factors, query + 1, torch.as_tensor(corpus.p))
     on_weights = pd.DataFrame(long_form("layer", "head", "distance", attention=profile))
     heads = corpus.heads.copy()
     for basis, table in (("weights", on_weights), ("text", corpus.attention)):

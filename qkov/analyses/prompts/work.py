@@ -56,9 +56,11 @@ def _skip_trigram(model: Model, factors: Factors, ids: Encoded, trace: Trace) ->
         factors.ov(head).rows([source])[0],
     )
     others = [float(qk[n]) for n in range(first, len(qk)) if ids.text[n] != source]
-    value = model.norm(trace["stream"][layer][place]) @ model.weights.W_V[head]
-    term = attention * value @ model.weights.W_O[head] @ model.weights.W_U / scale
-    logits = model.logits(final).double()
+    scale = scale * model.write_scale(layer, trace["output"][layer])[0, -1]
+    value = model.read(trace["stream"][layer][place]) @ factors.W_V(head)
+    normed = model.norm(final)
+    without = normed - attention * value @ model.weights.W_O[head] / scale
+    p, p_without = (model.cap(model.uncapped(x), x).double().softmax(-1) for x in (normed, without))
     return head._asdict() | {
         "source": labels[source],
         "dest": labels[ids.text[-1]],
@@ -70,8 +72,8 @@ def _skip_trigram(model: Model, factors: Factors, ids: Encoded, trace: Trace) ->
         "attention": float(attention),
         "push": float(found.heads[head][place]),
         "final_scale": float(scale),
-        "probability": float(logits.softmax(-1)[out]),
-        "probability_without": float((logits - term).softmax(-1)[out]),
+        "probability": float(p[out]),
+        "probability_without": float(p_without[out]),
     }
 
 
@@ -79,7 +81,8 @@ def _explain(
     model: Model, factors: Factors, name: str, prompt: Prompt, ids: Encoded
 ) -> Iterator[Rows]:
     vocabulary, trace = model.vocabulary, model.trace(ids.text, *SITES)
-    scores = model.logits(trace["stream"][-1][-1]).double()
+    final = trace["stream"][-1][-1]
+    scores, uncapped = model.logits(final).double(), model.uncapped(model.norm(final)).double()
     p, first, versus = scores.softmax(-1), ids.answer[0], next(iter(ids.versus), None)
     together = vocabulary.encode(prompt.text + prompt.answer)
     single = len(ids.answer) == 1
@@ -89,7 +92,7 @@ def _explain(
         "logit": float(scores[first]),
         "contrast_probability": _probability(model, ids.contrast, ids.answer),
         "versus_probability": _probability(model, ids.text, ids.versus),
-        "explained": float(scores[first] - (0 if versus is None else scores[versus])),
+        "explained": float(uncapped[first] - (0 if versus is None else uncapped[versus])),
         "top_token": vocabulary.labels[int(p.argmax())],
         "top_probability": float(p.max()),
         "retokenized": together != vocabulary.encode(prompt.text) + ids.answer,

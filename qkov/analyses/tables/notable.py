@@ -33,9 +33,11 @@ def notable_rows(
     head: Head, blocks: list[Block], p: Tensor, count: int, patterns: CopyPatterns
 ) -> list[dict[str, Any]]:
     """Sources by max QK x max OV x p^0.1, each with a destination and an output."""
-    best = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
+    best = {name: torch.cat([block[name] for block in blocks]).cpu() for name in blocks[0]}
     qk, ov = best["qk"], best["ov"]
-    score = qk[:, 0].clamp(min=0) * ov[:, 0].clamp(min=0) * p[best["sources"]] ** FREQUENCY_POWER
+    score = (
+        qk[:, 0].clamp(min=0) * ov[:, 0].clamp(min=0) * p.cpu()[best["sources"]] ** FREQUENCY_POWER
+    )
     labels, rows = patterns.vocabulary.labels, []
     for rank, n in enumerate(score.argsort(descending=True, stable=True)[:count], start=1):
         if score[n] > 0:

@@ -34,6 +34,7 @@ class TablesParams(Section):
         Literal["likely", "auto", "all"] | int | list[str], BeforeValidator(_sources)
     ] = "likely"
     ranking: Literal["auto", "raw", "paper", "fitted"] = "auto"
+    bigrams: Literal["auto", "all"] = "all"
     notable: Annotated[int, whole(1, 1000)] = 50
 
     def source_count(self, heads: int, vocab: int) -> int:

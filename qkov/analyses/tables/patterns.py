@@ -18,7 +18,9 @@ class CopyPatterns:
 
     def __init__(self, vocabulary: Vocabulary, E: Float[Tensor, "vocab d_model"]) -> None:
         self.vocabulary, self.E, self.mean = vocabulary, E, E.mean(0)
-        drawn = torch.randperm(len(E), generator=torch.Generator().manual_seed(0))[:3000]
+        drawn = torch.randperm(len(E), generator=torch.Generator().manual_seed(0), device="cpu")[
+            :3000
+        ]
         left, right = normalize(E[drawn] - self.mean).chunk(2)
         self.threshold = float((left @ right.T).quantile(SIMILAR_QUANTILE))
 

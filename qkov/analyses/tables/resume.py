@@ -7,13 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 
 from qkov import kernels
 from qkov.core.atomic import write_text
 from qkov.core.digest import digest_of
-from qkov.core.tensors import save_tensors
-from qkov.kernels.device import choose_device
+from qkov.core.tensors import load_tensors, save_tensors
 
 Block = dict[str, torch.Tensor]
 
@@ -25,7 +23,7 @@ class Resume:
         ours = [m for n, m in sys.modules.items() if n == "__main__" or n.startswith("qkov.")]
         loaded = {Path(file) for m in ours if (file := getattr(m, "__file__", None))}
         code = digest_of(loaded | {*Path(kernels.__file__).parent.glob("*.py")})
-        everything = repr((code, torch.__version__, choose_device(), inputs))
+        everything = repr((code, torch.__version__, torch.get_default_device(), inputs))
         key = hashlib.sha256(everything.encode()).hexdigest()[:16]
         self.folder, self.own = folder, folder / key
         if not self.own.exists():
@@ -36,7 +34,7 @@ class Resume:
         done = self.own / f"{name}.done"
         if done.exists():
             for n in range(int(done.read_text())):
-                yield load_file(self.own / f"{name}.{n}")
+                yield load_tensors(self.own / f"{name}.{n}")
             return
         count = 0
         for block in compute:

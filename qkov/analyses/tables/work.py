@@ -20,10 +20,10 @@ from qkov.core.heads import Head
 from qkov.core.progress import progress
 from qkov.core.table import Rows, entries
 from qkov.core.vocabulary import Vocabulary, check_k
-from qkov.kernels.device import choose_device
 
 BLOCK_ENTRIES = 600_000  # sources x k held at once
 SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding
+NOISY_BIGRAMS = 500  # beside MLPs the direct path says little, and a row costs as a whole layer's
 LEAST_GAIN = 0.05  # in trust, from the token before; any other head's table would be noise
 Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 
@@ -43,15 +43,15 @@ def _sources(vocabulary: Vocabulary, p: Any, params: TablesParams, heads: int) -
 def head_blocks(
     head: Head, factors: Factors, description: Any, sources: Tensor, p: Tensor, params: TablesParams
 ) -> Iterator[Block]:
-    qk, ov, k, device = factors.qk(head), factors.ov(head), params.top_k, choose_device()
+    qk, ov, k = factors.qk(head), factors.ov(head), params.top_k
     ranking = chosen_ranking(params.ranking, factors.arch, description)
     for part in _blocks(sources, k):
         if ranking == "paper":
-            looks, dests = qk.weighted_top(part, k, p**FREQUENCY_POWER, factors.arch.bos, device)
+            looks, dests = qk.weighted_top(part, k, p**FREQUENCY_POWER, factors.arch.bos)
         else:
             ranked = description.lift(factors, head) if ranking == "fitted" else qk
-            looks, dests = ranked.top(part, k, device)
-        raises, outs = ov.top(part, k, device)
+            looks, dests = ranked.top(part, k)
+        raises, outs = ov.top(part, k)
         yield {"sources": part, "qk": looks, "qk_ids": dests, "ov": raises, "ov_ids": outs}
 
 
@@ -67,12 +67,12 @@ def analyse(
 
     Each head's blocks pass through `keep`, which may store them, or give stored ones.
     """
-    vocabulary, p = factors.vocabulary, torch.from_numpy(corpus.p)
+    vocabulary, p = factors.vocabulary, torch.as_tensor(corpus.p)
     heads = factors.arch.heads(params.heads, "params.yaml: tables.heads")
     check_k(params.top_k, vocabulary.size, "params.yaml: tables.top_k")
     params.rows(len(heads), vocabulary.size)
     own_p = description and params.sources == "likely"
-    common = -description.rarity.numpy() if description and own_p else corpus.p
+    common = -description.rarity.numpy(force=True) if description and own_p else corpus.p
     sources, labels = _sources(vocabulary, common, params, len(heads)), pa.array(vocabulary.labels)
     ranking = chosen_ranking(params.ranking, factors.arch, description)
     facts = {"sources": len(sources), "heads": len(heads), "ranking": ranking}
@@ -96,11 +96,13 @@ def analyse(
         for head in (head for head in heads if gains[head] >= LEAST_GAIN):
             lift = description.previous_lift(factors, head)
             for part in _blocks(sources, params.top_k):
-                found_before = lift.top(part, params.top_k, choose_device())
+                found_before = lift.top(part, params.top_k)
                 yield PREVIOUS.rows(entries(labels, part, *found_before, **head._asdict()))
 
     bigram = factors.bigram()
+    if params.bigrams == "auto" and not factors.arch.attention_only:
+        sources = sources[p[sources].argsort(descending=True, stable=True)[:NOISY_BIGRAMS]].unique()
     for part in _blocks(sources, params.top_k):
-        found_next = bigram.top(part, params.top_k, choose_device())
-        yield BIGRAM.rows(entries(labels, part, *found_next), **facts)
+        found_next = bigram.top(part, params.top_k)
+        yield BIGRAM.rows(entries(labels, part, *found_next), **facts | {"sources": len(sources)})
     yield AGREEMENT.rows(agreement_rows(factors, corpus.followers, p), **facts)

@@ -13,7 +13,6 @@ from qkov.core.factors import Factors
 from qkov.core.heads import DIRECT, SUPPRESSES, Head
 from qkov.core.progress import progress
 from qkov.core.table import Rows, entries
-from qkov.kernels.device import choose_device
 
 MOST_ROWS = 160_000  # a larger vocabulary gets fewer heads, so that the explorer stays small
 COMMON_WORDS, SOURCES_AT_ONCE = 200, 16_384
@@ -36,7 +35,7 @@ def analyse(
     params: TokensParams,
 ) -> Iterator[Rows]:
     """`scores` has each head's copy_score and direct_share."""
-    arch, vocabulary, device = factors.arch, factors.vocabulary, choose_device()
+    arch, vocabulary = factors.arch, factors.vocabulary
     ranking = chosen_ranking("auto", arch, description)
     yield from (QK.rows(ranking=ranking), OV.rows())
     direct = scores[~(scores["direct_share"] < DIRECT)]
@@ -59,8 +58,6 @@ def analyse(
         )
         writes = factors.ov(head).scaled(sign)
         for sources in filter(len, wanted.nonzero()[:, 0].split(SOURCES_AT_ONCE)):
-            found, outs = writes.top(sources, k, device)
+            found, outs = writes.top(sources, k)
             yield OV.rows(entries(labels, sources, sign * found, outs, **head._asdict()))
-            yield QK.rows(
-                entries(labels, sources, *looks.top(sources, k, device), **head._asdict())
-            )
+            yield QK.rows(entries(labels, sources, *looks.top(sources, k), **head._asdict()))

@@ -45,7 +45,7 @@ class Snapshot:
 
     @cached_property
     def arch(self) -> Architecture:
-        return Architecture.parse(self.files[ARCHITECTURE].read_bytes())
+        return Architecture.read(self.files[ARCHITECTURE])
 
     def table(self, name: str) -> pd.DataFrame:
         return read_table(self.files[f"{name}.parquet"])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qkov.models.fetch.layout import is_legacy, read_json
+from qkov.core.text import read_json
+from qkov.models.fetch.refusals import is_legacy
 
 FLOPS_PER_CORE = 38e9  # what the stages average on the machine of docs/performance.md
 START_SECONDS = 70  # imports and hashing, over all the stages

@@ -12,6 +12,7 @@ from qkov.core.params import read_yaml
 from qkov.core.text import read_text
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
+AS_BEFORE = {"bigrams": "all", "words": 2000}  # new keys whose usual values would change results
 
 
 def _add_missing(own: Any, defaults: Any) -> bool:
@@ -20,7 +21,7 @@ def _add_missing(own: Any, defaults: Any) -> bool:
         if key not in own or (
             own[key] is None and isinstance(default, dict) and key not in USERS_OWN
         ):
-            own[key], added = {} if key in USERS_OWN else default, True
+            own[key], added = {} if key in USERS_OWN else AS_BEFORE.get(key, default), True
         elif isinstance(default, dict) and isinstance(own[key], dict) and key not in USERS_OWN:
             added |= _add_missing(own[key], default)
     return added

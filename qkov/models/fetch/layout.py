@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from qkov.core.errors import QkovError
 from qkov.core.text import read_json
+from qkov.models.fetch.refusals import is_legacy, refusal
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
+OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
 
 
 def resolve_alias(name: str) -> str:
@@ -18,12 +19,8 @@ def resolve_alias(name: str) -> str:
     assert spec and spec.origin, "transformer_lens is a dependency"
     registry = Path(spec.origin).parent / "tools/model_registry/data/model_aliases.json"
     aliases: dict[str, list[str]] = read_json(registry)["aliases"]
-    return next((repo for repo, names in aliases.items() if name.lower() in names), name)
-
-
-def is_legacy(config: dict[str, Any]) -> bool:
-    """The older TransformerLens layout, which the article's models and `qkov train` use."""
-    return "model_type" not in config and "n_layers" in config
+    repos = {alias.lower(): repo for repo, names in reversed(aliases.items()) for alias in names}
+    return repos.get(name.lower(), name)
 
 
 def tokenizer_files(names: list[str]) -> list[str]:
@@ -32,40 +29,35 @@ def tokenizer_files(names: list[str]) -> list[str]:
     return found and found + [name for name in TOKENIZER_SETTINGS if name in names]
 
 
-def _weight_files(names: list[str], get: Callable[[str], Path]) -> list[str]:
+def _weight_files(names: list[str], get: Callable[[str], Path], legacy: bool) -> list[str]:
     for single in ("model.safetensors", "pytorch_model.bin"):
         if single in names:
             return [single]
         if (index := f"{single}.index.json") in names:
             shards = read_json(get(index)).get("weight_map", {}).values()
             return [index, *sorted({Path(shard).name for shard in shards})]
-    return sorted(name for name in names if name.endswith("final.pth") and "/" not in name)[:1]
-
-
-def _refusal(config: dict[str, Any]) -> str:
-    classes = " ".join(config.get("architectures") or [])
-    if is_legacy(config):
-        return "" if config.get("attn_only") else "has MLPs in TransformerLens's older layout"
-    if "model_type" not in config:
-        return "has neither model_type nor n_layers in its config.json"
-    if config.get("is_encoder_decoder"):
-        return f"is an encoder-decoder ({config['model_type']})"
-    if "ForMaskedLM" in classes or "bert" in config["model_type"]:
-        return f"is an encoder ({config['model_type']})"
-    return ""
+    others = sorted(name for name in names if name.endswith(OTHER_WEIGHTS) and "/" not in name)
+    final = [name for name in others if name.endswith("final.pth")]
+    return final[:1] or (others if legacy and len(others) == 1 else [])
 
 
 def model_files(model: str, names: list[str], get: Callable[[str], Path]) -> list[str]:
     """The config, one copy of the weights, and the tokenizer if it is kept with them."""
     key = f"params.yaml: model.name: {model}"
+    if "adapter_config.json" in names:
+        raise QkovError(
+            f"{key} has a LoRA adapter, which qkov does not apply. Merge it into the weights with "
+            "peft's merge_and_unload, or give the base model without the adapter's files."
+        )
     if "config.json" not in names:
         raise QkovError(f"{key} has no config.json. Give a whole model's folder or hub id.")
     config = read_json(get("config.json"))
-    if reason := _refusal(config):
+    if reason := refusal(config):
         raise QkovError(f"{key} {reason}. Choose a model of a kind that docs/models.md lists.")
-    if not (weights := _weight_files(names, get)):
+    if not (weights := _weight_files(names, get, is_legacy(config))):
         raise QkovError(
-            f"{key} has no weights. Add model.safetensors, pytorch_model.bin or model_final.pth."
+            f"{key} has no weights, or several files and none with a usual name. Call the one "
+            "to read model.safetensors, pytorch_model.bin or model_final.pth."
         )
     tokenizer = tokenizer_files(names)
     if not tokenizer and not config.get("tokenizer_name"):

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import torch
 
+from qkov.core.errors import QkovError
 from qkov.core.text import read_json
+from qkov.models.load.checkpoint import ENDINGS
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 
@@ -12,12 +14,21 @@ from qkov.models.run.model import Model
 @torch.no_grad()
 def load_model(folder: Path) -> tuple[Model, dict[str, float]]:
     """With the self-check's errors. Each layout's library takes seconds to import."""
-    if "model_type" in read_json(folder / "config.json"):
-        from qkov.models.load.huggingface import load_huggingface
+    try:
+        if "model_type" in read_json(folder / "config.json"):
+            from qkov.models.load.huggingface import load_huggingface
 
-        model, reference = load_huggingface(folder)
-    else:
-        from qkov.models.load.legacy import load_legacy
+            model, reference = load_huggingface(folder)
+        else:
+            from qkov.models.load.legacy import load_legacy
 
-        model, reference = load_legacy(folder)
-    return model, check_rebuild(model, reference)
+            model, reference = load_legacy(folder)
+        return model, check_rebuild(model, reference)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+            raise
+        size = sum(file.stat().st_size for file in folder.iterdir() if file.suffix in ENDINGS)
+        raise QkovError(
+            f"params.yaml: model.name: memory ran out while loading it, which takes about "
+            f"{1 + 1.5 * size / 1e9:.1f} GB. Free some, or choose a smaller model."
+        ) from None

@@ -1,7 +1,7 @@
 """Reading weight files without trusting them."""
 
 import pickle
-from collections.abc import Iterator
+import zipfile
 from pathlib import Path
 
 import torch
@@ -10,11 +10,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from qkov.core.errors import QkovError
+from qkov.models.run.mlp import Place
 
 MASKS = ("mask", "IGNORE", "masked_bias")  # buffers, which may hold -inf
+ENDINGS = (".safetensors", ".bin", ".pth", ".pt")
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def read_file(path: Path) -> dict[str, Tensor]:
+    """Mapped where the format allows it, so that a tensor takes no memory until it is used."""
     damaged = QkovError(f"{path} is truncated or damaged. Replace it at its source.")
     unsafe = QkovError(
         f"{path} holds more than weights, and loading it could run code, so it is refused. "
@@ -23,23 +26,30 @@ def _read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        tensors = torch.load(path, map_location="cpu", weights_only=True)
+        tensors = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
         raise (unsafe if "global" in str(error).lower() else damaged) from None
-    except (SafetensorError, RuntimeError, EOFError, OSError, IndexError, KeyError):
-        raise damaged from None
+    except (SafetensorError, RuntimeError, EOFError, OSError, IndexError, KeyError) as error:
+        raise (MemoryError() if "allocate memory" in str(error) else damaged) from None
     if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
         raise unsafe
     return tensors
 
 
-def checked_tensors(folder: Path) -> Iterator[tuple[str, Tensor]]:
-    """Every weight in the folder, once its file is known to be whole, harmless and finite."""
-    for path in sorted(folder.iterdir()):
-        if path.suffix in (".safetensors", ".bin", ".pth"):
-            for name, tensor in _read(path).items():
-                if name.endswith(MASKS):
-                    continue
-                if not tensor.isfinite().all():
-                    raise QkovError(f"{path}: {name} has NaN or infinity. Use another checkpoint.")
-                yield name, tensor
+def _check_finite(path: Path) -> None:
+    for name, tensor in read_file(path).items():
+        is_weight = tensor.is_floating_point() and tensor.numel() and not name.endswith(MASKS)
+        if is_weight and not all(end.isfinite() for end in tensor.aminmax()):
+            raise QkovError(f"{path}: {name} has NaN or infinity. Use another checkpoint.")
+
+
+def read_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Place]]:
+    """Every weight and its place, once its file is known to be whole, harmless and finite."""
+    tensors, places = {}, {}
+    for path in sorted(path for path in folder.iterdir() if path.suffix in ENDINGS):
+        _check_finite(path)
+        for key, tensor in read_file(path).items():
+            if not key.endswith(MASKS):
+                name = key.replace("_orig_mod.", "")  # which torch.compile adds
+                tensors[name], places[name] = tensor, Place(path.name, key)
+    return tensors, places

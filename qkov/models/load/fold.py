@@ -8,17 +8,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.core.architecture import Architecture
-from qkov.core.errors import QkovError
-from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
-from qkov.models.run.attention import centre
+from qkov.core.weights import READERS, Weights
+from qkov.models.run.norms import centre
 
-MOST_PADDING = 0.1  # embedding rows with no token, as a share; real models stay near 0.01
+LEAST_GAIN = 1e-12  # in place of 0, so that a gain can be divided out again
 
 
 class Norm(NamedTuple):
-    gain: Float[Tensor, " d_model"]
-    bias: Float[Tensor, " d_model"]
+    gain: Float[Tensor, " width"]
+    bias: Float[Tensor, " width"]
 
 
 class Linear(NamedTuple):
@@ -34,14 +32,46 @@ class Attention(NamedTuple):
     key: Linear
     value: Linear
     out: Linear  # W is [head, d_head, d_model], and b is [d_model]
+    gains: dict[str, Tensor] = {}  # of any norms that follow Q, K or O, in the shape of its b
 
 
-def check_fit(vocabulary: Vocabulary, rows: int, where: object) -> None:
-    if vocabulary.size > rows or rows - vocabulary.size > max(128, MOST_PADDING * rows):
-        raise QkovError(
-            f"{where}/tokenizer.json has {vocabulary.size:,} tokens, but the embedding has "
-            f"{rows:,} rows. Use the tokenizer that the model was trained with."
-        )
+class Unembedding(NamedTuple):
+    W_U: Float[Tensor, "d_model vocab"]
+    b_U: Float[Tensor, " vocab"]
+    mean: Tensor  # of W_U's columns, and then of b_U, before they were centred
+
+
+def _centred(arch: Architecture, x: Tensor) -> Tensor:
+    """A LayerNorm never sees the stream's mean."""
+    return centre(x) if arch.norm == "layer" else x
+
+
+def _reading(arch: Architecture, norm: Norm, linear: Linear) -> Linear:
+    W = linear.W.mT * norm.gain
+    if arch.norm == "layer":
+        W -= W.mean(-1, keepdim=True)
+    return Linear(W.contiguous().mT, linear.b + norm.bias @ linear.W)
+
+
+def fold_unembedding(arch: Architecture, final_norm: Norm, unembed: Linear) -> Unembedding:
+    """Padding rows are dropped first, so that logits are centred over real tokens."""
+    W, b = _reading(arch, final_norm, Linear(*(x[..., : arch.vocab] for x in unembed)))
+    mean = torch.cat([W.mean(1), b.mean()[None]])
+    return Unembedding(W.sub_(mean[:-1, None]), b - mean[-1], mean)
+
+
+def _fold_layer(arch: Architecture, layer: Attention) -> dict[str, Tensor]:
+    readers = zip("QKV", (layer.query, layer.key, layer.value), strict=True)
+    linears = {name: _reading(arch, layer.norm, linear) for name, linear in readers}
+    linears["O"] = Linear(*(_centred(arch, x) for x in layer.out))
+    parts = {}
+    for name, gain in layer.gains.items():
+        parts[f"{name}_gain"] = gain = torch.where(gain.abs() < LEAST_GAIN, LEAST_GAIN, gain)
+        linears[name] = Linear(linears[name].W * gain[..., None, :], linears[name].b * gain)
+    for name, (W, b) in linears.items():
+        parts |= {f"W_{name}": W, f"b_{name}": b}
+    b_V = parts.pop("b_V").repeat_interleave(arch.n_heads // len(layer.value.W), 0)
+    return parts | {"b_O": parts["b_O"] + b_V.ravel() @ parts["W_O"].flatten(0, 1)}
 
 
 def fold(
@@ -49,31 +79,24 @@ def fold(
     W_E: Float[Tensor, "rows d_model"],
     positions: dict[str, Tensor],
     layers: Iterable[Attention],
-    final_norm: Norm,
-    unembed: Linear,
+    unembedding: Unembedding,
 ) -> Weights:
-    """Fold each norm into what reads it, move value biases to b_O, and drop padding rows."""
-    centred = centre if arch.norm == "layer" else torch.clone  # a LayerNorm never sees the mean
-
-    def reading(norm: Norm, linear: Linear) -> Linear:
-        return Linear(centred(linear.W.mT * norm.gain).mT, linear.b + norm.bias @ linear.W)
-
-    shape = (arch.n_layers, arch.n_heads)
-    W_Q, W_K, W_V = (torch.empty(*shape, arch.d_model, arch.d_head) for _ in range(3))
-    b_Q, b_K, b_V = (torch.empty(*shape, arch.d_head) for _ in range(3))
-    W_O, b_O = torch.empty(*shape, arch.d_head, arch.d_model), torch.empty(shape[0], arch.d_model)
+    """Fold each norm's gain into its matrix, and move value biases to b_O."""
+    heads, d_head, d_model = arch.n_heads, arch.d_head, arch.d_model
+    empty = {name: torch.empty(0, heads, d_head, d_model).mT for name in READERS}
+    empty |= {"W_O": torch.empty(0, heads, d_head, d_model), "b_O": torch.empty(0, d_model)}
+    empty |= {name: torch.empty(0, heads, d_head) for name in ("b_Q", "b_K")}
+    stacked = dict(empty)
     for n, layer in enumerate(layers):
-        for W, b, linear in (
-            (W_Q, b_Q, layer.query),
-            (W_K, b_K, layer.key),
-            (W_V, b_V, layer.value),
-        ):
-            sharing = arch.n_heads // len(linear.W)
-            W[n], b[n] = (x.repeat_interleave(sharing, 0) for x in reading(layer.norm, linear))
-        W_O[n] = centred(layer.out.W)
-        b_O[n] = centred(layer.out.b) + torch.einsum("hd,hdm->m", b_V[n], W_O[n])
+        for name, part in _fold_layer(arch, layer).items():
+            if not n:
+                stored = part.mT if name in READERS else part
+                room = torch.empty(arch.n_layers, *stored.shape)
+                stacked[name] = room.mT if name in READERS else room
+            stacked[name][n] = part
+    matrices = {name: stacked.pop(name) for name in empty}
     if arch.positions == "learned":
-        positions = {"W_pos": centred(positions["W_pos"])}
-    W_U, b_U = reading(final_norm, Linear(unembed.W[:, : arch.vocab], unembed.b[: arch.vocab]))
-    W_E, W_U = centred(W_E[: arch.vocab]), centre(W_U).contiguous()
-    return Weights(arch, W_E, W_U, centre(b_U), W_Q, W_K, W_V, W_O, b_Q, b_K, b_O, positions)
+        positions = {"W_pos": _centred(arch, positions["W_pos"]).clone()}
+    W_U, b_U, mean = unembedding
+    extras = positions | stacked | ({"U_mean": mean} if arch.logit_cap else {})
+    return Weights(arch, _centred(arch, W_E[: arch.vocab]), W_U, b_U, **matrices, extras=extras)

@@ -1,148 +1,101 @@
-"""Loading a model in the Hugging Face layout, and running it as published for the self-check."""
+"""Loading a model in the Hugging Face layout, a layer at a time."""
 
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, logging
 
 from qkov.core.architecture import Architecture
-from qkov.core.errors import QkovError
 from qkov.core.text import read_json
 from qkov.core.vocabulary import Vocabulary
 from qkov.models.load import families
-from qkov.models.load.checkpoint import checked_tensors
-from qkov.models.load.families import find, need, read_linear, read_norm
-from qkov.models.load.fold import check_fit, fold
+from qkov.models.load.families import find, need, read_linear, read_norm, setting
+from qkov.models.load.fold import Attention, fold, fold_unembedding
+from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import Reference, refuse, sample_ids
+from qkov.models.load.tokenizer import fitted, published_vocabulary
+from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
 
 
-def load_pretrained(folder: Path) -> Any:
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        trust_remote_code=False,
-        local_files_only=True,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,
-    )
-    # transformers would carry on with random values in their place.
-    if wrong := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
-        raise QkovError(
-            f"{folder}: the tensor {wrong[0]} is missing, or not of the shape that config.json "
-            "gives. Use weights and a config that belong together."
-        )
-    return model.eval().requires_grad_(False)
-
-
-def _known_obstacles(model: Any) -> list[str]:
-    """What stops a head from being two fixed tables, named even where its effect is small."""
-    parts = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-    setting = partial(families.setting, model.config)
-    found = {
-        "normed queries or keys": parts & {"q_norm", "k_norm", "q_layernorm", "k_layernorm"},
-        "capped scores": setting("attn_logit_softcapping"),
-        "capped logits": setting("final_logit_softcapping"),
-        "clipped queries, keys and values": setting("clip_qkv"),
-        "a norm after attention": parts
-        & {"post_feedforward_layernorm", "post_self_attn_layernorm"},
-        "ALiBi positions": setting("alibi") or model.config.model_type in ("bloom", "mpt"),
-    }
-    return [name for name, present in found.items() if present]
-
-
-def _vocabulary(folder: Path) -> Vocabulary:
-    try:
-        loaded = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True
-        )
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise QkovError(f"{folder}/tokenizer.json cannot be read ({error}). Replace it.") from None
-    return Vocabulary(loaded.backend_tokenizer, loaded.bos_token_id)
-
-
-def _read(published: Any, vocabulary: Vocabulary, folder: Path) -> Model:
-    config, body = published.config, published.base_model
-    blocks, final_norm, width = need(body, "blocks"), need(body, "final norm"), config.hidden_size
-    layers = [families.read_layer(published, block, n) for n, block in enumerate(blocks)]
-    frequencies, context = families.rotary_frequencies(published), config.max_position_embeddings
-    if frequencies is None:
-        positions = {"W_pos": need(body, "positions").weight[-context:].float()}
-    else:
-        positions = {"frequencies": frequencies}
-    ignores_mean = torch.allclose(
-        final_norm(torch.ones(width)), final_norm(torch.zeros(width)), atol=1e-3
-    )
-    arch = Architecture(
-        source=read_json(folder / "source.json"),
+def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
+    config, first, width = published.config, published.blocks[0], published.config.hidden_size
+    with published.widened(need(published.body, "final norm")) as final_norm:
+        on_ones, on_zeros = final_norm(torch.ones(width)), final_norm(torch.zeros(width))
+    norms, d_head = families.norms_of(first), families.head_size(config)
+    query_norm = find(need(first, "attention"), "query norm")
+    return Architecture(
+        source=read_json(published.folder / "source.json"),
         family=config.model_type,
         n_heads=config.num_attention_heads,
         d_model=width,
-        d_head=families.head_size(config),
-        context=context,
+        d_head=d_head,
+        context=config.max_position_embeddings,
         vocab=vocabulary.size,
         bos=vocabulary.bos,
-        weight_count=sum(tensor.numel() for tensor in published.parameters()),
-        norm="layer" if ignores_mean else "rms",
-        eps=families.setting(final_norm, "eps", "variance_epsilon") or 1e-5,
-        positions="learned" if frequencies is None else "rotary",
-        layers=[layer for layer, _ in layers],
+        weight_count=sum(tensor.numel() for tensor in published.module.parameters()),
+        norm="layer" if torch.allclose(on_ones, on_zeros, atol=1e-3) else "rms",
+        eps=setting(final_norm, "eps", "variance_epsilon") or 1e-5,
+        positions="learned" if find(published.body, "positions") else "rotary",
+        layers=[
+            families.read_layer(published.module, config, block, n)
+            for n, block in enumerate(published.blocks)
+        ],
+        norm_before=norms.before_attention is not None,
+        norm_after=norms.after_attention is not None,
+        qk_norm=families.norm_span(query_norm, d_head),
+        score_cap=families.score_cap(config),
+        logit_cap=setting(config, "final_logit_softcapping") or 0.0,
     )
-    weights = fold(
-        arch,
-        published.get_input_embeddings()(torch.arange(arch.vocab)),
-        positions,
-        (families.read_attention(block, config) for block in blocks),
-        read_norm(final_norm, width),
-        read_linear(published.get_output_embeddings()),
-    )
-    return Model(weights, vocabulary, [tensors for _, tensors in layers], folder)
 
 
-def run_published(published: Any, ids: list[int]) -> Reference:
-    blocks = need(published.base_model, "blocks")
-    stream: list[Tensor] = []
-    written: list[Tensor] = []
+def _positions(published: Published, arch: Architecture) -> dict[str, Tensor]:
+    if arch.positions == "learned":
+        return {"W_pos": need(published.body, "positions").weight[-arch.context :].float()}
+    layers = range(arch.n_layers)
+    each = [families.rotary_frequencies(published.body, published.config, n) for n in layers]
+    return {"frequencies": torch.stack(each)}
 
-    def keep_input(_: Any, inputs: Any, named: Any) -> None:
-        stream.append((inputs[0] if inputs else named["hidden_states"])[0].clone())
 
-    def keep_output(into: list[Tensor], _: Any, __: Any, output: Any) -> None:
-        into.append((output[0] if isinstance(output, tuple) else output)[0].clone())
+def _attention(published: Published, arch: Architecture, mlps: Mlps) -> Iterator[Attention]:
+    """Each layer's in turn. Its MLP goes into `mlps` on the way."""
+    for n, block in enumerate(published.blocks):
+        with published.widened(block):
+            small, matrices = families.read_mlp(block, arch, n)
+            mlps.tensors |= {f"{n}.{name}": x.clone() for name, x in small.items()}
+            yield families.read_attention(block, published.config)
+        for name, (weight, transposed) in matrices.items():
+            if place := published.places.get(weight):
+                mlps.places[f"{n}.{name}"] = place._replace(transposed=transposed)
+            else:
+                mlps.tensors[f"{n}.{name}"] = (weight.T if transposed else weight).contiguous()
 
-    with ExitStack() as hooks:
-        hooks.enter_context(blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True))
-        for block in blocks:
-            for module, into in ((find(block, "attention"), written), (block, stream)):
-                hooks.enter_context(module.register_forward_hook(partial(keep_output, into)))
-        output = published(torch.tensor([ids]), output_attentions=True, use_cache=False)
-    return Reference(ids, stream, [x[0] for x in output.attentions], written, output.logits[0])
+
+def _read(published: Published, vocabulary: Vocabulary) -> Model:
+    arch, module = _architecture(published, vocabulary), published.module
+    with (
+        published.widened(need(published.body, "final norm")) as final_norm,
+        published.widened(module.get_output_embeddings()) as unembed,
+    ):
+        folded = fold_unembedding(arch, read_norm(final_norm, arch.d_model), read_linear(unembed))
+    with published.widened(module.get_input_embeddings()) as embed:
+        W_E = embed(torch.arange(arch.vocab))
+    mlps = Mlps(arch, published.folder)
+    layers = _attention(published, arch, mlps)
+    return Model(fold(arch, W_E, _positions(published, arch), layers, folded), vocabulary, mlps)
 
 
 def load_huggingface(folder: Path) -> tuple[Model, Reference]:
-    config = read_json(folder / "config.json")
-    family = config["model_type"]
-    if "auto_map" in config and family not in CONFIG_MAPPING:
-        raise refuse(family, "it needs remote code, which qkov never runs")
-    if family not in CONFIG_MAPPING:
-        raise refuse(family, "transformers does not know it")
-    for _ in checked_tensors(folder):
-        pass
-    vocabulary = _vocabulary(folder)
+    family = read_json(folder / "config.json")["model_type"]
     try:
-        published = load_pretrained(folder)
-        if obstacles := _known_obstacles(published):
-            raise refuse(family, f"it has {' and '.join(obstacles)}")
-        check_fit(vocabulary, published.get_input_embeddings().num_embeddings, folder)
-        model = _read(published, vocabulary, folder)
-        return model, run_published(published, sample_ids(vocabulary, model.arch.context))
+        published = Published(folder)
+        rows = published.module.get_input_embeddings().num_embeddings
+        vocabulary = fitted(published_vocabulary(folder), rows, folder)
+        reference = published.run(sample_ids(vocabulary, published.config.max_position_embeddings))
+        return _read(published, vocabulary), reference
     except (AttributeError, LookupError, ValueError, TypeError, RuntimeError) as error:
+        if "allocate memory" in str(error):
+            raise MemoryError from None
         problem = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-        raise refuse(family, f"it is not made of attention and MLP blocks ({problem})") from None
+        raise refuse(family, f"qkov cannot read how its parts are arranged ({problem})") from None

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor
 from transformer_lens.config import TransformerBridgeConfig
 from transformer_lens.model_bridge import TransformerBridge
@@ -14,16 +13,16 @@ from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_check
 from qkov.core.architecture import Architecture, Layer
 from qkov.core.errors import QkovError
 from qkov.core.text import read_json
-from qkov.core.vocabulary import Vocabulary
-from qkov.models.load.checkpoint import checked_tensors
-from qkov.models.load.fold import Attention, Linear, Norm, check_fit, fold
+from qkov.models.load.checkpoint import read_checkpoint
+from qkov.models.load.fold import Attention, Linear, Norm, fold, fold_unembedding
 from qkov.models.load.selfcheck import Reference, sample_ids
+from qkov.models.load.tokenizer import fitted, legacy_vocabulary
+from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
 
 SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
 # Settings that would change the model, and that no tensor would give away.
 FIXED = {
-    "eps": (1e-5,),
     "final_rms": (False,),
     "use_attn_scale": (True,),
     "attn_scale": (-1,),
@@ -36,16 +35,13 @@ FIXED = {
 }
 
 
-def _vocabulary(folder: Path) -> Vocabulary:
-    try:
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise QkovError(f"{folder}/tokenizer.json cannot be read ({error}). Replace it.") from None
-    for name in ("tokenizer_config.json", "special_tokens_map.json"):
-        if (folder / name).exists() and (bos := read_json(folder / name).get("bos_token")):
-            text = bos["content"] if isinstance(bos, dict) else bos
-            return Vocabulary(tokenizer, tokenizer.token_to_id(text))
-    return Vocabulary(tokenizer, tokenizer.token_to_id("<|BOS|>"))
+def _norm_kind(config: dict[str, Any]) -> str | None:
+    kind = config.get("normalization", config.get("normalization_type"))
+    return None if str(kind).lower() in ("none", "") else str(kind)
+
+
+def _eps(config: dict[str, Any]) -> Any:
+    return config.get("ln_eps") or config.get("eps") or 1e-5
 
 
 def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -63,15 +59,16 @@ def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         shapes |= {f"{block}.attn.W_{part}": (heads, d_model, d_head) for part in "QKV"}
         shapes |= {f"{block}.attn.b_{part}": (heads, d_head) for part in "QKV"}
         shapes[f"{block}.attn.W_O"] = (heads, d_head, d_model)
-    return shapes
+    return {k: v for k, v in shapes.items() if _norm_kind(config) or not k.endswith((".w", ".b"))}
 
 
 def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
     if wrong := [key for key in SIZES if not isinstance(config.get(key), int)]:
         raise QkovError(f"{folder}/config.json needs a whole number for {', '.join(wrong)}.")
-    kind = config.get("normalization", config.get("normalization_type"))
-    if kind not in ("LN", "LNPre"):
-        raise QkovError(f"{folder}/config.json: in this layout, every norm must be LN or LNPre.")
+    if (kind := _norm_kind(config)) not in ("LN", "LNPre", None):
+        raise QkovError(f"{folder}/config.json: in this layout, norms must be LN, LNPre or null.")
+    if not isinstance(_eps(config), int | float) or _eps(config) < 0:
+        raise QkovError(f"{folder}/config.json needs a positive number for ln_eps.")
     for key, allowed in FIXED.items():
         usual = key == "attn_scale" and config.get(key) == config["d_head"] ** 0.5
         if config.get(key) not in (None, *allowed) and not usual:
@@ -79,7 +76,7 @@ def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
                 f"{folder}/config.json has {key} = {config[key]!r}, but in this layout qkov reads "
                 f"only models with {' or '.join(map(repr, allowed))}."
             )
-    state = {name: tensor.float() for name, tensor in checked_tensors(folder)}
+    state = {name: tensor.float() for name, tensor in read_checkpoint(folder)[0].items()}
     shapes = _shapes(config)
     for name, shape in shapes.items():
         if name == "unembed.b_U" or (kind == "LNPre" and name.endswith((".w", ".b"))):
@@ -101,7 +98,8 @@ def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> A
     bridge_config = TransformerBridgeConfig(
         **{key: config[key] for key in SIZES},
         attn_only=True,
-        normalization_type="LN",
+        normalization_type=_norm_kind(config) and "LN",
+        eps=_eps(config),
         positional_embedding_type=positions,
         architecture="TransformerLensNative",
     )
@@ -119,16 +117,20 @@ def _run_published(bridge: Any, ids: list[int], n_layers: int) -> Reference:
     return Reference(ids, stream, patterns, written, logits[0])
 
 
+def _norm(state: dict[str, Tensor], name: str) -> Norm:
+    ones = torch.ones(state["embed.W_E"].shape[1])
+    return Norm(state.get(f"{name}.w", ones), state.get(f"{name}.b", 0 * ones))
+
+
 def _attention(state: dict[str, Tensor], block: str) -> Attention:
     linears = (Linear(state[f"{block}.attn.W_{x}"], state[f"{block}.attn.b_{x}"]) for x in "QKVO")
-    return Attention(Norm(state[f"{block}.ln1.w"], state[f"{block}.ln1.b"]), *linears)
+    return Attention(_norm(state, f"{block}.ln1"), *linears)
 
 
 def load_legacy(folder: Path) -> tuple[Model, Reference]:
     config = read_json(folder / "config.json")
     state = _read_state(folder, config)
-    vocabulary = _vocabulary(folder)
-    check_fit(vocabulary, config["d_vocab"], folder)
+    vocabulary = fitted(legacy_vocabulary(folder, config), config["d_vocab"], folder)
     shortformer = bool(config.get("shortformer_pos"))
     shortformer |= config.get("positional_embedding_type") == "shortformer"
     arch = Architecture(
@@ -141,8 +143,8 @@ def load_legacy(folder: Path) -> tuple[Model, Reference]:
         vocab=vocabulary.size,
         bos=vocabulary.bos,
         weight_count=sum(tensor.numel() for tensor in state.values()),
-        norm="layer",
-        eps=1e-5,
+        norm="layer" if _norm_kind(config) else "none",
+        eps=_eps(config),
         positions="shortformer" if shortformer else "learned",
         layers=[Layer(config["d_head"] ** -0.5, config["n_ctx"])] * config["n_layers"],
     )
@@ -154,9 +156,9 @@ def load_legacy(folder: Path) -> tuple[Model, Reference]:
         if layers:
             positions["Q_pos"] = W_pos @ torch.stack([layer.query.W for layer in layers])
             positions["K_pos"] = W_pos @ torch.stack([layer.key.W for layer in layers])
-    final_norm = Norm(state["ln_final.w"], state["ln_final.b"])
     unembed = Linear(state["unembed.W_U"], state["unembed.b_U"])
-    weights = fold(arch, state["embed.W_E"], positions, layers, final_norm, unembed)
+    unembedding = fold_unembedding(arch, _norm(state, "ln_final"), unembed)
+    weights = fold(arch, state["embed.W_E"], positions, layers, unembedding)
     bridge = _boot(config, state, "shortformer" if shortformer else "standard")
     reference = _run_published(bridge, sample_ids(vocabulary, arch.context), arch.n_layers)
-    return Model(weights, vocabulary, [{} for _ in layers], folder), reference
+    return Model(weights, vocabulary, Mlps(arch, folder)), reference

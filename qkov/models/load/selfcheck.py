@@ -11,8 +11,8 @@ from torch import Tensor
 
 from qkov.core.errors import QkovError
 from qkov.core.vocabulary import Vocabulary
-from qkov.models.run.attention import centre
 from qkov.models.run.model import Model
+from qkov.models.run.norms import centre
 
 TOLERANCE = 2e-3
 SAMPLE = 'The keeper lit the lamp at six, and by 9:40 the keeper saw two ships.\n"Ralph!" x = f(x)'

@@ -4,17 +4,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-
-def centre(x: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:
-    return x - x.mean(-1, keepdim=True)
-
-
-def rotate(x: Float[Tensor, "*rows d_head"], angles: Float[Tensor, "... pairs"]) -> Tensor:
-    """Rotary positions: turn the pair of dimensions (i, i + pairs) by angle i."""
-    pairs = angles.shape[-1]
-    a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
+from qkov.models.run.products import through
 
 
 def in_view(
@@ -37,4 +27,5 @@ def each_head(
     x: Float[Tensor, "*batch pos d_model"], W: Float[Tensor, "head d_model d_head"]
 ) -> Float[Tensor, "*batch head pos d_head"]:
     """x @ W for every head, as one matrix product."""
-    return torch.einsum("...pm,hmd->...hpd", x, W)
+    side_by_side = through(x, W.mT.flatten(0, 1).T)
+    return side_by_side.unflatten(-1, (len(W), -1)).transpose(-2, -3)

@@ -5,6 +5,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from qkov.core.arrays import times
 from qkov.core.description import DISTANCES, RUNGS, TERMS, Description
 from qkov.core.factors import Factors
 from qkov.models.run.attention import causal_softmax, each_head
@@ -31,8 +32,8 @@ def _products(
     """Each part of the query times each part of the key, turned by the real distance if rotary."""
     w, every = model.weights, torch.arange(ids.shape[1])
     tokens = factors.E(layer).vectors[ids] - found.mean_token[layer]
-    own = tokens @ found.maps[layer, 0]
-    earlier = tokens[:, (every - 1).clamp(min=0)] @ found.maps[layer, 1]
+    own = times(tokens, found.maps[layer, 0])
+    earlier = times(tokens[:, (every - 1).clamp(min=0)], found.maps[layer, 1])
     mean_query, mean_key = (
         model.project(x, layer, found.mean[layer, None]) for x in ("query", "key")
     )
@@ -42,7 +43,8 @@ def _products(
         "destination": each_head(own[:, at], w.W_Q[layer]),
         "before": each_head(earlier[:, at], w.W_Q[layer]),
     }
-    keys = {"source": each_head(own, w.W_K[layer]), "previous": each_head(earlier, w.W_K[layer])}
+    keys = {"source": own, "previous": earlier}
+    keys = {name: w.by_head(each_head(x, w.W_K[layer])) for name, x in keys.items()}
 
     def turned(x: Tensor, positions: Tensor) -> Tensor:
         return model.place("key", layer, x, positions) if model.arch.positions == "rotary" else x

@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm, scaled_dot_product_attention
 
 from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.errors import QkovError
-from qkov.core.tensors import load_tensors, save_tensors
+from qkov.core.arrays import rotate
 from qkov.core.vocabulary import Vocabulary
 from qkov.core.weights import Weights
-from qkov.models.run.attention import centre, each_head, in_view, rotate
-from qkov.models.run.mlp import run_mlp
+from qkov.models.run.attention import each_head, in_view
+from qkov.models.run.mlp import Mlps
+from qkov.models.run.norms import capped, centre, head_scale, output_scale
+from qkov.models.run.products import through
 
 Stream = Float[Tensor, "*batch pos d_model"]
 PerHead = Float[Tensor, "*batch head pos d_head"]
@@ -33,26 +34,16 @@ LOGIT_ROWS = 128
 class Model:
     weights: Weights
     vocabulary: Vocabulary
-    mlps: list[dict[str, Tensor]]  # each layer's tensors
-    files: Path  # the model as it was published
+    mlps: Mlps
 
     @classmethod
     def load(cls, folder: Path = FACTORS) -> "Model":
         weights = Weights.load(folder)
-        mlps: list[dict[str, Tensor]] = [{} for _ in weights.arch.layers]
-        if not weights.arch.attention_only:
-            if not (folder / "mlps.safetensors").is_file():
-                raise QkovError(f"{folder} has no MLPs to run. Run `dvc repro factor` again.")
-            for name, tensor in load_tensors(folder / "mlps.safetensors").items():
-                layer, part = name.split(".")
-                mlps[int(layer)][part] = tensor
-        return cls(weights, Vocabulary.load(folder), mlps, folder.parent / "model")
+        return cls(weights, Vocabulary.load(folder), Mlps.load(folder, weights.arch))
 
     def save(self, folder: Path) -> None:
-        self.weights.save(folder)
-        self.vocabulary.save(folder)
-        named = {f"{n}.{part}": x for n, mlp in enumerate(self.mlps) for part, x in mlp.items()}
-        save_tensors(folder / "mlps.safetensors", named)
+        for part in (self.weights, self.vocabulary, self.mlps):
+            part.save(folder)
 
     @property
     def arch(self) -> Architecture:
@@ -60,56 +51,79 @@ class Model:
 
     def norm(self, x: Stream) -> Stream:
         """N(x): the model's norm, without gain or bias."""
+        if self.arch.norm == "none":
+            return x
         norm = layer_norm if self.arch.norm == "layer" else rms_norm
         return norm(x, [self.arch.d_model], eps=self.arch.eps)
 
     def norm_scale(self, x: Stream) -> Float[Tensor, "*batch pos 1"]:
         """What the norm divides by."""
+        if self.arch.norm == "none":
+            return torch.ones_like(x[..., :1])
         x = centre(x) if self.arch.norm == "layer" else x
         return (x.square().mean(-1, keepdim=True) + self.arch.eps).sqrt()
+
+    def read(self, x: Stream) -> Stream:
+        """The stream as attention and MLPs see it."""
+        return self.norm(x) if self.arch.norm_before else x
 
     def embed(self, ids: Any, at: Tensor | None = None) -> Stream:
         ids = torch.as_tensor(ids)
         x = self.weights.W_E[ids]
         if self.arch.positions == "learned":
-            return x + self.weights.positions["W_pos"][slice(ids.shape[-1]) if at is None else at]
+            return x + self.weights.extras["W_pos"][slice(ids.shape[-1]) if at is None else at]
         return x
 
     def project(self, site: str, layer: int, x: Stream) -> PerHead:
-        """The queries, keys or values of a normed stream, before they are told their positions."""
+        """Each head's queries, keys or values, from what it reads, and without positions."""
         w = self.weights
+        return self.adjust(site, layer, w.by_head(each_head(x, w.reader(site)[layer])))
+
+    def adjust(self, site: str, layer: int, x: PerHead) -> PerHead:
+        """Queries and keys get their bias, and any norm."""
         if site == "value":
-            return each_head(x, w.W_V[layer])
-        W, b = (w.W_Q, w.b_Q) if site == "query" else (w.W_K, w.b_K)
-        return each_head(x, W[layer]) + b[layer, :, None]
+            return x
+        w = self.weights
+        x = x + w.by_head((w.b_Q if site == "query" else w.b_K)[layer, :, None])
+        return x if self.arch.qk_norm == "none" else x / head_scale(w, site, layer, x)
 
     def place(self, site: str, layer: int, x: PerHead, at: Int[Tensor, "*batch pos"]) -> PerHead:
         """Queries or keys as they are at these positions."""
-        tensors = self.weights.positions
+        tensors = self.weights.extras
         if site == "value" or self.arch.positions == "learned":
             return x
         if self.arch.positions == "rotary":
-            return rotate(x, at[..., None, :, None] * tensors["frequencies"])
+            return rotate(x, at[..., None, :, None] * tensors["frequencies"][layer])
         return x + tensors["Q_pos" if site == "query" else "K_pos"][layer][:, at].movedim(0, -3)
 
     def attend(self, layer: int, q: PerHead, k: PerHead, at: Tensor) -> Tensor:
         """The pattern of queries at the positions `at`."""
         about = self.arch.layers[layer]
         seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
-        return (q * about.scale @ k.mT).masked_fill_(~seen, -torch.inf).softmax(-1)
+        scores = capped(q * about.scale @ k.mT, self.arch.score_cap)
+        return scores.masked_fill_(~seen, -torch.inf).softmax(-1)
 
     def reading(self, layer: int, direction: Stream) -> PerHead:
         """What to multiply each head's output by, for what it writes along `direction`."""
         return each_head(direction, self.weights.W_O[layer].mT)
 
+    def _summed(self, layer: int, output: PerHead) -> Stream:
+        side_by_side, w = output.transpose(-2, -3).flatten(-2), self.weights
+        return through(side_by_side, w.W_O[layer].flatten(0, 1)) + w.b_O[layer]
+
     def write(self, layer: int, output: PerHead) -> Stream:
         """What a layer's heads add to the stream."""
-        side_by_side = output.transpose(-2, -3).flatten(-2)
-        return side_by_side @ self.weights.W_O[layer].flatten(0, 1) + self.weights.b_O[layer]
+        x = self._summed(layer, output)
+        return x / output_scale(self.weights, layer, x) if self.arch.norm_after else x
+
+    def write_scale(self, layer: int, output: PerHead) -> Float[Tensor, "*batch 1 pos 1"]:
+        """What a norm after attention divides every head's output by, and 1 without one."""
+        if not self.arch.norm_after:
+            return torch.ones_like(output[..., :1, :, :1])
+        return output_scale(self.weights, layer, self._summed(layer, output))[..., None, :, :]
 
     def mlp(self, layer: int, x: Stream) -> Stream:
-        source = repr(self.arch.source)
-        return run_mlp(self.arch.layers[layer], self.mlps[layer], self.norm(x), self.files, source)
+        return self.mlps(layer, self.read(x))
 
     def step(self, layer: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
         """One layer. Keys and values stand at positions 0, 1, 2 and so on.
@@ -123,12 +137,12 @@ class Model:
 
         about, x = self.arch.layers[layer], hooked("stream", x)
         at = torch.arange(x.shape[-2], device=x.device) if at is None else at
-        read = self.norm(x)
+        read = self.read(x)
         q, k, v = (
             hooked(site, self.place(site, layer, self.project(site, layer, read), at))
             for site in ("query", "key", "value")
         )
-        if "pattern" in hooks:
+        if "pattern" in hooks or self.arch.score_cap:
             output = hooked("pattern", self.attend(layer, q, k, at)) @ v
         else:
             seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
@@ -170,15 +184,25 @@ class Model:
         trace["stream"].append(final)
         return trace
 
+    def uncapped(self, normed: Stream, tokens: Any = None) -> Tensor:
+        """Centred logits before any cap: of every token, or of one token for each row."""
+        w = self.weights
+        if tokens is None:
+            return through(normed, w.W_U).add_(w.b_U)
+        return (normed * w.W_U.T[tokens]).sum(-1, keepdim=True) + w.b_U[tokens, None]
+
+    def cap(self, uncapped: Tensor, normed: Stream) -> Tensor:
+        """The logits, apart from a constant in each row. A cap sees them with their mean."""
+        if not self.arch.logit_cap:
+            return uncapped
+        mean = self.weights.extras["U_mean"]
+        return capped(uncapped + normed @ mean[:-1, None] + mean[-1], self.arch.logit_cap)
+
     def logits(self, final: Stream) -> Float[Tensor, "*batch pos vocab"]:
-        """Centred logits. In strips of the vocabulary, which BLAS does up to twice as fast."""
-        x, w = self.norm(final).reshape(-1, self.arch.d_model), self.weights
-        logits = x.new_empty(len(x), self.arch.vocab)
-        for b_U, W_U, strip in zip(
-            *(t.split(2048, -1) for t in (w.b_U, w.W_U, logits)), strict=True
-        ):
-            torch.addmm(b_U, x, W_U, out=strip)
-        return logits.view(*final.shape[:-1], -1)
+        """Centred over the vocabulary."""
+        normed = self.norm(final)
+        logits = self.cap(self.uncapped(normed), normed)
+        return centre(logits) if self.arch.logit_cap else logits
 
     def predictions(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
         """The logits of every position in order, a bounded number at a time."""

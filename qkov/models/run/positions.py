@@ -7,6 +7,7 @@ from torch import Tensor
 from qkov.core.factors import Factors
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model
+from qkov.models.run.norms import capped
 
 
 def attention_from_positions(
@@ -18,8 +19,8 @@ def attention_from_positions(
 
     def told_only_where(site: str, layer: int) -> Float[Tensor, "head pos d_head"]:
         if arch.positions == "learned":
-            W = w.W_Q if site == "query" else w.W_K
-            return each_head(model.norm(w.positions["W_pos"][:length]), W[layer])
+            W = w.reader(site)
+            return w.by_head(each_head(model.read(w.extras["W_pos"][:length]), W[layer]))
         x = torch.zeros(arch.n_heads, 1, arch.d_head)
         if arch.positions == "rotary":  # which needs something to rotate
             x = model.project(site, layer, mean_tokens[factors.E(layer)][None])
@@ -29,5 +30,6 @@ def attention_from_positions(
     for layer, about in enumerate(arch.layers):
         query, keys = told_only_where("query", layer)[:, -1], told_only_where("key", layer)
         scores = torch.einsum("hd,hpd->hp", query * about.scale, keys).flip(-1)
+        scores = capped(scores, arch.score_cap)
         result[layer, :, : about.window] = scores[:, : about.window].softmax(-1)
     return result

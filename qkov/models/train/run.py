@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from qkov.core.atomic import write_bytes
+from qkov.core.device import choose_device
 from qkov.core.errors import QkovError
 from qkov.core.text import text_files
-from qkov.kernels.device import choose_device
 from qkov.models.train.data import batch, split_text, train_tokenizer
 from qkov.models.train.folder import write_card, write_model
 from qkov.models.train.network import Network

@@ -1,10 +1,33 @@
-"""What was read, and how far its tables are exact."""
+"""What was read, how far its tables are exact, and what a large model was spared."""
 
 from collections import Counter
+from typing import Any
 
 from qkov.core.run import Run
+from qkov.core.scaling import GPT2_WEIGHTS, SCALED, amount
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+
+MADE_WITH = {  # a table of each stage that scales its work
+    "corpus": "corpus_stats/heads",
+    "describe": "describe/heads",
+    "patching": "patching/summary",
+    "bugs": "bugs/found",
+    "induction": "induction/heads",
+    "paths": "paths/trust",
+}
+NOTICEABLE = 0.9  # of GPT-2's amount
+
+
+def _left_out(run: Run) -> list[dict[str, Any]]:
+    rows = []
+    for key, scaled in SCALED.items():
+        section, name = key.split(".")
+        value = run.about(MADE_WITH[section])["params"][section].get(name)
+        here, usual = run.arch.amount(key, "auto"), amount(key, "auto", GPT2_WEIGHTS)
+        if value == "auto" and here < NOTICEABLE * usual:
+            rows.append({"key": key, "what": scaled.what, "here": here, "usual": usual})
+    return rows
 
 
 def model(run: Run, _: Gallery) -> Values:
@@ -12,4 +35,6 @@ def model(run: Run, _: Gallery) -> Values:
         "factors": run.factors,
         "embeddings": Counter(run.factors["layer_embedding"]),
         "corpus": run.about("corpus_stats/heads")["corpus"],
+        "sources": run.about("tables/skip_trigrams")["sources"],
+        "left_out": _left_out(run),
     }

@@ -1,0 +1,17 @@
+"""From a model's files to a folder of factors."""
+
+from pathlib import Path
+
+from qkov.analyses.factor.params import FactorParams
+from qkov.analyses.factor.work import factorise
+from qkov.core.device import on_device
+from qkov.models.load.checked import load_model
+from qkov.models.run.model import Model
+
+
+def store_factors(files: Path, folder: Path, params: FactorParams) -> None:
+    """No parameter changes the model's own files, so stages that read only them do not rerun."""
+    model, errors = load_model(files)
+    model.save(folder)
+    del model  # read back, it takes memory only for the parts that the embeddings need
+    on_device(lambda: factorise(Model.load(folder), params).save(folder, errors))()

@@ -1,0 +1,38 @@
+"""What `auto` comes to: GPT-2 small's amount of work, and less for a larger model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+GPT2_WEIGHTS = 124.5e6
+
+
+class Scaled(NamedTuple):
+    what: str
+    amount: Callable[[float], float]  # of a model's size beside GPT-2's
+
+
+def _by_root(usual: int, least: int, step: int = 1) -> Callable[[float], float]:
+    """All of it up to twice GPT-2's size, and half of it at eight times."""
+    return lambda size: max(least, step * round(usual * min(1, (size / 2) ** -0.5) / step))
+
+
+SCALED = {
+    "corpus.run_tokens": Scaled("Corpus tokens that the model runs on", _by_root(8192, 2048, 256)),
+    "describe.sampled_tokens": Scaled(
+        "Tokens that the model writes, to fit on", lambda size: 8192 * min(1, size**-0.5)
+    ),
+    "describe.ablations": Scaled("Heads whose effect is measured", lambda size: 18 / size),
+    "patching.budget": Scaled(
+        "Sites patched exactly in each task", lambda size: max(64, 720 / size)
+    ),
+    "patching.edges": Scaled("Links patched exactly in each task", _by_root(48, 12)),
+    "bugs.words": Scaled("Words searched for bugs", _by_root(2000, 500, 50)),
+    "bugs.found": Scaled("Bugs tried in the running model", _by_root(12, 3)),
+    "induction.ablations": Scaled("Heads ablated on repeated tokens", _by_root(12, 3)),
+    "paths.windows": Scaled("Windows that the raw tables are tried on", _by_root(32, 4)),
+}
+
+
+def amount(key: str, value: Any, weights: float) -> int:
+    """A parameter's number, for a model with so many weights."""
+    return round(SCALED[key].amount(weights / GPT2_WEIGHTS)) if value == "auto" else int(value)

@@ -1,0 +1,27 @@
+"""Reading what a stage wrote, which may have been deleted or cut short since."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from qkov.core.errors import QkovError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each format's library has errors of its own, and tokenizers raises a bare Exception."""
+    if not path.is_file():
+        raise QkovError(f"{path} does not exist. Run `dvc repro` or `dvc pull` first.")
+    try:
+        yield
+    except (QkovError, MemoryError, PermissionError):
+        raise
+    except Exception:
+        raise QkovError(f"{path} is damaged. Run `dvc repro`, which restores it.") from None
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_bytes()).items())
