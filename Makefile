@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# TORCH=cpu installs torch without CUDA's libraries, which on Linux are most of the download.
+TORCH ?=
 export BASE ?= origin/main
 export SUMMARY ?= /dev/stdout
 # DVC runs whichever `python` is first on PATH.
@@ -6,7 +8,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # An unpacked archive has no git repository, and DVC has to be told so.
 NO_GIT = $(if $(wildcard .git),false,true)
 
-.PHONY: report setup rebuild summary
+.PHONY: report setup pull rebuild summary
 
 report: setup
 	@.venv/bin/dvc config --local core.no_scm $(NO_GIT)
@@ -21,13 +23,23 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet -c constraints.txt -e ".$(EXTRAS)"
+ifneq ($(TORCH),)
+	.venv/bin/python -m pip install "uv>=0.9,<1"
+	.venv/bin/uv pip install --python .venv --torch-backend $(TORCH) -c constraints.txt torch
+endif
+	@echo "Installing the libraries into .venv. The first time takes a few minutes."
+	.venv/bin/python -m pip install -c constraints.txt -e ".$(EXTRAS)"
 	@touch $@
+
+# Whatever the remote has of this commit's results, if there is a remote.
+pull: setup
+	@if .venv/bin/dvc config core.remote >/dev/null 2>&1; then \
+	  .venv/bin/dvc pull --run-cache --allow-missing || echo "The rest will be computed."; fi
 
 # In a fresh clone DVC skips the report stage, because the committed report matches dvc.lock.
 rebuild: report
 	.venv/bin/dvc repro --force --single-item report
 
 summary: setup
-	.venv/bin/qkov compare "$$BASE" --allow-missing --no-figures --markdown .dvc/tmp/comparison.md
+	.venv/bin/qkov compare "$$BASE" --fetch --allow-missing --no-figures --markdown .dvc/tmp/comparison.md
 	cat .dvc/tmp/comparison.md >> "$$SUMMARY"

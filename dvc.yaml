@@ -127,6 +127,8 @@ stages:
     deps: [stages/report.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
            data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
            data/patching, data/relations, data/bugs, data/composition, data/induction, data/paths, data/roles]
+    params:  # all of them, so that each edit has the results checked against it
+      - params.yaml:
     outs:
       - reports/report.md: {cache: false, persist: true}
     metrics:

@@ -9,7 +9,8 @@ factor:
   rotary_distance: 1    # rotary models: how far back the source stands
 
 corpus:
-  path: data/corpus     # a text file, or a folder of them
+  path: data/corpus     # a text file or a table, or a folder of them
+  column: null          # a table's text column, if that is not clear
   run_tokens: auto      # all tokens are counted; the model runs on this many
   window: 256
 
@@ -74,6 +75,7 @@ patching:
 
 relations:
   path: data/pairs      # a file of word pairs, or a folder of them
+  header: auto          # true or false, if it is not clear whether the first row is a header
   accuracy: 0.75        # the least that counts as a clear result
 
 bugs:

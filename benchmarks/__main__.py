@@ -15,6 +15,7 @@ from benchmarks import (
     selfrank,
     tables,
     topk,
+    whole_run,
 )
 from benchmarks.hardware import describe
 from benchmarks.inputs import require_data
@@ -31,6 +32,8 @@ ROWS = {
     "patching": patching.lines,
     "prompt": prompt_edit.lines,
     "scale": scale.lines,
+    "vocabulary": scale.large_vocabulary,
+    "whole": whole_run.lines,
 }
 
 

@@ -38,7 +38,7 @@ def with_lens(heads: list[Head]) -> Timed:
     weights = factors.weights
 
     def score(head: Head) -> Tensor:
-        OV = FactoredMatrix(weights.W_V[head], weights.W_O[head])
+        OV = FactoredMatrix(weights.W_V[weights.group(head)], weights.W_O[head])
         values: Tensor = (factors.E(head.layer).vectors @ OV @ weights.W_U).eigenvalues
         return values.sum().real / values.abs().sum()
 

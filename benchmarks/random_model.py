@@ -1,57 +1,28 @@
-"""The tables stage's inputs, for a random one-layer model of any size."""
+"""A random model with Gemma 3's vocabulary and heads, as transformers saves one."""
 
-import shutil
-from dataclasses import replace
+import json
 from pathlib import Path
-from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from tokenizers.models import WordLevel
 
-from benchmarks.inputs import CORPUS_STATS
-from qkov.analyses.corpus.tables import FREQUENCIES
-from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.circuit import Tokens
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
-
-HEADS = 2
+from qkov.core.architecture import FACTORS
 
 
-def write_random_model(data: Path, vocab: int, d_model: int, d_head: int) -> None:
-    """What does not depend on the sizes is taken from the project's own model."""
+def write_random_model(folder: Path, vocab: int, d_model: int) -> None:
+    """The tokenizer is the project's own model's, filled up with tokens that no text has."""
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    parts = json.loads((FACTORS / "tokenizer.json").read_bytes())
+    known = parts["model"]["vocab"]
+    known |= {token["content"]: token["id"] for token in parts["added_tokens"]}
+    known |= {f"Ġfiller{n}": n for n in range(len(known), vocab)}
+    tokenizer = Tokenizer.from_str(json.dumps(parts))
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    sizes = {"vocab_size": vocab, "hidden_size": d_model, "intermediate_size": 2 * d_model}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1}
     torch.manual_seed(0)
-    factor, stats = data / FACTORS.name, data / CORPUS_STATS.name
-    factor.mkdir()
-    own = Architecture.load()
-    sizes: dict[str, Any] = {"n_heads": HEADS, "d_model": d_model, "d_head": d_head, "vocab": vocab}
-    arch = replace(own, layers=own.layers[:1], **sizes)
-    E = torch.randn(vocab, d_model)
-    W_Q, W_K, W_V, W_O = (torch.randn(1, HEADS, d_model, d_head) / d_model**0.5 for _ in range(4))
-    weights = Weights(
-        arch,
-        W_E=E,
-        W_U=torch.randn(d_model, vocab).div_(d_model**0.5),
-        b_U=torch.zeros(vocab),
-        W_Q=W_Q,
-        W_K=W_K,
-        W_V=W_V,
-        W_O=W_O.mT,
-        b_Q=torch.zeros(1, HEADS, d_head),
-        b_K=torch.zeros(1, HEADS, d_head),
-        b_O=torch.zeros(1, d_model),
-        positions={},
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model("gemma3_text", head_dim=256, **sizes)
     )
-    words = Tokenizer(WordLevel({f"t{n}": n for n in range(vocab)}, unk_token="t0"))
-    vocabulary, params = Vocabulary(words, arch.bos), Factors.load().params
-    weights.save(factor)
-    vocabulary.save(factor)
-    Factors(weights, vocabulary, {"normed": Tokens(E)}, W_Q, ["normed"], params).save(factor, {})
-
-    shutil.copytree(CORPUS_STATS, stats)
-    uniform = {"token_id": range(vocab), "token": vocabulary.labels, "count": [1] * vocab}
-    frequencies = FREQUENCIES.rows(uniform | {"p": [1 / vocab] * vocab})
-    write_tables([frequencies], arch.origin(corpus={}), data)
+    model.bfloat16().save_pretrained(folder)

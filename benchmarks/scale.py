@@ -1,24 +1,24 @@
-"""How the tables stage grows with sources, heads, k and the vocabulary."""
+"""How the tables stage grows with sources, heads and k, and a run with a large vocabulary."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.devices import STAGES, new_project, run
 from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Measured, call
 from benchmarks.random_model import write_random_model
-from benchmarks.stage import run_tables
+from benchmarks.stage import matches_dense, run_tables
 from qkov.core.architecture import Architecture
 from qkov.core.heads import Head
 
 FLAT_MEMORY = 1.25  # the most growth that counts as none
-VOCAB, D_HEAD, MOST_BYTES = 150_000, 128, 4 * 10**9
+VOCAB, D_MODEL, MOST_BYTES = 262_144, 256, 10 * 10**9
 
 
 def lines(quick: bool) -> Iterator[Line]:
     yield from _growth(*((1, 16) if quick else (4, 2777)))
-    yield _large_vocabulary(*((32, 16) if quick else (1024, 5000)))
 
 
 def _growth(n_heads: int, sources: int) -> Iterator[Line]:
@@ -37,10 +37,20 @@ def _growth(n_heads: int, sources: int) -> Iterator[Line]:
         yield Line(work, name, grown, base, "memory", FLAT_MEMORY)
 
 
-def _large_vocabulary(d_model: int, sources: int) -> Line:
+def _every_stage(folder: Path) -> None:
+    for stage in STAGES:
+        run(folder, stage, "cpu")
+
+
+def large_vocabulary(quick: bool) -> Iterator[Line]:
+    work, limit = f"Vocabulary {VOCAB:,}", Measured(peak=MOST_BYTES)
+    if quick:
+        yield Line(work, "the memory allowed", Measured(), None, "memory", 1, note="no quick size")
+        return
     with TemporaryDirectory() as scratch:
-        call(write_random_model, Path(scratch), VOCAB, d_model, D_HEAD)
-        stage, agrees = run_tables([Head(0, 0), Head(0, 1)], sources, 10, Path(scratch))
-    work, limit = f"Tables, vocabulary {VOCAB:,}", Measured(peak=MOST_BYTES)
-    note = f"random factors, d_model {d_model}, d_head {D_HEAD}, 2 heads, {sources:,} sources"
-    return Line(work, "the memory allowed", stage, limit, "memory", 1, agrees, note)
+        model, folder = Path(scratch, "model"), Path(scratch, "project")
+        call(write_random_model, model, VOCAB, D_MODEL)
+        whole = call(_every_stage, new_project(folder, str(model)))
+        agrees = all(matches_dense(folder, head, "ov", 10) for head in (Head(0, 0), Head(1, 1)))
+    note = f"every stage, on a random Gemma 3 of 2 layers, d_model {D_MODEL} and d_head 256"
+    yield Line(work, "the memory allowed", whole, limit, "memory", 1, agrees, note)

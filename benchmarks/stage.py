@@ -25,24 +25,22 @@ CHECKED_SOURCES = 64
 
 
 @contextmanager
-def project(data: Path) -> Iterator[Path]:
-    """An empty project whose inputs, which the stage only reads, are those under `data`."""
+def project() -> Iterator[Path]:
+    """An empty project whose inputs, which the stage only reads, are this project's."""
     with TemporaryDirectory() as scratch:
         Path(scratch, "data").mkdir()
         for folder in (FACTORS, CORPUS_STATS):
-            Path(scratch, folder).symlink_to((data / folder.name).resolve())
+            Path(scratch, folder).symlink_to(folder.resolve())
         yield Path(scratch)
 
 
-def run_tables(
-    heads: list[Head], sources: int | str, k: int, data: Path = Path("data")
-) -> tuple[Measured, bool]:
+def run_tables(heads: list[Head], sources: int | str, k: int) -> tuple[Measured, bool]:
     """The whole process, whose answer is its seconds in the kernel, and whether it was right."""
-    params = {"heads": list(map(str, heads)), "sources": sources, "top_k": k}
-    with project(data) as folder:
+    params = {"heads": list(map(str, heads)), "sources": sources, "top_k": k, "bigrams": "auto"}
+    with project() as folder:
         (folder / "params.yaml").write_text(json.dumps({"tables": params}))
         measured = call(_run, folder)
-        return measured, all(_matches_dense(folder, heads[-1], kind, k) for kind in ("qk", "ov"))
+        return measured, all(matches_dense(folder, heads[-1], kind, k) for kind in ("qk", "ov"))
 
 
 def _run(folder: Path) -> float:
@@ -58,7 +56,7 @@ def _run(folder: Path) -> float:
     return sum(times)
 
 
-def _matches_dense(folder: Path, head: Head, kind: str, k: int) -> bool:
+def matches_dense(folder: Path, head: Head, kind: str, k: int) -> bool:
     filters = [(name, "==", value) for name, value in head._asdict().items()]
     table = read_table(folder / f"data/tables/{kind}.parquet", filters=filters)
     sources = spread(sorted(set(table["source_id"].tolist())), CHECKED_SOURCES)

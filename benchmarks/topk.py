@@ -1,4 +1,4 @@
-"""The top 10 in every row of one circuit, beside torch, FAISS and the bare matrix product."""
+"""The top 10 in every row of a spread of circuits, beside torch, FAISS and the bare product."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,6 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -17,53 +18,78 @@ from benchmarks.agreement import same_top_k
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
+from qkov.core.description import Description, load_description
 from qkov.core.factors import Factors
+from qkov.core.heads import Head
 from qkov.kernels.selfrank import self_rank
 from qkov.kernels.topk import top_k
 
-K = 10
+K, HEADS = 10, 6
+PEER_ENTRIES = 2 * 10**8
 CHUNKS = (32, 64, 128, 256, 512, 1024)
 GEMM_SHAPES = ((2048, 2048, 2048), (1024, 1024, 1024), (4096, 512, 1024), (1024, 64, 1024))
 
 
+def _fitted(factors: Factors, description: Description, head: Head) -> tuple[Tensor, Tensor]:
+    """As `Lift.top` scans it: the bias rides in one more dimension."""
+    lift = description.lift(factors, head)
+    keys, queries = lift.circuit.sources.whole, lift.circuit.targets.whole
+    return torch.cat([keys, torch.ones(len(keys), 1)], 1), torch.cat(
+        [queries, lift.bias[:, None]], 1
+    )
+
+
 def lines(quick: bool) -> Iterator[Line]:
-    factors = Factors.load()
-    head = spread(factors.weights.arch.heads(), 5)[-2]
-    flops = measure(gemm_peak, quick).answer
-    for kind in ("qk",) if quick else ("qk", "ov"):
-        rows, columns = circuit(factors, head, kind)
-        rows = rows[sample(len(rows), 1024 if quick else len(rows))]
-        yield from _compare(f"Top-{K}, {head} {kind.upper()}", rows, columns, flops, quick)
+    """Times are means over the circuits."""
+    factors, description = Factors.load(), load_description()
+    heads, flops = spread(factors.arch.heads(), 1 if quick else HEADS), measure(gemm_peak, quick)
+    kinds = {"raw": [partial(circuit, factors, x, kind) for x in heads for kind in ("qk", "ov")]}
+    if description:
+        kinds["fitted"] = [partial(_fitted, factors, description, head) for head in heads]
+    for kind, makers in kinds.items():
+        with TemporaryDirectory() as scratch:
+            files = [Path(scratch, f"{n}.safetensors") for n in range(len(makers))]
+            for file, make in zip(files, makers, strict=True):
+                rows, columns = make()
+                rows = rows[sample(len(rows), 1024 if quick else len(rows))]
+                save_file({"rows": rows, "columns": columns}, file)
+            yield from _compare(f"Top-{K}, {len(files)} {kind} tables", files, flops.answer, quick)
 
 
-def _compare(work: str, rows: Tensor, columns: Tensor, flops: float, quick: bool) -> Iterator[Line]:
+def _each(function: Callable[..., Timed], files: list[Path], *arguments: int) -> Timed:
+    times, answers = zip(*(function(file, *arguments) for file in files), strict=True)
+    return mean(times), (times, answers)
+
+
+def _compare(work: str, files: list[Path], flops: float, quick: bool) -> Iterator[Line]:
     """The rows are in random order, so the first of them are a fair sample."""
-    count = min(len(rows), 64 if quick else 8192)
-    with TemporaryDirectory() as scratch:
-        file = Path(scratch, "circuit.safetensors")
-        save_file({"rows": rows, "columns": columns}, file)
-        ours = measure(with_qkov, file)
-        scores, ids = (part[:count] for part in ours.answer)
+    rows, columns = _load(files[0])
+    count = min(len(rows), 64 if quick else PEER_ENTRIES // len(columns))
+    ours = measure(_each, with_qkov, files)
+    times, answers = ours.answer
 
-        def beside(name: str, function: Callable[..., Timed], target: float) -> Line:
-            peer = measure(function, file, count)
-            peer_ids, setting = peer.answer
-            agrees = same_top_k(rows[:count], columns, (scores, ids), peer_ids)
-            peer = replace(peer, seconds=peer.seconds * len(rows) / count)
-            note = f"peer timed on {count:,} of {len(rows):,} rows and scaled{setting}"
-            return Line(work, name, ours, peer, "faster", target, agrees, note)
+    def beside(name: str, function: Callable[..., Timed], target: float) -> Line:
+        peer, agrees = measure(_each, function, files, count), True
+        for file, (scores, ids), peer_ids in zip(files, answers, peer.answer[1], strict=True):
+            left, right = _load(file)
+            agrees &= same_top_k(left[:count], right, (scores[:count], ids[:count]), peer_ids)
+        peer = replace(peer, seconds=peer.seconds * len(rows) / count)
+        note = f"peer timed on {count:,} of {len(rows):,} rows and scaled"
+        return Line(work, name, ours, peer, "faster", target, agrees, note)
 
-        yield beside("chunked (A @ B).topk", with_torch, 4.5)
-        if find_spec("faiss"):
-            yield beside("FAISS IndexFlatIP", with_faiss, 2)
-        else:
-            note = "faiss-cpu is not installed"
-            yield Line(work, "FAISS IndexFlatIP", ours, None, "faster", 2, note=note)
+    yield beside("chunked (A @ B).topk", with_torch, 4.5)
+    if find_spec("faiss"):
+        yield beside("FAISS IndexFlatIP", with_faiss, 2)
+    else:
+        note = "faiss-cpu is not installed"
+        yield Line(work, "FAISS IndexFlatIP", ours, None, "faster", 2, note=note)
     needed = 2 * rows.numel() * len(columns)
     limit = replace(ours, seconds=needed / flops, peak=0)
-    note = f"{needed / 1e9:.0f} GFLOP at {flops / 1e9:.0f} GFLOP/s, the best of torch and numpy"
-    yield Line(work, "float32 GEMM peak", ours, limit, "time", 1.25, note=note)
-    yield Line(work, "the same, the screen's aim", ours, limit, "time", 0.7)
+    note = (
+        f"{needed / 1e9:.0f} GFLOP at {flops / 1e9:.0f} GFLOP/s, the best of torch and numpy; "
+        f"qkov took from {min(times):.2f} to {max(times):.2f} s"
+    )
+    yield Line(work, "float32 GEMM peak", ours, limit, "time", 0.7, note=note)
 
 
 def compile_kernels() -> Timed:
@@ -77,7 +103,7 @@ def compile_kernels() -> Timed:
 
 def with_qkov(file: Path) -> Timed:
     rows, columns = _load(file)
-    return timed(lambda: top_k(rows, columns, K), repeats=3)
+    return timed(lambda: top_k(rows, columns, K), repeats=2)
 
 
 def with_torch(file: Path, count: int) -> Timed:
@@ -87,8 +113,7 @@ def with_torch(file: Path, count: int) -> Timed:
         return torch.cat([(part @ columns.T).topk(K).indices for part in rows[:n].split(chunk)])
 
     chunk = min(CHUNKS, key=lambda size: timed(partial(run, min(count, 1024), size))[0])
-    seconds, ids = timed(partial(run, count, chunk))
-    return seconds, (ids, f"; the best chunk has {chunk} rows")
+    return timed(partial(run, count, chunk))
 
 
 def with_faiss(file: Path, count: int) -> Timed:
@@ -98,7 +123,7 @@ def with_faiss(file: Path, count: int) -> Timed:
     index = faiss.IndexFlatIP(columns.shape[1])
     index.add(columns.numpy())
     seconds, (_, ids) = timed(lambda: index.search(rows[:count].numpy(), K), repeats=2)
-    return seconds, (torch.from_numpy(ids), "")
+    return seconds, torch.from_numpy(ids)
 
 
 def gemm_peak(quick: bool) -> Timed:

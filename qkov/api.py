@@ -14,6 +14,7 @@ from qkov.analyses.relations.work import score_heads
 from qkov.core.arrays import Array
 from qkov.core.errors import QkovError
 from qkov.core.run import Run
+from qkov.freshness import warn_if_stale
 from qkov.notebook.arguments import (
     Heads,
     OneHead,
@@ -92,4 +93,5 @@ class Circuits(Lookups):
         """A finished project's figures by name, as matplotlib figures to change or to save."""
         from qkov.report.report import report_figures
 
+        warn_if_stale(self._project, None)
         return report_figures(Run(self._project / "data"))

@@ -9,9 +9,10 @@ from qkov.models.run.model import Model
 
 @on_device
 def main(params: PatchingParams) -> None:
-    with unchanged(params.files, KEY):
+    with unchanged(params.files, KEY) as inputs:
         model = Model.load()
-        write_tables(analyse(model, params.tasks(), params), model.arch.origin(patching=params))
+        origin = model.arch.origin(patching=params) | inputs
+        write_tables(analyse(model, params.tasks(), params), origin)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ from qkov.core.stage import run_stage
 
 
 def main(params: RelationsParams) -> None:
-    with unchanged(params.files, KEY):
+    with unchanged(params.files, KEY) as inputs:
         factors = Factors.load(numpy=True)
-        write_tables(analyse(factors, params.relations(), params), factors.origin(relations=params))
+        origin = factors.origin(relations=params) | inputs
+        write_tables(analyse(factors, params.relations(), params), origin)
 
 
 if __name__ == "__main__":

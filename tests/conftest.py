@@ -6,6 +6,7 @@ import torch
 from filelock import FileLock
 from hypothesis import settings
 
+from tests.browsing import browser, site, visit  # noqa: F401
 from tests.made_models import ROOT, write_legacy
 from tests.projects import SMALL, STAGES, call, copy_code, repro, run_stages, set_params
 

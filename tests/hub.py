@@ -13,6 +13,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.repos, self.gated, self.downloads, self.cut = {}, set(), [], set()
+        self.refusal = None  # a status and its message, for every request
         self.revisions = {}  # other than main: a commit and a folder, by name
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -39,6 +40,9 @@ class Handler(BaseHTTPRequestHandler):
         listing = re.fullmatch(r"/api/models/(.+)/revision/([^/]+)()", path)
         found = listing or re.fullmatch(r"/(.+)/resolve/([^/]+)/(.+)", path)
         repo, revision, name = found.groups() if found else ("", "", "")
+        if self.server.refusal:
+            status, message = self.server.refusal
+            return self.send(status, X_Error_Message=message)
         if repo not in self.server.repos:
             return self.send(404, X_Error_Code="RepoNotFound")
         known = {"main": (COMMIT, self.server.repos[repo])} | self.server.revisions

@@ -24,6 +24,8 @@ def imported_files(module):
     while waiting:
         if (file := waiting.pop()) in found:
             continue
+        if file.name == "freshness.py":  # it can stop a stage, and changes nothing that one writes
+            continue
         found.add(file)
         tree = ast.parse(file.read_bytes())
         # A circuit imports the kernels only if it is scanned, which running the stages shows.

@@ -103,12 +103,14 @@ def write_legacy(folder, state=None, tokenizer=True, **config):
     return folder
 
 
-def plain_logits(state, ids, shortformer=False):
+def plain_logits(state, ids, shortformer=False, eps=1e-5):
     """Centred logits in float64, from the unprocessed tensors, with none of qkov's code."""
     w = {name: tensor.double() for name, tensor in state.items()}
 
     def ln(x, name):
-        return torch.nn.functional.layer_norm(x, x.shape[-1:], w[f"{name}.w"], w[f"{name}.b"])
+        if f"{name}.w" not in w:
+            return x
+        return torch.nn.functional.layer_norm(x, x.shape[-1:], w[f"{name}.w"], w[f"{name}.b"], eps)
 
     positions = w["pos_embed.W_pos"][: len(ids)]
     x = w["embed.W_E"][ids] + (0 if shortformer else positions)

@@ -86,12 +86,14 @@ def test_deps_hold_every_import_and_nothing_that_is_not_imported(stage):
 
 
 TRACER = """
-import json, os, runpy, sys
+import json, os, runpy, sys, types
 opened = set()
 sys.addaudithook(lambda event, args: event == "open" and opened.add(str(args[0])))
 for stage in sys.argv[1:]:
     for name in [n for n in sys.modules if n.split(".")[0] in ("qkov", "stages")]:
         del sys.modules[name]
+    guard = types.SimpleNamespace(require_fresh=lambda: None, __file__="guard")
+    sys.modules["qkov.freshness"] = guard
     opened.clear()
     runpy.run_module("stages." + stage, run_name="__main__")
     loaded = {m.__file__ for n, m in sys.modules.items() if n.split(".")[0] in ("qkov", "stages")}

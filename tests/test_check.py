@@ -1,13 +1,19 @@
+import json
+import shutil
+from types import SimpleNamespace
+
 import pytest
 
+from qkov.commands.workspace import estimate
 from qkov.commands.workspace.check import SECTIONS, check_project
-from qkov.core.device import choose_device
-from qkov.core.errors import QkovError
-from tests.projects import PIPELINE, call, set_params
+from qkov.commands.workspace.shape import read_shape
+from tests.made_models import ROOT
+from tests.projects import PIPELINE, call, run_stages, set_params
 
 
 def test_it_knows_every_section_that_a_stage_reads():
-    read = {name for stage in PIPELINE.values() for name in stage.get("params", [])}
+    read = [name for stage in PIPELINE.values() for name in stage.get("params", [])]
+    read = [name for name in read if isinstance(name, str)]
     assert set(SECTIONS) == {name.partition(".")[0] for name in read}
 
 
@@ -26,7 +32,7 @@ def test_every_mistake_is_listed_at_once(scratch):
     (scratch / "params.yaml").write_text(
         (scratch / "params.yaml").read_text().replace("\nroles:", "\nrolse:")
     )
-    (scratch / "data/corpus/old.txt").write_bytes(b"caf\xe9")
+    (scratch / "data/corpus/old.txt").write_bytes(b"%PDF-1.7")
     done = call(scratch, "qkov", "check", check=False)
     assert done.returncode == 1
     expected = (
@@ -68,10 +74,51 @@ def test_limits(scratch, monkeypatch, changes, message):
     (scratch / "huge.txt").unlink()
 
 
-def test_the_device_comes_from_the_environment(monkeypatch):
-    monkeypatch.setenv("QKOV_DEVICE", "cpu")
-    assert choose_device().type == "cpu"
-    for wrong in ("gpu", "cuda:99"):
-        monkeypatch.setenv("QKOV_DEVICE", wrong)
-        with pytest.raises(QkovError, match="QKOV_DEVICE"):
-            choose_device()
+BIG = {"model_type": "llama", "hidden_act": "silu", "hidden_size": 2048, "vocab_size": 49152}
+BIG |= {"num_hidden_layers": 24, "num_attention_heads": 32, "intermediate_size": 8192}
+BIG |= {"torch_dtype": "bfloat16"}  # SmolLM2-1.7B
+
+
+def check_config(folder, monkeypatch, config):
+    (folder / "big").mkdir()
+    (folder / "big/config.json").write_text(json.dumps(config))
+    set_params(folder, {"model.name": "big"})
+    monkeypatch.chdir(folder)
+    return check_project()
+
+
+def test_a_shape_counts_the_model_s_weights():
+    assert read_shape(BIG).weights == pytest.approx(1_711_376_384, rel=1e-3)
+
+
+@pytest.mark.parametrize("short_of", ["memory", "free disk"])
+def test_a_run_that_cannot_fit_is_refused(scratch, monkeypatch, short_of):
+    memory, disk = (4e9, 1e12) if short_of == "memory" else (1e12, 4e9)
+    monkeypatch.setattr(estimate, "machine_memory", lambda: memory)
+    monkeypatch.setattr(estimate.shutil, "disk_usage", lambda _: SimpleNamespace(free=disk))
+    (mistake,) = check_config(scratch, monkeypatch, BIG).mistakes
+    assert f"GB of {short_of}, and this machine has 4.0" in mistake
+
+
+def test_an_architecture_that_cannot_be_read_is_a_mistake(scratch, monkeypatch):
+    (mistake,) = check_config(scratch, monkeypatch, BIG | {"alibi": True}).mistakes
+    assert "has ALiBi positions" in mistake
+
+
+def test_inputs_that_git_does_not_have_are_named_and_can_be_added(project):
+    shutil.copy(project / "data/corpus/story.txt", project / "data/mine.txt")
+    shutil.copytree(project / "models/small", project / "models/mine")
+    set_params(project, {"corpus.path": "data/mine.txt", "model.name": "models/mine"})
+    said = call(project, "qkov", "check").stdout
+    assert "data/mine.txt is not in git" in said
+    assert "Add models/mine to git" in said
+    call(project, "git", "add", "--all")
+    assert "not in git" not in call(project, "qkov", "check").stdout
+    shutil.rmtree(project / "models/mine")
+    with pytest.raises(SystemExit, match="there is no folder models/mine"):
+        run_stages(project, ["fetch"])
+
+
+def test_git_ignores_each_stage_s_output():
+    outs = {out for stage in PIPELINE.values() for out in stage["outs"] if isinstance(out, str)}
+    assert outs <= {line.strip("/") for line in (ROOT / ".gitignore").read_text().splitlines()}

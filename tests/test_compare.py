@@ -1,10 +1,7 @@
-"""qkov compare, on real DVC experiments and on folders of outputs."""
+"""What a comparison finds in two runs' tables."""
 
 import json
 import re
-import shutil
-import sys
-from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -13,16 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from qkov.commands.compare import compare
 from qkov.commands.comparing import rows
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.document import write_comparison
-from qkov.commands.comparing.lock import Lock
 from qkov.commands.comparing.snapshot import METRICS, Snapshot, files_under
 from qkov.commands.comparing.terminal import print_comparison
-from qkov.core.errors import QkovError
 from tests.made_models import legacy_state, write_legacy
-from tests.projects import SMALL, STAGES, call, outputs, recipe, run_stages, set_params, table
+from tests.projects import SMALL, STAGES, run_stages, table
 
 ANALYSES = STAGES[: STAGES.index("report")]
 
@@ -52,18 +46,6 @@ def shown(capsys, tmp_path):
     return show
 
 
-@pytest.fixture
-def run(capsys):
-    """The command, without the cost of starting Python."""
-
-    def command(folder, *names, **options):
-        with chdir(folder):
-            compare(*names, **options)
-        return capsys.readouterr().out
-
-    return command
-
-
 def other_model(folder, state):
     write_legacy(folder / "models/other", state)
     return run_stages(folder, ANALYSES, SMALL | {"model.name": "models/other"})
@@ -73,83 +55,6 @@ def rewrite(folder, name, change):
     path = folder / f"data/{name}.parquet"
     changed = change(pd.read_parquet(path))
     pq.write_table(pa.Table.from_pandas(changed, pq.read_schema(path), preserve_index=False), path)
-
-
-def test_the_recipe_on_real_experiments(project, run):
-    project = project.rename(project.with_name("my project"))  # DVC's queue needs an ASCII path
-    before = outputs(project)
-    said = {}
-    for command in recipe("compare"):
-        python = [sys.executable, "-m"] if command[0] == "qkov" else []
-        said[" ".join(command[:3])] = call(project, *python, *command).stdout
-
-    text = said["qkov compare loose"]
-    assert re.search(r"roles\.copying +0\.01 +0\.9", text)
-    assert re.search(r"L\dH\d +copying +none found", text)
-    assert re.search(r"QK +12,000 +2,400 +0 +0", text)
-    assert re.search(r"pets +␣cat +n/a .* only in B", text)
-    assert "Warning" not in text
-    markdown = (project / "comparison.md").read_text("utf-8")
-    assert "| `prompts.pets.text` | `The dog, and the` | not set |" in markdown
-    figures = re.findall(r"!\[.*\]\((.*)\)", markdown)
-    assert figures and all((project / path).is_file() for path in figures)
-    assert "No parameter differs" in (project / "summary.md").read_text("utf-8")
-    assert outputs(project) == before
-
-    assert all(word in said["dvc exp show"] for word in ("loose", "pets", "roles.copying"))
-    assert ".dir" not in said["dvc exp show"]
-    assert re.search(r"tables\.top_k +10 +12", said["dvc params diff"])
-    assert "p.pets" in said["dvc metrics diff"]
-    assert len(list(project.glob("dvc_plots/static/*roles.png"))) == 2
-
-    with pytest.raises(QkovError, match="Did you mean loose"):
-        run(project, "lose")
-    call(project, "dvc", "exp", "apply", "pets")
-    assert "No parameter differs" in run(project / "reports", "pets")
-    call(project, "git", "checkout", "--", ".")
-    assert "outputs of tables" in run(project, "main")
-
-
-def test_old_results_are_not_passed_off_as_new(project, run):
-    set_params(project, {"tables.top_k": 3})
-    with (project / "data/corpus/news.txt").open("a") as file:
-        file.write("More news.")
-    text = run(project, "HEAD")
-    assert "workspace: params.yaml has changed since the outputs were made (tables.top_k)" in text
-    assert "the code or inputs of corpus have changed" in text
-    assert "No parameter differs" in text
-    call(project, "git", "commit", "-am", "Edit without running")
-    assert "HEAD: params.yaml has changed" in run(project, "HEAD~1", "HEAD")
-
-
-def test_a_run_saved_part_way():
-    first = {"outs": [{"path": "x", "md5": "new"}]}
-    second = {"deps": [{"path": "x", "md5": "old"}, {"path": "code", "md5": "any"}]}
-    assert Lock({"stages": {"first": first, "second": second}}).behind == ["second"]
-
-
-def test_errors_name_the_fix_and_ci_falls_back_to_git(project, run, tmp_path):
-    for name in ("HEAD~9", "", "main^{tree}", "no such\x1b[0m"):
-        with pytest.raises(QkovError, match="dvc exp list"):
-            run(project, name)
-    with pytest.raises(QkovError, match="belongs to the report"):
-        run(project, "main", markdown=project / "reports/report.md")
-    shutil.rmtree(project / ".dvc/cache")
-    with pytest.raises(QkovError, match=r"not in DVC's cache.*dvc fetch.*--allow-missing"):
-        run(project, "main")
-    (project / METRICS).write_text('{"loss": 1.5}')
-    run(project, "main", markdown=tmp_path / "ci.md", figures=False, allow_missing=True)
-    markdown = (tmp_path / "ci.md").read_text("utf-8")
-    assert "only what git holds" in markdown and re.search(r"`loss` \| [\d.]+ \| 1.5", markdown)
-
-    (project / ".git").rename(tmp_path / "moved")
-    done = call(
-        project, sys.executable, "-X", "importtime", "-m", "qkov", "compare", "x", check=False
-    )
-    assert done.returncode == 1 and "git init" in done.stdout and "Traceback" not in done.stdout
-    assert not re.search(r"\| +torch$", done.stdout, re.MULTILINE)
-    with pytest.raises(QkovError, match="qkov init"):
-        run(tmp_path, "main")
 
 
 @pytest.mark.parametrize("most", [10**6, 700])

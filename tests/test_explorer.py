@@ -1,87 +1,19 @@
-"""The explorer, opened from disk in a headless browser and compared with the Parquet."""
+"""The explorer's pages, against the tables that they show."""
 
-import os
 import re
-import shutil
-from urllib.parse import urlencode
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from qkov.api import Circuits
 from qkov.report.explorer import rows
 from qkov.report.figures.heads import ROLES
 from qkov.report.tokens import visible
+from tests.browsing import assert_entries, of_head, rewrite, shown_rows
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, by_head, outputs, run_stages, table
-
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-MARKUP = "</script><script>window.ran=1</script>\n\"'&amp;#%+ <b>\u202e"
-READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
-    [...cell.querySelectorAll('a')].map(a => a.textContent),
-    [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = os.environ.get("QKOV_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
-    if not path:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("No Chromium: set QKOV_CHROMIUM.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
-
-
-@pytest.fixture(scope="module")
-def site(small, tmp_path_factory):
-    folder = shutil.copytree(small, tmp_path_factory.mktemp("explorer") / "mon projet #1")
-    return run_stages(folder, ["explorer"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a link afresh. A script error, or a request for anything but a file, fails the test."""
-    page, problems = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
-
-    def open_link(folder, **place):
-        page.goto("about:blank")
-        page.goto(f"{(folder / 'reports/explorer/index.html').as_uri()}#{urlencode(place)}")
-        page.wait_for_selector("main[aria-busy=false]")
-        return page
-
-    yield open_link
-    page.close()
-    assert not problems
-
-
-def shown_rows(page, section):
-    return page.eval_on_selector_all(f"#{section} tbody tr", READ_ROWS)
-
-
-def of_head(folder, name, head="L1H1"):
-    return by_head(folder, name).loc[[head]]
-
-
-def assert_entries(cell, entries, source, top, rounding=0.0051):
-    wanted = entries[entries["source"] == source].head(top)
-    assert cell[0] == [visible(token) for token in wanted["token"]]
-    np.testing.assert_allclose(cell[1], wanted["score"], atol=rounding)
-
-
-def rewrite(folder, name, column, change):
-    path = folder / f"data/{name}.parquet"
-    old = pq.read_table(path)
-    field = old.schema.field(column)
-    values = pa.array(change(old[column].to_pylist()), field.type)
-    pq.write_table(old.set_column(old.column_names.index(column), field, values), path)
 
 
 def test_the_map_shows_each_role_and_loads_no_rows(scratch, visit):
@@ -135,28 +67,6 @@ def test_a_large_table_keeps_the_notable_and_the_commonest(scratch, visit, monke
     assert f"for {len(wanted)} sources" in page.inner_text("#rows .coverage")
 
 
-def test_any_token_has_rows_and_a_link_lands_on_the_one_that_was_clicked(site, visit):
-    rows = by_head(site, "tokens/ov")
-    assert rows.groupby("source_id").size().reindex(range(600)).min() >= 3 * 4
-    untabulated = rows[~rows["source"].isin(table(site, "tables/ov")["source"])]["source"].iloc[-1]
-    page = visit(site, token=untabulated)
-    shown = shown_rows(page, "source")
-    assert sorted(cells[0][0][0] for cells in shown) == sorted(
-        {*rows.index[rows["source"] == untabulated]}
-    )
-    for cells in shown:
-        for cell, side in zip(cells[1:], ("qk", "ov"), strict=True):
-            assert_entries(
-                cell, of_head(site, f"tokens/{side}", cells[0][0][0]), untabulated, 4, 0.051
-            )
-    page.locator("#source td a").first.click()
-    expect(page.locator("h1")).to_have_text(shown[0][0][0][0])
-    assert shown_rows(page, "rows")[0] == [[[visible(untabulated)], []], *shown[0][1:]]
-    expect(page.locator("#rows tbody tr").first).to_be_in_viewport()
-    output = of_head(site, "tables/skip_trigrams")["out"].iloc[0]
-    assert ["L1H1"] in [cells[0][0] for cells in shown_rows(visit(site, token=output), "output")]
-
-
 @pytest.mark.parametrize("head", ["", "L1H1"])
 def test_a_prompt_matches_its_attribution(site, visit, head):
     page = visit(site, prompt="ralph", head=head)
@@ -167,62 +77,6 @@ def test_a_prompt_matches_its_attribution(site, visit, head):
         assert page.locator(f"#{kind} a").all_text_contents() == [visible(t) for t in tokens]
         shown = [float(text) for text in page.locator(f"#{kind} small").all_text_contents()]
         np.testing.assert_allclose(shown, wanted, atol=0.0052)
-
-
-def test_the_keyboard_reaches_a_row_and_its_link_can_be_shared(site, visit):
-    page = visit(site)
-    for key in ("Tab", "Tab", "ArrowDown", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator("h1")).to_have_text("L1H0")
-    source = of_head(site, "tables/qk")["source"].iloc[-1]
-    page.keyboard.press("/")
-    page.keyboard.type(visible(source))
-    page.keyboard.press("Tab")
-    expect(page.locator(":focus")).to_have_text(visible(source))
-    page.keyboard.press("]")
-    expect(page.locator("h1")).to_have_text("L1H1")
-    before = shown_rows(page, "rows")
-    assert before[0][0][0] == [visible(source)]
-    assert page.url.endswith(urlencode({"head": "L1H1", "q": source}))
-    assert shown_rows(visit(site, head="L1H1", q=source), "rows") == before
-
-    page = visit(site, prompt="ralph")
-    page.keyboard.press("]")
-    assert page.url.endswith("#prompt=ralph&head=L0H0")
-    page.keyboard.press("/")
-    page.keyboard.type("0.1\n")
-    expect(page.locator("h1")).to_have_text("L0H1")
-    page.locator("#rows").get_by_role("button", name="Show more").press("Enter")
-    assert len(shown_rows(page, "rows")) >= 200
-
-
-def test_text_stays_text(scratch, visit):
-    first = of_head(scratch, "tables/skip_trigrams")["source"].iloc[0]
-    swap = {first: MARKUP}
-    rewrite(scratch, "corpus_stats/frequencies", "token", lambda old: [swap.get(t, t) for t in old])
-    prompts = {"<i>a&b</i>": {"text": '<b>"a"\n</script>', "answer": "<", "versus": " the"}}
-    run_stages(scratch, ["prompts", "explorer"], {"prompts": prompts})
-    page = visit(scratch, head="L1H1")
-    page.locator("#rows .token").first.click()
-    expect(page.locator("h1")).to_have_text(visible(MARKUP))
-    assert shown_rows(page, "source")
-    assert page.evaluate("window.ran") is None
-    page = visit(scratch, prompt="<i>a&b</i>")
-    assert page.inner_text("h1") == "<i>a&b</i>"
-    assert page.inner_text("blockquote") == '<b>"a"↵</script>'
-    assert page.locator("main b, main i, main script").count() == 0
-
-
-def test_wrong_links_and_missing_files_are_explained(scratch, visit):
-    run_stages(scratch, ["explorer"])
-    (scratch / "reports/explorer/data/L0H0.js").unlink()
-    for place, message in (
-        ({"head": "L99H0"}, "no head L99H0"),
-        ({"prompt": "<b>"}, "no prompt called <b>"),
-        ({"token": "no such token"}, "not one token"),
-        ({"head": "L0H0"}, "data/L0H0.js could not be read"),
-    ):
-        assert message in visit(scratch, **place).inner_text(".warning")
 
 
 def test_a_run_with_parts_left_out(scratch, visit):
@@ -248,35 +102,6 @@ def test_a_model_without_layers_shows_its_bigrams(tmp_path, visit):
     assert_entries(first[1], table(tmp_path, "tables/bigram"), source, 5)
     assert "Direct path" in visit(tmp_path, prompt="ralph").inner_text("#totals")
     assert visit(tmp_path, token=source).locator("#direct .token").count() == 5
-
-
-def search(page, text):
-    page.locator("#go input").fill(text)
-    page.keyboard.press("Enter")
-    page.wait_for_function("document.querySelector('main').dataset.address === location.hash")
-    return page.inner_text("h1")
-
-
-def test_ordinary_searches_find_rows_or_say_why_not(site, visit):
-    page, labels = visit(site), table(site, "factor/vocabulary")["token"]
-    for typed, found in (
-        ("the", " the"),
-        ('"and"', " and"),
-        ("␣of", " of"),
-        ("599", labels[599]),
-        ("#5", labels[5]),
-    ):
-        assert search(page, typed) == visible(found)
-        assert len(shown_rows(page, "source")) >= 3
-    search(page, "of the")
-    assert page.locator("#pieces a").all_text_contents() == ["␣of", "␣the"]
-    for typed, cause in (
-        ("L12H0", "from L0H0 to L1H2"),
-        ("600", "those end at 599"),
-        ("zq", "not one token"),
-    ):
-        search(page, typed)
-        assert cause in page.inner_text(".warning")
 
 
 def test_the_map_is_coloured_and_sorted_by_any_score(site, visit):
@@ -312,27 +137,6 @@ def test_a_suppressing_head_shows_what_it_lowers(scratch, visit):
     first = shown_rows(visit(scratch, head="L1H1"), "lowered")[0]
     lowest = Circuits(scratch).ov("L1H1").top(first[0][0][0], 4, negative=True)
     assert_entries(first[2], lowest, lowest["source"][0], 4, 0.051)
-
-
-def test_back_keeps_the_reader_s_place(site, visit):
-    page = visit(site, head="L1H1")
-    page.locator("#rows").get_by_role("button", name="Show more").click()
-    link = page.locator("#rows tbody tr").nth(120).locator("a").first
-    link.scroll_into_view_if_needed()
-    text, top = link.inner_text(), page.evaluate("scrollY")
-    link.click()
-    expect(page.locator("h1")).to_have_text(text)
-    page.go_back()
-    expect(page.locator(":focus")).to_have_text(text)
-    expect(page.locator("h1")).to_have_text("L1H1")
-    assert page.evaluate("scrollY") == pytest.approx(top, abs=1)
-    assert len(shown_rows(page, "rows")) >= 200
-
-    cell = visit(site, prompt="ralph").locator(".map a").last
-    cell.scroll_into_view_if_needed()
-    before = cell.bounding_box()
-    cell.click()
-    assert cell.bounding_box() == before
 
 
 def test_a_long_versus_prompt_states_its_finding_on_one_scale_and_marks_its_contrast(
@@ -382,27 +186,6 @@ def test_tasks_and_relations_match_their_tables(tiny, visit):
     page = visit(folder, relation="plurals")
     best = by_head(folder, "relations/heads").query("relation == 'plurals'").iloc[0]
     assert page.locator("#heads td").all_inner_texts()[:2] == [best.name, f"{best['accuracy']:.0%}"]
-
-
-UNLINKED = r"""() => [...document.querySelectorAll('main :not(a, a *, h1, option, .warning)')]
-    .flatMap(x => [...x.childNodes]).filter(x => x.nodeType === 3 && /L\d+H\d+/.test(x.data))
-    .map(x => x.data)"""
-BROKEN = """() => [...document.querySelectorAll('.token, dd')].filter(x =>
-    x.getClientRects().length > 1 || (x.matches('dd') && x.scrollWidth > x.clientWidth)).length"""
-
-
-def test_every_kind_of_page_fits_a_phone_and_links_every_head(tiny, visit):
-    places = [{}, {"head": "L0H1"}, {"token": " king"}, {"prompt": "ralph"}, {"task": "repetition"}]
-    places += [
-        {"relation": "plurals"},
-        *({name: ""} for name in ("tasks", "relations", "prompts", "bigrams")),
-    ]
-    for place in places:
-        page = visit(tiny(2), **place)
-        page.set_viewport_size({"width": 375, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 375, place
-        assert (page.evaluate(UNLINKED), page.evaluate(BROKEN)) == ([], 0), place
-    expect(visit(tiny(2)).locator(".map th[scope=row]").first).to_have_css("position", "sticky")
 
 
 def test_the_bigrams_of_a_model_with_mlps_come_with_a_warning(scratch, visit):

@@ -1,5 +1,6 @@
 """The article's models from alias to report, and each way that a download fails."""
 
+import errno
 import json
 import shutil
 import sys
@@ -10,7 +11,9 @@ from published import __main__ as published
 from published.checks import Figure
 from published.one_layer import ONE_LAYER
 from published.two_layer import TWO_LAYERS
-from qkov.models.fetch.layout import resolve_alias
+from qkov.core.errors import QkovError
+from qkov.models.fetch import hub as downloads
+from qkov.models.fetch.layout import model_files, resolve_alias
 from tests.hub import COMMIT, Hub
 from tests.made_models import ROOT, legacy_state, write_legacy, write_tokenizer
 from tests.projects import SMALL, STAGES, call, run_stages, set_params, table
@@ -38,7 +41,7 @@ def fetch(hub, tmp_path):
     """The stage in a process of its own, since the hub's address is read at import."""
     folder = run_stages(tmp_path / "work", [], SMALL)
 
-    def run(name="attn-only-1l", revision="main"):
+    def run(name="attn-only-1l", revision="main", **extra):
         set_params(folder, {"model.name": name, "model.revision": revision})
         shutil.rmtree(folder / "data/model", ignore_errors=True)
         env = {
@@ -50,7 +53,7 @@ def fetch(hub, tmp_path):
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
-        }
+        } | extra
         done = call(
             folder, sys.executable, "-m", "stages.fetch", check=False, PYTHONPATH=str(ROOT), **env
         )
@@ -65,6 +68,8 @@ def test_aliases():
     for layers in range(1, 5):
         assert resolve_alias(f"attn-only-{layers}l") == f"NeelNanda/Attn_Only_{layers}L512W_C4_Code"
     assert resolve_alias("gpt2-small") == resolve_alias("gpt2") == "gpt2"
+    assert resolve_alias("tiny-stories-1M") == "roneneldan/TinyStories-1M"
+    assert resolve_alias("tiny-stories-1m") == "roneneldan/TinyStories-1M"
 
 
 def test_from_alias_to_report_and_then_offline(hub, fetch):
@@ -98,6 +103,70 @@ def test_each_failure_has_its_own_message(hub, fetch):
         assert done.returncode == 1
         assert message in done.stdout
     assert not (fetch.folder / "data/model").exists()
+
+
+def test_a_refusal_is_named_and_an_earlier_copy_serves(hub, fetch):
+    expired = (401, "Invalid credentials in Authorization header")
+    for hub.refusal, cause in (((403, ""), "refused"), (expired, "may have expired")):
+        done = fetch(HF_TOKEN="hf_made_up")
+        assert (done.returncode, cause in done.stdout) == (1, True)
+        assert "network" not in done.stdout
+        assert "spelling" not in done.stdout
+    hub.refusal = None
+    fetch()
+    hub.refusal = expired
+    done = fetch(HF_TOKEN="hf_made_up")
+    assert (done.returncode, "is the copy at c0ffee" in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), "is full"),
+        (RuntimeError("Data processing error: No space left on device (os error 28)"), "is full"),
+        (OSError(errno.EROFS, "Read-only file system"), "cannot be written to"),
+        (PermissionError(errno.EACCES, "Permission denied"), "cannot be written to"),
+    ],
+)
+def test_a_cache_that_is_full_or_read_only(tmp_path, monkeypatch, error, cause):
+    def fail(*_):
+        raise error
+
+    def download():
+        return downloads.download("a/b", "abc", lambda names, _: names, "model.name")
+
+    monkeypatch.setattr(downloads.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(downloads, "_from_hub", fail)
+    with pytest.raises(QkovError, match=f"{cause}.*HF_HOME"):
+        download()
+    write_legacy(downloads.cached_snapshot("a/b", "abc"))
+    assert "model_final.pth" in download().files
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"quantization_config": {"quant_method": "gptq"}}, r"is quantised \(gptq\)"),
+        ({"model_type": "falcon", "alibi": True}, "has ALiBi positions"),
+        ({"model_type": "bloom"}, "has ALiBi positions"),
+        ({"model_type": "opt", "do_layer_norm_before": False}, "norms on the residual stream"),
+        ({"model_type": "olmo", "clip_qkv": 8.0}, "clipped queries"),
+        ({"model_type": "mamba"}, "recurrent layers"),
+        ({"layer_types": ["linear_attention", "full_attention"]}, "recurrent layers"),
+        ({"model_type": "deepseek_v3", "kv_lora_rank": 512}, "latent attention"),
+        ({"model_type": "gemma3n", "text_config": {"altup_num_inputs": 4}}, "several residual"),
+        ({"model_type": "granite", "residual_multiplier": 0.22}, "scaled residual"),
+        ({"model_type": "new"}, "transformers does not have"),
+    ],
+)
+def test_what_the_config_shows_is_refused_before_any_weights_are_asked_for(
+    tmp_path, config, reason
+):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"} | config))
+    with pytest.raises(QkovError, match=reason):
+        model_files(
+            "m", ["config.json", "model.safetensors"], {"config.json": tmp_path / "config.json"}.get
+        )
 
 
 def test_a_download_that_is_cut_off(hub, fetch):

@@ -1,12 +1,12 @@
+import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from qkov.api import Circuits, QkovError
-from qkov.core.pairs import read_pairs
+from qkov.commands import query
 from tests.made_models import ROOT
 from tests.projects import call, recipe, table
 from tests.test_tables import dense
@@ -92,37 +92,15 @@ def test_the_recipe_on_gpt2(gpt2, monkeypatch):
     assert len(names["rows"]) == 10
 
 
-PAIRS = [("France", "Paris"), ("Österreich", "Wien"), ("a, b", "c")]
-
-
-@given(
-    st.sampled_from([",", "\t", ";", ", "]),
-    st.sampled_from(["\n", "\r\n", "\n\n"]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    st.sampled_from([[], [("Country", "Capital")]]),
-)
-def test_pairs_files_however_they_are_saved(tmp_path_factory, delimiter, end, encoding, header):
-    path = tmp_path_factory.getbasetemp() / "pairs.csv"
-    path.write_bytes(
-        "".join(f'"{a}"{delimiter}{b}{end}' for a, b in header + PAIRS).encode(encoding)
-    )
-    assert read_pairs(path).pairs == PAIRS
-
-
-@pytest.mark.parametrize(
-    ("text", "message"), [("a,b\nc\n", "line 2"), ("source,output\n", "no pairs"), ("", "no pairs")]
-)
-def test_bad_pairs_files(tmp_path, text, message):
-    (tmp_path / "pairs.csv").write_text(text)
-    with pytest.raises(QkovError, match=f"pairs.csv.*{message}"):
-        read_pairs(tmp_path / "pairs.csv")
-
-
-def test_a_header_can_put_the_source_second(tmp_path):
-    (tmp_path / "pairs.csv").write_text("output,source\nParis,France\n")
-    assert read_pairs(tmp_path / "pairs.csv").pairs == [("France", "Paris")]
-
-
 def test_an_ascii_console_gets_escapes(small):
     done = call(small, "qkov", "query", "--output", " the", PYTHONIOENCODING="ascii")
     assert r"\u2423the" in done.stdout
+
+
+def test_tokens_stay_text_in_a_spreadsheet():
+    tokens = ["=SUM(A1)", " =", "+1", "-", "@x", "'s", "\tx", "plain"]
+    written = query._csv(pd.DataFrame({"source": tokens, "token": tokens, "score": -1.5}))
+    read = pd.read_csv(io.StringIO(written))
+    assert read["token"].tolist() == [f"'{token}" for token in tokens[:-1]] + ["plain"]
+    assert read["source"].equals(read["token"])
+    assert read["score"].tolist() == [-1.5] * len(tokens)

@@ -11,9 +11,10 @@ from markdown_it import MarkdownIt
 
 from qkov.analyses.corpus.scan import scan
 from qkov.core import text as text_module
+from qkov.core.documents import read_blocks
 from qkov.core.errors import QkovError
 from qkov.core.params import read_yaml
-from qkov.core.text import read_blocks, text_files
+from qkov.core.text import text_files
 from qkov.core.vocabulary import Vocabulary
 from qkov.report.markdown import tidy
 from qkov.report.tokens import code, visible
@@ -32,15 +33,6 @@ awkward = st.text(
 def test_encodings_and_line_ends(tmp_path, encoding, newline):
     (tmp_path / "a.txt").write_text(TEXT, encoding, newline=newline)
     assert "".join(read_blocks(tmp_path / "a.txt")) == TEXT
-
-
-@pytest.mark.parametrize(
-    ("encoding", "cause"), [("cp1252", "Windows-1252"), ("utf-16-le", "UTF-16")]
-)
-def test_encodings_that_would_be_a_guess(tmp_path, encoding, cause):
-    (tmp_path / "a.txt").write_text("“quoted”" if encoding == "cp1252" else "plain", encoding)
-    with pytest.raises(QkovError, match=rf"a\.txt .*{cause}"):
-        list(read_blocks(tmp_path / "a.txt"))
 
 
 def test_hidden_and_empty_files_are_passed_over(tmp_path):

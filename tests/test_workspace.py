@@ -108,7 +108,9 @@ def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
     (workspace / "params.yaml").write_text(
         "model:\n  name: mine  # my note\ntables:\n  top_k: 3\nprompts: {}\n"
     )
+    (workspace / ".gitignore").write_text("secret\n/data/*\n!/data/corpus/\n")
     install.upgrade(workspace)
+    assert (workspace / ".gitignore").read_text() == "secret\n" + (ROOT / ".gitignore").read_text()
     assert (workspace / "stages/eigen.py").read_bytes() == (ROOT / "stages/eigen.py").read_bytes()
     assert not (workspace / "stages/gone.py").exists()
     assert not (workspace / "data/corpus/story.txt").exists()
@@ -117,7 +119,7 @@ def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
     assert params == defaults | {
         "model": {"name": "mine", "revision": "main"},
         "prompts": {},
-        "tables": defaults["tables"] | {"top_k": 3},
+        "tables": defaults["tables"] | {"top_k": 3, "bigrams": "all"},
     }
     assert "# my note" in (workspace / "params.yaml").read_text()
 
@@ -167,12 +169,18 @@ def test_a_second_clone_pulls_the_results_and_computes_nothing(project, tmp_path
     assert stages_run(call(clone, *run).stdout) == set()
     assert outputs(clone) == outputs(project)
 
-    # The workflow's two steps.
+    # The workflow's steps.
     set_params(clone, {"roles.copying": 0.01})
-    rebuild, summary = recipe("ci")
+    pull, rebuild, summary = recipe("ci")
+    shutil.rmtree(clone / "data/tables")
+    shutil.rmtree(clone / ".dvc/cache")
+    make(clone, *pull[1:])
     assert stages_run(make(clone, *rebuild[1:])) == {"roles", "report", "explorer"}
+    shutil.rmtree(clone / ".dvc/cache")  # so the base's tables are in the remote alone
     make(clone, *summary[1:])
-    assert "roles.copying" in (clone / "summary.md").read_text("utf-8")
+    comparison = (clone / "summary.md").read_text("utf-8")
+    assert "roles.copying" in comparison
+    assert "are missing" not in comparison
 
 
 def test_an_archive_with_no_git_repository_runs(project):

@@ -12,26 +12,27 @@ permissions:
 jobs:
   report:
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-          cache: pip
-          cache-dependency-path: constraints.txt
-      - name: Cache the downloads and DVC's results
-        uses: actions/cache@v4
+      - name: Install, without CUDA's libraries
+        run: make setup TORCH=cpu
+      - name: Cache DVC's results
+        uses: actions/cache@v5
         with:
-          path: |
-            ~/.cache/huggingface
-            .dvc/cache
+          path: .dvc/cache
           key: qkov-${{ hashFiles('dvc.lock', 'params.yaml') }}
           restore-keys: qkov-
+      - name: Get what the remote has, if there is one
+        run: make pull
       - name: Rebuild the report
         run: make rebuild
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: report
           path: reports/
@@ -39,3 +40,5 @@ jobs:
         env:
           BASE: origin/${{ github.base_ref || github.event.repository.default_branch }}
         run: make summary SUMMARY="$GITHUB_STEP_SUMMARY"
+      - name: Keep only this run's results in the cache
+        run: .venv/bin/dvc gc --workspace --force

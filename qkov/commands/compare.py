@@ -17,6 +17,9 @@ def compare(
         bool,
         Option("--allow-missing", help="If tables are missing, compare parameters and metrics."),
     ] = False,
+    fetch: Annotated[
+        bool, Option("--fetch", help="Get missing tables from DVC's remote, if there is one.")
+    ] = False,
     top: Annotated[int, Option(min=0, help="Most lines in a ranked list; 0 for all.")] = 10,
 ) -> None:
     """Show the parameters that differ between two runs, and what that changed."""
@@ -25,7 +28,7 @@ def compare(
     from qkov.commands.comparing.project import open_project
     from qkov.commands.comparing.terminal import print_comparison
 
-    with open_project() as project:
+    with open_project(fetch) as project:
         if markdown:
             check_target(markdown, project.root)
         found = compare_runs(project.snapshot(a), project.snapshot(b), allow_missing)

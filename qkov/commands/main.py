@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 
 import typer
 
@@ -28,5 +29,6 @@ for command in (init, check, query, compare, sweep, train):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a token's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
     with plain_errors():
         app(prog_name="qkov")

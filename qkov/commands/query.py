@@ -58,7 +58,7 @@ def _by_head(pairs: "pd.DataFrame") -> "pd.DataFrame":
 def _csv(table: "pd.DataFrame") -> str:
     """A spreadsheet would take a token such as "=" for a formula, but not after an apostrophe."""
     for column in {"source", "token"} & set(table):
-        table[column] = table[column].str.replace(r"^(?=\s*[=+@'-])", "'", regex=True)
+        table[column] = table[column].str.replace(r"^(?=\s*[=+@'-]|[\t\r])", "'", regex=True)
     return table.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
 

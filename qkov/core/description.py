@@ -101,7 +101,7 @@ def save_description(description: Description | None, path: Path = DESCRIPTION) 
 
 def load_description(path: Path = DESCRIPTION, numpy: bool = False) -> Description | None:
     """None if the describe stage has not run, or could fit nothing."""
-    tensors = load_tensors(path, numpy) if path.is_file() else {}
+    tensors = load_tensors(path, numpy) if path.parent.is_dir() else {}
     return Description(**tensors) if tensors else None
 
 

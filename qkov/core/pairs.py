@@ -1,19 +1,21 @@
-"""A user's file of word pairs, as a spreadsheet or a person saves it."""
+"""Which rows and columns of a user's table are its word pairs."""
 
-import csv
-import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from qkov.core.errors import QkovError
-from qkov.core.sheets import MOST_CHARACTERS
-from qkov.core.text import read_text
+from qkov.core.sheets import OPENING, RECORDS, Line, kind_of, read_sheet, under
 
 MOST_PAIRS = 5000
+SOURCES, OUTPUTS = {"source", "input", "from"}, {"output", "out", "target", "to"}
 HEADINGS = {
-    *("source", "output", "out", "target", "input", "word", "token", "first", "second", "from"),
-    *("to", "question", "answer", "country", "capital", "singular", "plural", "key", "value"),
+    *SOURCES,
+    *OUTPUTS,
+    *("word", "token", "first", "second", "question", "answer", "country", "capital"),
+    *("singular", "plural", "key", "value"),
 }
+QUOTED = re.compile(r"""['"‘“„«](.+)['"’”“»]""")
 
 
 @dataclass(frozen=True)
@@ -22,35 +24,77 @@ class PairsFile:
     header: tuple[str, str] | None
 
 
-def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in row if cell.strip()]) for row in reader)
-    return [(line, cells) for line, cells in rows if cells and not cells[0].startswith("# ")]
+def _unquoted(cell: str) -> str:
+    quoted = QUOTED.fullmatch(cell.strip())
+    return (quoted[1] if quoted else cell).strip()
+
+
+def _known(row: Line) -> dict[int, str]:
+    """The usual headings in a row, by column."""
+    names = (heading.rstrip("12_ ") for heading in row.headings)
+    return {n: name for n, name in enumerate(names) if name in HEADINGS}
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.,]*\d%?", cell))
+
+
+def _without_titles(rows: list[Line]) -> list[Line]:
+    """A title is a lone cell or a phrase. A word with no partner is a mistake, and stays."""
+    for n, row in enumerate(rows[:OPENING]):
+        if len(_known(row)) >= 2:
+            return rows[n:]
+        if len(row.filled) > 1 and " " not in "".join(row.cells):
+            break
+
+    def is_title(row: Line) -> bool:
+        return len(row.filled) == 1 and (len(row.cells) == 1 or " " in row.filled[0])
+
+    return rows[next((n for n, row in enumerate(rows) if not is_title(row)), 0) :]
+
+
+def _word_columns(first: Line, others: list[Line]) -> list[int]:
+    """All but a leading column that is empty, or that numbers the rows as pandas does."""
+    columns, leading = list(range(len(first.cells))), [row.cells[0] for row in others]
+    numbers_rows = all(map(str.isdigit, leading)) and len(set(leading)) == len(leading)
+    if len(columns) > 2 and others and (numbers_rows or not any([first.cells[0], *leading])):
+        return columns[1:]
+    return columns
+
+
+def _is_header(first: Line, others: list[Line]) -> bool:
+    """It has usual headings, or a word or nothing where every other row has a number."""
+    above_numbers = (
+        not _is_number(cell) and all(n < len(x.cells) and _is_number(x.cells[n]) for x in others)
+        for n, cell in enumerate(first.cells)
+    )
+    return len(_known(first)) >= 2 or (len(first.cells) > 2 and bool(others) and any(above_numbers))
 
 
 def read_pairs(path: Path, header: bool | None = None) -> PairsFile:
-    """Unless told, the first row is a header if both its cells are usual headings."""
+    """`header` says whether there is one, where the file does not show it."""
     if not path.is_file():
         raise QkovError(f"--pairs: {path} is not a file. Give a CSV file with two words a line.")
-    text = read_text(path, MOST_CHARACTERS).removeprefix("sep=;\n").removeprefix("sep=,\n")
-    try:
-        readings = [_rows(text, delimiter) for delimiter in ",\t;"]
-    except csv.Error as error:
-        raise QkovError(f"{path} is not CSV ({error}). Write two words a line.") from None
-    rows = max(readings, key=lambda rows: sum(len(cells) == 2 for _, cells in rows))
-    for line, cells in rows:
-        if len(cells) != 2:
-            raise QkovError(
-                f"{path}, line {line}: a pair is 2 values, and this has {len(cells)}. Write two "
-                "words a line, split by a comma, a tab or a semicolon."
-            )
-    pairs = [(first, second) for _, (first, second) in rows]
-    if len(pairs) > MOST_PAIRS:
-        raise QkovError(f"{path} has {len(pairs):,} pairs, but the limit is {MOST_PAIRS:,}.")
-    if header is None:
-        header = bool(pairs) and all(cell.lower().rstrip("12_ ") in HEADINGS for cell in pairs[0])
-    if len(pairs) <= header:
+    rows = read_sheet(path, (), MOST_PAIRS, spaced=True)
+    rows = _without_titles([Line(number, [*map(_unquoted, cells)]) for number, cells in rows])
+    if rows and header is None:
+        header = kind_of(path) in RECORDS or _is_header(rows[0], rows[1:])
+    if len(rows) <= bool(header):
         raise QkovError(f"{path} has no pairs. Write two words a line, such as France,Paris.")
-    if header and pairs[0][1].lower() in ("source", "input", "from"):
-        return PairsFile([(second, first) for first, second in pairs[1:]], pairs[0])
-    return PairsFile(pairs[header:], pairs[0] if header else None)
+    known = _known(rows[0]) if header else {}
+    columns = list(known) if len(known) >= 2 else [*_word_columns(rows[0], rows[1:]), 1]
+    columns.sort(key=lambda n: known.get(n) not in SOURCES | OUTPUTS)
+    chosen = [under(path, rows[0], row, columns[:2]) for row in rows]
+    for row, (number, cells) in zip(rows, chosen, strict=True):
+        if not all(cells) or len(row.cells) < 2:
+            raise QkovError(
+                f"{path}, line {number}: a pair is two words side by side, and this is "
+                f"{row.cells!s:.200}. Write two words a line, such as France,Paris."
+            )
+    pairs = [(first, second) for _, (first, second) in chosen]
+    if len(pairs) - bool(header) > MOST_PAIRS:
+        raise QkovError(f"{path} is over the limit of {MOST_PAIRS:,} pairs. Give a sample of it.")
+    if not header:
+        return PairsFile(pairs, None)
+    is_turned = known.get(columns[1]) in SOURCES
+    return PairsFile([(b, a) if is_turned else (a, b) for a, b in pairs[1:]], pairs[0])

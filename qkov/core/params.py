@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, YAMLError, events
 
 from qkov.core.errors import QkovError
 from qkov.core.text import read_text
@@ -15,18 +15,49 @@ from qkov.core.values import describe
 
 PARAMS = Path("params.yaml")
 S = TypeVar("S", bound=BaseModel)
+MOST_YAML_CHARACTERS, MOST_VALUES, MOST_DEPTH = 5_000_000, 1_000_000, 30
+
+
+class TooLarge(Exception):
+    pass
+
+
+def _check_size(text: str) -> None:
+    """Before anything is built: a few lines of aliases can stand for billions of values."""
+    opened: list[tuple[str | None, int]] = []  # each unfinished list or mapping, and its start
+    sizes: dict[str | None, int] = {}
+    total = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = MOST_VALUES  # while it is open, an alias to it would never end
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = total - start
+        total += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if len(opened) > MOST_DEPTH:
+            raise TooLarge(f"is nested deeper than the limit of {MOST_DEPTH} levels")
+        if total > MOST_VALUES:
+            raise TooLarge(f"has more than the limit of {MOST_VALUES:,} values, aliases filled in")
+
+
+def load_yaml(text: str, name: object) -> Any:
+    try:
+        _check_size(text)
+        return YAML(typ="safe", pure=True).load(text)
+    except TooLarge as error:
+        raise QkovError(f"{name} {error}. Make it simpler.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise QkovError(f"{name}{where}: {problem}. Check the indentation and quotes.") from None
 
 
 def read_yaml(path: Path = PARAMS) -> dict[str, Any]:
     if not path.is_file():
         raise QkovError(f"There is no {path} here. Go to a qkov project, or run `qkov init DIR`.")
-    try:
-        document = YAML(typ="safe", pure=True).load(read_text(path))
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or error
-        raise QkovError(f"{path}{where}: {problem}. Check the indentation and quotes.") from None
+    document = load_yaml(read_text(path, MOST_YAML_CHARACTERS), path)
     if not isinstance(document, dict):
         keys = "`model:` and `tables:`" if path.name == PARAMS.name else "`words:` and `templates:`"
         raise QkovError(f"{path} must be a mapping of sections, such as {keys}.")

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from qkov.core.atomic import replacing
 from qkov.core.errors import QkovError
+from qkov.core.stored import reading
 from qkov.core.table import LABEL, Rows
 
 FORMAT_VERSION = 1
@@ -48,9 +49,8 @@ def write_tables(results: Iterable[Rows], origin: Mapping[str, Any], data: Path 
 
 
 def read_origin(source: Path) -> dict[str, Any]:
-    if not source.exists():
-        raise QkovError(f"{source} does not exist. Run `dvc repro` or `dvc pull` first.")
-    origin: dict[str, Any] = json.loads(pq.read_schema(source).metadata[b"qkov"])
+    with reading(source):
+        origin: dict[str, Any] = json.loads(pq.read_schema(source).metadata[b"qkov"])
     if origin["format_version"] > FORMAT_VERSION:
         raise QkovError(f"{source} was written by a newer qkov. Upgrade qkov to read it.")
     return origin
@@ -59,6 +59,7 @@ def read_origin(source: Path) -> dict[str, Any]:
 def read_table(source: Path, **options: Any) -> pd.DataFrame:
     """The table, with its metadata in `attrs`. The options are pyarrow's: columns, filters."""
     origin = read_origin(source)
-    frame: pd.DataFrame = pq.read_table(source, **options).to_pandas()
+    with reading(source):
+        frame: pd.DataFrame = pq.read_table(source, **options).to_pandas()
     frame.attrs.update(origin.items())
     return frame

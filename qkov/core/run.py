@@ -1,6 +1,5 @@
 """The tables of one finished run, read on demand."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from qkov.core.architecture import Architecture
 from qkov.core.parquet import read_table
+from qkov.core.stored import read_stored
 
 
 class Run:
@@ -22,8 +22,7 @@ class Run:
 
     @cached_property
     def factors(self) -> dict[str, Any]:
-        about: dict[str, Any] = json.loads((self.data / "factor/factors.json").read_bytes())
-        return about
+        return read_stored(self.data / "factor/factors.json")
 
     def table(self, name: str) -> pd.DataFrame:
         """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""

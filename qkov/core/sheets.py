@@ -1,23 +1,39 @@
-"""Users' tables, as a person, a spreadsheet or a script saves them."""
+"""The one reader for users' tables, as a person, a spreadsheet or a script saves them."""
 
 import csv
-import io
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qkov.core.errors import QkovError
-from qkov.core.text import read_text, text_files
+from qkov.core.text import MOST_CHARACTERS, decoded, read_text, text_files
 
 SEPARATORS = ",\t;|"
-MOST_CHARACTERS = 20_000_000
-HEADER_WITHIN = 20  # rows, so that a title and notes may come first
+RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")  # whose first row is always a header
+TABLES = (".csv", ".tsv", *RECORDS)
+OPENING = 40  # rows, from which the separator and the header are judged
+MOST_COLUMNS, MOST_NAMED_FILES = 1000, 200
 
 
 class Line(NamedTuple):
     number: int
     cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+    @property
+    def headings(self) -> list[str]:
+        return [cell.strip().lower() for cell in self.cells]
+
+    @property
+    def is_remark(self) -> bool:
+        return self.cells[0].startswith(("# ", "```"))
 
 
 def kind_of(path: Path) -> str:
@@ -32,77 +48,147 @@ def named_files(path: Path, key: str) -> dict[str, Path]:
             name = Path(file.stem if file.suffix.lower() == ".gz" else file.name).stem
             if found.setdefault(name, file) != file:
                 raise QkovError(f"{key}: {found[name]} and {file} have the same name. Rename one.")
+    if len(found) > MOST_NAMED_FILES:
+        raise QkovError(f"{key} has {len(found):,} files, but the limit is {MOST_NAMED_FILES}.")
     return dict(sorted(found.items()))
 
 
-def _json_lines(path: Path, text: str) -> list[Line]:
-    """Objects become a header and rows."""
-    records = []
-    for number, line in enumerate(text.split("\n"), start=1):
+def _text_lines(path: Path) -> Iterator[str]:
+    pending = ""
+    for part in decoded(path):
+        first, *others = part.split("\n")
+        pending += first
+        if len(pending) > MOST_CHARACTERS:
+            raise QkovError(f"{path} has a line over the limit of {MOST_CHARACTERS:,} characters.")
+        for following in others:
+            yield pending + "\n"
+            pending = following
+    yield pending
+
+
+def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
+    """One on each line, or a single list of them."""
+    if kind_of(path) == ".json" and next(decoded(path), "").lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            yield from enumerate(json.loads(read_text(path)), start=1)
+            return
+    for number, line in enumerate(_text_lines(path), start=1):
         try:
             if line.strip():
-                records.append((number, dict(json.loads(line).items())))
-        except (ValueError, AttributeError, RecursionError):
+                yield number, json.loads(line)
+        except (ValueError, RecursionError):
+            yield number, None
+
+
+def _parquet_records(path: Path) -> Iterator[tuple[int, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        batches = pq.ParquetFile(path).iter_batches(64)
+        yield from enumerate(chain.from_iterable(x.to_pylist() for x in batches), start=1)
+    except (pa.ArrowException, OSError):
+        raise QkovError(f"{path} is not a whole Parquet file. Save it again.") from None
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else str(value)
+    return text.replace("\r\n", "\n").encode(errors="replace").decode()  # JSON allows half an emoji
+
+
+def _from_records(path: Path, records: Iterator[tuple[int, Any]]) -> Iterator[Line]:
+    opening = list(islice(records, OPENING))
+    header = list(dict.fromkeys(key for _, x in opening if isinstance(x, dict) for key in x))
+    yield Line(1, header)
+    for number, record in chain(opening, records):
+        if not isinstance(record, dict):
             raise QkovError(
                 f"{path}, line {number} is not a JSON object. Write one {{...}} on each line."
-            ) from None
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    rows = [(n, [record.get(key) for key in header]) for n, record in records]
-    return [
-        Line(1, header),
-        *(Line(n, ["" if x is None else str(x) for x in row]) for n, row in rows),
-    ]
+            )
+        yield Line(number, [_cell(record.get(key)) for key in header])
 
 
-def _separated(path: Path, text: str, separator: str, spaced: bool) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=spaced)
+def _separated(path: Path, text: Iterable[str], separator: str, spaced: bool) -> Iterator[Line]:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+    reader, start = csv.reader(text, delimiter=separator, skipinitialspace=spaced), 1
     try:
-        start = 1
         for cells in reader:
-            if any(map(str.strip, cells)) and not cells[0].startswith(("# ", "sep=")):
+            if any(map(str.strip, cells)) and not (start == 1 and cells[0].startswith("sep=")):
                 yield Line(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise QkovError(f"{path}, line {start} is not CSV ({error}). Check its quotes.") from None
 
 
-def readings(path: Path, spaced: bool = False) -> list[list[Line]]:
-    """The file's rows under each separator. With `spaced`, spaces after one are dropped."""
-    text = read_text(path, MOST_CHARACTERS)
-    if kind_of(path) in (".jsonl", ".ndjson", ".json"):
-        return [_json_lines(path, text)]
-    return [list(_separated(path, text, separator, spaced)) for separator in SEPARATORS]
+def _separator(path: Path, headings: Collection[str], spaced: bool) -> str:
+    """The one that shows most of these headings, and then most rows of one width."""
+    opening = next(decoded(path), "").splitlines(keepends=True)
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = list(islice(_separated(path, opening, separator, spaced), OPENING))
+        known = max((len({*row.headings} & {*headings}) for row in rows), default=0)
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        return known, max(widths.values(), default=0)
+
+    return max("\t" + SEPARATORS if kind_of(path) == ".tsv" else SEPARATORS, key=merit)
 
 
-def _headings(line: Line) -> list[str]:
-    return [cell.strip().lower() for cell in line.cells]
+def read_rows(path: Path, headings: Collection[str], spaced: bool = False) -> Iterator[Line]:
+    """Every row that is not blank, as it is read. With `spaced`, a separator's spaces go too."""
+    if kind_of(path) in RECORDS:
+        read = _parquet_records if kind_of(path) == ".parquet" else _json_records
+        rows = (row for row in _from_records(path, read(path)) if row.filled)
+    else:
+        rows = _separated(path, _text_lines(path), _separator(path, headings, spaced), spaced)  # type: ignore[assignment]
+    for row in rows:
+        if len(row.cells) > MOST_COLUMNS:
+            raise QkovError(f"{path}, line {row.number} is over the limit of {MOST_COLUMNS} cells.")
+        yield row
 
 
-def _header(tried: list[list[Line]], names: Collection[str]) -> tuple[list[Line], int]:
-    """The reading and the row that have most of these headings."""
-    places = [(rows, n) for rows in tried for n in range(min(len(rows), HEADER_WITHIN))]
-    return max(places, key=lambda at: len({*names} & {*_headings(at[0][at[1]])}), default=([], 0))
+def read_sheet(path: Path, headings: Collection[str], most: int, spaced: bool) -> list[Line]:
+    """The rows of a small table, less remarks. One with far more than `most` is refused early."""
+    rows, size = [], 0
+    for row in read_rows(path, headings, spaced):
+        size += sum(map(len, row.cells))
+        if not row.is_remark:
+            rows.append(row)
+        if len(rows) > most + OPENING or size > MOST_CHARACTERS:
+            raise QkovError(
+                f"{path} is over the limit of {most:,} rows and {MOST_CHARACTERS:,} characters. "
+                "Give a sample of it."
+            )
+    return rows
 
 
-def read_columns(path: Path, names: Sequence[str]) -> list[Line]:
+def header_place(rows: Sequence[Line], headings: Collection[str]) -> int:
+    """Of the first row with most of these headings. Titles and notes may come before it."""
+    places = range(min(len(rows), OPENING))
+    return max(places, key=lambda n: len({*headings} & {*rows[n].headings}), default=0)
+
+
+def under(path: Path, header: Line, row: Line, columns: Iterable[int]) -> Line:
+    """A row's cells in these columns, once it is known to fit its header."""
+    if any(map(str.strip, row.cells[len(header.cells) :])):
+        raise QkovError(
+            f"{path}, line {row.number} has {len(row.cells)} cells, but line {header.number} has "
+            f"{len(header.cells)}: {row.cells!s:.300}. Put quotes round text that holds the "
+            "separator."
+        )
+    return Line(row.number, [row.cells[n] if n < len(row.cells) else "" for n in columns])
+
+
+def read_columns(path: Path, names: Sequence[str], most: int) -> list[Line]:
     """The named cells of each row, exactly as typed. Other columns are passed over."""
-    rows, start = _header(readings(path), names)
-    if rows and all(cell.startswith(" ") for cell in rows[start].cells[1:]):
-        rows, start = _header(readings(path, spaced=True), names)
-    header = rows[start] if rows else Line(1, [])
-    headings = _headings(header)
-    if wrong := [name for name in names if headings.count(name) != 1]:
+    for spaced in (False, True):
+        rows = read_sheet(path, names, most, spaced) or [Line(1, [])]
+        header, *body = rows[header_place(rows, names) :]
+        if not all(cell.startswith(" ") for cell in header.cells[1:]):
+            break
+    if wrong := [name for name in names if header.headings.count(name) != 1]:
         raise QkovError(
             f"{path}, line {header.number}: there must be one column called {wrong[0]}, and the "
-            f"header is {header.cells}. Name the columns {', '.join(names)}."
+            f"header is {header.cells!s:.300}. Name the columns {', '.join(names)}."
         )
-    found = []
-    for number, cells in rows[start + 1 :]:
-        if any(cells[len(headings) :]):
-            raise QkovError(
-                f"{path}, line {number} has {len(cells)} cells, but the header has "
-                f"{len(headings)}: {cells}. Put quotes round text that holds the separator."
-            )
-        cells += [""] * len(headings)
-        found.append(Line(number, [cells[headings.index(name)] for name in names]))
-    return found
+    columns = [header.headings.index(name) for name in names]
+    return [under(path, header, row, columns) for row in body if row.headings != header.headings]

@@ -1,21 +1,12 @@
 """What every stage does first and last."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 
 from pydantic import BaseModel
 
 from qkov.core.errors import QkovError, plain_errors
+from qkov.core.memory import reuse_freed_memory
 from qkov.core.params import parse_section, read_yaml
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each layer would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(mmap_threshold, 2**25)
-        mallopt(trim_threshold, 2**28)
 
 
 def run_stage(main: Callable[..., None], **sections: type[BaseModel]) -> None:
@@ -29,7 +20,7 @@ def run_stage(main: Callable[..., None], **sections: type[BaseModel]) -> None:
         document = read_yaml()
         return {name: parse_section(document, name, kind) for name, kind in sections.items()}
 
-    _reuse_freed_memory()
+    reuse_freed_memory()
     with plain_errors():
         before = read()
         main(*before.values())

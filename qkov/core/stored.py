@@ -18,7 +18,9 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (QkovError, MemoryError, PermissionError):
         raise
-    except Exception:
+    except Exception as error:
+        if "allocate memory" in str(error):
+            raise MemoryError from None
         raise QkovError(f"{path} is damaged. Run `dvc repro`, which restores it.") from None
 
 

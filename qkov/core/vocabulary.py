@@ -17,6 +17,7 @@ from qkov.core.stored import reading
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF = {0x100 + n: byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 MOST_PROMPT_TOKENS = 1024
+MOST_PROMPT_CHARACTERS = 500_000  # far more than so many tokens hold, so not worth cutting up
 
 
 def quote(text: str) -> str:
@@ -118,6 +119,10 @@ class Vocabulary:
 
     def prompt(self, text: str | list[int], context: int, key: str, extra: int = 0) -> list[int]:
         """BOS, once, and the text. With `extra` tokens more, it must fit the context."""
+        if len(text) > MOST_PROMPT_CHARACTERS:
+            raise QkovError(
+                f"{key} is over the limit of {MOST_PROMPT_TOKENS:,} tokens. Shorten it."
+            )
         ids = self.encode(text) if isinstance(text, str) else text
         while ids and ids[0] == self.bos:
             ids = ids[1:]

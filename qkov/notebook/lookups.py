@@ -18,6 +18,7 @@ from qkov.core.errors import QkovError
 from qkov.core.factors import Factors
 from qkov.core.heads import Head
 from qkov.core.vocabulary import check_k, quote
+from qkov.freshness import warn_if_stale
 from qkov.notebook.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
 
 
@@ -36,6 +37,7 @@ class Lookups:
         self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
         self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
         self.model: str = self._arch.source["name"]
+        warn_if_stale(self._project, ("fetch", "factor", "corpus", "describe"))
 
     def by_source(
         self,

@@ -1,23 +1,28 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from qkov.core.documents import MOST_CORPUS_CHARACTERS, corpus_size
 from qkov.core.errors import QkovError
 from qkov.core.text import text_files
 from qkov.core.values import Section, Text, auto_or, whole
 
-MOST_BYTES = 2 * 10**9
+KEY = "params.yaml: corpus.path"
 
 
 class CorpusParams(Section):
     path: Text  # no default: dvc.yaml reads it too
+    column: Text | None = None
     run_tokens: Annotated[Literal["auto"] | int, auto_or(whole(16, 1_000_000))] = "auto"
     window: Annotated[int, whole(8, 1024)] = 256
 
     def files(self) -> list[Path]:
-        files = text_files(Path(self.path), "params.yaml: corpus.path")
-        if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
+        files = text_files(Path(self.path), KEY)
+        if (size := sum(file.stat().st_size for file in files)) > MOST_CORPUS_CHARACTERS:
             raise QkovError(
-                f"params.yaml: corpus.path holds {size / 1e9:.1f} GB, but the limit is "
-                f"{MOST_BYTES / 1e9:.0f} GB. Give a sample of it."
+                f"{KEY} holds {size / 1e9:.1f} GB, but the limit is "
+                f"{MOST_CORPUS_CHARACTERS / 1e9:.0f} GB. Give a sample of it."
             )
         return files
+
+    def size(self) -> int:
+        return corpus_size(self.files(), self.column, KEY)

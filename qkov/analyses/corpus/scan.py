@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from qkov.core.corpus import Ids, most_frequent
+from qkov.core.documents import read_blocks
 from qkov.core.errors import QkovError
-from qkov.core.text import read_blocks
 from qkov.core.vocabulary import Vocabulary
 
 COMMON = 100  # the tokens whose followers are counted
@@ -24,32 +24,38 @@ class Scan:
     followers: Ids  # [common, vocab]
 
 
-def _token_batches(files: list[Path], vocabulary: Vocabulary) -> Iterator[Ids]:
+def _token_batches(files: list[Path], vocabulary: Vocabulary, column: str | None) -> Iterator[Ids]:
     for file in files:
-        blocks = read_blocks(file)
+        blocks = read_blocks(file, column)
         while batch := list(islice(blocks, 16)):
             encoded = vocabulary.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
             yield np.concatenate([np.array(one.ids, np.int64) for one in encoded])
 
 
-def _common_tokens(files: list[Path], vocabulary: Vocabulary) -> Ids:
+def _common_tokens(files: list[Path], vocabulary: Vocabulary, column: str | None) -> Ids:
     counts = np.zeros(vocabulary.size, np.int64)
-    for ids in _token_batches(files, vocabulary):
+    for ids in _token_batches(files, vocabulary, column):
         counts += np.bincount(ids, minlength=vocabulary.size)
         if counts.sum() >= OPENING_TOKENS:
             break
     return most_frequent(counts, COMMON)
 
 
-def scan(files: list[Path], vocabulary: Vocabulary, length: int, most_windows: int) -> Scan:
-    common = _common_tokens(files, vocabulary)
+def scan(
+    files: list[Path],
+    vocabulary: Vocabulary,
+    length: int,
+    most_windows: int,
+    column: str | None = None,
+) -> Scan:
+    common = _common_tokens(files, vocabulary, column)
     row_of = np.full(vocabulary.size, -1)
     row_of[common] = np.arange(len(common))
     counts = np.zeros(vocabulary.size, np.int64)
     followers = np.zeros((len(common), vocabulary.size), np.int64)
     windows: list[list[int]] = []
     rest, seen, stride = np.zeros(0, np.int64), 0, 1
-    for ids in _token_batches(files, vocabulary):
+    for ids in _token_batches(files, vocabulary, column):
         counts += np.bincount(ids, minlength=vocabulary.size)
         rows = row_of[ids[:-1]]
         np.add.at(followers, (rows[rows >= 0], ids[1:][rows >= 0]), 1)

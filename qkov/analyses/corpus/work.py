@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from qkov.analyses.corpus.params import CorpusParams
+from qkov.analyses.corpus.params import KEY, CorpusParams
 from qkov.analyses.corpus.scan import scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.core.digest import unchanged
@@ -35,9 +35,10 @@ def analyse(model: Model, params: CorpusParams) -> Iterator[Rows]:
     arch, vocabulary = model.arch, model.vocabulary
     run_tokens = arch.amount("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
-    with unchanged(params.files, "params.yaml: corpus.path"):
+    with unchanged(params.files, KEY) as inputs:
         files = params.files()
-        text = scan(files, vocabulary, window - arch.first, run_tokens // window)
+        params.size()
+        text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
         windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
         prediction, by_distance = _measure(model, windows)
 
@@ -56,4 +57,4 @@ def analyse(model: Model, params: CorpusParams) -> Iterator[Rows]:
         HEADS: long_form("layer", "head", bos_attention=on_bos),
         ATTENTION: long_form("layer", "head", "distance", attention=by_distance / reaching),
     }.items():
-        yield table.rows(data, corpus=sizes)
+        yield table.rows(data, corpus=sizes, **inputs)

@@ -6,9 +6,11 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from qkov.core.arrays import times
 from qkov.core.circuit import Tokens
 from qkov.core.description import RUNGS, Description
 from qkov.core.factors import Factors
+from qkov.core.memory import release_freed_memory
 from qkov.core.progress import progress
 from qkov.models.run.attention import in_view
 from qkov.models.run.described import terms
@@ -35,19 +37,22 @@ class Regression:
 
     def __init__(self, E: Tensor, ids: Int[Tensor, "n pos"]) -> None:
         self.mean_token, self.width = E[ids[:, 1:]].mean((0, 1)), E.shape[1]
-        self.inputs = _within(torch.cat([E[ids[:, 1:]], E[ids[:, :-1]]], -1))
-        gram = (self.inputs.T @ self.inputs).double()
+        self.inputs = _within(torch.cat([E[ids[:, 1:]], E[ids[:, :-1]]], -1)).T.contiguous()
+        gram, count = times(self.inputs, self.inputs.T).double(), self.inputs.shape[1]
         traces = gram.view(2, self.width, 2, self.width).diagonal(0, 1, 3).sum(-1)
         self.to_multiples = torch.linalg.pinv(traces)
-        strengths = torch.tensor(PENALTIES) * (traces.diagonal() / len(self.inputs)).clamp(min=1e-9)
+        strengths = torch.tensor(PENALTIES) * (traces.diagonal() / count).clamp(min=1e-9)
         self.strength = strengths.repeat_interleave(self.width)
-        self.root = torch.linalg.cholesky(gram + self.strength.diag())
+        gram.diagonal().add_(self.strength)
+        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).float()
 
     def fill(self, found: Description, layer: int, x: Float[Tensor, "n pos d_model"]) -> None:
-        cross = (self.inputs.T @ _within(x[:, 1:])).double()
-        multiples = self.to_multiples @ torch.stack([part.trace() for part in cross.chunk(2)])
-        toward = torch.kron(multiples[:, None], torch.eye(self.width))
-        maps = torch.cholesky_solve(cross + self.strength[:, None] * toward, self.root)
+        cross = times(self.inputs, _within(x[:, 1:]))
+        traces = torch.stack([part.double().trace() for part in cross.chunk(2)])
+        pulls = self.strength.view(2, -1) * (self.to_multiples @ traces)[:, None]
+        for part, pull in zip(cross.chunk(2), pulls.float(), strict=True):
+            part.diagonal().add_(pull)
+        maps = times(self.inverse, cross)
         found.maps[layer], found.mean_token[layer] = maps.unflatten(0, (2, -1)), self.mean_token
         found.first[layer], found.mean[layer] = x[:, 0].mean(0), x[:, 1:].mean((0, 1))
 
@@ -151,4 +156,5 @@ def fit(
         _fit_terms(found, model, factors, layer, ids[aside], x[aside])
         on_all.fill(found, layer, x)
         _fit_lifts(found, model, factors, layer)
+        release_freed_memory()
     return found

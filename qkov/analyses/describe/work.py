@@ -16,6 +16,7 @@ from qkov.analyses.describe.tables import EXAMPLES, HEADS, LINKS, PASSAGES, SUBS
 from qkov.core.corpus import Corpus
 from qkov.core.description import Description
 from qkov.core.factors import Factors
+from qkov.core.memory import release_freed_memory
 from qkov.core.progress import progress
 from qkov.core.table import Rows, long_form
 from qkov.models.run.model import Model, batches
@@ -50,6 +51,7 @@ def _read_corpus(model: Model, windows: Tensor, inputs: Tensor) -> tuple[Moments
         for of_layer, stream in zip(room, trace["stream"], strict=False):
             of_layer[:] = model.read(stream[: len(of_layer)])
         del trace  # or the next one would be held beside it
+        release_freed_memory()
     return moments, examples
 
 
@@ -106,10 +108,13 @@ def analyse(
     moments, examples = _read_corpus(model, torch.cat([fitted[:own], held_out]), inputs[:, :own])
     description = fit(model, factors, fitted, inputs, p)
     del inputs
+    release_freed_memory()
 
     scorer = Scorer(model, factors, description)
     substitution = list(substitute(scorer, held_out, score(scorer, held_out)))
+    release_freed_memory()
     heads |= scorer.columns() | _effects(model, windows, moments.mean("output"), params)
+    release_freed_memory()
     facts = {"window": windows.shape[1], "sampled_tokens": count * windows.shape[1]}
     facts |= {"fitted_tokens": fitted.numel(), "held_out_tokens": held_out.numel()}
     found = [*link_rows(moments), examples.rows(params.examples), scorer.passage_rows()]

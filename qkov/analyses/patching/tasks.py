@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from qkov.core.errors import QkovError
 from qkov.core.params import parse, read_yaml
 from qkov.core.sheets import Line, kind_of, read_columns
+from qkov.core.text import MOST_CHARACTERS
 from qkov.core.values import Section, Text, text, whole
 from qkov.core.vocabulary import Vocabulary, quote
 
@@ -66,7 +67,7 @@ class Templates(Section):
 
     def filled(self, file: Path) -> Iterator[Line]:
         """Seeded. {name} is a word from that list, and {name1} and {name2} are two that differ."""
-        generator = random.Random(0)
+        generator, size = random.Random(0), 0
         for n in range(self.rows * SPARES):
             number = n % len(self.templates)
             parts = list(self.templates[number].model_dump().values())
@@ -80,6 +81,13 @@ class Templates(Section):
                         f"has {len(words)}. Add words to that list."
                     )
                 chosen |= dict(zip(own, generator.sample(words, len(own)), strict=True))
+            used = SLOT.findall("\n".join(parts))
+            size += sum(map(len, parts)) + sum(len(chosen[slot]) for slot in used)
+            if size > MOST_CHARACTERS:
+                raise QkovError(
+                    f"{file} fills in to more than the limit of {MOST_CHARACTERS:,} characters. "
+                    "Use fewer rows, or shorter templates."
+                )
             yield Line(number + 1, [SLOT.sub(lambda x, c=chosen: c[x.groups()], p) for p in parts])  # type: ignore[misc]
 
 
@@ -88,7 +96,7 @@ def read_task(name: str, file: Path) -> Task:
         templates = parse(read_yaml(file), Templates, file)
         distinct = {tuple(line.cells): line for line in templates.filled(file)}
         return Task(name, file.as_posix(), list(distinct.values()), templates.rows)
-    lines = read_columns(file, COLUMNS)
+    lines = read_columns(file, COLUMNS, MOST_ROWS)
     if not 1 <= len(lines) <= MOST_ROWS:
         raise QkovError(
             f"{file} has {len(lines):,} rows, but a task has from 1 to {MOST_ROWS:,}. "

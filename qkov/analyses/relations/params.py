@@ -1,16 +1,25 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from qkov.core.pairs import read_pairs
 from qkov.core.sheets import named_files
-from qkov.core.values import Section, Text, between
+from qkov.core.values import Section, Text, auto_or, between, describe
 
 KEY = "params.yaml: relations.path"
 ACCURACY = 0.75
 
 
+def _yes_or_no(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"has {describe(value)}, but must be true or false.")
+    return value
+
+
 class RelationsParams(Section):
     path: Text  # no default: dvc.yaml reads it too
+    header: Annotated[Literal["auto"] | bool, auto_or(BeforeValidator(_yes_or_no))] = "auto"
     accuracy: Annotated[float, between(0, 1)] = ACCURACY
 
     def files(self) -> list[Path]:
@@ -18,4 +27,5 @@ class RelationsParams(Section):
 
     def relations(self) -> dict[str, list[tuple[str, str]]]:
         files = named_files(Path(self.path), KEY)
-        return {name: read_pairs(file).pairs for name, file in files.items()}
+        header = None if self.header == "auto" else self.header
+        return {name: read_pairs(file, header).pairs for name, file in files.items()}

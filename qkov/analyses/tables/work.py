@@ -23,7 +23,7 @@ from qkov.core.vocabulary import Vocabulary, check_k
 
 BLOCK_ENTRIES = 600_000  # sources x k held at once
 SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding
-NOISY_BIGRAMS = 500  # beside MLPs the direct path says little, and a row costs as a whole layer's
+NOISY_BIGRAMS = 2000  # beside MLPs the direct path says little, and a row costs as a whole layer's
 LEAST_GAIN = 0.05  # in trust, from the token before; any other head's table would be noise
 Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 

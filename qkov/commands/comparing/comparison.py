@@ -1,6 +1,8 @@
 """Everything that differs between two runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +19,8 @@ from qkov.commands.comparing.rows import (
 )
 from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
 from qkov.core.errors import QkovError
+from qkov.core.parquet import read_origin
+from qkov.core.stored import reading
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
 
@@ -49,25 +53,32 @@ class Comparison:
 def _require_tables(run: Snapshot) -> None:
     if not run.missing:
         return
-    folders = listing(dict.fromkeys(f"data/{name.split('/')[0]}" for name in run.missing))
+    present = {name.partition("/")[0] for name in run.files}
+    lacking = (x if x.partition("/")[0] in present else x.partition("/")[0] for x in run.missing)
+    folders = listing(dict.fromkeys(f"data/{name}" for name in lacking))
     name = visible(run.name, False)
     problem = (
         f"The workspace lacks outputs in {folders}. Run `dvc repro` or `dvc pull`."
         if run.name == WORKSPACE
-        else f"{name}: outputs in {folders} are not in DVC's cache. Get them with `dvc fetch "
-        "--all-commits` (`dvc exp pull` for an experiment), or check it out and run `dvc repro`."
+        else f"{name}: outputs in {folders} are not in DVC's cache. Get them with --fetch, or "
+        "`dvc fetch --all-commits` (`dvc exp pull` for an experiment), or check it out and "
+        "run `dvc repro`."
     )
     raise QkovError(f"{problem} With --allow-missing, only parameters and metrics are compared.")
+
+
+def _batches(file: Path) -> Iterator[pa.RecordBatch]:
+    with reading(file):
+        yield from pq.ParquetFile(file).iter_batches()
 
 
 def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
     """In its rows. The metadata changes with every parameter of the table's stage."""
     if a.same_file(b, name):
         return False
-    x, y = (pq.ParquetFile(run.files[name]) for run in (a, b))
-    if x.metadata.num_rows != y.metadata.num_rows:
+    if len({pq.read_metadata(run.files[name]).num_rows for run in (a, b)}) > 1:
         return True
-    return not all(map(pa.RecordBatch.equals, x.iter_batches(), y.iter_batches()))
+    return not all(map(pa.RecordBatch.equals, _batches(a.files[name]), _batches(b.files[name])))
 
 
 def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Comparison:
@@ -75,6 +86,8 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
         return Comparison(a, b, None)
     _require_tables(a)
     _require_tables(b)
+    for file in (x for run in (a, b) for name, x in run.files.items() if name.endswith(".parquet")):
+        read_origin(file)  # so that a damaged one is named, whichever part would come to read it
     kin, tokens = kinship(a, b), SharedTokens(a, b)
     names = TITLES if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
     rest = sorted(name for name in {*a.files} & {*b.files} - {*NEEDED} if name.endswith(".parquet"))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from safetensors import safe_open
 
 from qkov.commands.comparing.snapshot import WEIGHTS, Snapshot
+from qkov.core.tensors import load_tensors
 
 RELATED = 0.25  # the mean cosine between heads that were trained apart is close to 0
 
@@ -20,21 +20,20 @@ class Kinship:
 def _mean_cosine(a: Snapshot, b: Snapshot) -> float:
     """Between the W_O of heads in the same place, a layer at a time."""
     cosines = []
-    with safe_open(a.files[WEIGHTS], "np") as first, safe_open(b.files[WEIGHTS], "np") as second:
-        for layer in range(a.arch.n_layers):
-            x, y = (
-                file.get_slice("W_O")[layer : layer + 1].reshape(a.arch.n_heads, -1)
-                for file in (first, second)
-            )
-            norms = np.linalg.norm(x, axis=1) * np.linalg.norm(y, axis=1)
-            cosines.append((x * y).sum(1) / np.maximum(norms, 1e-30))
+    for layers in zip(
+        *(load_tensors(run.files[WEIGHTS], numpy=True)["W_O"] for run in (a, b)), strict=True
+    ):
+        x, y = (layer.reshape(a.arch.n_heads, -1) for layer in layers)
+        norms = np.linalg.norm(x, axis=1) * np.linalg.norm(y, axis=1)
+        cosines.append((x * y).sum(1) / np.maximum(norms, 1e-30))
     return float(np.mean(cosines))
 
 
 def kinship(a: Snapshot, b: Snapshot) -> Kinship:
     """Equal shapes are not enough: L0H1 of one training run says nothing about another's."""
     x, y = a.arch, b.arch
-    if x.source | {"name": ""} == y.source | {"name": ""}:
+    unnamed = {"name": "", "revision": ""}
+    if x.source | unnamed == y.source | unnamed:
         return Kinship(True, True)
     if not (x.n_layers and y.n_layers):
         return Kinship(False, False, "a model with no layers has no heads")

@@ -11,7 +11,9 @@ class Lock:
     def params(self) -> dict[str, Any]:
         """The sections of params.yaml, as each stage saw its own."""
         seen = (one.get("params", {}).get("params.yaml", {}) for one in self.stages.values())
-        return {name: section for sections in seen for name, section in sections.items()}
+        # The report records them all, and is the last to run. The stages themselves know better.
+        ordered = sorted(seen, key=len, reverse=True)
+        return {name: x for sections in ordered for name, x in sections.items() if "." not in name}
 
     @property
     def outputs(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
 from qkov.core.parquet import read_origin
+from qkov.core.stored import reading
 
 Ids = NDArray[np.int64]
 ID_COLUMNS = ("source_id", "token_id", "dest_id", "out_id")
@@ -29,7 +30,7 @@ class Pieces:
         read_origin(path)  # refuses a newer format
         (self.file,) = ds.dataset(path, format="parquet").get_fragments()
         self.file.ensure_complete_metadata()  # or every scan would read the footer again
-        self.shared, self.size = shared, size
+        self.path, self.shared, self.size = path, shared, size
         self.ids = [name for name in ID_COLUMNS if name in self.file.physical_schema.names]
         self.shape = (size,) * len(self.ids)
 
@@ -38,7 +39,8 @@ class Pieces:
     ) -> Iterable[pa.RecordBatch]:
         for name, value in head.items():
             wanted &= ds.field(name) == value
-        yield from self.file.to_batches(columns=columns, filter=wanted, **NO_READAHEAD)
+        with reading(self.path):
+            yield from self.file.to_batches(columns=columns, filter=wanted, **NO_READAHEAD)
 
     def counts(self, head: dict[str, int]) -> Ids:
         """The head's number of rows for each source."""

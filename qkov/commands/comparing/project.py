@@ -12,11 +12,13 @@ from dvc.repo import Repo
 from dvc.repo.experiments.utils import exp_refs
 from dvc.scm import NoSCM, RevError, SCMError, resolve_rev
 from dvc_data.hashfile.hash import hash_file
-from ruamel.yaml import YAML, YAMLError
 
 from qkov.commands.comparing.lock import Lock
-from qkov.commands.comparing.snapshot import METRICS, WORKSPACE, Snapshot, files_under
+from qkov.commands.comparing.snapshot import METRICS, WORKSPACE, Snapshot, files_under, is_compared
 from qkov.core.errors import QkovError
+from qkov.core.params import load_yaml
+from qkov.core.stored import reading
+from qkov.freshness import stale_parameters, stale_results
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
 
@@ -29,7 +31,7 @@ NO_GIT = (
 
 
 @contextmanager
-def open_project() -> Iterator["Project"]:
+def open_project(fetch: bool = False) -> Iterator["Project"]:
     try:
         repo = Repo()
         if isinstance(repo.scm, NoSCM):
@@ -43,7 +45,7 @@ def open_project() -> Iterator["Project"]:
     except DvcException as error:
         raise QkovError(f"DVC cannot open this project: {error}. Check .dvc/config.") from None
     with repo:
-        yield Project(repo)
+        yield Project(repo, fetch)
 
 
 def _parse(run: str, path: str, text: bytes | None) -> dict[str, Any]:
@@ -51,8 +53,11 @@ def _parse(run: str, path: str, text: bytes | None) -> dict[str, Any]:
     if text is None:
         return {}
     try:
-        document = json.loads(text) if path == METRICS else YAML(typ="safe").load(text)
-    except (YAMLError, ValueError):
+        name = f"{visible(run, False)}: {path}"
+        document = (
+            json.loads(text) if path == METRICS else load_yaml(text.decode("utf-8-sig"), name)
+        )
+    except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):
         raise QkovError(
@@ -63,7 +68,8 @@ def _parse(run: str, path: str, text: bytes | None) -> dict[str, Any]:
 
 
 class Project:
-    def __init__(self, repo: Any) -> None:
+    def __init__(self, repo: Any, fetch: bool = False) -> None:
+        self.fetch = fetch and bool(repo.config["core"].get("remote"))
         self.repo, self.root = repo, Path(repo.root_dir)
         self._digests: dict[Path, str] = {}
 
@@ -79,6 +85,17 @@ class Project:
             warnings += self._status()
         elif behind := lock.behind:
             warnings.append(f"was saved part way through a run, before {listing(behind)} reran.")
+        stale = stale_parameters(lock.params, files.get)
+        if name == WORKSPACE:
+            stale += [
+                x for x, is_cached in stale_results(self.root) if is_cached and x not in stale
+            ]
+        for one in stale:
+            repair = "Run" if name == WORKSPACE else "Check it out, and run"
+            warnings.append(
+                f"has results of {one.stage} that DVC recorded wrongly: they were made with "
+                f"{visible(one.what, False)}. {repair} {one.repair}."
+            )
         params = written | lock.params
         return Snapshot(name, params, metrics, files, self._digest, written, warnings)
 
@@ -115,15 +132,32 @@ class Project:
         paths = {name: f"/{(inside / name).as_posix()}" for name in IN_GIT}
         return {name: tree.cat_file(path) for name, path in paths.items() if tree.isfile(path)}
 
+    def _cached(self, oid: str, is_needed: bool) -> Path:
+        """Its place in DVC's cache, to which it is brought from the remote if that was asked."""
+        cache = self.repo.cache.local
+        if self.fetch and is_needed and not cache.exists(oid):
+            try:
+                remote = self.repo.cloud.get_remote_odb()
+                if remote.exists(oid):
+                    cache.add(remote.oid_to_path(oid), remote.fs, oid)
+            except Exception as error:  # each kind of remote has errors of its own
+                raise QkovError(
+                    f"DVC's remote cannot be read: {error}. Check .dvc/config."
+                ) from None
+        return Path(cache.oid_to_path(oid))
+
     def _in_cache(self, lock: Lock) -> dict[str, Path]:
-        """Files in DVC's cache, which can be read a row group at a time and need no network."""
-        locate, files = self.repo.cache.local.oid_to_path, {}
+        """Files in DVC's cache, which can be read a row group at a time."""
+        files = {}
         for folder, oid in lock.outputs.items():
-            if oid.endswith(".dir") and (index := Path(locate(oid))).is_file():
-                for entry in json.loads(index.read_bytes()):
-                    if (path := Path(locate(entry["md5"]))).is_file():
-                        files[f"{folder}/{entry['relpath']}".removeprefix("data/")] = path
-                        self._digests[path] = entry["md5"]
+            is_data = oid.endswith(".dir") and folder.startswith("data/")
+            if is_data and (index := self._cached(oid, True)).is_file():
+                with reading(index):
+                    hashes = {x["relpath"]: x["md5"] for x in json.loads(index.read_bytes())}
+                for file, md5 in hashes.items():
+                    name = f"{folder}/{file}".removeprefix("data/")
+                    if (path := self._cached(md5, is_compared(name))).is_file():
+                        files[name], self._digests[path] = path, md5
         return files
 
     def _digest(self, path: Path) -> str:

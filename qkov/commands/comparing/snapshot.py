@@ -24,6 +24,10 @@ NEEDED_TABLES = (
 NEEDED = (ARCHITECTURE, *(f"{name}.parquet" for name in NEEDED_TABLES))
 
 
+def is_compared(name: str) -> bool:
+    return name.endswith(".parquet") or name in (ARCHITECTURE, WEIGHTS, "factor/factors.json")
+
+
 def md5(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

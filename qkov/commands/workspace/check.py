@@ -1,8 +1,8 @@
-"""Every mistake in params.yaml that can be found without loading or downloading a model."""
+"""Every mistake in params.yaml that can be found without a model's weights."""
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,17 +11,21 @@ from typing import Any
 from qkov.analyses.patching.tasks import encode_task
 from qkov.analyses.prompts import params as prompts
 from qkov.catalogue import sections
-from qkov.commands.workspace.estimate import Shape, estimate, read_shape
+from qkov.commands.workspace.estimate import estimate, forecast, shortfalls
+from qkov.commands.workspace.outputs import damaged_outputs, unshared_inputs
+from qkov.commands.workspace.shape import Shape, read_shape
 from qkov.core.architecture import FACTORS, Architecture
 from qkov.core.errors import QkovError
 from qkov.core.heads import choose_heads
 from qkov.core.params import PARAMS, parse_section, read_yaml
-from qkov.core.text import read_blocks, read_text
+from qkov.core.text import read_json, read_text
 from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.freshness import stale_results
 from qkov.models.fetch import params as model
-from qkov.models.fetch.files import LINKS
-from qkov.models.fetch.hub import cached_snapshot
-from qkov.models.fetch.layout import read_json, resolve_alias
+from qkov.models.fetch.files import LINKS, local_folder
+from qkov.models.fetch.hub import cached_snapshot, peek_config
+from qkov.models.fetch.layout import resolve_alias
+from qkov.models.fetch.refusals import refusal
 
 SECTIONS = sections()
 
@@ -52,6 +56,10 @@ def _sections(found: Findings) -> dict[str, Any]:
             params[name] = parse_section(document, name, schema)
     if "tables" in params and "ranking" not in (document["tables"] or {}):  # dvc.yaml names it
         found.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
+    try:
+        PARAMS.read_bytes().decode()
+    except UnicodeDecodeError:
+        found.mistakes.append(f"{PARAMS} is not UTF-8, which is all that DVC reads. Save it so.")
     if "${" in read_text(PARAMS):
         found.notes.append(
             f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."
@@ -59,17 +67,12 @@ def _sections(found: Findings) -> dict[str, Any]:
     return params
 
 
-def _model_folder(chosen: model.ModelParams) -> Path:
-    folder = Path(chosen.name).expanduser()
-    if not folder.is_dir():
-        if chosen.name.startswith(("models/", ".", "/", "~")):
-            close = get_close_matches(
-                chosen.name, [f.parent.as_posix() for f in Path().glob("models/*/config.json")], n=1
-            )
-            hint = f"Did you mean {close[0]}?" if close else "Give a model's folder, or a hub id."
-            raise QkovError(f"{PARAMS}: model.name: there is no folder {chosen.name}. {hint}")
-        folder = cached_snapshot(resolve_alias(chosen.name), chosen.revision)
-    return folder
+def _config_file(chosen: model.ModelParams) -> Path:
+    if folder := local_folder(chosen.name):
+        return folder / "config.json"
+    repo = resolve_alias(chosen.name)
+    cached = cached_snapshot(repo, chosen.revision) / "config.json"
+    return cached if cached.is_file() else peek_config(repo, chosen.revision) or cached
 
 
 def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int:
@@ -102,11 +105,12 @@ def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int
 def _factors_are_current(folder: Path) -> bool:
     """Whether the stored tokenizer and context are those of the model in this folder."""
     copies = [Path("data/model", name) for name in ("config.json", "tokenizer.json")]
-    if not all(file.is_file() for file in (*copies, FACTORS / "weights.json")):
-        return False
     own = [copy for copy in copies if (folder / copy.name).is_file()]
-    same = all(copy.read_bytes() == (folder / copy.name).read_bytes() for copy in own)
-    return same and Architecture.load().source == read_json(Path("data/model/source.json"))
+    with suppress(QkovError, OSError):
+        same = all(copy.read_bytes() == (folder / copy.name).read_bytes() for copy in own)
+        source = read_json(Path("data/model/source.json"))
+        return same and Architecture.load().source == source and bool(Vocabulary.load(FACTORS))
+    return False
 
 
 def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
@@ -128,32 +132,45 @@ def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
             case.encode(name, vocabulary, arch.context)
 
 
+def _against_model(params: dict[str, Any], corpus_size: int, found: Findings) -> None:
+    file, name = _config_file(params["model"]), params["model"].name
+    config = read_json(file) if file.is_file() else {}
+    if "model_type" in config and (reason := refusal(config)):
+        raise QkovError(f"{PARAMS}: model.name: {name} {reason}. See docs/models.md.")
+    if not (shape := read_shape(config)):
+        found.notes.append(
+            f"The sizes of {name} are not known yet, so heads and costs are not checked. "
+            "`dvc repro fetch` gets it, or says why it cannot."
+        )
+        return
+    heads = _against_shape(params, shape, found)
+    if has_run := _factors_are_current(file.parent):
+        _against_tokenizer(params, found)
+    if not found.mistakes:
+        cost = estimate(shape, params, heads, corpus_size)
+        found.mistakes += shortfalls(cost, has_run)
+        found.notes.append(forecast(cost))
+
+
 def check_project() -> Findings:
-    found, shape, heads, size = Findings(), None, 0, 0
+    """What `dvc repro` will put right by itself is a note, and no mistake."""
+    found, corpus_size = Findings(), 0
     params = _sections(found)
     if not all(link.exists() for link in LINKS.glob("*")):  # DVC stops at a broken link
         shutil.rmtree(LINKS)
     with found.noting():
-        for file in params["corpus"].files() if "corpus" in params else ():
-            size += file.stat().st_size
-            with found.noting():
-                next(read_blocks(file), None)
+        corpus_size = params["corpus"].size() if "corpus" in params else 0
     with found.noting():
         params["tasks"] = params["patching"].tasks() if "patching" in params else []
-    if "relations" in params:
-        with found.noting():
+    with found.noting():
+        if "relations" in params:
             params["relations"].relations()
-    if "model" in params:
-        with found.noting():
-            config = _model_folder(params["model"]) / "config.json"
-            if config.is_file() and (shape := read_shape(config)):
-                heads = _against_shape(params, shape, found)
-                if _factors_are_current(config.parent):
-                    _against_tokenizer(params, found)
+    with found.noting():
+        if "model" in params:
+            _against_model(params, corpus_size, found)
     if not found.mistakes:
-        unknown = (
-            "The model is not here yet, so heads and sizes are not checked. `dvc repro fetch` "
-            "gets it."
-        )
-        found.notes.append(estimate(shape, params, heads, size) if shape else unknown)
+        for stale, is_cached in stale_results():
+            (found.mistakes if is_cached else found.notes).append(stale.message(is_cached))
+        inputs = [params[name].path for name in ("corpus", "patching", "relations")]
+        found.notes += [*damaged_outputs(), *unshared_inputs([params["model"].name, *inputs])]
     return found

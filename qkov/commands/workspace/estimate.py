@@ -1,82 +1,105 @@
-"""A rough forecast of a full run, from the model's shape alone."""
+"""A forecast of a full run from the model's shape, and whether this machine can hold it."""
 
-import os
-from dataclasses import dataclass
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from qkov.core.text import read_json
-from qkov.models.fetch.refusals import is_legacy
+import psutil
 
-FLOPS_PER_CORE = 38e9  # what the stages average on the machine of docs/performance.md
-START_SECONDS = 70  # imports and hashing, over all the stages
+from qkov.commands.workspace.shape import Shape
+from qkov.core.scaling import SCALED, amount
+
+# These four are fitted to the runs in docs/performance.md.
+MULTIPLIES_PER_CORE = 19e9  # each second
+START_SECONDS = 100  # imports, DVC and the pages
+SECONDS_PER_HEAD = 0.6  # work whose cost hardly depends on the model's width
+WORKING_BYTES = 2.4e9  # the libraries, and the describe stage's batches
 BYTES_PER_ROW = 8
 TASK_TOKENS = 5  # in a row, from the first that differs
-NAMES = {
-    "layers": ("n_layers", "n_layer", "num_hidden_layers", "num_layers"),
-    "heads": ("n_heads", "n_head", "num_attention_heads", "num_heads"),
-    "d_model": ("d_model", "n_embd", "hidden_size"),
-    "vocab": ("d_vocab", "vocab_size"),
-}
+MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-@dataclass(frozen=True)
-class Shape:
-    layers: int
-    heads: int
-    d_model: int
-    vocab: int
-    d_head: int
-    attention_only: bool
+class Cost(NamedTuple):
+    seconds: float
+    memory: float
+    disk: float  # in the project, DVC's cache included
+    rows: int
 
 
-def read_shape(config_file: Path) -> Shape | None:
-    config = read_json(config_file)
-    sizes: dict[str, Any] = {
-        size: next((config[name] for name in names if name in config), None)
-        for size, names in NAMES.items()
+def cores() -> int:
+    return min(psutil.cpu_count() or 1, 8)
+
+
+def _tokens_run(shape: Shape, params: dict[str, Any], work: dict[str, int]) -> float:
+    """How many tokens cross the whole model. A patched or ablated run crosses about half."""
+    corpus, induction = work["corpus.run_tokens"], params["induction"]
+    described = min(corpus, params["describe"].tokens)
+    sites = min(work["patching.budget"], 5 * shape.layers * shape.heads) + work["patching.edges"]
+    rows = sum(task.wanted or len(task.lines) for task in params["tasks"])
+    by_stage = {
+        "corpus": corpus,
+        "describe": 2.2 * described + 2 * work["describe.sampled_tokens"] + 3000,
+        "effects": 256 * min(work["describe.ablations"], shape.layers * shape.heads),
+        "patching": TASK_TOKENS * rows * (sites / 2 + 60),
+        "bugs": 2 * work["bugs.words"] + 260 * work["bugs.found"],
+        "induction": induction.length * induction.sequences * (4 + work["induction.ablations"]),
+        "paths": min(corpus, work["paths.windows"] * params["corpus"].window),
     }
-    if not all(isinstance(value, int) for value in sizes.values()) or not sizes["heads"]:
-        return None
-    d_head = config.get("d_head") or config.get("head_dim") or sizes["d_model"] // sizes["heads"]
-    return Shape(**sizes, d_head=d_head, attention_only=is_legacy(config))
+    return sum(by_stage.values())
 
 
-def estimate(shape: Shape, params: dict[str, Any], chosen_heads: int, corpus_bytes: int) -> str:
-    vocab, d_model, d_head, heads = (
-        shape.vocab,
-        shape.d_model,
-        shape.d_head,
-        shape.layers * shape.heads,
-    )
-    tables, corpus, induction = params["tables"], params["corpus"], params["induction"]
-    embedding, attention = vocab * d_model, 4 * heads * d_model * d_head
-    weights = (
-        2 * embedding + attention + (0 if shape.attention_only else 8 * shape.layers * d_model**2)
-    )
-    sources = tables.source_count(chosen_heads, vocab)
-    tokens = 2 * corpus.run_tokens + 2 * induction.length * induction.sequences * (
-        induction.ablations + 2
-    )
-    # A patched run crosses half the layers, and the budget holds larger models to GPT-2's cost.
-    patched = min(5 * heads * (weights - 2 * embedding) / 2, 3e10)
-    multiplies = (
-        chosen_heads * 2 * d_head * (embedding + sources * vocab)
-        + sources * embedding
-        + heads * 2 * d_head * (embedding + len(params["eigen"].token_ids(vocab)) * vocab / 20)
-        + (tokens + 4000) * (weights - embedding)
-        + (params["describe"].tokens * 3 + 8192) * (weights - embedding)
-        + TASK_TOKENS * sum(task.wanted or len(task.lines) for task in params["tasks"]) * patched
-        + shape.attention_only * corpus.run_tokens * (2 + 4 * shape.layers) * embedding
-    )
-    rows, cores = tables.rows(chosen_heads, vocab), min(os.cpu_count() or 1, 8)
-    seconds = (
-        START_SECONDS + 2 * multiplies / (FLOPS_PER_CORE * cores) + rows / 3e6 + corpus_bytes / 2e6
-    )
-    memory = 0.6e9 + 20 * weights
-    # The model, its factors and the tables, each in the project and again in DVC's cache.
-    disk = 2 * (4 * (weights + 4 * embedding + attention) + BYTES_PER_ROW * rows)
+def estimate(shape: Shape, params: dict[str, Any], chosen_heads: int, corpus_bytes: int) -> Cost:
+    given = {key: getattr(params[key.split(".")[0]], key.split(".")[1]) for key in SCALED}
+    work = {key: amount(key, value, shape.weights) for key, value in given.items()}
+    tables, heads, vocab = params["tables"], shape.layers * shape.heads, shape.vocab
+    sources, rows = tables.source_count(chosen_heads, vocab), tables.rows(chosen_heads, vocab)
+    expansion = shape.embedding * shape.d_head  # of one side of a circuit, over the vocabulary
+    multiplies = {
+        "the model": _tokens_run(shape, params, work) * (shape.blocks + shape.embedding / 2),
+        "embeddings": vocab * (shape.mlp + shape.norms_queries * shape.attention / 2),
+        "tables": chosen_heads * (expansion + sources * vocab * shape.d_head),
+        "eigen and tokens": 3 * heads * expansion,
+        "composition and links": 3 * (heads * shape.d_head) ** 2 * shape.d_model,
+        "regressions": 30 * shape.layers * shape.d_model**3,
+        "paths": shape.attention_only
+        * work["corpus.run_tokens"]
+        * 4
+        * shape.layers
+        * shape.embedding,
+    }
+    published = shape.weights * shape.stored_bytes
+    factors = 4 * (shape.attention + 4 * shape.embedding + 2 * shape.layers * shape.d_model**2)
+    disk = 2 * (published + factors + BYTES_PER_ROW * rows)
+    seconds = sum(multiplies.values()) / (MULTIPLIES_PER_CORE * cores())
+    seconds += START_SECONDS + SECONDS_PER_HEAD * heads + rows / 3e6 + corpus_bytes / 2e6
+    fitted = work["corpus.run_tokens"] + work["describe.sampled_tokens"]
+    held = factors + shape.layers * (shape.mlp * shape.stored_bytes + 4 * fitted * shape.d_model)
+    return Cost(seconds, min(WORKING_BYTES, 0.8e9 + 4 * held) + held, disk, rows)
+
+
+def machine_memory() -> int:
+    """With swap, and within a container's limit."""
+    texts = [file.read_text().strip() for file in map(Path, MEMORY_LIMITS) if file.exists()]
+    limits = [psutil.virtual_memory().total, *(int(text) for text in texts if text.isdigit())]
+    return int(min(limits) + psutil.swap_memory().total)
+
+
+def shortfalls(cost: Cost, has_run: bool) -> list[str]:
+    """A project that has run this model already holds most of what it needs on disk."""
+    needs = {"memory": (cost.memory, machine_memory())}
+    if not has_run:
+        needs["free disk"] = cost.disk, shutil.disk_usage(".").free
+    return [
+        f"params.yaml: model.name: this run needs about {need / 1e9:,.1f} GB of {what}, and this "
+        f"machine has {has / 1e9:,.1f}. Choose a smaller model, or a larger machine."
+        for what, (need, has) in needs.items()
+        if need > has
+    ]
+
+
+def forecast(cost: Cost) -> str:
     return (
-        f"A full run takes roughly {max(1, round(seconds / 60))} min on {cores} cores, "
-        f"{memory / 1e9:.1f} GB of memory and {disk / 1e9:.1f} GB of disk, for {rows:,} table rows."
+        f"A full run takes roughly {max(1, round(cost.seconds / 60))} min on {cores()} cores, "
+        f"{cost.memory / 1e9:.1f} GB of memory and {cost.disk / 1e9:.1f} GB of disk, for "
+        f"{cost.rows:,} table rows."
     )

@@ -15,6 +15,7 @@ from qkov.commands.workspace.template import (
     LINE_FILES,
     MANAGED,
     PACKAGE,
+    RETIRED_LINES,
     SAMPLES,
     STARTERS,
     files_of,
@@ -96,8 +97,10 @@ def _refresh(folder: Path, recorded: dict[str, str], model: str | None, first: b
         contents |= {name: x for name, x in fresh.items() if not (folder / name).exists()}
     for name, path in files_of(LINE_FILES).items():
         own = read_text(folder / name).splitlines() if (folder / name).exists() else []
-        if missing := [line for line in read_text(path).splitlines() if line not in own]:
-            contents[name] = "\n".join([*own, *missing, ""]).encode()
+        kept = own if first else [line for line in own if line not in RETIRED_LINES]
+        lines = [*kept, *(line for line in read_text(path).splitlines() if line not in own)]
+        if lines != own:
+            contents[name] = "\n".join([*lines, ""]).encode()
 
     for name, data in contents.items():
         write_bytes(folder / name, data)

@@ -14,6 +14,8 @@ SAMPLES = {"corpus": "data/corpus", "patching": "data/tasks", "relations": "data
 STARTERS = ("params.yaml", *SAMPLES.values(), ".dvc/config", ".dvc/.gitignore")
 # Shared: qkov adds the lines that it needs.
 LINE_FILES = (".gitignore", ".dvcignore", ".gitattributes")
+# Lines that it once added to .gitignore, which also hid users' own files under data/.
+RETIRED_LINES = ("/data/*", "!/data/corpus/", "!/data/tasks/", "!/data/pairs/")
 PACKAGE = Path(__file__).resolve().parents[2]
 BUNDLE = PACKAGE / "_template"
 

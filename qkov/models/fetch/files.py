@@ -11,6 +11,7 @@ from qkov.core.digest import digest_of
 from qkov.core.errors import QkovError
 from qkov.models.fetch import hub
 from qkov.models.fetch.layout import model_files, read_json, resolve_alias, tokenizer_files
+from qkov.models.fetch.params import ModelParams
 
 KEY = "params.yaml: model.name"
 WATCHED = Path("models")
@@ -71,18 +72,18 @@ def watch(files: dict[str, Path]) -> None:
 def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
     """Copy the model to `out`, with source.json. Returns the files that came from a folder."""
     folder = local_folder(name)
+    source = ModelParams(name=name, revision=revision).recorded()
     choose = partial(model_files, name)
     local: dict[str, Path] = {}
     if folder:
         local = _from_folder(folder, choose)
         files = dict(local)
-        shown = folder.name if folder.is_absolute() else folder.as_posix()
-        source = {"name": shown, "sha256": digest_of(files.values())}
+        source["sha256"] = digest_of(files.values())
     else:
         repo = resolve_alias(name)
         snapshot = hub.download(repo, revision, choose, KEY)
         files = snapshot.files
-        source = {"name": name, "repository": repo, "commit": snapshot.commit}
+        source |= {"repository": repo, "commit": snapshot.commit}
 
     if not tokenizer_files(list(files)):
         other = str(read_json(files["config.json"])["tokenizer_name"])

@@ -119,3 +119,12 @@ def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
         print(f"{repo} is the copy at {snapshot.commit[:12]}, since {problem.cause}.")
         return snapshot
     raise QkovError(f"{key}: {problem.cause}. {problem.fix}")
+
+
+def peek_config(repo: str, revision: str) -> Path | None:
+    """config.json alone, if the hub gives it at once. `download` is the one to say why not."""
+    try:
+        HfApi().model_info(repo, revision=revision, timeout=5)
+        return Path(hf_hub_download(repo, "config.json", revision=revision))
+    except Exception:
+        return None

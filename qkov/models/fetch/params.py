@@ -1,6 +1,17 @@
+from pathlib import Path
+
 from qkov.core.values import Section, Text
 
 
 class ModelParams(Section):
     name: Text
     revision: Text = "main"
+
+    def recorded(self) -> dict[str, str]:
+        """As results give them, which hold no absolute path."""
+        folder = Path(self.name).expanduser()
+        if folder.is_absolute():
+            return {"name": folder.name}
+        if folder.is_dir():
+            return {"name": folder.as_posix()}
+        return {"name": self.name, "revision": self.revision}

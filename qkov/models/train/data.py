@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from qkov.core.documents import read_blocks
 from qkov.core.errors import QkovError
-from qkov.core.text import read_blocks
 from qkov.models.train.recipe import BOS, Recipe
 
 Ids = NDArray[np.int64]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from qkov.core.run import Run
 from qkov.core.table import HEAD
@@ -25,9 +24,8 @@ def share(tables: int) -> int:
 
 
 def commonest(run: Run, count: int) -> list[int]:
-    """Of the tabulated sources, which are the same for every head and for the bigrams."""
-    ids = pq.read_table(run.data / "tables/bigram.parquet", columns=["source_id"])["source_id"]
-    sources = ids.unique().to_numpy()
+    """Of the bigram table's sources, which every head's tables have too."""
+    sources = run.rows("tables/bigram", ["source_id"], rank=[1])["source_id"].to_numpy()
     p = run.table("corpus_stats/frequencies")["p"].to_numpy()
     return list(map(int, sources[np.argsort(-p[sources], kind="stable")[:count]]))
 

@@ -21,11 +21,16 @@ def _weight(trust: "pd.Series[float]") -> "pd.Series[float]":
     return trust.astype(float).fillna(0).clip(lower=0)
 
 
+def _is_alike(source: str, tokens: list[str]) -> bool:
+    start = source.strip().lower()[:4]
+    return any(token.strip().lower()[:4] == start for token in tokens[:3])
+
+
 def _kind(source: str, dest: str, out: str) -> str:
     source, dest, out = (token.strip().lower() for token in (source, dest, out))
     if source.startswith(dest + out[:1]) or source == dest + out:
         return "finishes a word"
-    return "copies" if source[:4] == out[:4] else "other"
+    return "copies" if _is_alike(source, [out]) else "other"
 
 
 def _at_work(run: Run) -> pd.DataFrame:
@@ -85,11 +90,6 @@ def skip_trigrams(run: Run, _: Gallery) -> Values:
         "rows": [(row, _tokens(qk, row), _tokens(ov, row)) for row in records(best)],
         "metrics": {"notable_copying": every["pattern"].count() / max(1, len(every))},
     }
-
-
-def _is_alike(source: str, tokens: list[str]) -> bool:
-    start = source.strip().lower()[:4]
-    return any(token.strip().lower()[:4] == start for token in tokens[:3])
 
 
 def examples(run: Run, _: Gallery) -> Values:

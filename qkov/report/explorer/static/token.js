@@ -20,9 +20,12 @@ function headCell(head, text) {
 const weighed = (score, trust, head) => Math.abs(score) * Math.max(0, trust) * (head.direct_share ?? 1);
 const strongestFirst = (items) => items.sort((a, b) => b.weight - a.weight);
 
+/** A head's rows by source: its table's, and those for the user's tokens. */
+const rowsOf = (page) => new Map([...page.examples, ...(page.rows ?? [])].map((row) => [row[0], row]));
+
 function asSource(id, pages, own) {
   const held = run.heads.flatMap((head, n) => {
-    const row = [...(pages[n].rows ?? []), ...pages[n].examples].find(([source]) => source === id);
+    const row = rowsOf(pages[n]).get(id);
     return row ? [{ head, row }] : [];
   });
   const weigh = (found) => strongestFirst(found.map((one) => ({ ...one, weight: weighed(one.row[2][1][0], one.head.ov_trust, one.head) })));
@@ -37,8 +40,7 @@ function asSource(id, pages, own) {
 function asEntry(id, pages, side, kind, title) {
   const found = run.heads.flatMap((head, n) => {
     if (kind === "output" && pages[n].lowered.length) return []; // its top outputs are noise
-    const rows = new Map([...pages[n].examples, ...(pages[n].rows ?? [])].map((row) => [row[0], row]));
-    const hits = [...rows.values()].filter((row) => row[side][0].includes(id))
+    const hits = [...rowsOf(pages[n]).values()].filter((row) => row[side][0].includes(id))
       .map((row) => ({ source: row[0], weight: row[side][1][row[side][0].indexOf(id)] }));
     const best = strongestFirst(hits).slice(0, 10);
     const trust = side === 1 ? (run.tables.ranking === "fitted" ? head.trust : head.qk_trust) : head.ov_trust;

@@ -1,0 +1,76 @@
+"""A corpus's text, from plain files or from one column of a table."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from qkov.core.errors import QkovError
+from qkov.core.sheets import OPENING, RECORDS, TABLES, Line, header_place, kind_of, read_rows, under
+from qkov.core.text import decoded, in_blocks
+
+MOST_CORPUS_CHARACTERS = 2 * 10**9
+HEADINGS = ("text", "content", "body", "sentence", "document")
+KEY = "params.yaml: corpus.column"
+
+
+def _is_prose(cell: str) -> bool:
+    return len(cell.split()) >= 3 or (len(cell) >= 10 and not cell.isascii())
+
+
+def _text_column(path: Path, header: Line, sample: list[Line], column: str | None) -> int:
+    """The one that is named, or is called `text`, or is alone in holding prose."""
+    wanted = (column or "text").strip().lower()
+    if header.headings.count(wanted) == 1:
+        return header.headings.index(wanted)
+    numbers = range(len(header.cells))
+    prose = [n for n in numbers if any(_is_prose("".join(x.cells[n : n + 1])) for x in sample)]
+    prose = prose or [n for n in numbers if header.headings[n] in HEADINGS]
+    if column is None and len(prose) == 1:
+        return prose[0]
+    names = ", ".join(f"{header.cells[n]!r:.40}" for n in (prose or numbers)[:10])
+    problem = (
+        f"no one column {column!r}"
+        if column
+        else "several text columns"
+        if prose
+        else "no text column"
+    )
+    raise QkovError(f"{path} has {problem}. Set {KEY} to the heading of one, such as {names}.")
+
+
+def _cells(path: Path, column: str | None) -> Iterator[str]:
+    names = [column.strip().lower()] if column else HEADINGS
+    rows = read_rows(path, names)
+    if not (opening := list(islice(rows, OPENING))):
+        return
+    start = 0 if kind_of(path) in RECORDS else header_place(opening, names)
+    is_named = kind_of(path) in RECORDS or bool({*opening[start].headings} & {*names})
+    if not is_named:  # a title has one cell, where the rows below it have more
+        widest = min(2, max(len(row.filled) for row in opening))
+        start = next(
+            n for n, row in enumerate(opening) if len(row.filled) >= widest or not row.cells[0]
+        )
+    header, *sample = opening[start:]
+    if not is_named and any(map(_is_prose, header.cells)):  # it is the first row of text
+        sample = opening[start:]
+    chosen = _text_column(path, header, sample, column)
+    for row in chain(sample, rows):
+        if (text := under(path, header, row, [chosen]).cells[0]).strip():
+            yield text if text.endswith("\n") else text + "\n"
+
+
+def read_blocks(path: Path, column: str | None = None) -> Iterator[str]:
+    """A file's text in blocks of bounded size. A table's rows each end a line."""
+    return in_blocks(_cells(path, column) if kind_of(path) in TABLES else decoded(path))
+
+
+def corpus_size(files: Iterable[Path], column: str | None, key: str) -> int:
+    """In characters. It reads everything, so that a fault shows before any slow work does."""
+    size = 0
+    for block in chain.from_iterable(read_blocks(file, column) for file in files):
+        if (size := size + len(block)) > MOST_CORPUS_CHARACTERS:
+            raise QkovError(
+                f"{key} unpacks to more than the limit of {MOST_CORPUS_CHARACTERS / 1e9:.0f} GB. "
+                "Give a sample of it."
+            )
+    return size

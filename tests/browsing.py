@@ -1,0 +1,78 @@
+"""Opening the explorer in Chromium, and reading its tables."""
+
+import os
+import shutil
+from urllib.parse import urlencode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from playwright.sync_api import sync_playwright
+
+from qkov.report.tokens import visible
+from tests.projects import by_head, run_stages
+
+FLAGS = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
+    [...cell.querySelectorAll('a')].map(a => a.textContent),
+    [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = os.environ.get("QKOV_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    if not path:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("No Chromium: set QKOV_CHROMIUM.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
+
+
+@pytest.fixture(scope="module")
+def site(small, tmp_path_factory):
+    folder = shutil.copytree(small, tmp_path_factory.mktemp("explorer") / "mon projet #1")
+    return run_stages(folder, ["explorer"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a link afresh. A script error, or a request for anything but a file, fails the test."""
+    page, problems = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
+
+    def open_link(folder, **place):
+        page.goto("about:blank")
+        page.goto(f"{(folder / 'reports/explorer/index.html').as_uri()}#{urlencode(place)}")
+        page.wait_for_selector("main[aria-busy=false]")
+        return page
+
+    yield open_link
+    page.close()
+    assert not problems
+
+
+def shown_rows(page, section):
+    return page.eval_on_selector_all(f"#{section} tbody tr", READ_ROWS)
+
+
+def of_head(folder, name, head="L1H1"):
+    return by_head(folder, name).loc[[head]]
+
+
+def assert_entries(cell, entries, source, top, rounding=0.0051):
+    wanted = entries[entries["source"] == source].head(top)
+    assert cell[0] == [visible(token) for token in wanted["token"]]
+    np.testing.assert_allclose(cell[1], wanted["score"], atol=rounding)
+
+
+def rewrite(folder, name, column, change):
+    path = folder / f"data/{name}.parquet"
+    old = pq.read_table(path)
+    field = old.schema.field(column)
+    values = pa.array(change(old[column].to_pylist()), field.type)
+    pq.write_table(old.set_column(old.column_names.index(column), field, values), path)

@@ -1,0 +1,40 @@
+"""A stand-in for a GPU. It computes on the CPU, and refuses what CUDA would refuse."""
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+
+def on_host(tensor):
+    return getattr(tensor, "on_host", False)
+
+
+class PretendGpu(TorchFunctionMode):
+    """Every tensor counts as the GPU's, unless it was made or put on the CPU by name."""
+
+    type = "cuda"
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        if getattr(function, "__self__", None) is Tensor.is_cpu:
+            return on_host(args[0])
+        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        places = {on_host(x) for x in given if x.ndim}
+        to_host = name == "cpu" or kwargs.get("device") == "cpu"
+        to_host |= name == "to" and any(isinstance(x, str) and x == "cpu" for x in args)
+        is_indexed = name in ("__getitem__", "__setitem__") and not on_host(args[0])
+        assert len(places) < 2 or is_indexed or name == "copy_", f"{name} mixes two devices"
+        if name in ("numpy", "__array__"):
+            assert on_host(args[0]) or kwargs.get("force"), "numpy cannot read a GPU's memory"
+        stays = bool(given) and all(map(on_host, given))
+        moves = name == "to" and any(isinstance(x, torch.device) for x in args)
+        is_host = to_host or (stays and not moves)
+        assert is_host or "generator" not in kwargs, f"{name} has a generator of the CPU's"
+        result = function(*args, **kwargs)
+        if name in ("cpu", "to") and result is args[0]:
+            result = result.view_as(result)
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, Tensor):
+                tensor.on_host = is_host
+        return result

@@ -1,0 +1,135 @@
+"""Models and tokenizers as people really have them: each is read rightly, or its fault is named."""
+
+import json
+import os
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from qkov.core.architecture import Architecture
+from qkov.core.vocabulary import Vocabulary
+from qkov.models.load import published as loading
+from qkov.models.run.model import Model
+from tests.made_models import (
+    legacy_state,
+    plain_logits,
+    write_huggingface,
+    write_legacy,
+    write_tokenizer,
+)
+from tests.projects import STAGES, table
+from tests.test_other_models import factor, published
+
+IDS = [0, 5, 300, 7]
+PREFIXES = {
+    "normalizer": normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
+    "pre_tokenizer": pre_tokenizers.Metaspace(prepend_scheme="first"),
+}
+
+
+def logits(folder):
+    model = Model.load(folder / "data/factor")
+    return model.logits(model(IDS)).double()
+
+
+def edit_json(file, change):
+    content = json.loads(file.read_bytes())
+    change(content)
+    file.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("part", PREFIXES)
+def test_a_tokenizer_that_puts_a_space_before_every_text(part):
+    merges = [("t", "h"), ("th", "e"), ("▁", "the")]
+    ids = {x: n for n, x in enumerate(["▁", "a", "t", "h", "e", "th", "the", "▁the"])}
+    tokenizer = Tokenizer(models.BPE(ids, merges))
+    setattr(tokenizer, part, PREFIXES[part])
+    vocabulary = Vocabulary(tokenizer, None)
+    assert vocabulary.pieces(" the") == vocabulary.encode("the") == [ids["▁the"]]
+    assert vocabulary.pieces("the") == [ids["the"]]
+
+
+def test_a_tokenizer_s_dropout_is_switched_off(tmp_path, small):
+    model = write_legacy(tmp_path / "m")
+    edit_json(model / "tokenizer.json", lambda x: x["model"].update(dropout=0.5))
+    ours, plain = (Vocabulary.load(x / "data/factor") for x in (factor(tmp_path, model), small))
+    assert ours.encode(" the other thing" * 20) == plain.encode(" the other thing" * 20)
+
+
+def test_gpt2_s_kind_of_tokenizer_in_two_files_that_name_no_bos(tmp_path, small):
+    model = write_legacy(tmp_path / "m", tokenizer=False)
+    write_tokenizer(tmp_path / "t").model.save(str(model))
+    edit_json(model / "vocab.json", lambda x: x.update({"<|endoftext|>": x.pop("<|BOS|>")}))
+    ours, plain = (Vocabulary.load(x / "data/factor") for x in (factor(tmp_path, model), small))
+    assert ours.labels[ours.bos] == "<|endoftext|>"
+    assert ours.encode("One, and the other.") == plain.encode("One, and the other.")
+
+
+def test_the_older_layout_s_epsilon_and_its_wish_for_no_bos(tmp_path):
+    factor(tmp_path, write_legacy(tmp_path / "m", ln_eps=0.01, default_prepend_bos=False))
+    assert Architecture.load(tmp_path / "data/factor").bos is None
+    assert torch.allclose(logits(tmp_path), plain_logits(legacy_state(), IDS, eps=0.01), atol=1e-4)
+    assert not torch.allclose(logits(tmp_path), plain_logits(legacy_state(), IDS), atol=1e-3)
+
+
+def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path):
+    state = {name: x for name, x in legacy_state().items() if not name.endswith((".w", ".b"))}
+    model = write_legacy(tmp_path / "m", state, normalization=None, shortformer_pos=True)
+    (model / "model_final.pth").rename(model / "attn_only_2L_half.pth")
+    factor(tmp_path, model, STAGES)
+    assert torch.allclose(logits(tmp_path), plain_logits(state, IDS, shortformer=True), atol=1e-4)
+    last = table(tmp_path, "paths/orders").iloc[-1]
+    assert last["loss"] == pytest.approx(last["model_loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize("saved_as", ["model.safetensors", "pytorch_model.bin"])
+def test_keys_that_torch_compile_prefixed(tmp_path, saved_as):
+    model = write_huggingface(tmp_path / "m", "llama")
+    expected = published(model)(torch.tensor([IDS])).logits[0].double()
+    state = {f"_orig_mod.{k}": x.clone() for k, x in load_file(model / "model.safetensors").items()}
+    (model / "model.safetensors").unlink()
+    (torch.save if saved_as.endswith("bin") else save_file)(state, model / saved_as)
+    found = logits(factor(tmp_path, model))
+    assert torch.allclose(found.log_softmax(-1), expected.log_softmax(-1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("adapter_config.json", "{}", "has a LoRA adapter"),
+        ("model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("config.json", {"n_layer": 1}, r"has transformer\.h\.1\..*gives only 1 layers"),
+    ],
+)
+def test_nothing_is_dropped_without_a_word(tmp_path, name, content, message):
+    model = write_huggingface(tmp_path / "m", "gpt2")
+    if isinstance(content, dict):
+        edit_json(model / name, lambda config: config.update(content))
+    else:
+        (model / name).write_text(content)
+    with pytest.raises(SystemExit, match=message):
+        factor(tmp_path, model)
+
+
+def test_newer_weights_beside_the_ones_that_are_read(tmp_path, capsys):
+    model = write_huggingface(tmp_path / "m", "gpt2")
+    (model / "pytorch_model.bin").write_bytes(b"newer")
+    os.utime(model / "model.safetensors", (0, 0))
+    factor(tmp_path, model, ["fetch"])
+    assert "though pytorch_model.bin is newer" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading.Published, "run", lambda *_: torch.empty(2**50))
+    with pytest.raises(SystemExit, match=r"memory ran out while loading it.* about 1\.0 GB"):
+        factor(tmp_path, write_huggingface(tmp_path / "m", "gpt2"))
+
+
+def test_factors_never_run_with_another_model_s_mlps(tmp_path):
+    factor(tmp_path, write_huggingface(tmp_path / "m", "gpt2"))
+    factor(tmp_path, write_huggingface(tmp_path / "other", "gpt2"), ["fetch"])
+    with pytest.raises(SystemExit, match="holds another model"):
+        factor(tmp_path, tmp_path / "other", ["prompts"])

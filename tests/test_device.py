@@ -1,0 +1,101 @@
+"""Choosing a device, and giving up on one. benchmarks/devices.py compares a real GPU's tables."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.devices import differences
+from qkov.core import device
+from qkov.core.arrays import times
+from qkov.core.device import choose_device, on_device
+from qkov.core.errors import QkovError
+from qkov.kernels import jit
+from qkov.models.run.products import through
+from tests.made_models import FAMILIES, write_huggingface, write_legacy
+from tests.pretend_gpu import PretendGpu
+from tests.projects import STAGES
+from tests.test_other_models import factor
+
+
+def test_the_device_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("QKOV_DEVICE", "cpu")
+    assert choose_device().type == "cpu"
+    for wrong in ("gpu", "cuda:99"):
+        monkeypatch.setenv("QKOV_DEVICE", wrong)
+        with pytest.raises(QkovError, match="QKOV_DEVICE"):
+            choose_device()
+
+
+def test_a_gpu_that_is_too_old(monkeypatch, capsys):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nmore")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    monkeypatch.setenv("QKOV_DEVICE", "auto")
+    assert choose_device().type == "cpu"
+    assert "Running on the CPU, because this build of torch" in capsys.readouterr().err
+    monkeypatch.setenv("QKOV_DEVICE", "cuda")
+    with pytest.raises(QkovError, match="no kernel image"):
+        choose_device()
+
+
+def test_work_that_does_not_fit_on_the_gpu_starts_again_on_the_cpu(monkeypatch, capsys):
+    tried = []
+
+    @on_device
+    def work():
+        tried.append(torch.zeros(1).device.type)
+        if tried[-1] != "cpu":
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(device, "choose_device", lambda: torch.device("meta"))
+    monkeypatch.setenv("QKOV_DEVICE", "auto")
+    work()
+    assert tried == ["meta", "cpu"]
+    assert "too little free memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
+def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
+    changes = {"patching.budget": 8, "patching.circuit_heads": 2, "bugs.found": 2}
+    changes |= {
+        "corpus.run_tokens": 1280,
+        "tables.ranking": "paper" if family == "olmo2" else "auto",
+    }
+    if family in FAMILIES:
+        model = write_huggingface(tmp_path / "m", family, **FAMILIES[family])
+    else:
+        model = write_legacy(tmp_path / "m")
+    stages = STAGES[: STAGES.index("roles")]
+    factor(tmp_path / "cpu", model, stages, **changes)
+    monkeypatch.setattr(device, "choose_device", PretendGpu)
+    factor(tmp_path / "gpu", model, stages, **changes)
+    found = list(differences(tmp_path / "cpu", tmp_path / "gpu"))
+    assert len(found) > 30
+    assert [(name, same, gap) for name, same, gap in found if same < 0.99 or gap > 1e-3] == []
+
+
+def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
+    from numba.core import caching
+
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+    assert jit.compiled(double)(21) == 42
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 99), st.booleans(), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_quick_products_and_their_gradients_are_the_plain_ones(seed, transposed, dtype):
+    torch.manual_seed(seed)
+    x = torch.randn(2, 1 + seed % 9, 3000).requires_grad_()
+    W = (torch.randn(800, 3000).T if transposed else torch.randn(3000, 800)).to(dtype)
+    expected, found = x @ W.float(), through(x, W)
+    assert torch.allclose(found, expected, atol=1e-3)
+    assert torch.allclose(times(x.detach(), W.float()), expected, atol=1e-3)
+    slopes = (torch.autograd.grad(y, x, expected / 50)[0] for y in (found, expected))
+    assert torch.allclose(*slopes, atol=1e-3)
