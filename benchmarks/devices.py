@@ -49,7 +49,7 @@ def differences(one: Path, other: Path) -> Iterator[tuple[str, float, float]]:
     for file in sorted(one.glob("data/*/*.parquet")):
         name = file.relative_to(one)
         a, b = pd.read_parquet(file), pd.read_parquet(other / name)
-        numbers = [str(column) for column in a.select_dtypes("floating")]
+        numbers = [str(column) for column in a if a[column].dtype.kind == "f"]
         keys = [column for column in a if column not in numbers and column != "rank"]
         if a.empty or not keys:
             continue

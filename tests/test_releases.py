@@ -1,19 +1,29 @@
 """What earlier releases stored still opens, and what they offered is still there."""
 
+import json
 import shutil
+from dataclasses import asdict
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from typer.testing import CliRunner
 
 from qkov.api import Circuits
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.snapshot import Snapshot, files_under
+from qkov.commands.main import app
 from qkov.commands.workspace import install
+from qkov.core.atomic import write_json
 from qkov.core.corpus import Corpus
+from qkov.core.tensors import load_tensors, save_tensors
+from qkov.core.weights import MATRICES
 from qkov.models.run.model import Model
-from tests.made_models import ROOT
+from tests.made_models import ROOT, write_huggingface
 from tests.projects import call, run_stages, table
 from tests.releases import interface
+from tests.test_other_models import factor
 
 RECORDS = ROOT / "tests/data"
 
@@ -67,3 +77,35 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     answer = answer[answer["circuit"] == "ov"]
     assert list(answer["token"]) == list(rows["token"])
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
+
+
+def test_queries_give_what_the_first_release_printed(tmp_path, monkeypatch):
+    """answers-1.jsonl is that release's own output, on its own stored project."""
+    monkeypatch.chdir(shutil.copytree(RECORDS / "format-1", tmp_path / "project"))
+    Path("pairs.csv").write_text("source,output\nthe,a\na,the\n")
+    for asked in map(json.loads, (RECORDS / "answers-1.jsonl").read_text().splitlines()):
+        printed = CliRunner().invoke(app, ["query", *asked["arguments"], "--json"]).stdout
+        before, after = pd.DataFrame(asked["rows"]), pd.DataFrame(json.loads(printed))
+        if "--pairs" in asked["arguments"]:  # whose heads come best first
+            order = ["layer", "head", "source_id"]
+            before, after = (x.sort_values(order, ignore_index=True) for x in (before, after))
+        assert_frame_equal(after[before.columns], before, atol=1e-5)
+
+
+def test_rotary_factors_with_one_set_of_frequencies_for_all_layers_still_open(tmp_path):
+    """Before format 3 they were stored so, with untransposed matrices and the MLPs beside them."""
+    folder = factor(tmp_path, write_huggingface(tmp_path / "m", "gpt_neox")) / "data/factor"
+    model, ids = Model.load(folder), [0, 5, 300]
+    expected, answers = model(ids).clone(), Circuits(tmp_path).by_source(5)
+    w = model.weights
+    older = {name: getattr(w, name) for name in MATRICES} | {
+        "frequencies": w.extras["frequencies"][0]
+    }
+    published = load_tensors(tmp_path / "m/model.safetensors")
+    mlps = model.mlps.tensors | {name: published[x.key] for name, x in model.mlps.places.items()}
+    save_tensors(folder / "weights.safetensors", older)
+    save_tensors(folder / "mlps.safetensors", mlps)
+    write_json(folder / "weights.json", asdict(w.arch) | {"format_version": 2})
+    shutil.rmtree(tmp_path / "data/model")
+    assert Model.load(folder)(ids).allclose(expected, atol=1e-5)
+    assert_frame_equal(Circuits(tmp_path).by_source(5), answers, atol=1e-5)

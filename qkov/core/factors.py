@@ -42,7 +42,9 @@ class Factors:
         weights = Weights.load(folder, numpy)
         tensors = load_tensors(folder / "factors.safetensors", numpy) | {"raw": weights.W_E}
         embeddings = {kind: Tokens(tensors[kind]) for kind in ("normed", *about["layer_embedding"])}
-        scales = {site: tensors[site] for site in ("query", "key") if site in tensors}
+        scales: dict[str, Array] = {
+            site: tensors[site] for site in ("query", "key") if site in tensors
+        }
         return cls(weights, Vocabulary.load(folder), embeddings, scales, *facts)
 
     def save(self, folder: Path, rebuild_error: dict[str, float]) -> None:

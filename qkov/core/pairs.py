@@ -44,8 +44,9 @@ def _without_titles(rows: list[Line]) -> list[Line]:
     for n, row in enumerate(rows[:OPENING]):
         if len(_known(row)) >= 2:
             return rows[n:]
-        if len(row.filled) > 1 and " " not in "".join(row.cells):
-            break
+        are_alike = len({*map(_is_number, row.cells[-2:])}) == 1  # unlike "Capitals, 2024"
+        if len(row.filled) > 1 and are_alike and " " not in "".join(row.cells):
+            break  # it is a pair, so any headings below it are words too
 
     def is_title(row: Line) -> bool:
         return len(row.filled) == 1 and (len(row.cells) == 1 or " " in row.filled[0])

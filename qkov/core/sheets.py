@@ -121,14 +121,14 @@ def _separated(path: Path, text: Iterable[str], separator: str, spaced: bool) ->
 
 
 def _separator(path: Path, headings: Collection[str], spaced: bool) -> str:
-    """The one that shows most of these headings, and then most rows of one width."""
+    """The one that shows most of these headings, and then the most rows of one width, by share."""
     opening = next(decoded(path), "").splitlines(keepends=True)
 
-    def merit(separator: str) -> tuple[int, int]:
+    def merit(separator: str) -> tuple[int, float]:
         rows = list(islice(_separated(path, opening, separator, spaced), OPENING))
         known = max((len({*row.headings} & {*headings}) for row in rows), default=0)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        return known, max(widths.values(), default=0)
+        return known, max(widths.values(), default=0) / max(1, len(rows))
 
     return max("\t" + SEPARATORS if kind_of(path) == ".tsv" else SEPARATORS, key=merit)
 

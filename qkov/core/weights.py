@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.arrays import Array
 from qkov.core.atomic import write_json
 from qkov.core.heads import Head
 from qkov.core.tensors import load_tensors, save_tensors
@@ -58,12 +57,12 @@ class Weights:
         """Where a head's keys and values are."""
         return head.layer, head.head // self.group_size
 
-    def by_head(self, x: Array) -> Array:
+    def by_head(self, x: Tensor) -> Tensor:
         """[..., group, rows, columns] with each group repeated for its heads."""
         repeats = self.arch.n_heads // x.shape[-3]
         return x if repeats == 1 else x.repeat_interleave(repeats, -3)
 
-    def reader(self, site: str) -> Array:
+    def reader(self, site: str) -> Tensor:
         """The matrices that give every layer's "query", "key" or "value"."""
         return {"query": self.W_Q, "key": self.W_K, "value": self.W_V}[site]
 

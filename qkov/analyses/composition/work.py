@@ -31,7 +31,7 @@ def pair_scores(
     writers: Float[Tensor, "a d_model d_head"], readers: Float[Tensor, "b d_model d_head"]
 ) -> Float[Tensor, "a b"]:
     """Every writer against every reader, both from `facing`, in one matrix product."""
-    product = times(writers.mT.flatten(0, 1), readers.mT.flatten(0, 1).T)
+    product: Tensor = times(writers.mT.flatten(0, 1), readers.mT.flatten(0, 1).T)
     blocks = product.square_().view(len(writers), writers.shape[-1], len(readers), -1)
     return blocks.sum(1).sum(-1).sqrt()
 

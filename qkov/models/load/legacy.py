@@ -123,8 +123,10 @@ def _norm(state: dict[str, Tensor], name: str) -> Norm:
 
 
 def _attention(state: dict[str, Tensor], block: str) -> Attention:
-    linears = (Linear(state[f"{block}.attn.W_{x}"], state[f"{block}.attn.b_{x}"]) for x in "QKVO")
-    return Attention(_norm(state, f"{block}.ln1"), *linears)
+    query, key, value, out = (
+        Linear(state[f"{block}.attn.W_{x}"], state[f"{block}.attn.b_{x}"]) for x in "QKVO"
+    )
+    return Attention(_norm(state, f"{block}.ln1"), query, key, value, out)
 
 
 def load_legacy(folder: Path) -> tuple[Model, Reference]:

@@ -28,4 +28,4 @@ def each_head(
 ) -> Float[Tensor, "*batch head pos d_head"]:
     """x @ W for every head, as one matrix product."""
     side_by_side = through(x, W.mT.flatten(0, 1).T)
-    return side_by_side.unflatten(-1, (len(W), -1)).transpose(-2, -3)
+    return torch.unflatten(side_by_side, -1, (len(W), -1)).transpose(-2, -3)

@@ -93,7 +93,8 @@ class Model:
         if site == "value" or self.arch.positions == "learned":
             return x
         if self.arch.positions == "rotary":
-            return rotate(x, at[..., None, :, None] * tensors["frequencies"][layer])
+            turned: Tensor = rotate(x, at[..., None, :, None] * tensors["frequencies"][layer])
+            return turned
         return x + tensors["Q_pos" if site == "query" else "K_pos"][layer][:, at].movedim(0, -3)
 
     def attend(self, layer: int, q: PerHead, k: PerHead, at: Tensor) -> Tensor:
