@@ -132,6 +132,13 @@ def test_a_corpus_gives_the_same_counts_from_any_kind_of_file(scratch):
     assert table(scratch, "corpus_stats/frequencies")["count"].equals(before)
 
 
+@pytest.mark.parametrize("row", ["a b, c d,  are,  is", 'a b, "c d", " are", " is"'])
+def test_a_space_after_every_separator_is_not_an_answer_s_own(tmp_path, row):
+    (tmp_path / "a.csv").write_text(f'text, contrast, answer, versus\n{row}\n"e, f", g, h, i\n')
+    cells = [line.cells for line in read_task("a", tmp_path / "a.csv").lines]
+    assert cells == [["a b", "c d", " are", " is"], ["e, f", "g", "h", "i"]]
+
+
 def test_two_text_columns_are_settled_by_a_key(tmp_path):
     file = saved(tmp_path / "a.csv", [["Q", "A"], ["What is it called?", "It has no name."]])
     with pytest.raises(QkovError, match=r"several text columns.*corpus\.column.*'Q', 'A'"):

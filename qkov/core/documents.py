@@ -28,14 +28,15 @@ def _text_column(path: Path, header: Line, sample: list[Line], column: str | Non
     if column is None and len(prose) == 1:
         return prose[0]
     names = ", ".join(f"{header.cells[n]!r:.40}" for n in (prose or numbers)[:10])
-    problem = (
-        f"no one column {column!r}"
-        if column
-        else "several text columns"
-        if prose
-        else "no text column"
-    )
+    problem = "several text columns" if prose else "no text column"
+    if column:
+        problem = f"no one column {column!r}"
     raise QkovError(f"{path} has {problem}. Set {KEY} to the heading of one, such as {names}.")
+
+
+def _first_of_table(rows: list[Line]) -> int:
+    """A title fills only its first cell, where the rows below it fill later ones."""
+    return next((n for n, row in enumerate(rows) if any(map(str.strip, row.cells[1:]))), 0)
 
 
 def _cells(path: Path, column: str | None) -> Iterator[str]:
@@ -45,13 +46,10 @@ def _cells(path: Path, column: str | None) -> Iterator[str]:
         return
     start = 0 if kind_of(path) in RECORDS else header_place(opening, names)
     is_named = kind_of(path) in RECORDS or bool({*opening[start].headings} & {*names})
-    if not is_named:  # a title has one cell, where the rows below it have more
-        widest = min(2, max(len(row.filled) for row in opening))
-        start = next(
-            n for n, row in enumerate(opening) if len(row.filled) >= widest or not row.cells[0]
-        )
+    if not is_named:
+        start = _first_of_table(opening)
     header, *sample = opening[start:]
-    if not is_named and any(map(_is_prose, header.cells)):  # it is the first row of text
+    if not is_named and any(map(_is_prose, header.cells)):  # there is no header
         sample = opening[start:]
     chosen = _text_column(path, header, sample, column)
     for row in chain(sample, rows):

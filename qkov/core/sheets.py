@@ -120,33 +120,55 @@ def _separated(path: Path, text: Iterable[str], separator: str, spaced: bool) ->
         raise QkovError(f"{path}, line {start} is not CSV ({error}). Check its quotes.") from None
 
 
-def _separator(path: Path, headings: Collection[str], spaced: bool) -> str:
-    """The one that shows most of these headings, and then the most rows of one width, by share."""
-    opening = next(decoded(path), "").splitlines(keepends=True)
+def _less_one_space(lines: Iterable[str], separator: str) -> Iterator[str]:
+    """After each separator that is outside quotes. A second space belongs to the cell."""
+    quotes = 0
+    for line in lines:
+        parts = line.split('"')
+        outside = slice(quotes % 2, None, 2)
+        parts[outside] = [part.replace(f"{separator} ", separator) for part in parts[outside]]
+        quotes += len(parts) - 1
+        yield '"'.join(parts)
+
+
+def _from_text(path: Path, headings: Collection[str], spaced: bool) -> Iterator[Line]:
+    """The separator is the one that shows most of these headings, then most rows of one width."""
+    start = next(decoded(path), "").splitlines(keepends=True)
+
+    def opening(separator: str) -> list[Line]:
+        return list(islice(_separated(path, start, separator, spaced), OPENING))
 
     def merit(separator: str) -> tuple[int, float]:
-        rows = list(islice(_separated(path, opening, separator, spaced), OPENING))
+        rows = opening(separator)
         known = max((len({*row.headings} & {*headings}) for row in rows), default=0)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         return known, max(widths.values(), default=0) / max(1, len(rows))
 
-    return max("\t" + SEPARATORS if kind_of(path) == ".tsv" else SEPARATORS, key=merit)
+    separator = max("\t" + SEPARATORS if kind_of(path) == ".tsv" else SEPARATORS, key=merit)
+    rows, lines = opening(separator), _text_lines(path)
+    later_headings = rows[header_place(rows, headings)].cells[1:] if rows else []
+    padding = {len(cell) - len(cell.lstrip(" ")) for cell in later_headings}
+    if padding == {1}:
+        return _separated(path, _less_one_space(lines, separator), separator, spaced)
+    return _separated(path, lines, separator, spaced or min(padding, default=0) > 0)
 
 
 def read_rows(path: Path, headings: Collection[str], spaced: bool = False) -> Iterator[Line]:
-    """Every row that is not blank, as it is read. With `spaced`, a separator's spaces go too."""
+    """Every row that is not blank, as it is read. With `spaced`, no cell starts with a space."""
     if kind_of(path) in RECORDS:
         read = _parquet_records if kind_of(path) == ".parquet" else _json_records
-        rows = (row for row in _from_records(path, read(path)) if row.filled)
+        rows: Iterable[Line] = (row for row in _from_records(path, read(path)) if row.filled)
     else:
-        rows = _separated(path, _text_lines(path), _separator(path, headings, spaced), spaced)  # type: ignore[assignment]
+        rows = _from_text(path, headings, spaced)
     for row in rows:
         if len(row.cells) > MOST_COLUMNS:
             raise QkovError(f"{path}, line {row.number} is over the limit of {MOST_COLUMNS} cells.")
         yield row
 
 
-def read_sheet(path: Path, headings: Collection[str], most: int, spaced: bool) -> list[Line]:
+def read_sheet(
+    path: Path, headings: Collection[str], most: int, spaced: bool = False
+) -> list[Line]:
     """The rows of a small table, less remarks. One with far more than `most` is refused early."""
     rows, size = [], 0
     for row in read_rows(path, headings, spaced):
@@ -180,11 +202,8 @@ def under(path: Path, header: Line, row: Line, columns: Iterable[int]) -> Line:
 
 def read_columns(path: Path, names: Sequence[str], most: int) -> list[Line]:
     """The named cells of each row, exactly as typed. Other columns are passed over."""
-    for spaced in (False, True):
-        rows = read_sheet(path, names, most, spaced) or [Line(1, [])]
-        header, *body = rows[header_place(rows, names) :]
-        if not all(cell.startswith(" ") for cell in header.cells[1:]):
-            break
+    rows = read_sheet(path, names, most) or [Line(1, [])]
+    header, *body = rows[header_place(rows, names) :]
     if wrong := [name for name in names if header.headings.count(name) != 1]:
         raise QkovError(
             f"{path}, line {header.number}: there must be one column called {wrong[0]}, and the "

@@ -13,7 +13,7 @@ from qkov.core.scaling import SCALED, amount
 MULTIPLIES_PER_CORE = 19e9  # each second
 START_SECONDS = 100  # imports, DVC and the pages
 SECONDS_PER_HEAD = 0.6  # work whose cost hardly depends on the model's width
-WORKING_BYTES = 2.4e9  # the libraries, and the describe stage's batches
+WORKING_BYTES = 2e9  # the libraries, and the describe stage's batches
 BYTES_PER_ROW = 8
 TASK_TOKENS = 5  # in a row, from the first that differs
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
