@@ -114,7 +114,8 @@ def _dvc_would_skip(stage: str) -> bool:
     try:
         with Repo() as repo:
             found = repo.stage.get_target(stage)
-            return not (found.frozen or found.changed_deps())
+            # Part by part, which takes no lock: a stage may ask this while DVC is running it.
+            return not (found.frozen or any(x.status() for x in (*found.deps, *found.outs)))
     except DvcException:
         return False
 
@@ -122,7 +123,10 @@ def _dvc_would_skip(stage: str) -> bool:
 def stale_results(
     project: Path = Path(), stages: Collection[str] | None = None
 ) -> list[tuple[Stale, bool]]:
-    """Each with whether DVC has cached it as up to date. With `stages`, only theirs are read."""
+    """Each with whether DVC has cached it as up to date.
+
+    With `stages` it is quick: only their parameters are checked, and no input file is read.
+    """
 
     def locate(name: str) -> Path | None:
         folder = name.partition("/")[0]
@@ -134,7 +138,9 @@ def stale_results(
             document = read_yaml(PARAMS)
         except QkovError:
             return []
-        found = [*stale_parameters(document, locate), *_stale_files(document, locate)]
+        found = stale_parameters(document, locate)
+        if stages is None:
+            found += _stale_files(document, locate)
         by_stage = {one.stage: one for one in reversed(found)}
         return [(one, _dvc_would_skip(one.stage)) for one in reversed(by_stage.values())]
 

@@ -37,7 +37,7 @@ class Lookups:
         self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
         self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
         self.model: str = self._arch.source["name"]
-        warn_if_stale(self._project, ("fetch", "factor", "describe"))
+        warn_if_stale(self._project, ("fetch", "factor", "corpus", "describe"))
 
     def by_source(
         self,
