@@ -169,7 +169,7 @@ def test_windows_1252_is_read_with_a_note_however_late_it_shows(tmp_path, capsys
         (b"PK\3\4\0", "Excel"),
         ("plain".encode("utf-16-le"), "UTF-16"),
         ("привет".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
-        (gzip.compress(b"cut short" * 99)[:-9], "truncated"),
+        (gzip.compress(b"cut short" * 99, mtime=0)[:-9], "truncated"),
     ],
 )
 def test_what_is_not_text_is_named(tmp_path, content, cause):

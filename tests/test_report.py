@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from qkov.analyses.corpus.tables import ATTENTION
+from qkov.core.parquet import read_origin, write_tables
 from qkov.report.markdown import templates, tidy
 from qkov.report.report import TEMPLATES
-from tests.projects import run_stages
+from tests.projects import run_stages, table
 
 
 def report(folder):
@@ -64,3 +66,14 @@ def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
     text = report(run_stages(scratch, ["prompts", "report"], {"prompts": prompts}))
     assert (text.count("\n#"), len(re.findall(r"\n\| `p\d", text))) == (before, 50)
     assert len(list(scratch.glob("reports/figures/prompt_*"))) == 1
+
+
+def test_trust_comes_with_a_warning_where_heads_rest_on_the_first_token(scratch):
+    file, report = scratch / "data/corpus_stats/attention.parquet", scratch / "reports/report.md"
+    assert "flatters" not in report.read_text("utf-8")
+    rows = table(scratch, "corpus_stats/attention")
+    rows.loc[rows["distance"] == rows["distance"].max(), "attention"] = 0.8
+    write_tables([ATTENTION.rows(rows)], read_origin(file), scratch / "data")
+    run_stages(scratch, ["report"])
+    assert "That count flatters the tables" in report.read_text("utf-8")
+    assert "the median head gives 80%" in report.read_text("utf-8")

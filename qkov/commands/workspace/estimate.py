@@ -9,7 +9,7 @@ import psutil
 from qkov.commands.workspace.shape import Shape
 from qkov.core.scaling import SCALED, amount
 
-# These four are fitted to the runs in docs/performance.md.
+# These four are checked against the runs in docs/performance.md.
 MULTIPLIES_PER_CORE = 19e9  # each second
 START_SECONDS = 100  # imports, DVC and the pages
 SECONDS_PER_HEAD = 0.6  # work whose cost hardly depends on the model's width

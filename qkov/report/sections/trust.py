@@ -9,6 +9,7 @@ from qkov.report.figures.layers import substitution_losses
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 
+PARKED = 0.25  # trust leaves out BOS, but not a first token that a model uses in its place
 LADDER = {
     "qk_trust": "Raw QK table",
     "trust_position": "Position",
@@ -25,6 +26,13 @@ def with_trust(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFra
     return rows.join(heads[["qk_trust", "ov_trust", "direct_share"]], on="name")
 
 
+def _on_first_token(run: Run) -> float:
+    """The median head's attention from a window's last token to the first one of its text."""
+    by_distance = run.table("corpus_stats/attention")
+    farthest = by_distance[by_distance["distance"] == by_distance["distance"].max()]
+    return float(farthest["attention"].median())
+
+
 def trust(run: Run, gallery: Gallery) -> Values:
     raw, trials = run.table("paths/trust"), run.table("describe/substitution")
     heads = raw.merge(run.table("describe/heads"), on=["layer", "head", "name"])
@@ -38,6 +46,7 @@ def trust(run: Run, gallery: Gallery) -> Values:
         "trials": records(trials),
         "figure": gallery.add("trust", trust_map, heads[["layer", "head", *shown]], shown),
         "metrics": metrics,
+        "parked": share if (share := _on_first_token(run)) >= PARKED else None,
     }
     if len(trials):
         whole = trials.iloc[-1]
