@@ -141,9 +141,10 @@ def test_a_link_s_share_counts_every_norm_on_its_way(run, family):
     output, stream = trace["output"][0], trace["stream"][1]
     written = (output / model.write_scale(0, output))[:, 1] @ w.W_O[0, 1]
     values, whole = ((x @ w.W_V[1, 1])[:, 1:] for x in (written, stream))
-    values = values * (trace["value"][1][:, 2, 1:] / whole).median(-1, True).values
-    expected = values.var((0, 1)).sum() / trace["value"][1][:, 2, 1:].var((0, 1)).sum()
-    assert links["share"].iloc[2] == pytest.approx(float(expected), rel=0.15)
+    real = trace["value"][1][:, 2, 1:]
+    squared_scale = (real / whole).median(-1).values.square().mean()  # averaged, by definition
+    expected = squared_scale * values.var((0, 1)).sum() / real.var((0, 1)).sum()
+    assert links["share"].iloc[2] == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_gemma_3_beside_its_vision_model_and_with_an_image_token_too_many(tmp_path):
