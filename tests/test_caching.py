@@ -92,7 +92,7 @@ sys.addaudithook(lambda event, args: event == "open" and opened.add(str(args[0])
 for stage in sys.argv[1:]:
     for name in [n for n in sys.modules if n.split(".")[0] in ("qkov", "stages")]:
         del sys.modules[name]
-    guard = types.SimpleNamespace(require_fresh=lambda: None, __file__="guard")
+    guard = types.SimpleNamespace(require_fresh=lambda: None, __file__="stages/__init__.py")
     sys.modules["qkov.freshness"] = guard
     opened.clear()
     runpy.run_module("stages." + stage, run_name="__main__")

@@ -79,7 +79,7 @@ def test_one_layer_logits_are_the_direct_path_plus_skip_trigram_terms(tiny):
     """Tokens enter only through the tables, and positions only through W_pos."""
     factors, model = (kind.load(tiny(1) / "data/factor") for kind in (Factors, Model))
     w, ids = model.weights, [0, *model.vocabulary.encode("You need to keep this in")]
-    trace, positions = model.trace(ids, "stream", "pattern"), w.positions["W_pos"][: len(ids)]
+    trace, positions = model.trace(ids, "stream", "pattern"), w.extras["W_pos"][: len(ids)]
     token_scale = model.norm_scale(w.W_E[ids])
     first_scale, last_scale = map(model.norm_scale, trace["stream"])
     total = token_scale * factors.bigram().rows(ids) + (positions + w.b_O[0]) @ w.W_U
