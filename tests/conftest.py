@@ -96,3 +96,12 @@ def tiny(once):
         return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))
 
     return build
+
+
+SLOWEST = ("workspace", "caching", "sweep", "gpt2", "compare_experiments", "freshness", "families")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, or one worker would still be on one when the other has finished."""
+    places = {f"test_{name}.py": n for n, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))

@@ -1,5 +1,6 @@
 """Which stages the real `dvc repro` runs after each kind of change."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -52,7 +53,10 @@ def test_editing_the_report_s_prose_computes_nothing(project):
 def test_weights_overwritten_in_place(project):
     before = table(project, "eigen/heads")
     write_legacy(project / "models/small", legacy_state(seed=1))
-    assert repro(project) == set(STAGES)
+    ran = stages_run(call(project, "dvc", "repro", "eigen").stdout)
+    assert ran == {"fetch", "factor", "eigen"}
+    waiting = json.loads(call(project, "dvc", "status", "--json").stdout)
+    assert set(waiting) == set(STAGES) - ran
     assert not table(project, "eigen/heads").equals(before)
 
 

@@ -13,7 +13,7 @@ from qkov.commands.workspace.template import SAMPLES
 from qkov.core.errors import QkovError
 from qkov.core.params import read_yaml
 from tests.made_models import ROOT
-from tests.projects import STAGES, call, environment, outputs, recipe, set_params, stages_run
+from tests.projects import SMALL, STAGES, call, environment, outputs, recipe, set_params, stages_run
 
 
 def installed(requirement, folder):
@@ -81,6 +81,7 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
     assert tracked(made[0]) == tracked(made[1])
     assert not call(made[1], "git", "status", "--porcelain").stdout
 
+    set_params(made[1], SMALL | {"patching.budget": 8})
     assert stages_run(call(made[1], *run, **env).stdout) == set(STAGES)
     assert "models/tiny-1l" in (made[1] / "reports/report.md").read_text("utf-8")
     call(made[1], *upgrade, **env)

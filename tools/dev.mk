@@ -3,7 +3,7 @@ EXTRAS = [dev]
 .PHONY: test lint docs published bench example
 
 test: setup
-	.venv/bin/python -m pytest -n 2 --dist loadfile
+	.venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	.venv/bin/ruff check .
