@@ -1,4 +1,4 @@
-"""The whole default run, beside that of the first release, which had six stages fewer."""
+"""The whole default run, beside that of the first release."""
 
 import os
 import re
