@@ -50,7 +50,10 @@ def large_vocabulary(quick: bool) -> Iterator[Line]:
     with TemporaryDirectory() as scratch:
         model, folder = Path(scratch, "model"), Path(scratch, "project")
         call(write_random_model, model, VOCAB, D_MODEL)
-        whole = call(_every_stage, new_project(folder, str(model)))
+        params = new_project(folder, str(model)) / "params.yaml"
+        # So few heads would each get nearly every token as a source, which takes far longer.
+        params.write_text(params.read_text().replace("sources: likely", "sources: 500"))
+        whole = call(_every_stage, folder)
         agrees = all(matches_dense(folder, head, "ov", 10) for head in (Head(0, 0), Head(1, 1)))
     note = f"every stage, on a random Gemma 3 of 2 layers, d_model {D_MODEL} and d_head 256"
     yield Line(work, "the memory allowed", whole, limit, "memory", 1, agrees, note)
