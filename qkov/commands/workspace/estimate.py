@@ -59,6 +59,7 @@ def estimate(shape: Shape, params: dict[str, Any], chosen_heads: int, corpus_byt
         "embeddings": vocab * (shape.mlp + shape.norms_queries * shape.attention / 2),
         "tables": chosen_heads * (expansion + sources * vocab * shape.d_head),
         "eigen and tokens": 3 * heads * expansion,
+        "every token's page": max(vocab, min(3 * vocab, 160_000)) * vocab * shape.d_head,
         "composition and links": 3 * (heads * shape.d_head) ** 2 * shape.d_model,
         "regressions": 30 * shape.layers * shape.d_model**3,
         "paths": shape.attention_only
