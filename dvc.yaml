@@ -4,129 +4,159 @@
 stages:
   fetch:
     cmd: python -m stages.fetch
-    deps: [stages/fetch.py, qkov/core, qkov/models/fetch, models]
+    deps: [stages/fetch.py, qkov/circuits/components.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/models/fetch,
+           models]
     params: [model]
     outs: [data/model]
 
   factor:
     cmd: python -m stages.factor
-    deps: [stages/factor.py, qkov/analyses/factor, qkov/core, qkov/models/load, qkov/models/run,
+    deps: [stages/factor.py, qkov/analyses/factor,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/load, qkov/models/run,
            data/model]
     params: [factor]
     outs: [data/factor]
 
   corpus:
     cmd: python -m stages.corpus
-    deps: [stages/corpus.py, qkov/analyses/corpus, qkov/core, qkov/models/run, "${corpus.path}",
-           data/model, data/factor/weights.json, data/factor/weights.safetensors,
+    deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/sheets.py,
+           qkov/inputs/text.py, qkov/measures/corpus.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           "${corpus.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
     params: [corpus]
     outs: [data/corpus_stats]
 
   describe:
     cmd: python -m stages.describe
-    deps: [stages/describe.py, qkov/analyses/describe, qkov/core, qkov/models/run,
+    deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/described.py,
+           qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/slopes.py,
+           qkov/measures/trust.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [describe]
     outs: [data/describe]
 
   tables:
     cmd: python -m stages.tables
-    deps: [stages/tables.py, qkov/analyses/tables, qkov/core, qkov/kernels,
+    deps: [stages/tables.py, qkov/analyses/tables, qkov/measures/corpus.py, qkov/measures/description.py,
+           qkov/measures/lift.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe]
     params: [tables]
     outs: [data/tables]
 
   examples:
     cmd: python -m stages.examples
-    deps: [stages/examples.py, qkov/analyses/examples, qkov/core,
+    deps: [stages/examples.py, qkov/analyses/examples, qkov/measures/description.py, qkov/measures/lift.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor, data/describe/description.safetensors]
     params: [examples, tables.ranking]
     outs: [data/examples]
 
   eigen:
     cmd: python -m stages.eigen
-    deps: [stages/eigen.py, qkov/analyses/eigen, qkov/core, qkov/kernels,
+    deps: [stages/eigen.py, qkov/analyses/eigen,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor]
     params: [eigen]
     outs: [data/eigen]
 
   tokens:
     cmd: python -m stages.tokens
-    deps: [stages/tokens.py, qkov/analyses/tokens, qkov/core, qkov/kernels,
-           qkov/report/explorer/shards.py, qkov/report/explorer/values.py,
+    deps: [stages/tokens.py, qkov/analyses/tokens, qkov/measures/corpus.py, qkov/measures/description.py,
+           qkov/measures/lift.py, qkov/measures/thresholds.py, qkov/report/explorer/shards.py,
+           qkov/report/explorer/values.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe, data/eigen/heads.parquet]
     params: [tokens]
     outs: [data/tokens]
 
   positional:
     cmd: python -m stages.positional
-    deps: [stages/positional.py, qkov/analyses/positional, qkov/core, qkov/models/run,
+    deps: [stages/positional.py, qkov/analyses/positional, qkov/measures/corpus.py, qkov/measures/positions.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [positional]
     outs: [data/positional]
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/core, qkov/models/run, data/model, data/factor]
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/pushes.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           data/model, data/factor]
     params: [prompts]
     outs: [data/prompts]
 
   patching:
     cmd: python -m stages.patching
-    deps: [stages/patching.py, qkov/analyses/patching, qkov/core, qkov/models/run, "${patching.path}",
-           data/model, data/factor/weights.json, data/factor/weights.safetensors,
+    deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/sheets.py, qkov/inputs/tasks.py,
+           qkov/inputs/text.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           "${patching.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
     params: [patching]
     outs: [data/patching]
 
   relations:
     cmd: python -m stages.relations
-    deps: [stages/relations.py, qkov/analyses/relations, qkov/core, "${relations.path}", data/factor]
+    deps: [stages/relations.py, qkov/analyses/relations, qkov/inputs/pairs.py, qkov/inputs/sheets.py,
+           qkov/inputs/text.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
+           "${relations.path}", data/factor]
     params: [relations]
     outs: [data/relations]
 
   bugs:
     cmd: python -m stages.bugs
-    deps: [stages/bugs.py, qkov/analyses/bugs, qkov/core, qkov/models/run,
+    deps: [stages/bugs.py, qkov/analyses/bugs, qkov/measures/corpus.py, qkov/measures/pushes.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [bugs]
     outs: [data/bugs]
 
   composition:
     cmd: python -m stages.composition
-    deps: [stages/composition.py, qkov/analyses/composition, qkov/core,
+    deps: [stages/composition.py, qkov/analyses/composition,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/weights.safetensors]
     params: [composition]
     outs: [data/composition]
 
   induction:
     cmd: python -m stages.induction
-    deps: [stages/induction.py, qkov/analyses/induction, qkov/core, qkov/kernels, qkov/models/run,
-           qkov/analyses/eigen/params.py, data/model, data/factor, data/composition]
+    deps: [stages/induction.py, qkov/analyses/induction, qkov/analyses/eigen/params.py,
+           qkov/measures/positions.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run,
+           data/model, data/factor, data/composition]
     params: [induction, eigen]
     outs: [data/induction]
 
   paths:
     cmd: python -m stages.paths
-    deps: [stages/paths.py, qkov/analyses/paths, qkov/core, qkov/models/run,
+    deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/trust.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [paths]
     outs: [data/paths]
 
   roles:
     cmd: python -m stages.roles
-    deps: [stages/roles.py, qkov/analyses/roles, qkov/core, data/factor/weights.json,
-           data/corpus_stats, data/describe, data/eigen, data/positional, data/induction, data/paths,
-           data/relations]
+    deps: [stages/roles.py, qkov/analyses/roles, qkov/measures/thresholds.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
+           data/factor/weights.json, data/corpus_stats, data/describe, data/eigen, data/positional,
+           data/induction, data/paths, data/relations]
     params: [roles]
     outs: [data/roles]
 
   report:
     cmd: python -m stages.report
-    deps: [stages/report.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
-           data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
-           data/patching, data/relations, data/bugs, data/composition, data/induction, data/paths, data/roles]
+    deps: [stages/report.py, qkov/report, qkov/measures/thresholds.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
+           data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
+           data/examples, data/eigen, data/positional, data/prompts, data/patching, data/relations, data/bugs,
+           data/composition, data/induction, data/paths, data/roles]
     params:  # all of them, so that each edit has the results checked against it
       - params.yaml:
     outs:
@@ -138,7 +168,9 @@ stages:
 
   explorer:
     cmd: python -m stages.explorer
-    deps: [stages/explorer.py, qkov/report, qkov/core, data/factor/weights.json, data/factor/factors.json,
-           data/corpus_stats, data/describe, data/tables, data/examples, data/eigen, data/positional, data/prompts,
-           data/tokens, data/patching, data/relations, data/roles]
+    deps: [stages/explorer.py, qkov/report, qkov/measures/thresholds.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits,
+           data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
+           data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching,
+           data/relations, data/roles]
     outs: [reports/explorer]

@@ -21,7 +21,7 @@ from benchmarks.hardware import describe
 from benchmarks.inputs import require_data
 from benchmarks.lines import HEADER
 from benchmarks.processes import measure
-from qkov.core.errors import plain_errors
+from qkov.runtime.errors import plain_errors
 
 ROWS = {
     "topk": topk.lines,

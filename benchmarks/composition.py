@@ -8,7 +8,7 @@ from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
 from qkov.analyses.composition.work import composition_scores
-from qkov.core.weights import Weights
+from qkov.circuits.weights import Weights
 
 KIND = "K"
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.core.architecture import Architecture
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 
 
 def lines(quick: bool) -> Iterator[Line]:

@@ -20,8 +20,8 @@ import torch
 from benchmarks.processes import timed
 from qkov.commands.workspace.params import merged_params
 from qkov.commands.workspace.template import SAMPLES
-from qkov.core.errors import QkovError, plain_errors
-from qkov.core.params import read_yaml
+from qkov.params.reading import read_yaml
+from qkov.runtime.errors import QkovError, plain_errors
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGES = list(read_yaml(ROOT / "dvc.yaml")["stages"])

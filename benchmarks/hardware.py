@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_name
 
-from qkov.core.architecture import Architecture
+from qkov.circuits.architecture import Architecture
 from qkov.kernels.machine import BYTE_PRODUCTS, LANES
 
 PACKAGES = ("torch", "numpy", "numba", "faiss-cpu", "transformer_lens", "transformers", "dvc")

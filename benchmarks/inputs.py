@@ -6,10 +6,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from qkov.core.architecture import FACTORS
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.architecture import FACTORS
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.runtime.errors import QkovError
 
 T = TypeVar("T")
 MODEL, CORPUS_STATS = Path("data/model"), Path("data/corpus_stats")

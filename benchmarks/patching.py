@@ -11,7 +11,7 @@ from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.patching.tasks import Row, encode_task, read_task
+from qkov.inputs.tasks import Row, encode_task, read_task
 from qkov.models.run.model import Model
 
 TASK, FLAT_MEMORY = Path("data/tasks/ioi.yaml"), 1.25

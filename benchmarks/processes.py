@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 T = TypeVar("T")
 Timed = tuple[float, Any]  # seconds, and whatever shows that the answer is right

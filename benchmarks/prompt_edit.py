@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import HERE, Measured, command
-from qkov.core.parquet import read_table
+from qkov.store.parquet import read_table
 
 WORK, PROMPT = "dvc repro, prompt edited", "benchmark"
 WARM_UP, TEXT = 'My friend Ralph wrote to me.\n"R', 'My friend Ralph came by today.\n"R'

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from qkov.core.architecture import FACTORS
+from qkov.circuits.architecture import FACTORS
 
 
 def write_random_model(folder: Path, vocab: int, d_model: int) -> None:

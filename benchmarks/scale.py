@@ -10,8 +10,8 @@ from benchmarks.lines import Line
 from benchmarks.processes import Measured, call
 from benchmarks.random_model import write_random_model
 from benchmarks.stage import matches_dense, run_tables
-from qkov.core.architecture import Architecture
-from qkov.core.heads import Head
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.components import Head
 
 FLAT_MEMORY = 1.25  # the most growth that counts as none
 VOCAB, D_MODEL, MOST_BYTES = 262_144, 256, 10 * 10**9

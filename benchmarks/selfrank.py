@@ -8,9 +8,9 @@ from torch import Tensor
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.core.architecture import Architecture
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 
 K, CHUNK = 5, 64
 NEAR_TIES = 1  # sampled tokens of a head that the order of summation may move across a rank

@@ -14,11 +14,11 @@ import torch
 from benchmarks.agreement import same_top_k
 from benchmarks.inputs import CORPUS_STATS, circuit, spread
 from benchmarks.processes import Measured, call, timed
-from qkov.core.architecture import FACTORS
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.parquet import read_table
+from qkov.circuits.architecture import FACTORS
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 from qkov.kernels import cpu
+from qkov.store.parquet import read_table
 
 STAGE = Path("stages/tables.py")
 CHECKED_SOURCES = 64

@@ -6,7 +6,7 @@ from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Measured
 from benchmarks.stage import run_tables
-from qkov.core.architecture import Architecture
+from qkov.circuits.architecture import Architecture
 
 
 def lines(quick: bool) -> Iterator[Line]:

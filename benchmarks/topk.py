@@ -18,11 +18,11 @@ from benchmarks.agreement import same_top_k
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.core.description import Description, load_description
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 from qkov.kernels.selfrank import self_rank
 from qkov.kernels.topk import top_k
+from qkov.measures.description import Description, load_description
 
 K, HEADS = 10, 6
 PEER_ENTRIES = 2 * 10**8

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from benchmarks.lines import Line
 from benchmarks.processes import Measured, command
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 FIRST_RELEASE = "3c4e88d"
 WORK, PEER = "Whole default run", f"the same at {FIRST_RELEASE}"

@@ -13,7 +13,7 @@ from published.checks import Experiment
 from published.gpt2 import BLOCK0, RAW
 from published.one_layer import ONE_LAYER
 from published.two_layer import TWO_LAYERS
-from qkov.core.run import Run
+from qkov.store.run import Run
 
 ROOT = Path(__file__).resolve().parent.parent
 EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.run import Run
+from qkov.store.run import Run
 
 Measure = Callable[[Run], Any]
 

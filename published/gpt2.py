@@ -5,9 +5,9 @@ from functools import partial
 import torch
 
 from published.checks import Experiment, Figure, cell
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.run import Run
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.store.run import Run
 
 COPY_SCORES = {"L11H11": 0.9974, "L9H9": 0.2551, "L10H7": -0.1083, "L1H11": -0.9986}
 # The demos give 0.90 to 0.93 for the first four, and 0.04 allows for another random draw.

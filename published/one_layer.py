@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from published.checks import Experiment, Figure, cell, select, top_tokens, within_1_percent
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.run import Run
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model
+from qkov.store.run import Run
 
 COLUMNS = {
     "copy_score": 1e-3,

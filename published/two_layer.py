@@ -3,9 +3,9 @@
 from functools import partial
 
 from published.checks import Experiment, Figure, cell, within_1_percent
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.run import Run
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.store.run import Run
 
 COPY_SCORES = (0.72, 0.11, 0.94, 0.57, 0.03, 0.71, 1.00, 1.00)
 QK_SCORES = (0.10, -0.08, -0.24, 0.85, -0.36, -0.06, 1.00, 0.98)

@@ -11,9 +11,7 @@ import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
-from qkov.core.arrays import Array
-from qkov.core.errors import QkovError
-from qkov.core.run import Run
+from qkov.circuits.arrays import Array
 from qkov.freshness import warn_if_stale
 from qkov.notebook.arguments import (
     Heads,
@@ -26,6 +24,8 @@ from qkov.notebook.arguments import (
 )
 from qkov.notebook.circuit import Circuit
 from qkov.notebook.lookups import Lookups
+from qkov.runtime.errors import QkovError
+from qkov.store.run import Run
 
 __all__ = ["Circuit", "Circuits", "QkovError"]
 

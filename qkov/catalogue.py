@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from qkov.core.table import Table
 from qkov.models.fetch.params import ModelParams
+from qkov.store.table import Table
 
 ANALYSES = sorted(file.parent.name for file in Path(__file__).parent.glob("analyses/*/work.py"))
 

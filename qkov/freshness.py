@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from qkov.catalogue import sections, tables
-from qkov.core.digest import fingerprint
-from qkov.core.errors import QkovError
-from qkov.core.params import PARAMS, read_yaml
-from qkov.core.parquet import DATA, read_origin
-from qkov.core.stored import read_stored
 from qkov.models.fetch.params import ModelParams
+from qkov.params.reading import PARAMS, read_yaml
+from qkov.runtime.errors import QkovError
+from qkov.store.digest import fingerprint
+from qkov.store.parquet import DATA, read_origin
+from qkov.store.stored import read_stored
 
 Locate = Callable[[str], Path | None]  # an output's file, by its path under data/
 FOLDERS = {"corpus_stats": "corpus"}  # any other is named after its stage

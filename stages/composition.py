@@ -1,9 +1,9 @@
 from qkov.analyses.composition.params import CompositionParams
 from qkov.analyses.composition.work import analyse
-from qkov.core.device import on_device
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
-from qkov.core.weights import Weights
+from qkov.circuits.weights import Weights
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
 
 
 @on_device

@@ -1,9 +1,9 @@
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import analyse
-from qkov.core.device import on_device
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
 
 
 @on_device

@@ -1,9 +1,9 @@
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.eigen.work import analyse
-from qkov.core.device import on_device
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
 
 
 @on_device

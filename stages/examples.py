@@ -1,10 +1,10 @@
 from qkov.analyses.examples.params import ExamplesParams, RankingParams
 from qkov.analyses.examples.work import analyse
-from qkov.core.description import load_description
-from qkov.core.device import on_device
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.measures.description import load_description
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
 
 
 @on_device

@@ -1,10 +1,10 @@
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.store import store_factors
 from qkov.analyses.factor.work import analyse
-from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.parquet import DATA, write_tables
-from qkov.core.stage import run_stage
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import DATA, write_tables
 
 
 def main(params: FactorParams) -> None:

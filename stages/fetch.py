@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from qkov.core.digest import unchanged
-from qkov.core.stage import run_stage
 from qkov.models.fetch.files import fetch, watch
 from qkov.models.fetch.params import ModelParams
+from qkov.runtime.stage import run_stage
+from qkov.store.digest import unchanged
 
 
 def main(params: ModelParams) -> None:

@@ -1,11 +1,11 @@
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.work import analyse
-from qkov.core.device import on_device
-from qkov.core.factors import Factors
-from qkov.core.parquet import DATA, read_table, write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import DATA, read_table, write_tables
 
 
 @on_device

@@ -1,10 +1,10 @@
 from qkov.analyses.patching.params import KEY, PatchingParams
 from qkov.analyses.patching.work import analyse
-from qkov.core.device import on_device
-from qkov.core.digest import unchanged
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
 from qkov.models.run.model import Model
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.digest import unchanged
+from qkov.store.parquet import write_tables
 
 
 @on_device

@@ -1,11 +1,11 @@
 from qkov.analyses.positional.params import PositionalParams
 from qkov.analyses.positional.work import analyse
-from qkov.core.corpus import Corpus
-from qkov.core.device import on_device
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
 
 
 @on_device

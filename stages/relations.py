@@ -1,9 +1,9 @@
 from qkov.analyses.relations.params import KEY, RelationsParams
 from qkov.analyses.relations.work import analyse
-from qkov.core.digest import unchanged
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.runtime.stage import run_stage
+from qkov.store.digest import unchanged
+from qkov.store.parquet import write_tables
 
 
 def main(params: RelationsParams) -> None:

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from qkov.core.errors import plain_errors
-from qkov.core.run import Run
 from qkov.freshness import require_fresh
 from qkov.report.report import write_report
+from qkov.runtime.errors import plain_errors
+from qkov.store.run import Run
 
 if __name__ == "__main__":
     with plain_errors():

@@ -1,8 +1,8 @@
 from qkov.analyses.roles.params import RolesParams
 from qkov.analyses.roles.work import INPUTS, analyse
-from qkov.core.architecture import Architecture
-from qkov.core.parquet import DATA, read_table, write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.architecture import Architecture
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import DATA, read_table, write_tables
 
 
 def main(params: RolesParams) -> None:

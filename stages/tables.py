@@ -1,13 +1,13 @@
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.resume import Resume
 from qkov.analyses.tables.work import analyse
-from qkov.core.corpus import Corpus
-from qkov.core.description import load_description
-from qkov.core.device import on_device
-from qkov.core.digest import digest_of
-from qkov.core.factors import Factors
-from qkov.core.parquet import DATA, read_table, write_tables
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
+from qkov.measures.description import load_description
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.digest import digest_of
+from qkov.store.parquet import DATA, read_table, write_tables
 
 
 @on_device

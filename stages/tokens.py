@@ -1,13 +1,13 @@
 from qkov.analyses.tokens.params import TokensParams
 from qkov.analyses.tokens.work import analyse
-from qkov.core.corpus import Corpus
-from qkov.core.description import load_description
-from qkov.core.device import on_device
-from qkov.core.factors import Factors
-from qkov.core.parquet import write_tables
-from qkov.core.run import Run
-from qkov.core.stage import run_stage
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
+from qkov.measures.description import load_description
 from qkov.report.explorer.shards import write_shards
+from qkov.runtime.device import on_device
+from qkov.runtime.stage import run_stage
+from qkov.store.parquet import write_tables
+from qkov.store.run import Run
 
 
 @on_device

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from qkov.core.text import text_files
+from qkov.inputs.text import text_files
 from qkov.models.train.data import train_tokenizer
 
 ROOT = Path(__file__).parent.parent

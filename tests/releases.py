@@ -17,9 +17,9 @@ from qkov import api
 from qkov.commands.comparing.values import flatten
 from qkov.commands.main import app
 from qkov.commands.workspace import install
-from qkov.core.params import read_yaml
 from qkov.models.train.recipe import Recipe
 from qkov.models.train.run import train
+from qkov.params.reading import read_yaml
 from tests.projects import STAGES, run_stages
 
 RECIPE = Recipe(layers=2, steps=60, vocab=300, d_model=16, heads=2, d_head=8, context=64, batch=8)

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from qkov.core.architecture import Architecture
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import published as loading
 from qkov.models.run.model import Model
 from tests.made_models import (

@@ -10,7 +10,7 @@ import pytest
 from qkov.commands.compare import compare
 from qkov.commands.comparing.lock import Lock
 from qkov.commands.comparing.snapshot import METRICS
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 from tests.projects import call, outputs, recipe, set_params
 
 

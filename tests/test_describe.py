@@ -13,12 +13,12 @@ from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.work import recut
 from qkov.api import Circuits, QkovError
-from qkov.core.corpus import Corpus
-from qkov.core.description import load_description
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import collect
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
+from qkov.measures.description import load_description
 from qkov.models.run.model import SITES, Model
+from qkov.store.table import collect
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, call, run_stages, table
 

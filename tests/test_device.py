@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.devices import differences
-from qkov.core import device
-from qkov.core.arrays import times
-from qkov.core.device import choose_device, on_device
-from qkov.core.errors import QkovError
+from qkov.circuits.arrays import times
 from qkov.kernels import jit
 from qkov.models.run.products import through
+from qkov.runtime import device
+from qkov.runtime.device import choose_device, on_device
+from qkov.runtime.errors import QkovError
 from tests.made_models import FAMILIES, write_huggingface, write_legacy
 from tests.pretend_gpu import PretendGpu
 from tests.projects import STAGES

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.eigen.work import dense_gap, random_circuits
-from qkov.core.circuit import Circuit, Factor, Tokens, top_of
+from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens, top_of
 
 ONE = torch.eye(2)
 
 
 def ov(E, W_V, W_O, W_U):
-    return Circuit(Factor(Tokens(E), W_V), Factor(Tokens(W_U.T), W_O.T))
+    return FactoredCircuit(Factor(Tokens(E), W_V), Factor(Tokens(W_U.T), W_O.T))
 
 
 def circuit(columns):
@@ -71,7 +71,9 @@ def test_every_view_of_a_circuit_is_the_dense_table_s(seed, vocab, as_numpy):
         Tokens(x.numpy() if as_numpy else x) for x in torch.randint(-2, 3, (2, vocab, 5)).float()
     )
     V, W, X, Y = (x.numpy() if as_numpy else x for x in torch.randint(-2, 3, (4, 5, 2)).float())
-    total = Circuit(Factor(E, V), Factor(U, W)) + Circuit(Factor(E, X), Factor(U, Y))
+    total = FactoredCircuit(Factor(E, V), Factor(U, W)) + FactoredCircuit(
+        Factor(E, X), Factor(U, Y)
+    )
     dense, every = torch.as_tensor(E.vectors @ (V @ W.T + X @ Y.T) @ U.vectors.T), [*range(vocab)]
     assert total.rows(every).tolist() == total.block(every, every).tolist() == dense.tolist()
     assert total.T.rows(every).tolist() == dense.T.tolist()

@@ -6,14 +6,14 @@ import torch
 
 from qkov.analyses.describe.links import Moments, link_rows
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.patching.tasks import Row
 from qkov.api import Circuits
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.parquet import read_origin
-from qkov.core.table import collect
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.inputs.tasks import Row
+from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import SITES, Model
-from qkov.models.run.slopes import log_p_slopes
+from qkov.store.parquet import read_origin
+from qkov.store.table import collect
 from tests.made_models import FAMILIES, TODAY, VOCAB, write_huggingface
 from tests.projects import STAGES, by_head, run_stages, table
 from tests.test_other_models import factor, published

@@ -8,8 +8,8 @@ import pytest
 
 from qkov.analyses.corpus import work as corpus
 from qkov.analyses.tables import work as tables
-from qkov.core import atomic
-from qkov.core.params import read_yaml
+from qkov.params.reading import read_yaml
+from qkov.store import atomic
 from tests.projects import call, environment, outputs, repro, run_stages, set_params
 
 # Python imports this at start-up, so the fault strikes the real stage under the real DVC.

@@ -11,9 +11,9 @@ from published import __main__ as published
 from published.checks import Figure
 from published.one_layer import ONE_LAYER
 from published.two_layer import TWO_LAYERS
-from qkov.core.errors import QkovError
 from qkov.models.fetch import hub as downloads
 from qkov.models.fetch.layout import model_files, resolve_alias
+from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import ROOT, legacy_state, write_legacy, write_tokenizer
 from tests.projects import SMALL, STAGES, call, run_stages, set_params, table

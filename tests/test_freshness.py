@@ -11,8 +11,8 @@ from qkov.api import Circuits
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.snapshot import Snapshot, files_under
 from qkov.commands.workspace.check import check_project
-from qkov.core.errors import QkovError
 from qkov.freshness import stale_results
+from qkov.runtime.errors import QkovError
 from tests.projects import call, repro, run_stages, set_params, table
 
 # The edit lands after the stage's last look at params.yaml, and before DVC's.

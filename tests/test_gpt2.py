@@ -13,13 +13,13 @@ import torch
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.patching.tasks import encode_row
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import HEAD, PAIR
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.inputs.tasks import encode_row
+from qkov.measures.positions import attention_from_positions
 from qkov.models.run.model import Model
-from qkov.models.run.positions import attention_from_positions
+from qkov.store.table import HEAD, PAIR
 from tests.projects import ROOT, by_head, call, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"

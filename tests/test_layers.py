@@ -11,12 +11,12 @@ from torch.nn.functional import cross_entropy
 from qkov.analyses.composition.work import composition_scores, random_scores
 from qkov.analyses.paths.orders import freeze, window_rows
 from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
-from qkov.core.corpus import Corpus
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
+from qkov.measures.trust import attention_sums, correlation, push_sums
 from qkov.models.run.attention import causal_softmax
 from qkov.models.run.model import Model
-from qkov.models.run.trust import attention_sums, correlation, push_sums
 from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import SMALL, by_head, run_stages, table
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.weights import Weights
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.circuits.weights import Weights
 from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
+from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, run_stages
 

@@ -8,10 +8,10 @@ from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.examples.params import ExamplesParams
 from qkov.analyses.prompts.params import PromptsParams
 from qkov.analyses.tables.params import TablesParams
-from qkov.core.errors import QkovError
-from qkov.core.heads import Head, parse_head
-from qkov.core.params import parse_section, read_yaml
+from qkov.circuits.components import Head, parse_head
 from qkov.models.fetch.params import ModelParams
+from qkov.params.reading import parse_section, read_yaml
+from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT
 from tests.projects import run_stages
 

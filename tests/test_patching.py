@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.patching.tasks import COLUMNS, Row, read_task
-from qkov.core.errors import QkovError
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.inputs.tasks import COLUMNS, Row, read_task
 from qkov.models.run.model import SITES, Model
+from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT, write_legacy
 from tests.projects import by_head, run_stages, table
 from tests.test_other_models import factor

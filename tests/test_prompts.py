@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.measures.pushes import SITES, pushes
 from qkov.models.run.model import Model
-from qkov.models.run.pushes import SITES, pushes
 from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import run_stages, table
 

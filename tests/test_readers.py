@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.patching.tasks import read_task
-from qkov.core import documents
-from qkov.core.documents import corpus_size, read_blocks
-from qkov.core.errors import QkovError
-from qkov.core.pairs import read_pairs
-from qkov.core.params import read_yaml
-from qkov.core.text import text_files
+from qkov.inputs import documents
+from qkov.inputs.documents import corpus_size, read_blocks
+from qkov.inputs.pairs import read_pairs
+from qkov.inputs.tasks import read_task
+from qkov.inputs.text import text_files
+from qkov.params.reading import read_yaml
+from qkov.runtime.errors import QkovError
 from tests.projects import run_stages, table
 
 PAIRS = [("France", "Paris"), ("Österreich", "Wien"), ("a, b", "c"), ("first", "second")]

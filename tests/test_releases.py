@@ -11,15 +11,15 @@ from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from qkov.api import Circuits
+from qkov.circuits.weights import MATRICES
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.snapshot import Snapshot, files_under
 from qkov.commands.main import app
 from qkov.commands.workspace import install
-from qkov.core.atomic import write_json
-from qkov.core.corpus import Corpus
-from qkov.core.tensors import load_tensors, save_tensors
-from qkov.core.weights import MATRICES
+from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.store.atomic import write_json
+from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
 from tests.projects import call, run_stages, table
 from tests.releases import interface

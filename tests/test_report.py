@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from qkov.analyses.corpus.tables import ATTENTION
-from qkov.core.parquet import read_origin, write_tables
 from qkov.report.markdown import templates, tidy
 from qkov.report.report import TEMPLATES
+from qkov.store.parquet import read_origin, write_tables
 from tests.projects import run_stages, table
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from qkov.commands.sweep import sweep
 from qkov.commands.sweeping.experiments import Outcome, Sweep
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import call, outputs, set_params, table

@@ -11,11 +11,11 @@ from qkov import catalogue
 from qkov.analyses.eigen import work as eigen
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.tables.patterns import CopyPatterns
-from qkov.core.factors import Factors
-from qkov.core.parquet import read_origin
-from qkov.core.table import collect
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.kernels.weighted import weighted_top_k
+from qkov.store.parquet import read_origin
+from qkov.store.table import collect
 from tests.made_models import ROOT, legacy_state
 from tests.projects import by_head, run_stages, table
 from tools import table_docs

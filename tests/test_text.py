@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from qkov.analyses.corpus.scan import scan
-from qkov.core import text as text_module
-from qkov.core.documents import read_blocks
-from qkov.core.errors import QkovError
-from qkov.core.params import read_yaml
-from qkov.core.text import text_files
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.inputs import text as text_module
+from qkov.inputs.documents import read_blocks
+from qkov.inputs.text import text_files
+from qkov.params.reading import read_yaml
 from qkov.report.markdown import tidy
 from qkov.report.tokens import code, visible
+from qkov.runtime.errors import QkovError
 from tests.made_models import write_tokenizer
 from tests.projects import run_stages
 

@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from qkov.analyses.tables.bigrams import agreement_rows
+from qkov.circuits.factors import Factors
 from qkov.commands.workspace import install
-from qkov.core.factors import Factors
-from qkov.core.params import read_yaml
 from qkov.models.run.model import Model
+from qkov.params.reading import read_yaml
 from tests.made_models import ROOT, plain_logits
 from tests.projects import by_head, run_stages, table
 

@@ -5,12 +5,12 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
-from qkov.core.errors import QkovError
-from qkov.core.text import text_files
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.inputs.text import text_files
 from qkov.models.train import run
 from qkov.models.train.data import IGNORED, after_bos, batch, split_text
 from qkov.models.train.recipe import Recipe
+from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT, plain_logits
 from tests.projects import call, run_stages
 

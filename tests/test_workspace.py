@@ -10,8 +10,8 @@ import pytest
 
 from qkov.commands.workspace import install
 from qkov.commands.workspace.template import SAMPLES
-from qkov.core.errors import QkovError
-from qkov.core.params import read_yaml
+from qkov.params.reading import read_yaml
+from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT
 from tests.projects import SMALL, STAGES, call, environment, outputs, recipe, set_params, stages_run
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qkov.catalogue import tables
-from qkov.core.table import ENTRIES, HEAD, PAIR, Columns
+from qkov.store.table import ENTRIES, HEAD, PAIR, Columns
 
 PAGE = Path("docs/tables.md")
 START, END = "<!-- `make docs` writes from here -->", "<!-- to here -->"

@@ -1,6 +1,6 @@
 """qkov check"""
 
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 
 def check() -> None:

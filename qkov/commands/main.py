@@ -12,7 +12,7 @@ from qkov.commands.init import init
 from qkov.commands.query import query
 from qkov.commands.sweep import sweep
 from qkov.commands.train import train
-from qkov.core.errors import plain_errors
+from qkov.runtime.errors import plain_errors
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

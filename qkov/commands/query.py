@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from qkov.core.errors import QkovError
-from qkov.core.pairs import read_pairs
+from qkov.inputs.pairs import read_pairs
 from qkov.report.tokens import visible
+from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ def _csv(table: "pd.DataFrame") -> str:
 
 def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
     """How far each row's table holds in the running model, once the stages have measured that."""
-    from qkov.core.run import Run
+    from qkov.store.run import Run
 
     run = Run()
     if not (run.data / "roles/heads.parquet").is_file():
@@ -78,7 +78,7 @@ def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
 
 
 def _print(title: str, table: "pd.DataFrame") -> None:
-    from qkov.core.run import head_names
+    from qkov.store.run import head_names
 
     shown = table.assign(head=head_names(table)).drop(columns=["layer", "circuit"], errors="ignore")
     for column in {"source", "token"} & set(shown):

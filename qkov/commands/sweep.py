@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 
 def sweep(

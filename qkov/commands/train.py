@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from qkov.core.progress import progress
 from qkov.models.train.recipe import Recipe
+from qkov.runtime.progress import progress
 
 
 def train(

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-from qkov.core.architecture import Architecture
-from qkov.core.errors import QkovError
-from qkov.core.heads import Head
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.components import Head
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.report.tokens import unmarked
+from qkov.runtime.errors import QkovError
 
 Token = str | int  # text that is one token, as it is or as qkov prints it, or a token id
 Tokens = Token | Iterable[Token]

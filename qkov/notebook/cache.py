@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from platformdirs import user_cache_path
 
 from qkov.analyses.factor.params import FactorParams
+from qkov.circuits.architecture import FACTORS
 from qkov.commands.workspace.template import PACKAGE, files_of
-from qkov.core.architecture import FACTORS
-from qkov.core.digest import digest_of
-from qkov.core.params import parse
+from qkov.params.reading import parse
+from qkov.store.digest import digest_of
 
-CODE = ("core", "models", "analyses/factor")
+CODE = ("circuits", "store", "models", "analyses/factor")
 
 
 def _local(name: str) -> Path | None:

@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qkov.core import circuit as core
-from qkov.core.arrays import Array
-from qkov.core.errors import QkovError
-from qkov.core.table import entries
-from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.circuits import circuit as core
+from qkov.circuits.arrays import Array
+from qkov.circuits.vocabulary import Vocabulary, check_k
 from qkov.notebook.arguments import Tokens, token_ids
+from qkov.runtime.errors import QkovError
+from qkov.store.table import entries
 
 
 class Circuit:
     """A table of sources by tokens: destinations for a QK circuit, and outputs for an OV one."""
 
-    def __init__(self, name: str, circuit: core.Circuit, vocabulary: Vocabulary) -> None:
+    def __init__(self, name: str, circuit: core.FactoredCircuit, vocabulary: Vocabulary) -> None:
         self._name, self._circuit, self._vocabulary = name, circuit, vocabulary
         self._labels = np.array(vocabulary.labels, object)
         self.rank: int = circuit.sources.matrix.shape[1]

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from qkov.core.architecture import FACTORS
-from qkov.core.arrays import Array
-from qkov.core.circuit import largest, rows_of
-from qkov.core.description import DESCRIPTION, Description, load_description, required
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.vocabulary import check_k, quote
+from qkov.circuits.architecture import FACTORS
+from qkov.circuits.arrays import Array
+from qkov.circuits.circuit import largest, rows_of
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import check_k, quote
 from qkov.freshness import warn_if_stale
+from qkov.measures.description import DESCRIPTION, Description, load_description, required
 from qkov.notebook.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
+from qkov.runtime.errors import QkovError
 
 
 class Lookups:

@@ -12,19 +12,19 @@ from qkov.analyses.patching.measure import Measurements
 from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.runs import SITES
 from qkov.analyses.patching.tables import HEADS
-from qkov.analyses.patching.tasks import COLUMNS, MOST_ROWS, Task, encode_task
 from qkov.analyses.patching.work import patch_heads
-from qkov.core.architecture import FACTORS
-from qkov.core.arrays import Array
-from qkov.core.description import DESCRIPTION, load_description, required
-from qkov.core.device import on_device
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.params import parse
-from qkov.core.sheets import Line
-from qkov.core.table import collect
-from qkov.models.run.described import described_patterns
+from qkov.circuits.architecture import FACTORS
+from qkov.circuits.arrays import Array
+from qkov.circuits.factors import Factors
+from qkov.inputs.sheets import Line
+from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Task, encode_task
+from qkov.measures.described import described_patterns
+from qkov.measures.description import DESCRIPTION, load_description, required
 from qkov.models.run.model import Model
+from qkov.params.reading import parse
+from qkov.runtime.device import on_device
+from qkov.runtime.errors import QkovError
+from qkov.store.table import collect
 
 
 @on_device

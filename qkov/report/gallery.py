@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qkov.core.atomic import write_bytes
 from qkov.report import tokens
 from qkov.report.figures import style
+from qkov.store.atomic import write_bytes
 
 STAMP = b"qkov-figure "  # in a PNG's comment, followed by the digest of what it was drawn from
 HEADER_BYTES = 512

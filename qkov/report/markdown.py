@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from qkov.core.heads import DESCRIBED
-from qkov.core.run import records
+from qkov.measures.thresholds import DESCRIBED
 from qkov.report.tokens import LEGEND, code, codes
+from qkov.store.run import records
 
 Values = dict[str, Any]  # what a template is filled with
 WRAP = re.compile(r" *\n(?!\||- ) *")

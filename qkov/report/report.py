@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.atomic import write_json, write_text
-from qkov.core.run import Run
 from qkov.report.gallery import Gallery, LiveGallery
 from qkov.report.markdown import templates, tidy
 from qkov.report.sections.bigrams import bigrams
@@ -24,6 +22,8 @@ from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import examples, skip_trigrams
 from qkov.report.sections.tasks import tasks
 from qkov.report.sections.trust import trust
+from qkov.store.atomic import write_json, write_text
+from qkov.store.run import Run
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS = (

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.bugs.crossing import best_crossings
-from qkov.core.corpus import FREQUENCY_POWER
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import FREQUENCY_POWER
 from qkov.models.run.model import Model, batches
 
 DESTS, FEWEST_WORDS = 50, 20

@@ -7,11 +7,11 @@ import torch
 
 from qkov.analyses.bugs.params import Case
 from qkov.analyses.bugs.tables import NAMED, REPAIRS
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import Rows
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.pushes import SITES, Pushes, pushes
 from qkov.models.run.model import Model
-from qkov.models.run.pushes import SITES, Pushes, pushes
+from qkov.store.table import Rows
 
 
 def _repairs(lead: Pushes, heads: list[Head]) -> list[dict[str, Any]]:

@@ -2,9 +2,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator
 
-from qkov.core.errors import QkovError
-from qkov.core.values import Section, Text, auto_or, head, whole
-from qkov.core.vocabulary import Vocabulary, quote
+from qkov.circuits.vocabulary import Vocabulary, quote
+from qkov.params.values import Section, Text, auto_or, head, whole
+from qkov.runtime.errors import QkovError
 
 MOST_CASES = 100
 

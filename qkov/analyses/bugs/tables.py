@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
+from qkov.store.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
 
 CASE, PHRASE = (TEXT, "The case's name"), (INT, "1 for its first phrase, 2 for its second")
 NAMED = Table(

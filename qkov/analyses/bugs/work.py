@@ -6,10 +6,10 @@ from qkov.analyses.bugs.found import search, trial_rows
 from qkov.analyses.bugs.named import examine
 from qkov.analyses.bugs.params import BugsParams
 from qkov.analyses.bugs.tables import FOUND, NAMED, REPAIRS
-from qkov.core.corpus import Corpus
-from qkov.core.factors import Factors
-from qkov.core.table import Rows
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.store.table import Rows
 
 
 def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) -> Iterator[Rows]:

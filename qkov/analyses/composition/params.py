@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from qkov.core.values import Section, whole
+from qkov.params.values import Section, whole
 
 
 class CompositionParams(Section):

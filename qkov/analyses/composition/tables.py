@@ -1,4 +1,4 @@
-from qkov.core.table import FLOAT, PAIR, TEXT, Table
+from qkov.store.table import FLOAT, PAIR, TEXT, Table
 
 SCORES = Table(
     "composition/scores",

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from qkov.analyses.composition.params import CompositionParams
 from qkov.analyses.composition.tables import SCORES
-from qkov.core.arrays import times
-from qkov.core.table import PAIR, Rows, long_form
-from qkov.core.weights import Weights
+from qkov.circuits.arrays import times
+from qkov.circuits.weights import Weights
+from qkov.store.table import PAIR, Rows, long_form
 
 Factor = Float[Tensor, "*heads d_model d_head"]
 

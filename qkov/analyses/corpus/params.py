@@ -1,10 +1,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from qkov.core.documents import MOST_CORPUS_CHARACTERS, corpus_size
-from qkov.core.errors import QkovError
-from qkov.core.text import text_files
-from qkov.core.values import Section, Text, auto_or, whole
+from qkov.inputs.documents import MOST_CORPUS_CHARACTERS, corpus_size
+from qkov.inputs.text import text_files
+from qkov.params.values import Section, Text, auto_or, whole
+from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: corpus.path"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from qkov.core.corpus import Ids, most_frequent
-from qkov.core.documents import read_blocks
-from qkov.core.errors import QkovError
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.inputs.documents import read_blocks
+from qkov.measures.corpus import Ids, most_frequent
+from qkov.runtime.errors import QkovError
 
 COMMON = 100  # the tokens whose followers are counted
 OPENING_TOKENS = 1_000_000  # which tokens are common is settled on this many

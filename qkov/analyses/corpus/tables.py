@@ -1,4 +1,4 @@
-from qkov.core.table import FLOAT, HEAD, INT, LONG, Table, token
+from qkov.store.table import FLOAT, HEAD, INT, LONG, Table, token
 
 FREQUENCIES = Table(
     "corpus_stats/frequencies",

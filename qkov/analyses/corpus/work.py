@@ -6,10 +6,10 @@ from torch import Tensor
 from qkov.analyses.corpus.params import KEY, CorpusParams
 from qkov.analyses.corpus.scan import scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
-from qkov.core.digest import unchanged
-from qkov.core.progress import progress
-from qkov.core.table import Rows, long_form
 from qkov.models.run.model import Model, batches
+from qkov.runtime.progress import progress
+from qkov.store.digest import unchanged
+from qkov.store.table import Rows, long_form
 
 PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
 

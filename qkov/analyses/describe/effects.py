@@ -4,10 +4,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.core.heads import Head
-from qkov.core.progress import progress
+from qkov.circuits.components import Head
+from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model, batches
-from qkov.models.run.slopes import log_p_slopes
+from qkov.runtime.progress import progress
 
 Means = Float[Tensor, "layer head d_head"]
 DRAWS, SPAN, TOKENS = 2, 8, 512

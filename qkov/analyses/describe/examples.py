@@ -7,9 +7,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.describe.tables import EXAMPLES
-from qkov.core.table import HEAD, Rows, long_form
+from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model, Trace
-from qkov.models.run.slopes import log_p_slopes
+from qkov.store.table import HEAD, Rows, long_form
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]
 LEAST_GAIN = 1e-3

@@ -6,15 +6,15 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from qkov.core.arrays import times
-from qkov.core.circuit import Tokens
-from qkov.core.description import RUNGS, Description
-from qkov.core.factors import Factors
-from qkov.core.memory import release_freed_memory
-from qkov.core.progress import progress
+from qkov.circuits.arrays import times
+from qkov.circuits.circuit import Tokens
+from qkov.circuits.factors import Factors
+from qkov.measures.described import terms
+from qkov.measures.description import RUNGS, Description
 from qkov.models.run.attention import in_view
-from qkov.models.run.described import terms
 from qkov.models.run.model import Model
+from qkov.runtime.memory import release_freed_memory
+from qkov.runtime.progress import progress
 
 PENALTIES = (8.0, 10.0)  # on the token's map and the previous one's, for each dimension
 WEIGHT_SEQUENCES, WEIGHT_QUERIES, TOGETHER = 24, 800, 4

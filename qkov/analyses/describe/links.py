@@ -8,11 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.tables import LINKS
-from qkov.core.arrays import times
-from qkov.core.table import PAIR, Rows, long_form
+from qkov.circuits.arrays import times
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model, Trace
 from qkov.models.run.norms import head_scale
+from qkov.store.table import PAIR, Rows, long_form
 
 INPUTS = ("query", "key", "value")
 Covariances = Float[Tensor, "layer head d_head d_head"]

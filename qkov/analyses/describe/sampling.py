@@ -4,8 +4,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.core.progress import progress
 from qkov.models.run.model import Hook, Model
+from qkov.runtime.progress import progress
 
 CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are written together
 MOST_TOGETHER = 128

@@ -9,14 +9,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.describe.tables import PASSAGES, SUBSTITUTION
-from qkov.core.description import RUNGS, Description
-from qkov.core.factors import Factors
-from qkov.core.progress import progress
-from qkov.core.table import Rows
+from qkov.circuits.factors import Factors
+from qkov.measures.described import described_patterns
+from qkov.measures.description import RUNGS, Description
+from qkov.measures.trust import attention_sums, correlation
 from qkov.models.run.attention import causal_softmax
-from qkov.models.run.described import described_patterns
 from qkov.models.run.model import Model, batches
-from qkov.models.run.trust import attention_sums, correlation
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows
 
 PASSAGES_EACH, SHORTEST_PASSAGE, COMMON_WORDS = 3, 8, 100
 FAVOUR_SHARE, FAVOUR_TIMES = 0.25, 1.8  # of its attention on others, and of an even spread's

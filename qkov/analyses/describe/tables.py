@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, Table, token
+from qkov.store.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, Table, token
 
 HEADS = Table(
     "describe/heads",

@@ -13,13 +13,13 @@ from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.scoring import Scorer, score, substitute
 from qkov.analyses.describe.tables import EXAMPLES, HEADS, LINKS, PASSAGES, SUBSTITUTION
-from qkov.core.corpus import Corpus
-from qkov.core.description import Description
-from qkov.core.factors import Factors
-from qkov.core.memory import release_freed_memory
-from qkov.core.progress import progress
-from qkov.core.table import Rows, long_form
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
+from qkov.measures.description import Description
 from qkov.models.run.model import Model, batches
+from qkov.runtime.memory import release_freed_memory
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows, long_form
 
 LEAST_TOKENS, HELD_OUT_EVERY, EFFECT_TOKENS, TRACED_TOKENS = 1000, 6, 1024, 512
 OWN_SHARE = 0.9  # of a token's probability comes from the model's own text, if it wrote any

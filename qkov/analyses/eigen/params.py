@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from qkov.core.values import Section, TopK, describe, whole
+from qkov.params.values import Section, TopK, describe, whole
 
 
 def _id_range(value: Any) -> str:

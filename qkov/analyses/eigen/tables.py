@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, DOUBLE, HEAD, INT, Table
+from qkov.store.table import BOOL, DOUBLE, HEAD, INT, Table
 
 VALUE = {"real": (DOUBLE, "An eigenvalue's real part"), "imag": (DOUBLE, "Its imaginary part")}
 HEADS = Table(

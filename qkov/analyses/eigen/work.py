@@ -5,21 +5,21 @@ import torch
 
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.eigen.tables import EIGENVALUES, HEADS, RANDOM
-from qkov.core.circuit import Circuit, Factor, Tokens
-from qkov.core.factors import Factors
-from qkov.core.progress import progress
-from qkov.core.table import Rows
-from qkov.core.vocabulary import check_k
+from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import check_k
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows
 
 DENSE_TOKENS, DENSE_TOLERANCE = 300, 1e-6
 # A head copies a kind of token if its eigenvalues say that it copies, and its rows do not.
 KIND_COPY_SCORE, KIND_TOPK_SELF = 0.9, 0.1
 
 
-def dense_gap(circuit: Circuit) -> float:
+def dense_gap(circuit: FactoredCircuit) -> float:
     """How far the eigenvalues of a small piece are from its dense table's, beside the largest."""
     sides = (circuit.sources, circuit.targets)
-    piece = Circuit(
+    piece = FactoredCircuit(
         *(
             Factor(Tokens(x.tokens.vectors[:DENSE_TOKENS].double()), x.matrix.double())
             for x in sides
@@ -33,15 +33,18 @@ def dense_gap(circuit: Circuit) -> float:
     return float(gap / dense.abs().max().clamp(min=1e-300))
 
 
-def random_circuits(E: Tokens, outputs: Tokens, d_head: int, count: int) -> list[Circuit]:
+def random_circuits(E: Tokens, outputs: Tokens, d_head: int, count: int) -> list[FactoredCircuit]:
     """Gaussian heads between the model's own embeddings."""
     d_model, generator = E.vectors.shape[1], torch.Generator().manual_seed(0)
     matrices = torch.randn(2, count, d_model, d_head, generator=generator, device="cpu")
     matrices = matrices.to(E.vectors.device) / d_model**0.5
-    return [Circuit(Factor(E, V), Factor(outputs, O_T)) for V, O_T in zip(*matrices, strict=True)]
+    return [
+        FactoredCircuit(Factor(E, V), Factor(outputs, O_T))
+        for V, O_T in zip(*matrices, strict=True)
+    ]
 
 
-def _eigenvalue_rows(circuit: Circuit, **same: Any) -> list[dict[str, Any]]:
+def _eigenvalue_rows(circuit: FactoredCircuit, **same: Any) -> list[dict[str, Any]]:
     return [same | {"real": x.real, "imag": x.imag} for x in circuit.eigenvalues().tolist()]
 
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from qkov.core.values import Section, listed, text, whole
+from qkov.params.values import Section, listed, text, whole
 
 
 class ExamplesParams(Section):

@@ -1,4 +1,4 @@
-from qkov.core.table import ENTRIES, HEAD, INT, TEXT, Table, token
+from qkov.store.table import ENTRIES, HEAD, INT, TEXT, Table, token
 
 QK = Table("examples/qk", "Your tokens' top destinations, in every head.", HEAD | ENTRIES)
 OV = Table("examples/ov", "Your tokens' top outputs, in every head.", HEAD | ENTRIES)

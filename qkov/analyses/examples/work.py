@@ -4,11 +4,11 @@ import pyarrow as pa
 
 from qkov.analyses.examples.params import ExamplesParams
 from qkov.analyses.examples.tables import OV, QK, TOKENS
-from qkov.core.circuit import top_of
-from qkov.core.description import Description, chosen_ranking
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import Rows, entries
+from qkov.circuits.circuit import top_of
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.description import Description, chosen_ranking
+from qkov.store.table import Rows, entries
 
 
 def analyse(

@@ -1,7 +1,7 @@
 from typing import Annotated, Literal
 
-from qkov.core.errors import QkovError
-from qkov.core.values import Section, whole
+from qkov.params.values import Section, whole
+from qkov.runtime.errors import QkovError
 
 
 class FactorParams(Section):

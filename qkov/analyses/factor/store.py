@@ -4,9 +4,9 @@ from pathlib import Path
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
-from qkov.core.device import on_device
 from qkov.models.load.checked import load_model
 from qkov.models.run.model import Model
+from qkov.runtime.device import on_device
 
 
 def store_factors(files: Path, folder: Path, params: FactorParams) -> None:

@@ -1,3 +1,3 @@
-from qkov.core.table import Table, token
+from qkov.store.table import Table, token
 
 VOCABULARY = Table("factor/vocabulary", "Every token.", token("token", "Its label"))

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.tables import VOCABULARY
-from qkov.core.circuit import Tokens
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.progress import progress
-from qkov.core.table import Rows
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.circuit import Tokens
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import BATCH_TOKENS, Model
 from qkov.models.run.norms import head_scale, output_scale
+from qkov.runtime.errors import QkovError
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows
 
 
 def embedding(model: Model, kind: str) -> Float[Tensor, "vocab d_model"]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
 from qkov.models.run.model import Model, batches
 
 

@@ -1,6 +1,6 @@
 from typing import Annotated, Literal
 
-from qkov.core.values import Section, auto_or, between, whole
+from qkov.params.values import Section, auto_or, between, whole
 
 
 class InductionParams(Section):

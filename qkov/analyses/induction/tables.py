@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, FLOAT, HEAD, INT, TEXT, Table
+from qkov.store.table import BOOL, FLOAT, HEAD, INT, TEXT, Table
 
 HEADS = Table(
     "induction/heads",

@@ -6,9 +6,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from qkov.core.factors import Factors
+from qkov.circuits.factors import Factors
+from qkov.measures.positions import attention_from_positions
 from qkov.models.run.model import Model
-from qkov.models.run.positions import attention_from_positions
 
 QUERY_POSITIONS = range(10, 101, 10)  # where the repeated random tokens stand
 THROUGH = ("through_layer", "through_head", "k_composition", "qk_score")

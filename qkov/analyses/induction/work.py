@@ -9,10 +9,10 @@ from qkov.analyses.induction.behaviour import RepeatedTokens
 from qkov.analyses.induction.params import InductionParams
 from qkov.analyses.induction.tables import HEADS, LOSSES, SUMMED_OV
 from qkov.analyses.induction.weights import weight_rows
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import Rows
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model
+from qkov.store.table import Rows
 
 
 def _to_ablate(table: pd.DataFrame, count: int) -> list[int]:

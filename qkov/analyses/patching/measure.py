@@ -11,12 +11,12 @@ from torch import Tensor
 
 from qkov.analyses.patching.estimates import edge_gains, site_gains, slopes
 from qkov.analyses.patching.runs import INPUTS, SITES, Runs, chunks
-from qkov.analyses.patching.tasks import Row
-from qkov.core.heads import Head
-from qkov.core.progress import progress
-from qkov.core.run import records
-from qkov.core.table import PAIR, long_form
+from qkov.circuits.components import Head
+from qkov.inputs.tasks import Row
 from qkov.models.run.model import Model
+from qkov.runtime.progress import progress
+from qkov.store.run import records
+from qkov.store.table import PAIR, long_form
 
 LEAST_GAP = 0.01  # in logits
 ENOUGH_ROWS = 8  # to judge a gap by its standard error

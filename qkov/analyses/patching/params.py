@@ -1,9 +1,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from qkov.analyses.patching.tasks import Task, read_task
-from qkov.core.sheets import named_files
-from qkov.core.values import Section, Text, auto_or, whole
+from qkov.inputs.sheets import named_files
+from qkov.inputs.tasks import Task, read_task
+from qkov.params.values import Section, Text, auto_or, whole
 
 KEY = "params.yaml: patching.path"
 

@@ -11,8 +11,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.patching.tasks import Row
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.inputs.tasks import Row
 from qkov.models.run.model import Hook, Model, PerHead, Stream
 
 SITES = ("output", "pattern", "query", "key", "value")

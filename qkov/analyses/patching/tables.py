@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, Table
+from qkov.store.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, Table
 
 TASK = {"task": (TEXT, "The task's file, without its ending")}
 EFFECT = {

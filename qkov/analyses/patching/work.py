@@ -8,11 +8,11 @@ from qkov.analyses.patching.measure import Measurements
 from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.runs import SITES
 from qkov.analyses.patching.tables import EDGES, HEADS, POSITIONS, PROBLEMS, SUMMARY
-from qkov.analyses.patching.tasks import Row, Task, encode_task
-from qkov.core.heads import Head
-from qkov.core.progress import progress
-from qkov.core.table import HEAD, Rows
+from qkov.circuits.components import Head
+from qkov.inputs.tasks import Row, Task, encode_task
 from qkov.models.run.model import Model
+from qkov.runtime.progress import progress
+from qkov.store.table import HEAD, Rows
 
 CLEAR_HEAD, CLEAR_EDGE, ENOUGH_KEPT = 0.05, 0.02, 0.8  # shares of the gap
 POSITION_HEADS, MOST_POSITIONS, MOST_PRINTED = 8, 12, 20

@@ -8,9 +8,9 @@ from torch.nn.functional import cross_entropy
 
 from qkov.analyses.paths.frozen import Frozen, mean_descent
 from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
-from qkov.core.heads import Head
-from qkov.core.table import Table
+from qkov.circuits.components import Head
 from qkov.models.run.model import Model, Trace
+from qkov.store.table import Table
 
 RowsByTable = dict[Table, list[dict[str, Any]]]
 

@@ -1,4 +1,4 @@
-from qkov.core.table import DOUBLE, FLOAT, HEAD, INT, PAIR, Table
+from qkov.store.table import DOUBLE, FLOAT, HEAD, INT, PAIR, Table
 
 GAIN = {
     "gain": (DOUBLE, "The fall in loss that it brings"),

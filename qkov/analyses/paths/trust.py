@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qkov.core.arrays import times
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import long_form
+from qkov.circuits.arrays import times
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.trust import attention_sums, correlation, push_sums
 from qkov.models.run.attention import causal_softmax
 from qkov.models.run.model import Model, Trace
 from qkov.models.run.norms import capped
-from qkov.models.run.trust import attention_sums, correlation, push_sums
+from qkov.store.table import long_form
 
 
 class Trust:

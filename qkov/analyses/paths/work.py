@@ -8,11 +8,11 @@ from qkov.analyses.paths.orders import RowsByTable, window_rows
 from qkov.analyses.paths.params import PathsParams
 from qkov.analyses.paths.tables import HEADS, ORDERS, TRUST, VIRTUAL_HEADS
 from qkov.analyses.paths.trust import Trust
-from qkov.core.corpus import Corpus
-from qkov.core.factors import Factors
-from qkov.core.progress import progress
-from qkov.core.table import HEAD, PAIR, Rows
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.runtime.progress import progress
+from qkov.store.table import HEAD, PAIR, Rows
 
 KEYS = {ORDERS: ["order"], HEADS: list(HEAD), VIRTUAL_HEADS: list(PAIR)}
 

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from qkov.core.values import Section, between, whole
+from qkov.params.values import Section, between, whole
 
 
 class PositionalParams(Section):

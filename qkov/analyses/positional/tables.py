@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, ENTRIES, FLOAT, HEAD, INT, TEXT, Table
+from qkov.store.table import BOOL, ENTRIES, FLOAT, HEAD, INT, TEXT, Table
 
 ATTENTION = Table(
     "positional/attention",

@@ -6,12 +6,12 @@ import torch
 
 from qkov.analyses.positional.params import PositionalParams
 from qkov.analyses.positional.tables import ATTENTION, HEADS, WRITES
-from qkov.core.circuit import top_of
-from qkov.core.corpus import Corpus, most_frequent
-from qkov.core.factors import Factors
-from qkov.core.table import Rows, entries, long_form
+from qkov.circuits.circuit import top_of
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus, most_frequent
+from qkov.measures.positions import attention_from_positions
 from qkov.models.run.model import Model
-from qkov.models.run.positions import attention_from_positions
+from qkov.store.table import Rows, entries, long_form
 
 NEAR = 3  # distances 0, 1 and 2
 WORDS, OUTPUTS = 100, 5

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 from pydantic import RootModel, field_validator
 
-from qkov.core.errors import QkovError
-from qkov.core.values import Section, Text
-from qkov.core.vocabulary import Vocabulary, quote
+from qkov.circuits.vocabulary import Vocabulary, quote
+from qkov.params.values import Section, Text
+from qkov.runtime.errors import QkovError
 
 MOST_PROMPTS = 200
 MOST_PUSHES = 2_000_000  # heads x the tokens of all prompts, which the report holds at once

@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
+from qkov.store.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
 
 PROMPT = {"prompt": (TEXT, "The prompt's name")}
 SUMMARY = Table(

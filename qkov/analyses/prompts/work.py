@@ -12,11 +12,11 @@ from qkov.analyses.prompts.tables import (
     SUMMARY,
     TOKENS,
 )
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import Rows, long_form
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.pushes import SITES, Pushes, pushes
 from qkov.models.run.model import Model, Trace
-from qkov.models.run.pushes import SITES, Pushes, pushes
+from qkov.store.table import Rows, long_form
 
 
 def _probability(model: Model, text: list[int], answer: list[int]) -> float | None:

@@ -3,9 +3,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from qkov.core.pairs import read_pairs
-from qkov.core.sheets import named_files
-from qkov.core.values import Section, Text, auto_or, between, describe
+from qkov.inputs.pairs import read_pairs
+from qkov.inputs.sheets import named_files
+from qkov.params.values import Section, Text, auto_or, between, describe
 
 KEY = "params.yaml: relations.path"
 ACCURACY = 0.75

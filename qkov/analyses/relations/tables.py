@@ -1,4 +1,4 @@
-from qkov.core.table import BOOL, FLOAT, HEAD, TEXT, Table
+from qkov.store.table import BOOL, FLOAT, HEAD, TEXT, Table
 
 RELATION = {"relation": (TEXT, "The pairs file, without its ending")}
 HEADS = Table(

@@ -9,10 +9,10 @@ import pandas as pd
 
 from qkov.analyses.relations.params import RelationsParams
 from qkov.analyses.relations.tables import HEADS, PAIRS
-from qkov.core.circuit import Circuit
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.table import Rows
+from qkov.circuits.circuit import FactoredCircuit
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.store.table import Rows
 
 Pairs = Sequence[tuple[int, int]]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
@@ -29,11 +29,11 @@ class Block:
         self.own = np.zeros((len(self.sources), len(self.outs)), bool)
         self.own[rows, columns] = True
 
-    def entries(self, circuit: Circuit) -> Any:
+    def entries(self, circuit: FactoredCircuit) -> Any:
         block = np.asarray(circuit.block(self.sources, self.outs))
         return block - block.mean(0)
 
-    def score(self, circuit: Circuit) -> tuple[float, float]:
+    def score(self, circuit: FactoredCircuit) -> tuple[float, float]:
         """Accuracy and margin. A tie is a miss, so that a head which writes nothing scores 0."""
         entries = self.entries(circuit)
         own, others = (np.where(x, entries, -np.inf).max(1) for x in (self.own, ~self.own))

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from qkov.core.values import Section, between
+from qkov.params.values import Section, between
 
 
 class RolesParams(Section):

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.heads import DESCRIBED, DIRECT, Head
-from qkov.core.table import HEAD
+from qkov.circuits.components import Head
+from qkov.measures.thresholds import DESCRIBED, DIRECT
+from qkov.store.table import HEAD
 
 MOSTLY, CLEARLY = 0.5, 0.7  # of attention
 ADDS_TRUST = 0.1  # a rung that adds this much has a say in where the head looks

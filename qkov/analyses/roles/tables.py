@@ -1,4 +1,4 @@
-from qkov.core.table import FLOAT, HEAD, TEXT, Table
+from qkov.store.table import FLOAT, HEAD, TEXT, Table
 
 EVIDENCE = {
     "eigen/heads": ["copy_score", "topk_self", "bottomk_self"],

@@ -9,8 +9,8 @@ import pandas as pd
 from qkov.analyses.roles.params import RolesParams
 from qkov.analyses.roles.sentence import main_readers, sentence
 from qkov.analyses.roles.tables import EVIDENCE, HEADS
-from qkov.core.run import records
-from qkov.core.table import HEAD, Rows
+from qkov.store.run import records
+from qkov.store.table import HEAD, Rows
 
 INPUTS = (*EVIDENCE, "corpus_stats/attention", "describe/links", "relations/heads")
 

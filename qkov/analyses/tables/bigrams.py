@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from qkov.core.factors import Factors
+from qkov.circuits.factors import Factors
 
 
 def agreement_rows(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.tables.patterns import CopyPatterns
-from qkov.core.corpus import FREQUENCY_POWER
-from qkov.core.heads import Head
+from qkov.circuits.components import Head
+from qkov.measures.corpus import FREQUENCY_POWER
 
 Block = dict[str, Tensor]  # sources; qk and ov, the scores; qk_ids and ov_ids
 SEARCHED = 3  # destinations and outputs of each source

@@ -2,8 +2,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from qkov.core.errors import QkovError
-from qkov.core.values import Section, TopK, head, listed, text, whole
+from qkov.params.values import Section, TopK, head, listed, text, whole
+from qkov.runtime.errors import QkovError
 
 PAIRS = {"auto": 400_000, "likely": 800_000}  # of a head and a source
 MOST_ROWS = 10**9

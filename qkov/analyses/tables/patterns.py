@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
 
 SIMILAR_QUANTILE = 0.9999
 

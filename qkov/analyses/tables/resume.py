@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from qkov import kernels
-from qkov.core.atomic import write_text
-from qkov.core.digest import digest_of
-from qkov.core.tensors import load_tensors, save_tensors
+from qkov.store.atomic import write_text
+from qkov.store.digest import digest_of
+from qkov.store.tensors import load_tensors, save_tensors
 
 Block = dict[str, torch.Tensor]
 

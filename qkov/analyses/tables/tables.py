@@ -1,4 +1,4 @@
-from qkov.core.table import ENTRIES, FLOAT, HEAD, INT, LONG, TEXT, Table, token
+from qkov.store.table import ENTRIES, FLOAT, HEAD, INT, LONG, TEXT, Table, token
 
 QK = Table("tables/qk", "Each source's top destinations.", HEAD | ENTRIES)
 OV = Table("tables/ov", "Each source's top outputs.", HEAD | ENTRIES)

@@ -13,13 +13,13 @@ from qkov.analyses.tables.notable import Block, best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
-from qkov.core.corpus import FREQUENCY_POWER, Corpus, most_frequent
-from qkov.core.description import Description, chosen_ranking
-from qkov.core.factors import Factors
-from qkov.core.heads import Head
-from qkov.core.progress import progress
-from qkov.core.table import Rows, entries
-from qkov.core.vocabulary import Vocabulary, check_k
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary, check_k
+from qkov.measures.corpus import FREQUENCY_POWER, Corpus, most_frequent
+from qkov.measures.description import Description, chosen_ranking
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows, entries
 
 BLOCK_ENTRIES = 600_000  # sources x k held at once
 SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding

@@ -1,4 +1,4 @@
-from qkov.core.table import ENTRIES, HEAD, Table
+from qkov.store.table import ENTRIES, HEAD, Table
 
 OV = Table(
     "tokens/ov",

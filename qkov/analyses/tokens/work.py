@@ -7,12 +7,13 @@ from torch import Tensor
 
 from qkov.analyses.tokens.params import TokensParams
 from qkov.analyses.tokens.tables import OV, QK
-from qkov.core.corpus import Corpus, most_frequent
-from qkov.core.description import Description, chosen_ranking
-from qkov.core.factors import Factors
-from qkov.core.heads import DIRECT, SUPPRESSES, Head
-from qkov.core.progress import progress
-from qkov.core.table import Rows, entries
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.corpus import Corpus, most_frequent
+from qkov.measures.description import Description, chosen_ranking
+from qkov.measures.thresholds import DIRECT, SUPPRESSES
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows, entries
 
 MOST_ROWS = 160_000  # a larger vocabulary gets fewer heads, so that the explorer stays small
 COMMON_WORDS, SOURCES_AT_ONCE = 200, 16_384

@@ -18,11 +18,11 @@ from qkov.commands.comparing.rows import (
     compare_rows,
 )
 from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
-from qkov.core.errors import QkovError
-from qkov.core.parquet import read_origin
-from qkov.core.stored import reading
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
+from qkov.runtime.errors import QkovError
+from qkov.store.parquet import read_origin
+from qkov.store.stored import reading
 
 
 @dataclass(frozen=True)

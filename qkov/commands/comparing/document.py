@@ -12,9 +12,9 @@ from qkov.commands.comparing.comparison import Comparison, Details
 from qkov.commands.comparing.heads import LEAST_MOVE
 from qkov.commands.comparing.snapshot import METRICS, WORKSPACE
 from qkov.commands.comparing.values import ABSENT, changes
-from qkov.core.errors import QkovError
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values, templates, tidy
+from qkov.runtime.errors import QkovError
 
 TEMPLATES = Path(__file__).with_name("templates")
 MOST_BARS = 16

@@ -7,7 +7,7 @@ import pandas as pd
 
 from qkov import catalogue
 from qkov.commands.comparing.snapshot import Snapshot
-from qkov.core.run import head_names
+from qkov.store.run import head_names
 
 LEAST_MOVE = 0.005  # scores lie within -1..1, and are shown to two places
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qkov.commands.comparing.snapshot import WEIGHTS, Snapshot
-from qkov.core.tensors import load_tensors
+from qkov.store.tensors import load_tensors
 
 RELATED = 0.25  # the mean cosine between heads that were trained apart is close to 0
 

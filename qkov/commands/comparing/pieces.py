@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from numpy.typing import NDArray
 
-from qkov.core.parquet import read_origin
-from qkov.core.stored import reading
+from qkov.store.parquet import read_origin
+from qkov.store.stored import reading
 
 Ids = NDArray[np.int64]
 ID_COLUMNS = ("source_id", "token_id", "dest_id", "out_id")

@@ -15,12 +15,12 @@ from dvc_data.hashfile.hash import hash_file
 
 from qkov.commands.comparing.lock import Lock
 from qkov.commands.comparing.snapshot import METRICS, WORKSPACE, Snapshot, files_under, is_compared
-from qkov.core.errors import QkovError
-from qkov.core.params import load_yaml
-from qkov.core.stored import reading
 from qkov.freshness import stale_parameters, stale_results
+from qkov.params.reading import load_yaml
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import reading
 
 IN_GIT = ("params.yaml", "dvc.lock", METRICS)
 NO_GIT = (

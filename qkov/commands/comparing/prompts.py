@@ -8,7 +8,7 @@ import pandas as pd
 
 from qkov.commands.comparing.kinship import Kinship
 from qkov.commands.comparing.snapshot import Snapshot
-from qkov.core.run import head_names, records
+from qkov.store.run import head_names, records
 
 FIELDS = ("text", "answer", "versus", "contrast")
 PROBABILITIES = ("probability", "contrast_probability", "versus_probability")

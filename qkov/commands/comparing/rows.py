@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qkov.circuits.components import Head
 from qkov.commands.comparing.pieces import Ids, Pieces
 from qkov.commands.comparing.snapshot import Snapshot
-from qkov.core.heads import Head
 
 MOST_ROWS = 1_000_000  # held at once, for each run
 EXAMPLES = 5

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.architecture import Architecture
-from qkov.core.parquet import read_table
+from qkov.circuits.architecture import Architecture
+from qkov.store.parquet import read_table
 
 WORKSPACE = "workspace"
 ARCHITECTURE, WEIGHTS = "factor/weights.json", "factor/weights.safetensors"

@@ -18,10 +18,10 @@ from ruamel.yaml import YAML, YAMLError
 
 from qkov import catalogue
 from qkov.commands.comparing.project import open_project
-from qkov.core.errors import QkovError
-from qkov.core.params import PARAMS, did_you_mean, parse_section, read_yaml
-from qkov.core.table import HEAD
-from qkov.core.text import read_text
+from qkov.inputs.text import read_text
+from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
+from qkov.runtime.errors import QkovError
+from qkov.store.table import HEAD
 
 MOST_VALUES = 1000
 PATH_KEYS = (("model", "name"), ("corpus", "path"), ("patching", "path"), ("relations", "path"))

@@ -6,13 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from qkov.commands.sweeping.experiments import Outcome, as_numbers
-from qkov.core.atomic import replacing, write_text
-from qkov.core.errors import QkovError
-from qkov.core.run import head_names, records
-from qkov.core.table import HEAD
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, WIDTH, Figure, label
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import templates, tidy
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import replacing, write_text
+from qkov.store.run import head_names, records
+from qkov.store.table import HEAD
 
 TITLE = "# A sweep over"
 NAMED = (BLUE, ORANGE, GREEN, PINK)  # for the heads that move most

@@ -8,24 +8,25 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from qkov.analyses.patching.tasks import encode_task
 from qkov.analyses.prompts import params as prompts
 from qkov.catalogue import sections
+from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.components import choose_heads
+from qkov.circuits.vocabulary import Vocabulary, check_k
 from qkov.commands.workspace.estimate import estimate, forecast, shortfalls
 from qkov.commands.workspace.outputs import damaged_outputs, unshared_inputs
 from qkov.commands.workspace.shape import Shape, read_shape
-from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.errors import QkovError
-from qkov.core.heads import choose_heads
-from qkov.core.params import PARAMS, parse_section, read_yaml
-from qkov.core.text import read_json, read_text
-from qkov.core.vocabulary import Vocabulary, check_k
 from qkov.freshness import stale_results
+from qkov.inputs.tasks import encode_task
+from qkov.inputs.text import read_text
 from qkov.models.fetch import params as model
 from qkov.models.fetch.files import LINKS, local_folder
 from qkov.models.fetch.hub import cached_snapshot, peek_config
 from qkov.models.fetch.layout import resolve_alias
 from qkov.models.fetch.refusals import refusal
+from qkov.params.reading import PARAMS, parse_section, read_yaml
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_json
 
 SECTIONS = sections()
 
@@ -56,10 +57,6 @@ def _sections(found: Findings) -> dict[str, Any]:
             params[name] = parse_section(document, name, schema)
     if "tables" in params and "ranking" not in (document["tables"] or {}):  # dvc.yaml names it
         found.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
-    try:
-        PARAMS.read_bytes().decode()
-    except UnicodeDecodeError:
-        found.mistakes.append(f"{PARAMS} is not UTF-8, which is all that DVC reads. Save it so.")
     if "${" in read_text(PARAMS):
         found.notes.append(
             f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."

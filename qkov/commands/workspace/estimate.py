@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from qkov.commands.workspace.shape import Shape
-from qkov.core.scaling import SCALED, amount
+from qkov.params.scaling import SCALED, amount
 
 # These four are checked against the runs in docs/performance.md.
 MULTIPLIES_PER_CORE = 19e9  # each second

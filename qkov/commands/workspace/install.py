@@ -20,10 +20,10 @@ from qkov.commands.workspace.template import (
     STARTERS,
     files_of,
 )
-from qkov.core.atomic import write_bytes, write_json
-from qkov.core.errors import QkovError
-from qkov.core.params import read_yaml
-from qkov.core.text import read_text
+from qkov.inputs.text import read_text
+from qkov.params.reading import read_yaml
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import write_bytes, write_json
 
 MANIFEST = ".qkov.json"  # the hash of each file as qkov wrote it, to tell it from the user's
 FORMAT_VERSION = 1

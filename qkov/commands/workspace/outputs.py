@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from qkov.catalogue import tables
-from qkov.core.architecture import FACTORS
-from qkov.core.description import load_description
-from qkov.core.errors import QkovError
-from qkov.core.factors import Factors
-from qkov.core.parquet import DATA, read_origin
+from qkov.circuits.architecture import FACTORS
+from qkov.circuits.factors import Factors
+from qkov.measures.description import load_description
+from qkov.runtime.errors import QkovError
+from qkov.store.parquet import DATA, read_origin
 
 
 def damaged_outputs() -> Iterator[str]:

@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from qkov.commands.workspace.template import files_of
-from qkov.core.params import read_yaml
-from qkov.core.text import read_text
+from qkov.inputs.text import read_text
+from qkov.params.reading import read_yaml
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
 AS_BEFORE = {"bigrams": "all", "words": 2000}  # new keys whose usual values would change results

@@ -6,12 +6,12 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-from qkov.core.atomic import replacing, write_json
-from qkov.core.digest import digest_of
-from qkov.core.errors import QkovError
 from qkov.models.fetch import hub
 from qkov.models.fetch.layout import model_files, read_json, resolve_alias, tokenizer_files
 from qkov.models.fetch.params import ModelParams
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import replacing, write_json
+from qkov.store.digest import digest_of
 
 KEY = "params.yaml: model.name"
 WATCHED = Path("models")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
 
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 Chooser = Callable[[list[str], Callable[[str], Path]], list[str]]
 NAMES = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."

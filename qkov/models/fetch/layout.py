@@ -4,9 +4,9 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from qkov.core.errors import QkovError
-from qkov.core.text import read_json
 from qkov.models.fetch.refusals import is_legacy, refusal
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_json
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")

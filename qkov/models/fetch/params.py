@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from qkov.core.values import Section, Text
+from qkov.params.values import Section, Text
 
 
 class ModelParams(Section):

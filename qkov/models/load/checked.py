@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from qkov.core.errors import QkovError
-from qkov.core.text import read_json
 from qkov.models.load.checkpoint import ENDINGS
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_json
 
 
 @torch.no_grad()

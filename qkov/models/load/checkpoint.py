@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from qkov.core.errors import QkovError
 from qkov.models.run.mlp import Place
+from qkov.runtime.errors import QkovError
 
 MASKS = ("mask", "IGNORE", "masked_bias")  # buffers, which may hold -inf
 ENDINGS = (".safetensors", ".bin", ".pth", ".pt")

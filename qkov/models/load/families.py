@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from qkov.core.architecture import Architecture, Layer
+from qkov.circuits.architecture import Architecture, Layer
 from qkov.models.load.fold import Attention, Linear, Norm
 from qkov.models.run.mlp import ACTIVATIONS
 

@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.core.architecture import Architecture
-from qkov.core.weights import READERS, Weights
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.weights import READERS, Weights
 from qkov.models.run.norms import centre
 
 LEAST_GAIN = 1e-12  # in place of 0, so that a gain can be divided out again

@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from qkov.core.architecture import Architecture
-from qkov.core.text import read_json
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import families
 from qkov.models.load.families import find, need, read_linear, read_norm, setting
 from qkov.models.load.fold import Attention, fold, fold_unembedding
@@ -17,6 +16,7 @@ from qkov.models.load.selfcheck import Reference, refuse, sample_ids
 from qkov.models.load.tokenizer import fitted, published_vocabulary
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
+from qkov.store.stored import read_json
 
 
 def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:

@@ -10,15 +10,15 @@ from transformer_lens.config import TransformerBridgeConfig
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
-from qkov.core.architecture import Architecture, Layer
-from qkov.core.errors import QkovError
-from qkov.core.text import read_json
+from qkov.circuits.architecture import Architecture, Layer
 from qkov.models.load.checkpoint import read_checkpoint
 from qkov.models.load.fold import Attention, Linear, Norm, fold, fold_unembedding
 from qkov.models.load.selfcheck import Reference, sample_ids
 from qkov.models.load.tokenizer import fitted, legacy_vocabulary
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_json
 
 SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
 # Settings that would change the model, and that no tensor would give away.

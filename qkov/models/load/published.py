@@ -13,11 +13,11 @@ from accelerate import init_empty_weights
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, logging
 
-from qkov.core.errors import QkovError
 from qkov.models.load.checkpoint import read_checkpoint, read_file
 from qkov.models.load.families import find, need, norms_of
 from qkov.models.load.selfcheck import Reference
 from qkov.models.run.mlp import Place
+from qkov.runtime.errors import QkovError
 
 
 def _check_names(folder: Path, report: dict[str, Any], tensors: dict[str, Tensor], n: int) -> None:

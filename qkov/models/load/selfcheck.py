@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.core.errors import QkovError
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
+from qkov.runtime.errors import QkovError
 
 TOLERANCE = 2e-3
 SAMPLE = 'The keeper lit the lamp at six, and by 9:40 the keeper saw two ships.\n"Ralph!" x = f(x)'

@@ -7,9 +7,9 @@ from typing import Any
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoTokenizer
 
-from qkov.core.errors import QkovError
-from qkov.core.text import read_json
-from qkov.core.vocabulary import Vocabulary
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_json
 
 MOST_PADDING = 0.1  # embedding rows with no token, as a share; real models stay near 0.01
 END = "<|endoftext|>"

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, relu, rms_norm, silu
 
-from qkov.core.architecture import Architecture
-from qkov.core.atomic import write_json
-from qkov.core.errors import QkovError
-from qkov.core.stored import read_stored
-from qkov.core.tensors import load_tensors, save_tensors
+from qkov.circuits.architecture import Architecture
 from qkov.models.run.products import through
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import write_json
+from qkov.store.stored import read_stored
+from qkov.store.tensors import load_tensors, save_tensors
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,

@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm, scaled_dot_product_attention
 
-from qkov.core.architecture import FACTORS, Architecture
-from qkov.core.arrays import rotate
-from qkov.core.vocabulary import Vocabulary
-from qkov.core.weights import Weights
+from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.arrays import rotate
+from qkov.circuits.vocabulary import Vocabulary
+from qkov.circuits.weights import Weights
 from qkov.models.run.attention import each_head, in_view
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.norms import capped, centre, head_scale, output_scale

@@ -3,7 +3,7 @@
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.core.weights import Weights
+from qkov.circuits.weights import Weights
 
 
 def centre(x: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:

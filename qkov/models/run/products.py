@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qkov.core.arrays import times
+from qkov.circuits.arrays import times
 
 STRIP_ENTRIES = 2**21  # widened at a time, which the processor's cache holds
 

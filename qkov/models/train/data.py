@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from qkov.core.documents import read_blocks
-from qkov.core.errors import QkovError
+from qkov.inputs.documents import read_blocks
 from qkov.models.train.recipe import BOS, Recipe
+from qkov.runtime.errors import QkovError
 
 Ids = NDArray[np.int64]
 BOS_ID = 0

@@ -7,9 +7,9 @@ from typing import Any
 from safetensors.torch import save
 from tokenizers import Tokenizer
 
-from qkov.core.atomic import write_bytes, write_json, write_text
 from qkov.models.train.network import Network
 from qkov.models.train.recipe import BOS, Recipe
+from qkov.store.atomic import write_bytes, write_json, write_text
 
 
 def write_model(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qkov.core.errors import QkovError
+from qkov.runtime.errors import QkovError
 
 BOS = "<|BOS|>"
 

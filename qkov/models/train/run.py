@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from qkov.core.atomic import write_bytes
-from qkov.core.device import choose_device
-from qkov.core.errors import QkovError
-from qkov.core.text import text_files
+from qkov.inputs.text import text_files
 from qkov.models.train.data import batch, split_text, train_tokenizer
 from qkov.models.train.folder import write_card, write_model
 from qkov.models.train.network import Network
 from qkov.models.train.optimise import held_out_loss, make_optimiser, take_step
 from qkov.models.train.recipe import Recipe
+from qkov.runtime.device import choose_device
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import write_bytes
 
 STATE = "resume.pt"
 SAVE_SECONDS = 30

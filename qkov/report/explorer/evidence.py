@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.heads import SUPPRESSES
-from qkov.core.run import Run, head_names, records
+from qkov.measures.thresholds import SUPPRESSES
 from qkov.report.explorer.shards import token_rows
 from qkov.report.explorer.values import by_head, plain, rounded
 from qkov.report.sections.tasks import can_do, task_circuit
 from qkov.report.tokens import visible
+from qkov.store.run import Run, head_names, records
 
 LINKS_EACH, LEAST_SHARE, LOWERED, EXAMPLES, HEADS_EACH = 4, 0.02, 200, 6, 10
 

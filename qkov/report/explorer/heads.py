@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qkov.core.run import Run
-from qkov.core.table import HEAD
 from qkov.report.explorer.evidence import head_evidence
 from qkov.report.explorer.rows import (
     EXAMPLES_TOP,
@@ -18,6 +16,8 @@ from qkov.report.explorer.rows import (
     share,
 )
 from qkov.report.explorer.values import by_head, rounded
+from qkov.store.run import Run
+from qkov.store.table import HEAD
 
 DISTANCES = 16
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from qkov.core.parquet import read_origin
-from qkov.core.run import Run
 from qkov.report.explorer.prompts import prompt_list
 from qkov.report.explorer.shards import SHARD_TOKENS
 from qkov.report.explorer.values import plain
 from qkov.report.figures.heads import ROLES
 from qkov.report.tokens import LEGEND, MARKS, visible
+from qkov.store.parquet import read_origin
+from qkov.store.run import Run
 
 
 def _marks(texts: list[str]) -> dict[str, str]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.run import Run
 from qkov.report.explorer.values import plain, rounded
 from qkov.report.tokens import visible
+from qkov.store.run import Run
 
 
 def prompt_list(run: Run) -> list[dict[str, Any]]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qkov.core.run import Run
-from qkov.core.table import HEAD
 from qkov.report.explorer.values import rounded
+from qkov.store.run import Run
+from qkov.store.table import HEAD
 
 TOP, EXAMPLES_TOP = 5, 10
 SOURCES_IN_ALL, SOURCES_IN_ONE = 30_000, 2_000

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.atomic import write_bytes
-from qkov.core.run import Run
 from qkov.report.explorer.values import rounded, script
+from qkov.store.atomic import write_bytes
+from qkov.store.run import Run
 
 SHARD_TOKENS = 1024
 SHARDS = "tokens/shards"

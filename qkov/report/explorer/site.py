@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qkov.core.atomic import write_bytes
-from qkov.core.run import Run
 from qkov.report.explorer.evidence import relation_pages, task_pages
 from qkov.report.explorer.heads import head_pages
 from qkov.report.explorer.overview import overview
@@ -16,6 +14,8 @@ from qkov.report.explorer.prompts import prompt_pages
 from qkov.report.explorer.rows import bigram_rows
 from qkov.report.explorer.shards import SHARDS
 from qkov.report.explorer.values import script
+from qkov.store.atomic import write_bytes
+from qkov.store.run import Run
 
 STATIC = Path(__file__).parent / "static"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qkov.core.run import Run
+from qkov.store.run import Run
 
 
 def rounded(values: ArrayLike, digits: int) -> Any:

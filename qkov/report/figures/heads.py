@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from qkov.core.run import records
 from qkov.report.figures.style import (
     BLUE,
     GREEN,
@@ -16,6 +15,7 @@ from qkov.report.figures.style import (
     Figure,
     label,
 )
+from qkov.store.run import records
 
 ROLES = {
     "induction": ("I", GREEN),

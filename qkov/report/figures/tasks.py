@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from qkov.core.run import records
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, RED, WIDTH, Figure, label
+from qkov.store.run import records
 
 KINDS = {"Q": ("queries", ORANGE, "-"), "K": ("keys", PINK, "--"), "V": ("values", GREEN, "-.")}
 SENTENCE_LETTERS = 92

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qkov.core.run import Run, records
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, records
 
 
 def bigrams(run: Run, _: Gallery) -> Values:

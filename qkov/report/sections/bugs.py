@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.run import Run, records
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
+from qkov.store.run import Run, records
 
 
 def _outcome(run: Run, rows: pd.DataFrame) -> tuple[Any, Any, list[Any]]:

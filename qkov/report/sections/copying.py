@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from qkov.core.run import Run, records
 from qkov.report.figures import copying as draw
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values, signed
+from qkov.store.run import Run, records
 
 STRONG = 0.9
 

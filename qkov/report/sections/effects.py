@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from qkov.core.run import Run, head_names, records
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, head_names, records
 
 SHOWN, LINKED, FEEDERS = 8, 6, 2
 LEAST_SHARE = 0.02

@@ -1,9 +1,9 @@
 """Induction heads, by weights and by behaviour."""
 
-from qkov.core.run import Run, head_names, records
 from qkov.report.figures.heads import induction_plane
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, head_names, records
 
 
 def induction(run: Run, gallery: Gallery) -> Values:

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from qkov.core.run import Run
-from qkov.core.scaling import GPT2_WEIGHTS, SCALED, amount
+from qkov.params.scaling import GPT2_WEIGHTS, SCALED, amount
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run
 
 MADE_WITH = {  # a table of each stage that scales its work
     "corpus": "corpus_stats/heads",

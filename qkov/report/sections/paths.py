@@ -1,9 +1,9 @@
 """Loss by path order."""
 
-from qkov.core.run import Run, head_names, records
 from qkov.report.figures.layers import path_orders
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, head_names, records
 
 
 def paths(run: Run, gallery: Gallery) -> Values:

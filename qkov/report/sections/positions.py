@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.heads import DIRECT
-from qkov.core.run import Run, records
+from qkov.measures.thresholds import DIRECT
 from qkov.report.figures.positions import by_distance
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
+from qkov.store.run import Run, records
 
 
 def _writes(run: Run, heads: pd.DataFrame) -> Iterator[tuple[Any, list[str]]]:

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from qkov.core.run import Run, records
 from qkov.report.figures.prompts import pushes
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
+from qkov.store.run import Run, records
 
 HEADS_SHOWN = 8
 OTHERS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}

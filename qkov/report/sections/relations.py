@@ -1,9 +1,9 @@
 """Heads that map one word to another."""
 
-from qkov.core.run import Run, records
 from qkov.report.figures.heads import relation_map
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, records
 
 MOST_RELATIONS, HEADS_EACH = 12, 3
 

@@ -1,9 +1,9 @@
 """The opening map."""
 
-from qkov.core.run import Run, records
 from qkov.report.figures.heads import ROLES, role_kind, role_map
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, records
 
 STRENGTH = {
     "induction": "induction",

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.heads import DESCRIBED, DIRECT, SUPPRESSES
-from qkov.core.run import Run, records
+from qkov.measures.thresholds import DESCRIBED, DIRECT, SUPPRESSES
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.sections.trust import with_trust
+from qkov.store.run import Run, records
 
 SHOWN, EACH_KIND = 4, {"other": 5, "finishes a word": 1, "copies": 1}
 LEAST_ATTENTION, MOSTLY_DIRECT = 0.3, 0.5

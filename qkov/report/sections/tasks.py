@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.core.run import Run, head_names, records
 from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
+from qkov.store.run import Run, head_names, records
 
 ABLE, SHOWN = 0.7, 5  # the share of rows that must be right; heads in the table
 

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from qkov.core.heads import DESCRIBED
-from qkov.core.run import Run, records
+from qkov.measures.thresholds import DESCRIBED
 from qkov.report.figures.heads import trust_map
 from qkov.report.figures.layers import substitution_losses
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.store.run import Run, records
 
 PARKED = 0.25  # trust leaves out BOS, but not a first token that a model uses in its place
 LADDER = {

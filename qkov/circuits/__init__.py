@@ -1,0 +1,1 @@
+"""Components, the vocabulary, weights, factors and circuits. None of it imports torch."""

@@ -1,0 +1,93 @@
+"""What a model is made of, layer by layer, apart from its tensors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from qkov.circuits.components import Head, choose_heads
+from qkov.params.scaling import GPT2_WEIGHTS, amount
+from qkov.runtime.errors import QkovError
+from qkov.store.stored import read_stored, reading
+
+FACTORS = Path("data/factor")
+FORMAT_VERSION = 3  # of that folder
+
+
+@dataclass(frozen=True)
+class Layer:
+    scale: float  # what query . key is multiplied by
+    window: int  # how many positions a query sees, its own included
+    # "module" is an MLP that only transformers can run, such as a mixture of experts.
+    mlp: Literal["none", "plain", "gated", "module"] = "none"
+    activation: str = ""  # for a module, its path in the model
+    parallel: bool = False  # whether the MLP reads the stream from before attention
+
+
+@dataclass(frozen=True)
+class Architecture:
+    source: dict[str, str]  # the model's name, and the commit or hash of its files
+    family: str
+    n_heads: int
+    d_model: int
+    d_head: int
+    context: int
+    vocab: int
+    bos: int | None
+    weight_count: int
+    norm: Literal["layer", "rms", "none"]
+    eps: float
+    positions: Literal["learned", "rotary", "shortformer"]
+    layers: list[Layer]
+    norm_before: bool = True  # whether attention and MLPs read the stream through a norm
+    norm_after: bool = False  # whether what they write passes through one
+    qk_norm: Literal["none", "head", "layer"] = "none"  # what a norm on queries and keys spans
+    score_cap: float = 0.0  # 0 for none
+    logit_cap: float = 0.0
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def load(cls, folder: Path = FACTORS) -> "Architecture":
+        return cls.read(folder / "weights.json")
+
+    @classmethod
+    def read(cls, file: Path) -> "Architecture":
+        stored: dict[str, Any] = {"format_version": 2} | read_stored(file)
+        with reading(file):
+            if stored["format_version"] > FORMAT_VERSION:
+                raise QkovError(f"{file} was written by a newer qkov. Upgrade qkov to read it.")
+            if "layers" not in stored:  # format 1 knew only each layer's scale, and stored no MLP
+                mlp = "none" if stored["attention_only"] else "module"
+                scales, window = stored["score_scales"], stored["context"]
+                stored["layers"] = [{"scale": x, "window": window, "mlp": mlp} for x in scales]
+            stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
+            return cls(**{k: v for k, v in stored.items() if k in cls.__dataclass_fields__})
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.layers)
+
+    @property
+    def attention_only(self) -> bool:
+        return all(layer.mlp == "none" for layer in self.layers)
+
+    @property
+    def size(self) -> float:
+        """Beside GPT-2 small, which the defaults that scale their work were chosen on."""
+        return self.weight_count / GPT2_WEIGHTS
+
+    def amount(self, key: str, value: Any) -> int:
+        """The number that a parameter comes to for this model, if it is `auto`."""
+        return amount(key, value, self.weight_count)
+
+    @property
+    def first(self) -> int:
+        """The position of a text's first token: 1 if BOS comes before it."""
+        return int(self.bos is not None)
+
+    def heads(self, names: str | list[str] = "all", key: str = "") -> list[Head]:
+        return choose_heads(names, self.n_layers, self.n_heads, key)
+
+    def origin(self, **params: Any) -> dict[str, Any]:
+        """Metadata for a table that was made from this model with these parameter sections."""
+        dumped = {k: v if isinstance(v, dict) else v.model_dump() for k, v in params.items()}
+        return {"model": self.source, "params": dumped}

@@ -1,0 +1,1 @@
+"""Users' corpora, tasks and word pairs, however they were saved."""

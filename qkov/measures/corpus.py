@@ -1,0 +1,39 @@
+"""What the corpus stage keeps of the text, for the analyses that follow it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from qkov.store.parquet import read_table
+
+CORPUS_STATS = Path("data/corpus_stats")
+Ids = NDArray[np.int64]
+FREQUENCY_POWER = 0.1  # on p(token), in rankings: it favours common tokens, but only a little
+
+
+@dataclass(frozen=True)
+class Corpus:
+    p: NDArray[np.float32]  # the smoothed probability of every token
+    windows: Ids  # [window, position]: the sequences that the model ran on, BOS included
+    followers: pd.DataFrame
+    attention: pd.DataFrame
+    heads: pd.DataFrame
+    params: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path = CORPUS_STATS) -> "Corpus":
+        def read(name: str) -> pd.DataFrame:
+            return read_table(folder / f"{name}.parquet")
+
+        ids = read("windows").pivot(index="window", columns="position", values="token_id")
+        p, heads = read("frequencies")["p"].to_numpy(np.float32, copy=True), read("heads")
+        windows, params = ids.to_numpy(np.int64, copy=True), heads.attrs["params"]["corpus"]
+        return cls(p, windows, read("followers"), read("attention"), heads, params)
+
+
+def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:
+    return np.argsort(-p, kind="stable")[:count]

@@ -1,0 +1,96 @@
+"""The kinds of value in params.yaml. Each message continues a sentence that starts with the key."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from qkov.circuits.components import parse_head
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, bool) or value is None:
+        return json.dumps(value)
+    if isinstance(value, int | float):
+        return f"the number {value}"
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else f"the date {value}"
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"has {describe(value)}, but must be text. Put it in quotes.")
+    if not value:
+        raise ValueError("is empty, but must have some text.")
+    try:  # an emoji written as two \u escapes arrives as a surrogate pair
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise ValueError("has half of a \\u surrogate pair. Type the character itself.") from None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
+    """10.0 is read as 10, because DVC sees no change between them."""
+
+    def check(value: Any) -> int:
+        if _is_number(value) and low <= value <= high and value == int(value):
+            return int(value)
+        span = f"from {low:,} to {high_name or f'{high:,}'}"
+        raise ValueError(f"has {describe(value)}, but must be a whole number {span}.")
+
+    return BeforeValidator(check)
+
+
+def auto_or(other: BeforeValidator) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        try:
+            return "auto" if value == "auto" else other.func(value)  # type: ignore[call-arg]
+        except ValueError as error:
+            raise ValueError(f"{str(error).removesuffix('.')}, or auto.") from None
+
+    return BeforeValidator(check)
+
+
+def between(low: float, high: float) -> BeforeValidator:
+    def check(value: Any) -> float:
+        if _is_number(value) and low <= value <= high:
+            return float(value)
+        raise ValueError(f"has {describe(value)}, but must be a number from {low} to {high}.")
+
+    return BeforeValidator(check)
+
+
+def head(value: Any) -> str:
+    if isinstance(value, str) and (parsed := parse_head(value)):
+        return str(parsed)
+    advice = " Write it so, or put it in quotes." if _is_number(value) else ""
+    raise ValueError(f"has {describe(value)}, but a head is written like L0H10.{advice}")
+
+
+def listed(item: Callable[[Any], str], value: Any, most: int) -> list[str]:
+    """A list without repeats. One item stands for a list of one, and nothing for an empty one."""
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    if len(values) > most:
+        raise ValueError(f"has {len(values):,} items, but the limit is {most:,}.")
+    found, problems = [], []
+    for one in values:
+        try:
+            found.append(item(one))
+        except ValueError as error:
+            problems.append(str(error))
+    if problems:
+        raise ValueError("\n".join(problems))
+    return list(dict.fromkeys(found))
+
+
+Text = Annotated[str, BeforeValidator(text)]
+TopK = Annotated[int, whole(1, 10**7, "the size of the vocabulary")]

@@ -1,0 +1,1 @@
+"""Declared tables, tensors, safe files, and the record of what made each output."""

@@ -1,0 +1,45 @@
+"""Telling whether files have changed."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qkov.runtime.errors import QkovError
+
+FINGERPRINTED_BYTES = 2**24
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    """Of the files' names and bytes, and not of where they lie."""
+    digest = hashlib.sha256()
+    for path in sorted(files, key=lambda path: (path.name, path.as_posix())):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    """Of users' inputs. A large file counts by its size and its start, so that this stays quick."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(f"{path.name} {path.stat().st_size} ".encode(errors="replace"))
+            digest.update(file.read(FINGERPRINTED_BYTES))
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def unchanged(files: Callable[[], Iterable[Path]], key: str) -> Iterator[dict[str, str]]:
+    """Fail if the user's files change meanwhile. DVC hashes them afterwards, as it does params.
+
+    It gives what a table should record of them, for an edit that comes later still.
+    """
+
+    def state() -> list[tuple[Path, int, int]]:
+        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files()]
+
+    before = state()
+    yield {"files": fingerprint(files())}
+    if state() != before:
+        raise QkovError(f"{key}: its files changed while they were read. Run `dvc repro` again.")

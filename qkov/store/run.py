@@ -1,0 +1,56 @@
+"""The tables of one finished run, read on demand."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from qkov.circuits.architecture import Architecture
+from qkov.store.parquet import read_table
+from qkov.store.stored import read_stored
+
+
+class Run:
+    def __init__(self, data: Path = Path("data")) -> None:
+        self.data = data
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    @cached_property
+    def arch(self) -> Architecture:
+        return Architecture.load(self.data / "factor")
+
+    @cached_property
+    def factors(self) -> dict[str, Any]:
+        return read_stored(self.data / "factor/factors.json")
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
+        if name not in self._tables:
+            table = read_table(self.data / f"{name}.parquet")
+            if {"layer", "head"} <= set(table):
+                table["name"] = head_names(table)
+            self._tables[name] = table
+        return self._tables[name]
+
+    def about(self, name: str) -> dict[Any, Any]:
+        return self.table(name).attrs
+
+    def rows(
+        self, name: str, columns: list[str] | None = None, **equal_to: list[int]
+    ) -> pd.DataFrame:
+        """Part of a table that may be too large to read whole."""
+        filters = [(column, "in", values or [-1]) for column, values in equal_to.items()]
+        return read_table(self.data / f"{name}.parquet", columns=columns, filters=filters)
+
+
+def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":
+    layer, head = (
+        table[prefix + part].astype("Int64").astype("string") for part in ("layer", "head")
+    )
+    return "L" + layer + "H" + head
+
+
+def records(table: pd.DataFrame) -> list[Any]:
+    """Rows whose columns are attributes."""
+    return list(table.itertuples(index=False))
