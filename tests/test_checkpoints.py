@@ -1,5 +1,6 @@
 """Models and tokenizers as people really have them: each is read rightly, or its fault is named."""
 
+import errno
 import json
 import os
 
@@ -12,6 +13,8 @@ from qkov.circuits.architecture import Architecture
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import published as loading
 from qkov.models.run.model import Model
+from qkov.runtime.errors import plain_errors
+from qkov.store.stored import reading
 from tests.made_models import (
     legacy_state,
     plain_logits,
@@ -74,6 +77,7 @@ def test_the_older_layout_s_epsilon_and_its_wish_for_no_bos(tmp_path):
     assert not torch.allclose(logits(tmp_path), plain_logits(legacy_state(), IDS), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path):
     state = {name: x for name, x in legacy_state().items() if not name.endswith((".w", ".b"))}
     model = write_legacy(tmp_path / "m", state, normalization=None, shortformer_pos=True)
@@ -126,6 +130,25 @@ def test_running_out_of_memory_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(loading.Published, "run", lambda *_: torch.empty(2**50))
     with pytest.raises(SystemExit, match=r"memory ran out while loading it.* about 1\.0 GB"):
         factor(tmp_path, write_huggingface(tmp_path / "m", "gpt2"))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_no_lack_of_memory_is_blamed_on_a_file(tmp_path, error):
+    (tmp_path / "whole").touch()
+    with (
+        pytest.raises(SystemExit, match="Memory ran out"),
+        plain_errors(),
+        reading(tmp_path / "whole"),
+    ):
+        raise error
 
 
 def test_factors_never_run_with_another_model_s_mlps(tmp_path):

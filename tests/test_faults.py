@@ -91,6 +91,7 @@ def test_factors_have_the_permissions_of_any_new_file(small, tmp_path):
     assert modes == {(tmp_path / "new").stat().st_mode}
 
 
+@pytest.mark.slow
 def test_a_failed_report_leaves_the_last_one(scratch, monkeypatch):
     run_stages(scratch, ["prompts"], {"prompts": {"new": {"text": "one of", "answer": " the"}}})
     before = outputs(scratch)

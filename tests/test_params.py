@@ -96,10 +96,13 @@ def test_defaults_suit_any_vocabulary():
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_byte_order_marks_and_crlf(tmp_path, encoding):
-    (tmp_path / "p.yaml").write_text((ROOT / "params.yaml").read_text(), encoding, newline="\r\n")
+def test_a_byte_order_mark_and_crlf_are_read_and_what_dvc_cannot_read_is_refused(tmp_path):
+    text = (ROOT / "params.yaml").read_text("utf-8")
+    (tmp_path / "p.yaml").write_text(text, "utf-8-sig", newline="\r\n")
     assert read_yaml(tmp_path / "p.yaml") == read_yaml(ROOT / "params.yaml")
+    (tmp_path / "p.yaml").write_text(text, "utf-16")
+    with pytest.raises(QkovError, match="is not UTF-8"):
+        read_yaml(tmp_path / "p.yaml")
 
 
 @given(st.integers(0, 999), st.integers(0, 999))

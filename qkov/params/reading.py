@@ -1,6 +1,7 @@
 """Reading params.yaml as DVC does (YAML 1.2), with every mistake reported at once."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -13,18 +14,21 @@ from qkov.params.values import describe
 from qkov.runtime.errors import QkovError
 
 PARAMS = Path("params.yaml")
-S = TypeVar("S", bound=BaseModel)
-MOST_YAML_CHARACTERS, MOST_VALUES, MOST_DEPTH = 5_000_000, 1_000_000, 30
+MOST_YAML_CHARACTERS = 5_000_000
+MOST_VALUES = 1_000_000
+MOST_DEPTH = 30
+
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class TooLarge(Exception):
-    pass
+    """Its message continues a sentence that starts with the file's name."""
 
 
 def _check_size(text: str) -> None:
     """Before anything is built: a few lines of aliases can stand for billions of values."""
     opened: list[tuple[str | None, int]] = []  # each unfinished list or mapping, and its start
-    sizes: dict[str | None, int] = {}
+    sizes: dict[str | None, int] = {}  # the values that each anchor stands for
     total = 0
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, events.CollectionStartEvent):
@@ -41,6 +45,7 @@ def _check_size(text: str) -> None:
 
 
 def load_yaml(text: str, name: object) -> Any:
+    """`name` is what messages call the text: its file, or its flag."""
     try:
         _check_size(text)
         return YAML(typ="safe", pure=True).load(text)
@@ -78,45 +83,52 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"The choices are {', '.join(choices)}."
 
 
-def _keys_at(kind: Any, place: tuple[int | str, ...]) -> list[str]:
-    """The keys allowed in the mapping that `place` leads to."""
-    fields = getattr(kind, "model_fields", None)
-    if fields and "root" in fields:
+def _keys_at(annotation: object, place: tuple[int | str, ...]) -> list[str]:
+    """The keys allowed in the mapping that `place` leads to, from a value of this type."""
+    fields = getattr(annotation, "model_fields", {})
+    if "root" in fields:  # a section whose keys are the user's own
         return _keys_at(fields["root"].annotation, place)
     if not place:
-        return list(fields or ())
-    return _keys_at(fields[place[0]].annotation if fields else get_args(kind)[-1], place[1:])
+        return list(fields)
+    if fields:
+        return _keys_at(fields[place[0]].annotation, place[1:])
+    item_type = get_args(annotation)[-1]  # of a list or a dict
+    return _keys_at(item_type, place[1:])
 
 
-def _explain(
-    file: Path, within: tuple[str, ...], schema: type[BaseModel], error: ErrorDetails
-) -> Iterable[str]:
-    place, value = error["loc"], error["input"]
-    key = ".".join(str(part) for part in (*within, *place) if part != "[key]")
+def _problem(schema: type[BaseModel], error: ErrorDetails) -> str:
+    """pydantic's error, as the rest of a sentence that starts with the key. It may be several."""
+    value = error["input"]
     match error["type"]:
         case "extra_forbidden" | "invalid_key":
-            problem = f"is not a parameter. {did_you_mean(place[-1], _keys_at(schema, place[:-1]))}"
+            *parents, key = error["loc"]
+            return f"is not a parameter. {did_you_mean(key, _keys_at(schema, tuple(parents)))}"
         case "missing":
-            problem = "is missing. Add it."
+            return "is missing. Add it."
         case "value_error":
-            problem = str(error["ctx"]["error"])
+            return str(error["ctx"]["error"])
         case "literal_error":
-            choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            problem = f"has {describe(value)}. {did_you_mean(value, choices)}"
+            choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])  # from "'a', 'b' or 'c'"
+            return f"has {describe(value)}. {did_you_mean(value, choices)}"
         case _:
-            problem = f"has {describe(value)}, but must be a mapping of keys to values."
-    return (f"{file}: {key} {line}" for line in problem.split("\n"))
+            return f"has {describe(value)}, but must be a mapping of keys to values."
 
 
-def parse(value: Any, schema: type[S], file: Path, *within: str) -> S:
+def parse(value: object, schema: type[Schema], file: Path, *within: str) -> Schema:
+    """`within` is the keys that lead to the value in its file."""
     try:
         return schema.model_validate(value)
     except ValidationError as failure:
-        lines = (x for error in failure.errors() for x in _explain(file, within, schema, error))
+        lines = []
+        for error in failure.errors():
+            parts = [part for part in error["loc"] if part != "[key]"]  # pydantic's own addition
+            key = ".".join(map(str, [*within, *parts]))
+            lines += [f"{file}: {key} {line}" for line in _problem(schema, error).split("\n")]
         raise QkovError("\n".join(lines)) from None
 
 
-def parse_section(document: dict[str, Any], name: str, schema: type[S]) -> S:
+def parse_section(document: dict[str, Any], name: str, schema: type[Schema]) -> Schema:
     if name not in document:
         raise QkovError(f"{PARAMS}: the section {name} is missing. Add the line `{name}: {{}}`.")
-    return parse({} if document[name] is None else document[name], schema, PARAMS, name)
+    section = {} if document[name] is None else document[name]
+    return parse(section, schema, PARAMS, name)

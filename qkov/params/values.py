@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, TypeGuard
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -10,20 +10,27 @@ from qkov.circuits.components import parse_head
 
 
 class Section(BaseModel):
+    """A mapping in which an unknown key is a mistake."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
+    """What YAML made of a value, for a message."""
     if isinstance(value, bool) or value is None:
         return json.dumps(value)
     if isinstance(value, int | float):
         return f"the number {value}"
-    if isinstance(value, list | dict):
-        return "a list" if isinstance(value, list) else "a mapping"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else f"the date {value}"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return "a list"
+    if isinstance(value, dict):
+        return "a mapping"
+    return f"the date {value}"
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"has {describe(value)}, but must be text. Put it in quotes.")
     if not value:
@@ -34,24 +41,25 @@ def text(value: Any) -> str:
         raise ValueError("has half of a \\u surrogate pair. Type the character itself.") from None
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
     """10.0 is read as 10, because DVC sees no change between them."""
 
-    def check(value: Any) -> int:
+    def check(value: object) -> int:
         if _is_number(value) and low <= value <= high and value == int(value):
             return int(value)
-        span = f"from {low:,} to {high_name or f'{high:,}'}"
+        highest = high_name or f"{high:,}"
+        span = f"from {low:,} to {highest}"
         raise ValueError(f"has {describe(value)}, but must be a whole number {span}.")
 
     return BeforeValidator(check)
 
 
 def auto_or(other: BeforeValidator) -> BeforeValidator:
-    def check(value: Any) -> Any:
+    def check(value: object) -> object:
         try:
             return "auto" if value == "auto" else other.func(value)  # type: ignore[call-arg]
         except ValueError as error:
@@ -61,7 +69,7 @@ def auto_or(other: BeforeValidator) -> BeforeValidator:
 
 
 def between(low: float, high: float) -> BeforeValidator:
-    def check(value: Any) -> float:
+    def check(value: object) -> float:
         if _is_number(value) and low <= value <= high:
             return float(value)
         raise ValueError(f"has {describe(value)}, but must be a number from {low} to {high}.")
@@ -69,27 +77,31 @@ def between(low: float, high: float) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def head(value: Any) -> str:
-    if isinstance(value, str) and (parsed := parse_head(value)):
+def head(value: object) -> str:
+    parsed = parse_head(value) if isinstance(value, str) else None
+    if parsed:
         return str(parsed)
     advice = " Write it so, or put it in quotes." if _is_number(value) else ""
     raise ValueError(f"has {describe(value)}, but a head is written like L0H10.{advice}")
 
 
-def listed(item: Callable[[Any], str], value: Any, most: int) -> list[str]:
+def listed(item: Callable[[object], str], value: object, most: int) -> list[str]:
     """A list without repeats. One item stands for a list of one, and nothing for an empty one."""
-    values = value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    values = value if isinstance(value, list) else [value]
     if len(values) > most:
         raise ValueError(f"has {len(values):,} items, but the limit is {most:,}.")
-    found, problems = [], []
-    for one in values:
+    items = []
+    problems = []
+    for entry in values:
         try:
-            found.append(item(one))
+            items.append(item(entry))
         except ValueError as error:
             problems.append(str(error))
     if problems:
         raise ValueError("\n".join(problems))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(items))
 
 
 Text = Annotated[str, BeforeValidator(text)]

@@ -4,9 +4,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Libraries report a lack of memory in errors of general types, which only their text tells apart.
+NO_MEMORY = "allocate memory"  # in torch's words, and in the system's for ENOMEM
+NO_GPU_MEMORY = ("CUBLAS_STATUS_ALLOC_FAILED", "CUDA error: out of memory")
+INTERRUPTED = 130  # the shell's exit status after Ctrl-C
+
 
 class QkovError(Exception):
     """A mistake in the input. The message names the key or file, and the fix."""
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")  # if it is not loaded, it raised nothing
+    if torch and isinstance(error, torch.OutOfMemoryError):
+        return True
+    return any(sign in str(error) for sign in NO_GPU_MEMORY)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The machine's or the GPU's. Code that blames a file for an error must ask this first."""
+    return isinstance(error, MemoryError) or NO_MEMORY in str(error) or is_out_of_gpu_memory(error)
 
 
 @contextmanager
@@ -16,13 +33,13 @@ def plain_errors() -> Iterator[None]:
         yield
     except QkovError as error:
         sys.exit(str(error))
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"{where}{error.strerror or error}. Check the path and the free disk space.")
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
-            raise
-        sys.exit("Memory ran out. `qkov check` says how much this run needs.")
+    except Exception as error:
+        if is_out_of_memory(error):
+            sys.exit("Memory ran out. `qkov check` says roughly how much this run needs.")
+        if isinstance(error, OSError):
+            where = f"{error.filename}: " if error.filename else ""
+            sys.exit(f"{where}{error.strerror or error}. Check the path and the free disk space.")
+        raise
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to continue.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(INTERRUPTED)

@@ -4,14 +4,18 @@ import ctypes
 import platform
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # mallopt's names for its settings
+# mallopt's numbers for its settings.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
+LARGEST_REUSED_BLOCK = 2**25  # bytes; the most that glibc allows
+MOST_KEPT_FREE = 2**28
 
 
 def reuse_freed_memory() -> None:
     """glibc hands large blocks back to the system, and each layer would fault them in again."""
     if _GLIBC:
-        _GLIBC.mallopt(MMAP_THRESHOLD, 2**25)
-        _GLIBC.mallopt(TRIM_THRESHOLD, 2**28)
+        _GLIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BLOCK)
+        _GLIBC.mallopt(M_TRIM_THRESHOLD, MOST_KEPT_FREE)
 
 
 def release_freed_memory() -> None:

@@ -18,14 +18,15 @@ def run_stage(main: Callable[..., None], **sections: type[BaseModel]) -> None:
 
     def read() -> dict[str, BaseModel]:
         document = read_yaml()
-        return {name: parse_section(document, name, kind) for name, kind in sections.items()}
+        return {name: parse_section(document, name, schema) for name, schema in sections.items()}
 
     reuse_freed_memory()
     with plain_errors():
         before = read()
         main(*before.values())
-        if changed := [name for name, now in read().items() if now != before[name]]:
-            raise QkovError(
-                f"params.yaml: {changed[0]} changed while its stage ran, so the result was not "
-                "kept. Run `dvc repro` again."
-            )
+        for name, after in read().items():
+            if after != before[name]:
+                raise QkovError(
+                    f"params.yaml: {name} changed while its stage ran, so the result was not "
+                    "kept. Run `dvc repro` again."
+                )

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from qkov.runtime.errors import QkovError
 
-FINGERPRINTED_BYTES = 2**24
+FINGERPRINTED_BYTES = 2**24  # from the start of each file
+FINGERPRINT_DIGITS = 16
 
 
 def digest_of(files: Iterable[Path]) -> str:
@@ -26,7 +27,7 @@ def fingerprint(files: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digest.update(f"{path.name} {path.stat().st_size} ".encode(errors="replace"))
             digest.update(file.read(FINGERPRINTED_BYTES))
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:FINGERPRINT_DIGITS]
 
 
 @contextmanager
@@ -36,10 +37,10 @@ def unchanged(files: Callable[[], Iterable[Path]], key: str) -> Iterator[dict[st
     It gives what a table should record of them, for an edit that comes later still.
     """
 
-    def state() -> list[tuple[Path, int, int]]:
+    def sizes_and_times() -> list[tuple[Path, int, int]]:
         return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files()]
 
-    before = state()
+    before = sizes_and_times()
     yield {"files": fingerprint(files())}
-    if state() != before:
+    if sizes_and_times() != before:
         raise QkovError(f"{key}: its files changed while they were read. Run `dvc repro` again.")

@@ -17,25 +17,27 @@ from qkov.store.table import LABEL, Rows
 
 FORMAT_VERSION = 1
 DATA = Path("data")
+DICTIONARY_BYTES = 2**24  # room for a whole vocabulary, or Parquet falls back to plain strings
 
 
-def _writer(path: Path, schema: pa.Schema, origin: Mapping[str, Any]) -> pq.ParquetWriter:
+def _writer(path: Path, schema: pa.Schema, origin: Mapping[str, object]) -> pq.ParquetWriter:
     labels = [field.name for field in schema if field.type == LABEL]
+    integers = [field.name for field in schema if pa.types.is_integer(field.type)]
     writer = pq.ParquetWriter(
         path,
         schema,
         compression="zstd",
         store_schema=False,  # or pandas would read labels as categories
         use_dictionary=[*labels, "layer", "head", "rank"],
-        dictionary_pagesize_limit=2**24,
-        write_statistics=[field.name for field in schema if pa.types.is_integer(field.type)],
+        dictionary_pagesize_limit=DICTIONARY_BYTES,
+        write_statistics=integers,  # which let a filter on ids skip most of a file
     )
-    about = {"format_version": FORMAT_VERSION, **origin}
-    writer.add_key_value_metadata({"qkov": json.dumps(about, sort_keys=True)})
+    metadata = {"format_version": FORMAT_VERSION, **origin}
+    writer.add_key_value_metadata({"qkov": json.dumps(metadata, sort_keys=True)})
     return writer
 
 
-def write_tables(results: Iterable[Rows], origin: Mapping[str, Any], data: Path = DATA) -> None:
+def write_tables(results: Iterable[Rows], origin: Mapping[str, object], data: Path = DATA) -> None:
     """Write rows as they come. No file appears until the analysis has ended well."""
     writers: dict[str, pq.ParquetWriter] = {}
     with ExitStack() as files:
@@ -49,6 +51,7 @@ def write_tables(results: Iterable[Rows], origin: Mapping[str, Any], data: Path 
 
 
 def read_origin(source: Path) -> dict[str, Any]:
+    """What made a table, and the facts stored with it. No row is read."""
     with reading(source):
         origin: dict[str, Any] = json.loads(pq.read_schema(source).metadata[b"qkov"])
     if origin["format_version"] > FORMAT_VERSION:
@@ -56,7 +59,7 @@ def read_origin(source: Path) -> dict[str, Any]:
     return origin
 
 
-def read_table(source: Path, **options: Any) -> pd.DataFrame:
+def read_table(source: Path, **options: object) -> pd.DataFrame:
     """The table, with its metadata in `attrs`. The options are pyarrow's: columns, filters."""
     origin = read_origin(source)
     with reading(source):

@@ -7,12 +7,14 @@ from typing import Any
 import pandas as pd
 
 from qkov.circuits.architecture import Architecture
-from qkov.store.parquet import read_table
+from qkov.store.parquet import DATA, read_table
 from qkov.store.stored import read_stored
+
+NO_ID = -1  # matches no row; pyarrow cannot tell the type of an empty list
 
 
 class Run:
-    def __init__(self, data: Path = Path("data")) -> None:
+    def __init__(self, data: Path = DATA) -> None:
         self.data = data
         self._tables: dict[str, pd.DataFrame] = {}
 
@@ -34,20 +36,21 @@ class Run:
         return self._tables[name]
 
     def about(self, name: str) -> dict[Any, Any]:
+        """A table's metadata: what made it, and its facts."""
         return self.table(name).attrs
 
     def rows(
         self, name: str, columns: list[str] | None = None, **equal_to: list[int]
     ) -> pd.DataFrame:
         """Part of a table that may be too large to read whole."""
-        filters = [(column, "in", values or [-1]) for column, values in equal_to.items()]
+        filters = [(column, "in", values or [NO_ID]) for column, values in equal_to.items()]
         return read_table(self.data / f"{name}.parquet", columns=columns, filters=filters)
 
 
 def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":
-    layer, head = (
-        table[prefix + part].astype("Int64").astype("string") for part in ("layer", "head")
-    )
+    """L9H9 for each row, or null where the row is about no head."""
+    layer = table[f"{prefix}layer"].astype("Int64").astype("string")
+    head = table[f"{prefix}head"].astype("Int64").astype("string")
     return "L" + layer + "H" + head
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from qkov.runtime.errors import QkovError
+from qkov.runtime.errors import QkovError, is_out_of_memory
 
 
 @contextmanager
@@ -16,15 +16,16 @@ def reading(path: Path) -> Iterator[None]:
         raise QkovError(f"{path} does not exist. Run `dvc repro` or `dvc pull` first.")
     try:
         yield
-    except (QkovError, MemoryError, PermissionError):
+    except (QkovError, PermissionError):
         raise
     except Exception as error:
-        if "allocate memory" in str(error):
-            raise MemoryError from None
+        if is_out_of_memory(error):
+            raise
         raise QkovError(f"{path} is damaged. Run `dvc repro`, which restores it.") from None
 
 
 def read_stored(path: Path) -> dict[str, Any]:
+    """A JSON object that a stage wrote. Any other value has no items, and counts as damage."""
     with reading(path):
         return dict(json.loads(path.read_bytes()).items())
 

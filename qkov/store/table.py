@@ -7,12 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qkov.circuits.arrays import as_numpy
+from qkov.circuits.arrays import Array, as_numpy
 
-INT, LONG, FLOAT, DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
-TEXT, BOOL = pa.string(), pa.bool_()
+INT = pa.int32()
+LONG = pa.int64()
+FLOAT = pa.float32()
+DOUBLE = pa.float64()
+TEXT = pa.string()
+BOOL = pa.bool_()
 LABEL = pa.dictionary(INT, TEXT)  # quicker to write, and read back as text
-Columns = dict[str, tuple[pa.DataType, str]]
+Columns = dict[str, tuple[pa.DataType, str]]  # each one's type and meaning, by name
 
 HEAD: Columns = {"layer": (INT, "The head's layer"), "head": (INT, "Its place in the layer")}
 PAIR: Columns = {
@@ -40,10 +44,13 @@ class Table:
     """`scores` names the columns that rate a head, which runs are compared by."""
 
     def __init__(self, name: str, about: str, columns: Columns, scores: Iterable[str] = ()) -> None:
-        self.name, self.about, self.columns, self.scores = name, about, columns, tuple(scores)
+        self.name = name
+        self.about = about
+        self.columns = columns
+        self.scores = tuple(scores)
         self.schema = pa.schema([(column, kind) for column, (kind, _) in columns.items()])
 
-    def rows(self, data: Any = (), **facts: Any) -> "Rows":
+    def rows(self, data: Any = (), **facts: object) -> "Rows":
         """From a DataFrame, a mapping of columns or a list of rows. NaN becomes null.
 
         `facts` are about the whole table, and are stored in its metadata.
@@ -59,38 +66,43 @@ class Rows(NamedTuple):
 
     table: Table
     data: pa.Table
-    facts: dict[str, Any]
+    facts: dict[str, object]
 
 
-def _column(values: Any, kind: pa.DataType) -> pa.Array:
+def _column(values: Array, kind: pa.DataType) -> pa.Array:
     values = as_numpy(values) if hasattr(values, "numpy") else values
     return pa.array(values, from_pandas=True).cast(kind)
 
 
-def long_form(*axes: str, **arrays: Any) -> dict[str, Any]:
+def long_form(*axes: str, **arrays: Array) -> dict[str, Array]:
     """Columns for arrays of one shape: a row for each entry, with its index on each axis."""
-    index = np.indices(tuple(next(iter(arrays.values())).shape)).reshape(len(axes), -1)
-    flat = {name: as_numpy(array).ravel() for name, array in arrays.items()}
-    return dict(zip(axes, index, strict=True)) | flat
+    shape = tuple(next(iter(arrays.values())).shape)
+    indices = np.indices(shape).reshape(len(axes), -1)
+    index_columns = dict(zip(axes, indices, strict=True))
+    value_columns = {name: as_numpy(array).ravel() for name, array in arrays.items()}
+    return index_columns | value_columns
 
 
-def _labelled(labels: pa.Array, ids: Any) -> pa.Array:
+def _labelled(labels: pa.Array, ids: Array) -> pa.Array:
     """Each label that is used, once, so that Parquet has no strings to hash."""
-    used = np.zeros(len(labels), bool)
-    used[ids] = True
-    places = used.cumsum(dtype=np.int32) - 1
-    return pa.DictionaryArray.from_arrays(places[ids], labels.filter(used))
+    is_used = np.zeros(len(labels), bool)
+    is_used[ids] = True
+    place_among_used = is_used.cumsum(dtype=np.int32) - 1
+    return pa.DictionaryArray.from_arrays(place_among_used[ids], labels.filter(is_used))
 
 
-def entries(labels: pa.Array, sources: Any, scores: Any, ids: Any, **same: int) -> dict[str, Any]:
+def entries(
+    labels: pa.Array, sources: Array, scores: Array, ids: Array, **same: int
+) -> dict[str, Array]:
     """The ENTRIES columns for top-k rows, after columns that are the `same` in all of them."""
-    count, k = scores.shape
-    source_ids, token_ids = np.repeat(as_numpy(sources), k), as_numpy(ids).ravel()
+    n_sources, k = scores.shape
+    source_ids = np.repeat(as_numpy(sources), k)
+    token_ids = as_numpy(ids).ravel()
     return {
-        **{name: np.full(count * k, value, np.int32) for name, value in same.items()},
+        **{name: np.full(n_sources * k, value, np.int32) for name, value in same.items()},
         "source_id": source_ids,
         "source": _labelled(labels, source_ids),
-        "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), count),
+        "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), n_sources),
         "token_id": token_ids,
         "token": _labelled(labels, token_ids),
         "score": as_numpy(scores).ravel(),
@@ -102,4 +114,4 @@ def collect(results: Iterable[Rows]) -> dict[str, pd.DataFrame]:
     parts: dict[str, list[pa.Table]] = {}
     for rows in results:
         parts.setdefault(rows.table.name, []).append(rows.data)
-    return {name: pa.concat_tables(some).to_pandas() for name, some in parts.items()}
+    return {name: pa.concat_tables(pieces).to_pandas() for name, pieces in parts.items()}

@@ -9,42 +9,42 @@ from qkov.circuits.arrays import Array
 from qkov.store.atomic import replacing
 from qkov.store.stored import reading
 
-KINDS = {"F32": np.float32, "I64": np.int64}
+DTYPES = {"F32": np.float32, "I64": np.int64}
+LENGTH_BYTES = 8  # a file starts with its header's length
 
 
 def save_tensors(path: Path, tensors: dict[str, Array]) -> None:
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
+    on_cpu = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
     with replacing(path) as partial:
         partial.touch()
-        usual = partial.stat().st_mode  # safetensors lets only the owner read what it writes
+        usual_mode = partial.stat().st_mode  # safetensors lets only the owner read what it writes
         try:
-            save_file(
-                {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, partial
-            )
+            save_file(on_cpu, partial)
         except SafetensorError as error:
             raise OSError(None, str(error)) from None
-        partial.chmod(usual)
+        partial.chmod(usual_mode)
 
 
-def _arrays(path: Path) -> dict[str, Array]:
-    file = np.asarray(np.memmap(path, mode="c"))
-    start = 8 + int.from_bytes(file[:8].tobytes(), "little")
-    header, data = json.loads(file[8:start].tobytes()), file[start:]
-    return {
-        name: data[slice(*about["data_offsets"])]
-        .view(KINDS[about["dtype"]])
-        .reshape(about["shape"])
-        for name, about in header.items()
-    }
+def _mapped_arrays(path: Path) -> dict[str, Array]:
+    file = np.asarray(np.memmap(path, mode="c"))  # a write changes a copy, and never the file
+    header_end = LENGTH_BYTES + int.from_bytes(file[:LENGTH_BYTES].tobytes(), "little")
+    header = json.loads(file[LENGTH_BYTES:header_end].tobytes())
+    data = file[header_end:]
+    arrays = {}
+    for name, layout in header.items():
+        start, end = layout["data_offsets"]
+        arrays[name] = data[start:end].view(DTYPES[layout["dtype"]]).reshape(layout["shape"])
+    return arrays
 
 
 def load_tensors(path: Path, numpy: bool = False, device: str | None = None) -> dict[str, Array]:
     """torch's tensors, on its default device, or numpy's arrays, which the library would copy."""
     if numpy:
         with reading(path):
-            return _arrays(path)
+            return _mapped_arrays(path)
     import torch
     from safetensors.torch import load_file
 

@@ -7,8 +7,12 @@ import torch
 from qkov.models.load.checkpoint import ENDINGS
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
-from qkov.runtime.errors import QkovError
+from qkov.runtime.errors import QkovError, is_out_of_gpu_memory, is_out_of_memory
 from qkov.store.stored import read_json
+
+# The memory that loading takes.
+LIBRARY_BYTES = 1e9
+BYTES_PER_STORED_BYTE = 1.5
 
 
 @torch.no_grad()
@@ -24,11 +28,12 @@ def load_model(folder: Path) -> tuple[Model, dict[str, float]]:
 
             model, reference = load_legacy(folder)
         return model, check_rebuild(model, reference)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):
+    except Exception as error:
+        if not is_out_of_memory(error) or is_out_of_gpu_memory(error):  # then the CPU gets a turn
             raise
-        size = sum(file.stat().st_size for file in folder.iterdir() if file.suffix in ENDINGS)
+        stored = sum(file.stat().st_size for file in folder.iterdir() if file.suffix in ENDINGS)
+        needed = LIBRARY_BYTES + BYTES_PER_STORED_BYTE * stored
         raise QkovError(
-            f"params.yaml: model.name: memory ran out while loading it, which takes about "
-            f"{1 + 1.5 * size / 1e9:.1f} GB. Free some, or choose a smaller model."
+            "params.yaml: model.name: memory ran out while loading it, which takes about "
+            f"{needed / 1e9:.1f} GB. Free some, or choose a smaller model."
         ) from None

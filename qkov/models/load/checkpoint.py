@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from qkov.models.run.mlp import Place
-from qkov.runtime.errors import QkovError
+from qkov.runtime.errors import QkovError, is_out_of_memory
 
 MASKS = ("mask", "IGNORE", "masked_bias")  # buffers, which may hold -inf
 ENDINGS = (".safetensors", ".bin", ".pth", ".pt")
@@ -26,12 +26,18 @@ def read_file(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        tensors = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        can_map = zipfile.is_zipfile(path)  # torch's older format is no archive
+        tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=can_map)
     except pickle.UnpicklingError as error:
-        raise (unsafe if "global" in str(error).lower() else damaged) from None
+        names_code = "global" in str(error).lower()  # pickle's word for a class or a function
+        raise (unsafe if names_code else damaged) from None
     except (SafetensorError, RuntimeError, EOFError, OSError, IndexError, KeyError) as error:
-        raise (MemoryError() if "allocate memory" in str(error) else damaged) from None
-    if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
+        if is_out_of_memory(error):
+            raise
+        raise damaged from None
+    if not isinstance(tensors, dict):
+        raise unsafe
+    if not all(isinstance(value, Tensor) for value in tensors.values()):
         raise unsafe
     return tensors
 
@@ -39,17 +45,19 @@ def read_file(path: Path) -> dict[str, Tensor]:
 def _check_finite(path: Path) -> None:
     for name, tensor in read_file(path).items():
         is_weight = tensor.is_floating_point() and tensor.numel() and not name.endswith(MASKS)
-        if is_weight and not all(end.isfinite() for end in tensor.aminmax()):
+        if is_weight and not all(extreme.isfinite() for extreme in tensor.aminmax()):
             raise QkovError(f"{path}: {name} has NaN or infinity. Use another checkpoint.")
 
 
 def read_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Place]]:
     """Every weight and its place, once its file is known to be whole, harmless and finite."""
-    tensors, places = {}, {}
+    tensors = {}
+    places = {}
     for path in sorted(path for path in folder.iterdir() if path.suffix in ENDINGS):
         _check_finite(path)
         for key, tensor in read_file(path).items():
             if not key.endswith(MASKS):
                 name = key.replace("_orig_mod.", "")  # which torch.compile adds
-                tensors[name], places[name] = tensor, Place(path.name, key)
+                tensors[name] = tensor
+                places[name] = Place(path.name, key)
     return tensors, places

@@ -16,15 +16,23 @@ from qkov.models.load.selfcheck import Reference, refuse, sample_ids
 from qkov.models.load.tokenizer import fitted, published_vocabulary
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
+from qkov.runtime.errors import is_out_of_memory
 from qkov.store.stored import read_json
+
+USUAL_EPS = 1e-5
 
 
 def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
-    config, first, width = published.config, published.blocks[0], published.config.hidden_size
+    config = published.config
+    first_block = published.blocks[0]
+    width = config.hidden_size
     with published.widened(need(published.body, "final norm")) as final_norm:
-        on_ones, on_zeros = final_norm(torch.ones(width)), final_norm(torch.zeros(width))
-    norms, d_head = families.norms_of(first), families.head_size(config)
-    query_norm = find(need(first, "attention"), "query norm")
+        # A norm that subtracts the mean cannot tell a constant stream from an empty one.
+        on_ones = final_norm(torch.ones(width))
+        on_zeros = final_norm(torch.zeros(width))
+    norms = families.norms_of(first_block)
+    d_head = families.head_size(config)
+    query_norm = find(need(first_block, "attention"), "query norm")
     return Architecture(
         source=read_json(published.folder / "source.json"),
         family=config.model_type,
@@ -36,11 +44,11 @@ def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
         bos=vocabulary.bos,
         weight_count=sum(tensor.numel() for tensor in published.module.parameters()),
         norm="layer" if torch.allclose(on_ones, on_zeros, atol=1e-3) else "rms",
-        eps=setting(final_norm, "eps", "variance_epsilon") or 1e-5,
+        eps=setting(final_norm, "eps", "variance_epsilon") or USUAL_EPS,
         positions="learned" if find(published.body, "positions") else "rotary",
         layers=[
-            families.read_layer(published.module, config, block, n)
-            for n, block in enumerate(published.blocks)
+            families.read_layer(published.module, config, block, layer)
+            for layer, block in enumerate(published.blocks)
         ],
         norm_before=norms.before_attention is not None,
         norm_after=norms.after_attention is not None,
@@ -52,41 +60,49 @@ def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
 
 def _positions(published: Published, arch: Architecture) -> dict[str, Tensor]:
     if arch.positions == "learned":
-        return {"W_pos": need(published.body, "positions").weight[-arch.context :].float()}
-    layers = range(arch.n_layers)
-    each = [families.rotary_frequencies(published.body, published.config, n) for n in layers]
-    return {"frequencies": torch.stack(each)}
+        W_pos = need(published.body, "positions").weight
+        return {"W_pos": W_pos[-arch.context :].float()}  # OPT has unused rows at the start
+    frequencies = [
+        families.rotary_frequencies(published.body, published.config, layer)
+        for layer in range(arch.n_layers)
+    ]
+    return {"frequencies": torch.stack(frequencies)}
 
 
 def _attention(published: Published, arch: Architecture, mlps: Mlps) -> Iterator[Attention]:
     """Each layer's in turn. Its MLP goes into `mlps` on the way."""
-    for n, block in enumerate(published.blocks):
+    for layer, block in enumerate(published.blocks):
         with published.widened(block):
-            small, matrices = families.read_mlp(block, arch, n)
-            mlps.tensors |= {f"{n}.{name}": x.clone() for name, x in small.items()}
+            small_tensors, matrices = families.read_mlp(block, arch, layer)
+            for name, tensor in small_tensors.items():
+                mlps.tensors[f"{layer}.{name}"] = tensor.clone()
             yield families.read_attention(block, published.config)
         for name, (weight, transposed) in matrices.items():
-            if place := published.places.get(weight):
-                mlps.places[f"{n}.{name}"] = place._replace(transposed=transposed)
+            key = f"{layer}.{name}"
+            if place := published.places.get(weight):  # it is read from the model's own file
+                mlps.places[key] = place._replace(transposed=transposed)
             else:
-                mlps.tensors[f"{n}.{name}"] = (weight.T if transposed else weight).contiguous()
+                mlps.tensors[key] = (weight.T if transposed else weight).contiguous()
 
 
 def _read(published: Published, vocabulary: Vocabulary) -> Model:
-    arch, module = _architecture(published, vocabulary), published.module
+    arch = _architecture(published, vocabulary)
     with (
         published.widened(need(published.body, "final norm")) as final_norm,
-        published.widened(module.get_output_embeddings()) as unembed,
+        published.widened(published.module.get_output_embeddings()) as unembed,
     ):
-        folded = fold_unembedding(arch, read_norm(final_norm, arch.d_model), read_linear(unembed))
-    with published.widened(module.get_input_embeddings()) as embed:
+        norm = read_norm(final_norm, arch.d_model)
+        unembedding = fold_unembedding(arch, norm, read_linear(unembed))
+    with published.widened(published.module.get_input_embeddings()) as embed:
         W_E = embed(torch.arange(arch.vocab))
     mlps = Mlps(arch, published.folder)
     layers = _attention(published, arch, mlps)
-    return Model(fold(arch, W_E, _positions(published, arch), layers, folded), vocabulary, mlps)
+    weights = fold(arch, W_E, _positions(published, arch), layers, unembedding)
+    return Model(weights, vocabulary, mlps)
 
 
 def load_huggingface(folder: Path) -> tuple[Model, Reference]:
+    """qkov's model, and what the published one computes, for the self-check."""
     family = read_json(folder / "config.json")["model_type"]
     try:
         published = Published(folder)
@@ -95,7 +111,8 @@ def load_huggingface(folder: Path) -> tuple[Model, Reference]:
         reference = published.run(sample_ids(vocabulary, published.config.max_position_embeddings))
         return _read(published, vocabulary), reference
     except (AttributeError, LookupError, ValueError, TypeError, RuntimeError) as error:
-        if "allocate memory" in str(error):
-            raise MemoryError from None
-        problem = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+        if is_out_of_memory(error):
+            raise
+        first_line = str(error).partition("\n")[0]
+        problem = f"{type(error).__name__}: {first_line:.200}"
         raise refuse(family, f"qkov cannot read how its parts are arranged ({problem})") from None
