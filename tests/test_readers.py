@@ -4,18 +4,21 @@ import csv
 import gzip
 import io
 import json
+import random
+import zlib
 from contextlib import suppress
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from qkov.commands.train import train
 from qkov.inputs import documents
 from qkov.inputs.documents import corpus_size, read_blocks
 from qkov.inputs.pairs import read_pairs
 from qkov.inputs.tasks import read_task
-from qkov.inputs.text import text_files
+from qkov.inputs.text import read_text, text_files
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
 from tests.projects import run_stages, table
@@ -69,6 +72,8 @@ def test_pairs_however_they_are_saved(tmp_path_factory, separator, encoding, has
         ",male,female\n0,man,woman\n1,king,queen\n",
         ",0,1\n0,man,woman\n1,king,queen\n",
         "male,female,count\nman,woman,12\nking,queen,3\n",
+        "word,target\nman,woman\nking,queen\n",
+        "male,target,count\nman,woman,12\nking,queen,3\n",
         "kind,output,source\nx,woman,man\ny,queen,king\n",
         "Words, 2024\nword1,word2\nman,woman\nking,queen\n",
         "Gender\n```\nman\twoman\nking\tqueen\n```\n",
@@ -161,21 +166,59 @@ def test_windows_1252_is_read_with_a_note_however_late_it_shows(tmp_path, capsys
     assert "".join(read_blocks(tmp_path / "a.txt")) == text
 
 
+@pytest.mark.parametrize("text", ["«\u00a0Été\u00a0»", "é", "€5 – “ça”", "x" * 255 + "é"])
+def test_short_windows_1252(tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
+    assert read_text(tmp_path / "a.txt") == text
+
+
+AWKWARD = "a {};\n\t\0\x1b\x7f\x85\xa0éÃ©\u200b\u202e\ufffd\ue000я漢🙂"
+
+
+@given(
+    st.sampled_from(["", "# coding: cp1252\n", "%PDF-", "+/v8", "\0\x1b[0m", "x" * 254]),
+    st.text(st.sampled_from(list(AWKWARD))),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_unicode_is_read_as_it_is_whatever_it_holds(tmp_path_factory, start, text, encoding):
+    assume(encoding != "utf-16" or not (start + text).startswith("\0"))  # that is UTF-32's mark
+    file = tmp_path_factory.getbasetemp() / "unicode.txt"
+    file.write_bytes((start + text).encode(encoding))
+    assert read_text(file) == start + text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_either_byte_order_in_a_long_file(tmp_path, encoding):
+    text = ("plain " * 100 + "é🙂\n") * 300
+    (tmp_path / "a.txt").write_bytes(f"\ufeff{text}".encode(encoding))
+    assert read_text(tmp_path / "a.txt") == text
+
+
+PACKED = zlib.compress(random.Random(0).randbytes(500))  # what such formats are mostly made of
+UNREADABLE = "cannot be read as text.*a PDF, an image or an Excel file.*another encoding.*UTF-8"
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"%PDF-1.7\n", "is a PDF"),
-        (b"\x89PNG\r\n\x1a\n\0", "is an image"),
-        (b"PK\3\4\0", "Excel"),
-        ("plain".encode("utf-16-le"), "UTF-16"),
-        ("привет".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
+        (b"%PDF-1.7\nstream\n" + PACKED, UNREADABLE),
+        (b"\x89PNG\r\n\x1a\n\0" + PACKED, UNREADABLE),
+        (b"PK\3\4\0" + PACKED, UNREADABLE),
+        ("こんにちは、世界。".encode("shift_jis"), UNREADABLE),
         (gzip.compress(b"cut short" * 99, mtime=0)[:-9], "truncated"),
     ],
+    ids=["PDF", "PNG", "Excel", "Shift JIS", "cut gzip"],
 )
 def test_what_is_not_text_is_named(tmp_path, content, cause):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(QkovError, match=rf"a\.txt .*{cause}"):
         list(read_blocks(tmp_path / "a.txt"))
+
+
+def test_qkov_train_names_a_fix_that_it_has(tmp_path):
+    file = saved(tmp_path / "a.csv", [["Q", "A"], ["What is it called?", "It has no name."]])
+    with pytest.raises(QkovError, match=r"several text columns.*'Q', 'A', to `text`"):
+        train(file, tmp_path / "model")
 
 
 def test_linked_folders_are_followed_once(tmp_path):
@@ -187,6 +230,7 @@ def test_linked_folders_are_followed_once(tmp_path):
     assert [file.name for file in text_files(tmp_path / "corpus", "")] == ["a.txt", "b.txt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [b"a,b\n", b"a", b'"a\n', b","])
 def test_a_small_file_that_unpacks_to_gigabytes_is_refused_early(tmp_path, monkeypatch, line):
     file = tmp_path / "a.csv.gz"

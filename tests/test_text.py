@@ -79,6 +79,7 @@ def test_different_tokens_look_different(a, b):
     assert (visible(a) == visible(b)) == (a == b)
 
 
+@pytest.mark.slow
 def test_awkward_text_in_the_report_and_its_figures(scratch):
     text = "<script>alert(1)</script> | `x` $\\frac{$ 漢字 🙂\n# not a title"
     run_stages(
@@ -92,6 +93,7 @@ def test_awkward_text_in_the_report_and_its_figures(scratch):
     assert figures == set(scratch.glob("reports/figures/*"))
 
 
+@pytest.mark.slow
 def test_a_figure_is_redrawn_only_if_its_data_changed(scratch):
     before = {file.name: file.stat().st_ino for file in scratch.glob("reports/figures/*")}
     (name,) = (name for name in before if name.startswith("prompt_"))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from qkov.models.train.recipe import Recipe
-from qkov.runtime.progress import progress
+from qkov.runtime.errors import QkovError
 
 
 def train(
@@ -34,9 +34,21 @@ def train(
 ) -> None:
     """Train a tokenizer and an attention-only model. Repeat the command to resume."""
     recipe = Recipe(
-        layers, vocab, d_model, heads, d_head, context, batch, steps, induction_warmup, seed, bits
+        layers=layers,
+        vocab=vocab,
+        d_model=d_model,
+        heads=heads,
+        d_head=d_head,
+        context=context,
+        batch=batch,
+        steps=steps,
+        induction_warmup=induction_warmup,
+        seed=seed,
+        bits=bits,
     )
+    from qkov.inputs.documents import UnclearColumn
     from qkov.models.train import run
+    from qkov.runtime.progress import progress
 
     with progress("train", range(recipe.total_steps), "step") as bar:
 
@@ -46,5 +58,10 @@ def train(
             if held_out is not None:
                 bar.write(f"step {step}: held-out loss {held_out:.3f}")
 
-        loss = run.train(text, folder, recipe, checkpoint_every, observe)
+        try:
+            loss = run.train(text, folder, recipe, checkpoint_every, observe)
+        except UnclearColumn as error:
+            raise QkovError(
+                f"{error.problem}. Change the heading of one, such as {error.headings}, to `text`."
+            ) from None
     print(f"Held-out loss {loss:.3f}. To read the model, set model.name to {folder.as_posix()}.")

@@ -1,61 +1,50 @@
 """Users' text files, however they were saved."""
 
-import codecs
 import gzip
 import io
 import os
-import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+import charset_normalizer
 
 from qkov.runtime.errors import QkovError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-GZIP = b"\x1f\x8b"
-NOT_TEXT = {
-    b"%PDF-": "a PDF",
-    **dict.fromkeys((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0"), "an image"),
-    b"PK\3\4": "a zip archive, or an Excel or Word file",
-    b"\xd0\xcf\x11\xe0": "an Excel or Word file",
-    **dict.fromkeys((b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY"), "compressed, and not by gzip"),
-    b"version https://git-lfs": "a Git LFS pointer",
-}
-NOT_UTF8 = re.compile("[\udc80-\udcff]+")  # such bytes, as Python escapes them
-LONGEST_RUN = 3  # of accented letters and signs; other alphabets and scripts have longer ones
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+GZIP_MARK = b"\x1f\x8b"
+LONGEST_CHARACTER = 4  # bytes, in any of those encodings
+BLOCK_BYTES = 64 * LONGEST_CHARACTER
 BLOCK_CHARACTERS = 65_536
 MOST_CHARACTERS = 20_000_000  # of a file that is read whole, or of one row
+MOST_BYTES = LONGEST_CHARACTER * MOST_CHARACTERS
 MOST_FILES = 100_000
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Linked folders are followed, each once."""
-    seen = {folder.resolve()}
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        for name in sorted(folders):
-            if name.startswith(".") or (real := Path(parent, name).resolve()) in seen:
-                folders.remove(name)
+    """The files that are not hidden. Linked folders are followed, each once."""
+    visited = {folder.resolve()}
+    for parent, subfolders, file_names in os.walk(folder, followlinks=True):
+        subfolders.sort()
+        for name in subfolders.copy():
+            target = Path(parent, name).resolve()
+            if name.startswith(".") or target in visited:
+                subfolders.remove(name)  # which keeps os.walk out of it
             else:
-                seen.add(real)
-        folders.sort()
-        yield from (Path(parent, name) for name in files if not name.startswith("."))
+                visited.add(target)
+        yield from (Path(parent, name) for name in file_names if not name.startswith("."))
 
 
 def text_files(path: Path, key: str, may_be_empty: bool = False) -> list[Path]:
     """The file itself, or a folder's files in a fixed order, less hidden and empty ones."""
     if not path.exists():
         raise QkovError(f"{key}: {path} does not exist. Give a text file, or a folder of them.")
+    candidates = _walk(path) if path.is_dir() else [path]
     files = []
-    for file in _walk(path) if path.is_dir() else [path]:
+    for file in candidates:
         if file.is_file() and file.stat().st_size:
             files.append(file)
         if len(files) > MOST_FILES:
@@ -65,43 +54,77 @@ def text_files(path: Path, key: str, may_be_empty: bool = False) -> list[Path]:
     return sorted(files, key=Path.as_posix)
 
 
-@cache
-def _note_windows_1252(path: Path) -> None:
-    print(f"{path} is not UTF-8, so it is read as Windows-1252.", file=sys.stderr)
-
-
-def _mended(path: Path, text: str) -> str:
-    """With any bytes that are not UTF-8 read as Windows-1252."""
-
-    def as_windows_1252(run: re.Match[str]) -> str:
-        if len(run[0]) > LONGEST_RUN:
-            raise QkovError(f"{path} is neither UTF-8 nor Windows-1252. Save it as UTF-8.")
-        _note_windows_1252(path)
-        return run[0].encode(errors="surrogateescape").decode("cp1252", "replace")
-
-    if "\0" in text:
-        raise QkovError(
-            f"{path} has zero bytes, so it is binary, or UTF-16 with no byte-order mark. "
-            "Save it as UTF-8, or remove it."
-        )
-    return text if text.isascii() else NOT_UTF8.sub(as_windows_1252, text)
-
-
-def decoded(path: Path) -> Iterator[str]:
-    """A file's text with LF line ends, a bounded part at a time. It may be gzipped."""
+@contextmanager
+def _unpacked(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """The file's bytes. It may be gzipped, whatever its name."""
     with path.open("rb") as file:
-        raw: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP) else file
+        is_gzipped = file.peek(len(GZIP_MARK)).startswith(GZIP_MARK)
         try:
-            start = raw.peek(32)
-            if kind := next((x for mark, x in NOT_TEXT.items() if start.startswith(mark)), None):
-                raise QkovError(f"{path} is {kind}. Save it as plain text or CSV, or remove it.")
-            encoding = next((x for mark, x in MARKS.items() if start.startswith(mark)), None)
-            errors = "strict" if encoding else "surrogateescape"
-            with io.TextIOWrapper(raw, encoding or "utf-8-sig", errors) as stream:
-                while text := stream.read(BLOCK_CHARACTERS):
-                    yield _mended(path, text)
+            yield gzip.GzipFile(fileobj=file) if is_gzipped else file
         except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
             raise QkovError(f"{path} is truncated or damaged. Save it again.") from None
+
+
+def _without_ascii_blocks(path: Path, most_bytes: int) -> bytearray:
+    """Such blocks are valid in every encoding, and a large corpus is mostly made of them."""
+    kept = bytearray()
+    size = 0
+    with _unpacked(path) as file:
+        while block := file.read(BLOCK_BYTES):
+            size += len(block)
+            if size > most_bytes:
+                raise QkovError(
+                    f"{path} is over the limit of {most_bytes / 1e6:,.0f} MB, once unpacked. "
+                    "Give a sample of it."
+                )
+            if not block.isascii():
+                kept += block
+    return kept
+
+
+@cache  # so that it is said once for each file
+def _note_windows_1252(path: Path) -> None:
+    print(
+        f"{path} is not UTF-8, so it is read as Windows-1252. If that is wrong, save it as UTF-8.",
+        file=sys.stderr,
+    )
+
+
+def _encoding(path: Path, most_bytes: int) -> str:
+    match = charset_normalizer.from_bytes(
+        _without_ascii_blocks(path, most_bytes),
+        cp_isolation=ENCODINGS,
+        # Judge by validity alone. The library would otherwise rate samples by how much they look
+        # like prose, which code, lists of tokens and very short files do not.
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,  # a `coding:` line in a corpus is only more text
+    ).best()
+    if match is None:
+        raise QkovError(
+            f"{path} cannot be read as text. It may be a PDF, an image or an Excel file, or in "
+            "another encoding than UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as plain text "
+            "or CSV in UTF-8, or remove it."
+        )
+    if match.encoding == "cp1252":
+        _note_windows_1252(path)
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding  # which drops a mark
+
+
+def decoded(path: Path, most_bytes: int) -> Iterator[str]:
+    """A file's text with LF line ends, a bounded part at a time."""
+    encoding = _encoding(path, most_bytes)
+    with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as stream:
+        while part := stream.read(BLOCK_CHARACTERS):
+            yield part
+
+
+def _end_of_block(text: str) -> int:
+    """After the last line break, or else before the last space, which belongs to the next word."""
+    if "\n" in text:
+        return text.rfind("\n") + 1
+    last_space = text.rfind(" ")
+    return last_space if last_space > 0 else len(text)
 
 
 def in_blocks(parts: Iterable[str]) -> Iterator[str]:
@@ -111,17 +134,22 @@ def in_blocks(parts: Iterable[str]) -> Iterator[str]:
         for start in range(0, len(part), BLOCK_CHARACTERS):
             pending += part[start : start + BLOCK_CHARACTERS]
             if len(pending) >= BLOCK_CHARACTERS:
-                cut = pending.rfind("\n") + 1 or max(pending.rfind(" "), 0) or len(pending)
-                yield pending[:cut]
-                pending = pending[cut:]
+                end = _end_of_block(pending)
+                yield pending[:end]
+                pending = pending[end:]
     if pending:
         yield pending
 
 
-def read_text(path: Path, most: int = MOST_CHARACTERS) -> str:
-    parts, size = [], 0
-    for part in decoded(path):
-        parts.append(part)
-        if (size := size + len(part)) > most:
+def joined(path: Path, parts: Iterable[str], most: int = MOST_CHARACTERS) -> str:
+    """The parts of a file's text as one string, of `most` characters at most."""
+    text = io.StringIO()
+    for part in parts:
+        text.write(part)
+        if text.tell() > most:
             raise QkovError(f"{path} is over the limit of {most:,} characters. Give a part of it.")
-    return "".join(parts)
+    return text.getvalue()
+
+
+def read_text(path: Path, most: int = MOST_CHARACTERS) -> str:
+    return joined(path, decoded(path, MOST_BYTES), most)
