@@ -1,4 +1,4 @@
-"""Every analysis's parameters and tables, found from the folders. No stage imports this."""
+"""Every analysis's parameters and tables, found from the folders."""
 
 from importlib import import_module
 from pathlib import Path
@@ -13,14 +13,20 @@ ANALYSES = sorted(file.parent.name for file in Path(__file__).parent.glob("analy
 
 def sections() -> dict[str, type[BaseModel]]:
     """The type of each section of params.yaml: the analysis NAME has NameParams."""
-    modules = {name: import_module(f"qkov.analyses.{name}.params") for name in ANALYSES}
-    found = {name: getattr(module, f"{name.title()}Params") for name, module in modules.items()}
-    return {"model": ModelParams, **found}
+    schemas: dict[str, type[BaseModel]] = {"model": ModelParams}
+    for name in ANALYSES:
+        module = import_module(f"qkov.analyses.{name}.params")
+        schemas[name] = getattr(module, f"{name.title()}Params")
+    return schemas
+
+
+def tables_of(analysis: str) -> list[Table]:
+    module = import_module(f"qkov.analyses.{analysis}.tables")
+    return [value for value in vars(module).values() if isinstance(value, Table)]
 
 
 def tables() -> list[Table]:
-    modules = (import_module(f"qkov.analyses.{name}.tables") for name in ANALYSES)
-    return [x for module in modules for x in vars(module).values() if isinstance(x, Table)]
+    return [table for analysis in ANALYSES for table in tables_of(analysis)]
 
 
 def scores() -> dict[str, list[str]]:

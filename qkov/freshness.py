@@ -1,7 +1,7 @@
 """Whether stored results belong to today's parameters and input files.
 
 DVC records both after a stage has ended. So an edit that is saved just then is cached with the old
-result, and only what each output says that it was made with can tell.
+result. Only the result's *origin* can tell: its own record of what it was made with.
 
 This can stop a stage, and never changes what one writes, so no stage lists it in dvc.yaml.
 """
@@ -9,13 +9,13 @@ This can stop a stage, and never changes what one writes, so no stage lists it i
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import chdir, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypedDict, cast, runtime_checkable
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
-from qkov.catalogue import sections, tables
+from qkov.catalogue import ANALYSES, sections, tables_of
 from qkov.models.fetch.params import ModelParams
 from qkov.params.reading import PARAMS, read_yaml
 from qkov.runtime.errors import QkovError
@@ -23,13 +23,34 @@ from qkov.store.digest import fingerprint
 from qkov.store.parquet import DATA, read_origin
 from qkov.store.stored import read_stored
 
+MODEL_SOURCE = "model/source.json"
+FACTOR_SETTINGS = "factor/factors.json"
+
 Locate = Callable[[str], Path | None]  # an output's file, by its path under data/
-FOLDERS = {"corpus_stats": "corpus"}  # any other is named after its stage
+
+
+class Origin(TypedDict, total=False):
+    """What an output says that it was made with."""
+
+    model: dict[str, str]  # its name and revision
+    params: dict[str, dict[str, object]]  # by section
+    files: str  # the fingerprint of the user's input files
+
+
+@runtime_checkable
+class ReadsFiles(Protocol):
+    """A section of params.yaml that names the user's files."""
+
+    path: str
+
+    def files(self) -> list[Path]: ...
 
 
 class Stale(NamedTuple):
+    """A stage whose results are out of date."""
+
     stage: str
-    what: str  # such as "examples.top_k 3, not 7"
+    what: str  # they were made with, such as "examples.top_k 3, not 7"
 
     @property
     def repair(self) -> str:
@@ -42,118 +63,169 @@ class Stale(NamedTuple):
         return f"{start} Run `dvc repro`."
 
 
-def _records(locate: Locate) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each stage, with what one of its outputs says. Damaged ones are for their readers to name."""
-    files = [("fetch", "model/source.json"), ("factor", "factor/factors.json")]
-    for folder, table in {x.name.partition("/")[0]: x for x in tables()}.items():
-        files.append((FOLDERS.get(folder, folder), f"{table.name}.parquet"))
-    for stage, name in files:
+def _origin_files() -> Iterator[tuple[str, str]]:
+    """Each stage, with the path under data/ of an output that holds its origin."""
+    yield "fetch", MODEL_SOURCE
+    yield "factor", FACTOR_SETTINGS
+    for stage in ANALYSES:
+        if tables := tables_of(stage):
+            yield stage, f"{tables[-1].name}.parquet"  # all of a stage's tables have the same
+
+
+def _read_origin(name: str, file: Path) -> Origin:
+    if name == MODEL_SOURCE:
+        return Origin(model=read_stored(file))
+    if name == FACTOR_SETTINGS:
+        return Origin(params={"factor": read_stored(file)["params"]})
+    return cast(Origin, read_origin(file))
+
+
+def _read_origins(locate: Locate, stages: Collection[str] | None = None) -> dict[str, Origin]:
+    """By stage. A missing or damaged output is passed over, for whatever reads it to name."""
+    origins: dict[str, Origin] = {}
+    for stage, name in _origin_files():
+        if stages is not None and stage not in stages:
+            continue
         with suppress(QkovError, KeyError):
-            if (file := locate(name)) is None:
-                continue
-            if name.endswith(".parquet"):
-                yield stage, read_origin(file)
-            elif stage == "fetch":
-                yield stage, {"model": read_stored(file)}
-            else:
-                yield stage, {"params": {"factor": read_stored(file)["params"]}}
+            if file := locate(name):
+                # `factor` has two: its table adds the model to the parameters in its settings.
+                origins[stage] = _read_origin(name, file) | origins.get(stage, Origin())
+    return origins
 
 
-def _difference(key: str, made: Any, wanted: Any) -> str | None:
-    if made == wanted:
+def _valid_sections(document: dict[str, Any]) -> dict[str, BaseModel]:
+    """A missing or mistaken section is passed over, for `qkov check` and its stage to name."""
+    params = {}
+    for section, schema in sections().items():
+        with suppress(KeyError, ValidationError):
+            params[section] = schema.model_validate(document[section] or {})
+    return params
+
+
+def _difference(key: str, made_with: object, wanted: object) -> str | None:
+    """The first place where two values differ, in words. None if they are equal."""
+    if made_with == wanted:
         return None
-    if isinstance(made, dict) and isinstance(wanted, dict):
-        inner = (_difference(f"{key}.{x}", made.get(x), wanted.get(x)) for x in made | wanted)
-        return next(filter(None, inner), None)
-    if isinstance(made, str | int | float) and isinstance(wanted, str | int | float):
-        return f"{key} {made!r:.60}, not {wanted!r:.60}"
+    if isinstance(made_with, dict) and isinstance(wanted, dict):
+        for name in made_with | wanted:
+            if difference := _difference(f"{key}.{name}", made_with.get(name), wanted.get(name)):
+                return difference
+        return None
+    if isinstance(made_with, str | int | float) and isinstance(wanted, str | int | float):
+        return f"{key} {made_with!r:.60}, not {wanted!r:.60}"
     return f"another {key}"
 
 
-def _against(section: str, wanted: BaseModel, origin: dict[str, Any]) -> str | None:
-    if isinstance(wanted, ModelParams):
-        source, now = origin.get("model", {}), wanted.recorded()
-        known = {key: source[key] for key in now if key in source}
-        return _difference(section, known, {key: now[key] for key in known})
-    if (made := origin.get("params", {}).get(section)) is None:
+def _model_difference(params: ModelParams, origin: Origin, project: Path) -> str | None:
+    """In the keys that both have: a model in a folder has no revision."""
+    made_with = origin.get("model", {})
+    for key, wanted in params.recorded(project).items():
+        if key in made_with and made_with[key] != wanted:
+            return _difference(f"model.{key}", made_with[key], wanted)
+    return None
+
+
+def _section_difference(section: str, params: BaseModel, origin: Origin) -> str | None:
+    made_with = origin.get("params", {}).get(section)
+    if made_with is None:  # this output does not depend on the section
         return None
-    current = wanted.model_dump()
-    if "root" not in type(wanted).model_fields:  # an older output has fewer keys
-        current = {key: current.get(key) for key in made}
-    return _difference(section, made, current)
+    wanted = params.model_dump()
+    has_fixed_keys = not isinstance(params, RootModel)  # unlike prompts, which the user names
+    if has_fixed_keys:
+        # An output of an older release lacks the keys that were added since, and is not stale.
+        wanted = {key: wanted.get(key) for key in made_with}
+    return _difference(section, made_with, wanted)
 
 
-def stale_parameters(document: dict[str, Any], locate: Locate) -> list[Stale]:
-    """For each section, the first stage whose outputs disagree with it."""
-    records, found = list(_records(locate)), []
-    for section, schema in sections().items():
-        with suppress(KeyError, ValidationError):  # `qkov check` and the stage name those
-            wanted = schema.model_validate(document[section] or {})
-            owner = "fetch" if section == "model" else section
-            for stage, origin in sorted(records, key=lambda record: record[0] != owner):
-                if what := _against(section, wanted, origin):
-                    found.append(Stale(stage, what))
-                    break
-    return found
+def _changed_parameters(
+    params: dict[str, BaseModel], origins: dict[str, Origin], project: Path
+) -> Iterator[Stale]:
+    """For each section, the first stage that was made with other values.
+
+    Later stages repeat what they inherit, so the section's own stage is asked first.
+    """
+    for section, values in params.items():
+        own_stage = "fetch" if section == "model" else section
+        for stage in sorted(origins, key=lambda stage: stage != own_stage):
+            if isinstance(values, ModelParams):
+                difference = _model_difference(values, origins[stage], project)
+            else:
+                difference = _section_difference(section, values, origins[stage])
+            if difference:
+                yield Stale(stage, difference)
+                break
 
 
-def _stale_files(document: dict[str, Any], locate: Locate) -> Iterator[Stale]:
-    for stage, origin in _records(locate):
-        if "files" in origin:
-            with suppress(KeyError, ValidationError, QkovError):
-                params: Any = sections()[stage].model_validate(document[stage])
-                if fingerprint(params.files()) != origin["files"]:
-                    yield Stale(stage, f"other files than are now in {params.path}")
+def _changed_files(
+    params: dict[str, BaseModel], origins: dict[str, Origin], project: Path
+) -> Iterator[Stale]:
+    """The stages that read other corpora, tasks or pairs than the project now has."""
+    for stage, origin in origins.items():
+        values = params.get(stage)
+        if "files" not in origin or not isinstance(values, ReadsFiles):
+            continue
+        in_project = values.model_copy(update={"path": str(project / values.path)})
+        with suppress(QkovError):  # the stage names a path that is missing
+            if fingerprint(in_project.files()) != origin["files"]:
+                yield Stale(stage, f"other files than are now in {values.path}")
 
 
-def _dvc_would_skip(stage: str) -> bool:
-    """Importing DVC takes a second, so it is asked only about a result that is out of date."""
+def _dvc_would_skip(project: Path, stage_name: str) -> bool:
+    """Whether DVC takes the stage for up to date. Importing DVC takes a second."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    root = project.resolve()
     try:
-        with Repo() as repo:
-            found = repo.stage.get_target(stage)
+        with Repo(str(root)) as repo:
+            stage = repo.stage.load_one(str(root / "dvc.yaml"), stage_name)
+            if stage.frozen:  # out of date by the user's choice, and not by a wrong record
+                return False
             # Part by part, which takes no lock: a stage may ask this while DVC is running it.
-            return not (found.frozen or any(x.status() for x in (*found.deps, *found.outs)))
+            return not any(part.status() for part in (*stage.deps, *stage.outs))
     except DvcException:
         return False
+
+
+def stale_parameters(document: dict[str, Any], locate: Locate) -> list[Stale]:
+    """For any params.yaml and any set of outputs, such as those of an earlier commit."""
+    origins = _read_origins(locate)
+    return list(_changed_parameters(_valid_sections(document), origins, project=Path()))
 
 
 def stale_results(
     project: Path = Path(), stages: Collection[str] | None = None
 ) -> list[tuple[Stale, bool]]:
-    """Each with whether DVC has cached it as up to date.
+    """Each stale stage once, with whether DVC has cached it as up to date.
 
     With `stages` it is quick: only their parameters are checked, and no input file is read.
     """
+    try:
+        params = _valid_sections(read_yaml(project / PARAMS))
+    except QkovError:  # with no parameters to read, nothing can disagree with them
+        return []
+    origins = _read_origins((project / DATA).joinpath, stages)
+    reasons = list(_changed_parameters(params, origins, project))
+    if stages is None:
+        reasons += _changed_files(params, origins, project)
 
-    def locate(name: str) -> Path | None:
-        folder = name.partition("/")[0]
-        stage = (FOLDERS | {"model": "fetch"}).get(folder, folder)
-        return DATA / name if stages is None or stage in stages else None
-
-    with chdir(project):
-        try:
-            document = read_yaml(PARAMS)
-        except QkovError:
-            return []
-        found = stale_parameters(document, locate)
-        if stages is None:
-            found += _stale_files(document, locate)
-        by_stage = {one.stage: one for one in reversed(found)}
-        return [(one, _dvc_would_skip(one.stage)) for one in reversed(by_stage.values())]
+    first_reasons: dict[str, Stale] = {}
+    for stale in reasons:
+        first_reasons.setdefault(stale.stage, stale)
+    return [(stale, _dvc_would_skip(project, stale.stage)) for stale in first_reasons.values()]
 
 
 def warn_if_stale(project: Path, stages: Collection[str] | None) -> None:
+    """For qkov.api. The warning points at the user's line, which called the caller of this."""
     for stale, is_cached in stale_results(project, stages):
         warnings.warn(stale.message(is_cached), stacklevel=3)
 
 
 def require_fresh() -> None:
     """Before a page is written. What DVC will rerun by itself only gets a warning."""
-    found = stale_results()
-    if cached := [stale.message(True) for stale, is_cached in found if is_cached]:
-        raise QkovError("\n".join(cached))
-    for stale, _ in found:
-        print(stale.message(False), file=sys.stderr)
+    results = stale_results()
+    errors = [stale.message(is_cached) for stale, is_cached in results if is_cached]
+    if errors:
+        raise QkovError("\n".join(errors))
+    for stale, is_cached in results:
+        print(stale.message(is_cached), file=sys.stderr)

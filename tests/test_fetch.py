@@ -72,6 +72,7 @@ def test_aliases():
     assert resolve_alias("tiny-stories-1m") == "roneneldan/TinyStories-1M"
 
 
+@pytest.mark.slow
 def test_from_alias_to_report_and_then_offline(hub, fetch):
     assert fetch().returncode == 0
     wanted = {(MODEL, "config.json"), (MODEL, "model_final.pth")}
@@ -85,7 +86,7 @@ def test_from_alias_to_report_and_then_offline(hub, fetch):
     hub.stop()
     assert fetch().returncode == 0
     assert json.loads((fetch.folder / "data/model/source.json").read_text()) == source
-    run_stages(fetch.folder, STAGES[1:])
+    run_stages(fetch.folder, STAGES[1:], {"patching.budget": 8})
     report = (fetch.folder / "reports/report.md").read_text("utf-8")
     assert "`attn-only-1l`, commit `c0ffee" in report
     assert "## Induction" not in report
@@ -93,6 +94,7 @@ def test_from_alias_to_report_and_then_offline(hub, fetch):
     assert "the hub cannot be reached" in fetch("attn-only-2l").stdout
 
 
+@pytest.mark.slow
 def test_each_failure_has_its_own_message(hub, fetch):
     hub.gated.add(MODEL)
     for done, message in (
@@ -105,6 +107,7 @@ def test_each_failure_has_its_own_message(hub, fetch):
     assert not (fetch.folder / "data/model").exists()
 
 
+@pytest.mark.slow
 def test_a_refusal_is_named_and_an_earlier_copy_serves(hub, fetch):
     expired = (401, "Invalid credentials in Authorization header")
     for hub.refusal, cause in (((403, ""), "refused"), (expired, "may have expired")):
@@ -169,6 +172,7 @@ def test_what_the_config_shows_is_refused_before_any_weights_are_asked_for(
         )
 
 
+@pytest.mark.slow
 def test_a_download_that_is_cut_off(hub, fetch):
     hub.cut.add("model_final.pth")
     assert "the download was cut off" in fetch().stdout
@@ -180,6 +184,7 @@ def test_a_download_that_is_cut_off(hub, fetch):
 
 
 @pytest.mark.parametrize(("experiment", "layers"), [(ONE_LAYER, 1), (TWO_LAYERS, 2)])
+@pytest.mark.slow
 def test_published_figures_are_measured_and_a_wrong_model_fails_them(experiment, layers, tmp_path):
     folder = write_legacy(tmp_path, legacy_state(layers, heads=8, context=256))
     verdicts = published.check(type(experiment)(**vars(experiment) | {"model": str(folder)}))

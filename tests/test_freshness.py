@@ -1,15 +1,19 @@
 """A result that does not belong to its parameters is noticed, and a damaged one is named."""
 
+import os
 import re
 import shlex
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from qkov.api import Circuits
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.snapshot import Snapshot, files_under
+from qkov.commands.main import app
 from qkov.commands.workspace.check import check_project
 from qkov.freshness import stale_results
 from qkov.runtime.errors import QkovError
@@ -24,24 +28,25 @@ if "stages.examples" in sys.orig_argv:
 """
 
 
-def test_an_edit_that_is_saved_just_as_its_stage_ends(project, tmp_path):
+def test_an_edit_that_is_saved_just_as_its_stage_ends(project, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(LATE_EDIT)
     set_params(project, {"examples.top_k": 3})
-    call(project, "dvc", "repro", "examples", PYTHONPATH=str(tmp_path))
-    call(project, "git", "commit", "-am", "A wrong record")
-    report = call(project, "dvc", "repro", check=False)
-    check = call(project, "qkov", "check", check=False)
-    assert table(project, "examples/ov")["rank"].max() == 3
+    report = call(project, "dvc", "repro", check=False, PYTHONPATH=str(tmp_path))
     assert report.returncode
-    assert check.returncode
-    call(project, "qkov", "compare", "HEAD", "--markdown", "c.md", "--no-figures")
+    assert table(project, "examples/ov")["rank"].max() == 3
+    call(project, "git", "commit", "-am", "A wrong record")
+
+    monkeypatch.chdir(project)
+    (mistake,) = check_project().mistakes
+    compare = ["compare", "HEAD", "--markdown", "c.md", "--no-figures"]
+    assert CliRunner().invoke(app, compare, catch_exceptions=False).exit_code == 0
     comparison = (project / "c.md").read_text("utf-8")
     assert comparison.count("DVC recorded wrongly") == 2
-    for said in (report.stdout, check.stdout, comparison):
+    for said in (report.stdout, mistake, comparison):
         assert "examples.top_k 3, not 7" in said
         assert "`dvc repro --force --downstream examples`" in said
 
-    call(project, *shlex.split(re.search("`(dvc repro --force.*?)`", check.stdout)[1]))
+    call(project, *shlex.split(re.search("`(dvc repro --force.*?)`", mistake)[1]))
     assert table(project, "examples/ov")["rank"].max() == 7
     for top_k in (3, 7):  # DVC's cache of runs must not bring the wrong one back
         set_params(project, {"examples.top_k": top_k})
@@ -50,16 +55,25 @@ def test_an_edit_that_is_saved_just_as_its_stage_ends(project, tmp_path):
     assert stale_results(project) == []
 
 
-def test_a_file_that_is_saved_just_as_its_stage_ends(project):
+def cached_by_stage(project):
+    return {stale.stage: is_cached for stale, is_cached in stale_results(project)}
+
+
+def test_a_file_that_is_saved_just_as_its_stage_ends_is_seen_from_any_folder(project, monkeypatch):
+    monkeypatch.chdir(project.parent)
     file = next((project / "data/pairs").glob("*.csv"))
     file.write_text("the,and\nof,to\n")
-    assert [(x.stage, is_cached) for x, is_cached in stale_results(project)] == [
-        ("relations", False)
-    ]
+    assert cached_by_stage(project) == {"relations": False}
     call(project, "dvc", "commit", "--force", "relations")
-    assert [(x.stage, is_cached) for x, is_cached in stale_results(project)] == [
-        ("relations", True)
-    ]
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "chdir")  # other threads of a notebook share the working directory
+        assert cached_by_stage(project) == {"relations": True}
+        assert cached_by_stage(Path(project.name)) == {"relations": True}
+
+
+def test_a_model_s_folder_is_looked_for_in_the_project(scratch):
+    set_params(scratch, {"model.name": "./models/small/"})
+    assert stale_results(scratch) == []
 
 
 @pytest.mark.parametrize(
@@ -85,6 +99,7 @@ def test_each_edit_names_its_own_stage_and_no_other(scratch, key, value, stage):
     assert key in stale.what
 
 
+@pytest.mark.slow
 def test_a_query_after_another_model_was_chosen_warns(scratch):
     with warnings.catch_warnings(action="error"):
         Circuits(scratch)
@@ -137,12 +152,14 @@ def test_a_damaged_output_is_named_with_the_way_back(scratch, small, monkeypatch
         assert re.search(f"{name}.*`dvc repro`", message)
 
 
-def test_dvc_repro_does_restore_a_damaged_output(project):
+def test_dvc_repro_does_restore_a_damaged_output(project, monkeypatch):
     file = project / "data/tables/ov.parquet"
     whole = file.read_bytes()
     file.write_bytes(whole[:100])
-    done = call(project, "qkov", "compare", "HEAD", check=False)
-    assert done.returncode == 1
-    assert done.stdout.endswith("ov.parquet is damaged. Run `dvc repro`, which restores it.\n")
+    monkeypatch.chdir(project)
+    with pytest.raises(
+        QkovError, match=r"ov\.parquet is damaged\. Run `dvc repro`, which restores"
+    ):
+        CliRunner().invoke(app, ["compare", "HEAD"], catch_exceptions=False)
     repro(project)
     assert file.read_bytes() == whole

@@ -5,27 +5,38 @@ import sys
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from qkov.models.fetch import hub
-from qkov.models.fetch.layout import model_files, read_json, resolve_alias, tokenizer_files
+from qkov.models.fetch.layout import Chooser, model_files, resolve_alias, tokenizer_files
 from qkov.models.fetch.params import ModelParams
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import replacing, write_json
 from qkov.store.digest import digest_of
+from qkov.store.stored import read_json
 
 KEY = "params.yaml: model.name"
-WATCHED = Path("models")
+WATCHED = Path("models")  # the fetch stage depends on it
 LINKS = WATCHED / ".links-safe-to-delete"
 LFS_POINTER = b"version https://git-lfs"
 
 
+class Located(NamedTuple):
+    """Where the files of a model, or of its tokenizer, now lie."""
+
+    files: dict[str, Path]  # by name
+    local: dict[str, Path]  # those of them that are in a folder of the user's
+    source: dict[str, str]  # what source.json says of a download
+
+
 def local_folder(name: str) -> Path | None:
     """None for a hub id. A name that can only be a path must exist."""
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         return folder
     if name.startswith(("models/", ".", "/", "~")):
         known = [file.parent.as_posix() for file in WATCHED.glob("*/config.json")]
-        hint = f"Did you mean {close[0]}? " if (close := get_close_matches(name, known, 1)) else ""
+        close = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
         raise QkovError(
             f"{KEY}: there is no folder {name}. {hint}A queued or temporary experiment has only "
             "the files that are in git."
@@ -33,15 +44,16 @@ def local_folder(name: str) -> Path | None:
     return None
 
 
-def _from_folder(folder: Path, choose: hub.Chooser) -> dict[str, Path]:
+def _from_folder(folder: Path, choose: Chooser) -> dict[str, Path]:
     names = choose([file.name for file in folder.iterdir()], folder.joinpath)
-    read, other = folder / "model.safetensors", folder / "pytorch_model.bin"
-    if read.name in names and other.exists() and other.stat().st_mtime > read.stat().st_mtime:
-        print(f"{read} is read, though {other.name} is newer. Remove one.", file=sys.stderr)
+    chosen = folder / "model.safetensors"
+    other = folder / "pytorch_model.bin"
+    if chosen.name in names and other.exists() and other.stat().st_mtime > chosen.stat().st_mtime:
+        print(f"{chosen} is read, though {other.name} is newer. Remove one.", file=sys.stderr)
     return {name: folder / name for name in names}
 
 
-def _check_real(path: Path) -> None:
+def _refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise QkovError(
@@ -58,52 +70,69 @@ def watch(files: dict[str, Path]) -> None:
     """
     shutil.rmtree(LINKS, ignore_errors=True)
     for name, path in files.items():
-        if not (path.parent.resolve() / path.name).is_relative_to(WATCHED.resolve()):
-            LINKS.mkdir(parents=True, exist_ok=True)
-            try:
-                (LINKS / name).symlink_to(path.absolute())
-            except OSError:
-                raise QkovError(
-                    f"{KEY}: {path.parent} cannot be linked from {LINKS}, so changes to it would "
-                    f"go unnoticed. Move the folder into {WATCHED}/."
-                ) from None
+        place = path.parent.resolve() / path.name  # the file may itself be a link, into a cache
+        if place.is_relative_to(WATCHED.resolve()):
+            continue
+        LINKS.mkdir(parents=True, exist_ok=True)
+        try:
+            (LINKS / name).symlink_to(path.absolute())
+        except OSError:
+            raise QkovError(
+                f"{KEY}: {path.parent} cannot be linked from {LINKS}, so changes to it would "
+                f"go unnoticed. Move the folder into {WATCHED}/."
+            ) from None
+
+
+def _find_model(name: str, revision: str, folder: Path | None) -> Located:
+    choose = partial(model_files, name)
+    if folder:
+        files = _from_folder(folder, choose)
+        return Located(files, local=files, source={})
+
+    from qkov.models.fetch import hub  # whose client is half of this stage's imports
+
+    repo = resolve_alias(name)
+    snapshot = hub.download(repo, revision, choose, KEY)
+    return Located(snapshot.files, local={}, source={"repository": repo, "commit": snapshot.commit})
+
+
+def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
+    """One that the config names: in a folder beside the model's files, or on the hub."""
+
+    def choose(names: list[str], _: object) -> list[str]:
+        if chosen := tokenizer_files(names):
+            return chosen
+        raise QkovError(f"{KEY}: its tokenizer_name, {name}, has no tokenizer.json.")
+
+    if model_folder and (model_folder / name).is_dir():
+        files = _from_folder(model_folder / name, choose)
+        return Located(files, local=files, source={})
+
+    from qkov.models.fetch import hub
+
+    snapshot = hub.download(name, "main", choose, f"{KEY}: its tokenizer")
+    source = {"tokenizer": name, "tokenizer_commit": snapshot.commit}
+    return Located(snapshot.files, local={}, source=source)
 
 
 def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
     """Copy the model to `out`, with source.json. Returns the files that came from a folder."""
     folder = local_folder(name)
+    model = _find_model(name, revision, folder)
+    tokenizer = Located(files={}, local={}, source={})
+    if not tokenizer_files(list(model.files)):
+        tokenizer_name = str(read_json(model.files["config.json"])["tokenizer_name"])
+        tokenizer = _find_tokenizer(tokenizer_name, folder)
+
+    files = model.files | tokenizer.files
+    local = model.local | tokenizer.local
     source = ModelParams(name=name, revision=revision).recorded()
-    choose = partial(model_files, name)
-    local: dict[str, Path] = {}
-    if folder:
-        local = _from_folder(folder, choose)
-        files = dict(local)
-        source["sha256"] = digest_of(files.values())
-    else:
-        repo = resolve_alias(name)
-        snapshot = hub.download(repo, revision, choose, KEY)
-        files = snapshot.files
-        source |= {"repository": repo, "commit": snapshot.commit}
-
-    if not tokenizer_files(list(files)):
-        other = str(read_json(files["config.json"])["tokenizer_name"])
-
-        def choose_tokenizer(names: list[str], _: object) -> list[str]:
-            if found := tokenizer_files(names):
-                return found
-            raise QkovError(f"{KEY}: its tokenizer_name, {other}, has no tokenizer.json.")
-
-        if folder and (folder / other).is_dir():
-            local |= _from_folder(folder / other, choose_tokenizer)
-            files = local
-            source["sha256"] = digest_of(files.values())
-        else:
-            snapshot = hub.download(other, "main", choose_tokenizer, f"{KEY}: its tokenizer")
-            files |= snapshot.files
-            source |= {"tokenizer": other, "tokenizer_commit": snapshot.commit}
+    if local:
+        source["sha256"] = digest_of(local.values())
+    source |= model.source | tokenizer.source
 
     for path in files.values():
-        _check_real(path)
+        _refuse_lfs_pointer(path)
     for file_name, path in files.items():
         with replacing(out / file_name) as copy:
             shutil.copyfile(path, copy)

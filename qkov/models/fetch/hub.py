@@ -2,27 +2,34 @@
 
 import errno
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
 
+from qkov.models.fetch.layout import Chooser
 from qkov.runtime.errors import QkovError
 
-Chooser = Callable[[list[str], Callable[[str], Path]], list[str]]
-NAMES = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."
+NAME_ADVICE = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."
+PATIENT_SECONDS = 30
+BRIEF_SECONDS = 5
+SHORT_COMMIT = 12  # digits
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Files of one commit, in the hub's cache."""
+
     commit: str
     files: dict[str, Path]
 
 
 class Unavailable(NamedTuple):
+    """Why a download failed. The fix is shown only if no earlier copy can serve."""
+
     cause: str
     fix: str
 
@@ -35,16 +42,17 @@ def _unreachable(reason: str) -> Unavailable:
 def _refused(error: errors.HfHubHTTPError, repo: str) -> Unavailable:
     status = error.response.status_code
     said = f"{error.response.headers.get('X-Error-Message', '')} {error.server_message}".lower()
-    if status >= 500 or status == 429:
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
         return _unreachable(f"the hub answered HTTP {status}")
     if isinstance(error, errors.GatedRepoError):
         fix = "Accept its terms on the hub, then run `hf auth login`."
         return Unavailable(f"{repo} is gated", fix)
-    if status == 401 and get_token() and ("credentials" in said or "token" in said):
+    blames_token = "credentials" in said or "token" in said  # a wrong name has this status too
+    if status == HTTPStatus.UNAUTHORIZED and get_token() and blames_token:
         fix = "Renew or unset HF_TOKEN, or run `hf auth login`."
         return Unavailable("the hub does not accept your token, which may have expired", fix)
     if isinstance(error, errors.RepositoryNotFoundError):
-        return Unavailable(f"{repo} is no folder, and no model on the hub", NAMES)
+        return Unavailable(f"{repo} is no folder, and no model on the hub", NAME_ADVICE)
     fix = "Your account, a mirror or a proxy does not allow it. Get access, or give a folder."
     return Unavailable(f"the hub refused {repo} (HTTP {status})", fix)
 
@@ -58,15 +66,27 @@ def _failed(error: BaseException, repo: str) -> Unavailable:
         return Unavailable(f"the disk of {cache} is full", "Free some space, or set HF_HOME.")
     if isinstance(error, PermissionError) or getattr(error, "errno", None) == errno.EROFS:
         return Unavailable(f"{cache} cannot be written to", "Set HF_HOME to a folder that can.")
-    return _failed(error.__cause__, repo) if error.__cause__ else _unreachable(type(error).__name__)
+    if error.__cause__:
+        return _failed(error.__cause__, repo)
+    return _unreachable(type(error).__name__)
 
 
 def _cache_of(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
 
 
+def _note_commit(repo: str, revision: str, commit: str) -> None:
+    """A download by commit leaves no note of its branch or tag, which an offline run needs."""
+    if ".." in revision or os.path.isabs(revision):  # it would lead out of the cache
+        return
+    reference = _cache_of(repo) / "refs" / revision
+    with suppress(OSError):  # a shared cache may be read-only
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        reference.write_text(commit)
+
+
 def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
-    info = HfApi().model_info(repo, revision=revision, timeout=30)
+    info = HfApi().model_info(repo, revision=revision, timeout=PATIENT_SECONDS)
     commit = str(info.sha)
 
     def get(name: str) -> Path:
@@ -74,12 +94,8 @@ def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
 
     names = choose([file.rfilename for file in info.siblings or ()], get)
     snapshot = Snapshot(commit, {name: get(name) for name in names})
-    if revision != commit and ".." not in revision and not os.path.isabs(revision):
-        # A download by commit leaves no note of the branch, which an offline run needs.
-        reference = _cache_of(repo) / "refs" / revision
-        with suppress(OSError):  # a shared cache may be read-only
-            reference.parent.mkdir(parents=True, exist_ok=True)
-            reference.write_text(commit)
+    if revision != commit:
+        _note_commit(repo, revision, commit)
     return snapshot
 
 
@@ -97,7 +113,8 @@ def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
     except (QkovError, OSError):
         return None
     files = {name: folder / name for name in names}
-    return Snapshot(folder.name, files) if all(file.is_file() for file in files.values()) else None
+    is_whole = all(file.is_file() for file in files.values())
+    return Snapshot(commit=folder.name, files=files) if is_whole else None
 
 
 def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
@@ -110,13 +127,15 @@ def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
             "Give a branch, a tag or a commit, such as main."
         ) from None
     except errors.HFValidationError:
-        raise QkovError(f"{key}: {repo} is no folder, and no model on the hub. {NAMES}") from None
+        raise QkovError(
+            f"{key}: {repo} is no folder, and no model on the hub. {NAME_ADVICE}"
+        ) from None
     except QkovError:
         raise
     except Exception as error:
         problem = _failed(error, repo)
     if snapshot := _from_cache(repo, revision, choose):
-        print(f"{repo} is the copy at {snapshot.commit[:12]}, since {problem.cause}.")
+        print(f"{repo} is the copy at {snapshot.commit[:SHORT_COMMIT]}, since {problem.cause}.")
         return snapshot
     raise QkovError(f"{key}: {problem.cause}. {problem.fix}")
 
@@ -124,7 +143,7 @@ def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
 def peek_config(repo: str, revision: str) -> Path | None:
     """config.json alone, if the hub gives it at once. `download` is the one to say why not."""
     try:
-        HfApi().model_info(repo, revision=revision, timeout=5)
+        HfApi().model_info(repo, revision=revision, timeout=BRIEF_SECONDS)
         return Path(hf_hub_download(repo, "config.json", revision=revision))
     except Exception:
         return None

@@ -12,6 +12,9 @@ TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
 OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
 
+# Picks from a model's file names, given a way to get a file that it needs to read.
+Chooser = Callable[[list[str], Callable[[str], Path]], list[str]]
+
 
 def resolve_alias(name: str) -> str:
     """The hub id for a TransformerLens alias, read from its registry without the slow import."""
@@ -19,26 +22,35 @@ def resolve_alias(name: str) -> str:
     assert spec and spec.origin, "transformer_lens is a dependency"
     registry = Path(spec.origin).parent / "tools/model_registry/data/model_aliases.json"
     aliases: dict[str, list[str]] = read_json(registry)["aliases"]
-    repos = {alias.lower(): repo for repo, names in reversed(aliases.items()) for alias in names}
-    return repos.get(name.lower(), name)
+    for repo, repo_aliases in aliases.items():
+        if name.lower() in map(str.lower, repo_aliases):
+            return repo
+    return name
 
 
 def tokenizer_files(names: list[str]) -> list[str]:
-    main = ["tokenizer.json"] if "tokenizer.json" in names else SLOW_TOKENIZER
-    found = [name for name in main if name in names]
-    return found and found + [name for name in TOKENIZER_SETTINGS if name in names]
+    """Those among these names that make a tokenizer. Settings alone make none."""
+    wanted = ["tokenizer.json"] if "tokenizer.json" in names else SLOW_TOKENIZER
+    essentials = [name for name in wanted if name in names]
+    if not essentials:
+        return []
+    return essentials + [name for name in TOKENIZER_SETTINGS if name in names]
 
 
 def _weight_files(names: list[str], get: Callable[[str], Path], legacy: bool) -> list[str]:
+    """One copy of the weights, by the usual names first. Empty if it is not clear which."""
     for single in ("model.safetensors", "pytorch_model.bin"):
         if single in names:
             return [single]
-        if (index := f"{single}.index.json") in names:
+        index = f"{single}.index.json"
+        if index in names:
             shards = read_json(get(index)).get("weight_map", {}).values()
             return [index, *sorted({Path(shard).name for shard in shards})]
     others = sorted(name for name in names if name.endswith(OTHER_WEIGHTS) and "/" not in name)
     final = [name for name in others if name.endswith("final.pth")]
-    return final[:1] or (others if legacy and len(others) == 1 else [])
+    if final:
+        return [final[0]]
+    return others if legacy and len(others) == 1 else []
 
 
 def model_files(model: str, names: list[str], get: Callable[[str], Path]) -> list[str]:
@@ -54,7 +66,8 @@ def model_files(model: str, names: list[str], get: Callable[[str], Path]) -> lis
     config = read_json(get("config.json"))
     if reason := refusal(config):
         raise QkovError(f"{key} {reason}. Choose a model of a kind that docs/models.md lists.")
-    if not (weights := _weight_files(names, get, is_legacy(config))):
+    weights = _weight_files(names, get, legacy=is_legacy(config))
+    if not weights:
         raise QkovError(
             f"{key} has no weights, or several files and none with a usual name. Call the one "
             "to read model.safetensors, pytorch_model.bin or model_final.pth."
