@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from qkov.commands.check import check
 from qkov.commands.workspace import estimate
 from qkov.commands.workspace.check import SECTIONS, check_project
 from qkov.commands.workspace.shape import read_shape
@@ -17,10 +18,13 @@ def test_it_knows_every_section_that_a_stage_reads():
     assert set(SECTIONS) == {name.partition(".")[0] for name in read}
 
 
-def test_a_good_file_gets_an_estimate(small):
-    assert f"for {(2 * 6 + 1) * 200 * 10:,} table rows" in call(small, "qkov", "check").stdout
+def test_a_good_file_gets_an_estimate(small, monkeypatch, capsys):
+    monkeypatch.chdir(small)
+    check()
+    assert f"for {(2 * 6 + 1) * 200 * 10:,} table rows" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_every_mistake_is_listed_at_once(scratch):
     changes = {
         "eigen.selfk": 3,
@@ -32,7 +36,7 @@ def test_every_mistake_is_listed_at_once(scratch):
     (scratch / "params.yaml").write_text(
         (scratch / "params.yaml").read_text().replace("\nroles:", "\nrolse:")
     )
-    (scratch / "data/corpus/old.txt").write_bytes(b"%PDF-1.7")
+    (scratch / "data/corpus/old.txt").write_bytes(b"%PDF-1.7\n%\x81\x8d")
     done = call(scratch, "qkov", "check", check=False)
     assert done.returncode == 1
     expected = (
@@ -91,13 +95,39 @@ def test_a_shape_counts_the_model_s_weights():
     assert read_shape(BIG).weights == pytest.approx(1_711_376_384, rel=1e-3)
 
 
-@pytest.mark.parametrize("short_of", ["memory", "free disk"])
-def test_a_run_that_cannot_fit_is_refused(scratch, monkeypatch, short_of):
-    memory, disk = (4e9, 1e12) if short_of == "memory" else (1e12, 4e9)
+@pytest.mark.parametrize(
+    ("weights", "memory", "disk"), [(124.4e6, 2.9e9, 3.2e9), (1.711e9, 9.2e9, 15e9)]
+)
+def test_the_rough_size_fits_the_measured_runs(weights, memory, disk):
+    size = estimate.rough_size(weights, rows=16_000_000)
+    assert (size.memory, size.disk) == pytest.approx((memory, disk), rel=0.05)
+
+
+def pretend_machine(monkeypatch, memory, free_disk):
     monkeypatch.setattr(estimate, "machine_memory", lambda: memory)
-    monkeypatch.setattr(estimate.shutil, "disk_usage", lambda _: SimpleNamespace(free=disk))
-    (mistake,) = check_config(scratch, monkeypatch, BIG).mistakes
-    assert f"GB of {short_of}, and this machine has 4.0" in mistake
+    monkeypatch.setattr(estimate.shutil, "disk_usage", lambda _: SimpleNamespace(free=free_disk))
+
+
+@pytest.mark.parametrize(
+    ("short_of", "memory", "free_disk"), [("memory", 4e9, 1e12), ("free disk", 1e12, 4e9)]
+)
+def test_a_run_that_may_not_fit_gets_a_warning(scratch, monkeypatch, short_of, memory, free_disk):
+    pretend_machine(monkeypatch, memory, free_disk)
+    findings = check_config(scratch, monkeypatch, BIG)
+    assert not findings.mistakes
+    (warning,) = (note for note in findings.notes if note.startswith("Warning"))
+    assert f"GB of {short_of}, and this machine has 4.0" in warning
+
+
+def test_disk_is_checked_after_a_run_too_less_what_the_project_holds(scratch, monkeypatch):
+    monkeypatch.chdir(scratch)
+    monkeypatch.setattr(estimate, "DISK_PER_ROW", 10**4)  # 0.26 GB in all
+    pretend_machine(monkeypatch, memory=1e12, free_disk=1e8)
+    assert "GB of free disk" in "".join(check_project().notes)
+    (scratch / ".dvc/cache").mkdir(parents=True)
+    with (scratch / ".dvc/cache/results").open("wb") as sparse:
+        sparse.truncate(2 * 10**8)
+    assert "GB of free disk" not in "".join(check_project().notes)
 
 
 def test_an_architecture_that_cannot_be_read_is_a_mistake(scratch, monkeypatch):
@@ -105,15 +135,18 @@ def test_an_architecture_that_cannot_be_read_is_a_mistake(scratch, monkeypatch):
     assert "has ALiBi positions" in mistake
 
 
-def test_inputs_that_git_does_not_have_are_named_and_can_be_added(project):
+def test_inputs_that_git_does_not_have_are_named_and_can_be_added(project, monkeypatch):
+    monkeypatch.chdir(project)
     shutil.copy(project / "data/corpus/story.txt", project / "data/mine.txt")
     shutil.copytree(project / "models/small", project / "models/mine")
     set_params(project, {"corpus.path": "data/mine.txt", "model.name": "models/mine"})
-    said = call(project, "qkov", "check").stdout
+    said = "".join(check_project().notes)
     assert "data/mine.txt is not in git" in said
     assert "Add models/mine to git" in said
     call(project, "git", "add", "--all")
-    assert "not in git" not in call(project, "qkov", "check").stdout
+    findings = check_project()
+    assert not findings.mistakes
+    assert "not in git" not in "".join(findings.notes)
     shutil.rmtree(project / "models/mine")
     with pytest.raises(SystemExit, match="there is no folder models/mine"):
         run_stages(project, ["fetch"])

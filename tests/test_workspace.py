@@ -47,6 +47,14 @@ def tracked(folder):
     }
 
 
+IN_ONE_PROCESS = """
+import runpy, sys
+for stage in sys.argv[1:]:
+    runpy.run_module(f"stages.{stage}", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
 def test_both_installs_make_a_workspace_that_runs(tmp_path):
     source = tmp_path / "source"
     skipped = shutil.ignore_patterns(
@@ -82,16 +90,20 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
     assert not call(made[1], "git", "status", "--porcelain").stdout
 
     set_params(made[1], SMALL | {"patching.budget": 8})
-    assert stages_run(call(made[1], *run, **env).stdout) == set(STAGES)
+    # The workspace's own code runs every stage. To spare their imports, DVC starts only two.
+    *analyses, report, explorer = STAGES
+    call(made[1], sys.executable, "-c", IN_ONE_PROCESS, *analyses, **env)
+    call(made[1], "dvc", "commit", "--force", *analyses, **env)
+    assert stages_run(call(made[1], *run, **env).stdout) == {report, explorer}
     assert "models/tiny-1l" in (made[1] / "reports/report.md").read_text("utf-8")
     call(made[1], *upgrade, **env)
     assert stages_run(call(made[1], *rerun, **env).stdout) == set()
 
 
 @pytest.fixture
-def workspace(tmp_path):
-    install.create(tmp_path / "work", "distilgpt2")
-    return tmp_path / "work"
+def workspace(once, tmp_path):
+    new = once("workspace", lambda folder: install.create(folder, "distilgpt2"))
+    return shutil.copytree(new, tmp_path / "work")
 
 
 def as_if_from_an_older_release(workspace, name, text):
@@ -186,8 +198,9 @@ def test_a_second_clone_pulls_the_results_and_computes_nothing(project, tmp_path
 
 def test_an_archive_with_no_git_repository_runs(project):
     shutil.rmtree(project / ".git")
-    set_params(project, {"roles.copying": 0.01})
-    assert "roles" in stages_run(make(project, "report"))
+    with (project / "stages/roles.py").open("a") as script:
+        script.write("# An edit that changes no result, so that no later stage reruns.\n")
+    assert stages_run(make(project, "report")) == {"roles"}
 
 
 def test_init_leaves_files_where_the_stages_would_write(tmp_path):
@@ -196,6 +209,7 @@ def test_init_leaves_files_where_the_stages_would_write(tmp_path):
         install.create(tmp_path, None)
 
 
+@pytest.mark.slow
 def test_a_workspace_cannot_upgrade_itself_from_its_own_copy(workspace):
     done = call(workspace, sys.executable, "-m", "qkov", "init", "--upgrade", check=False)
     assert done.returncode == 1

@@ -4,10 +4,10 @@ from qkov.runtime.errors import QkovError
 
 
 def check() -> None:
-    """List every mistake in params.yaml, and estimate the run's time, memory and disk."""
+    """List every mistake in params.yaml, and give the run's rough memory and disk."""
     from qkov.commands.workspace.check import check_project
 
-    found = check_project()
-    if found.mistakes:
-        raise QkovError("\n".join(found.mistakes + found.notes))
-    print("\n".join(["params.yaml is valid.", *found.notes]))
+    findings = check_project()
+    if findings.mistakes:
+        raise QkovError("\n".join(findings.mistakes + findings.notes))
+    print("\n".join(["params.yaml is valid.", *findings.notes]))

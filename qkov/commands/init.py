@@ -8,6 +8,14 @@ from typer import Argument, Option
 from qkov.runtime.errors import QkovError
 
 
+def _seen_from_workspace(model: str) -> str:
+    """A folder's path becomes absolute, unless the workspace gets its own copy of that model."""
+    is_copied = model.startswith("models/tiny-")
+    if Path(model).is_dir() and not is_copied:
+        return str(Path(model).resolve())
+    return model
+
+
 def init(
     folder: Annotated[Path, Argument(help="Where the project goes.")] = Path(),
     model: Annotated[str | None, Option(help="Its model.name.")] = None,
@@ -24,6 +32,5 @@ def init(
         install.upgrade(folder)
         print("The code is up to date. Run `dvc repro` to bring the results up to date too.")
     else:
-        is_local = model and Path(model).is_dir() and not model.startswith("models/tiny-")
-        install.create(folder, str(Path(model).resolve()) if model and is_local else model)
+        install.create(folder, _seen_from_workspace(model) if model else model)
         print(f"Ready. In {folder}, run `dvc repro` and read reports/report.md.")

@@ -29,6 +29,7 @@ for command in (init, check, query, compare, sweep, train):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a token's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A warning is for the user, so it comes without a file's name and a line of code.
     warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
     with plain_errors():
         app(prog_name="qkov")

@@ -6,168 +6,244 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
-from qkov.analyses.prompts import params as prompts
+from qkov.analyses.bugs.params import BugsParams
+from qkov.analyses.corpus.params import CorpusParams
+from qkov.analyses.eigen.params import EigenParams
+from qkov.analyses.factor.params import FactorParams
+from qkov.analyses.patching.params import PatchingParams
+from qkov.analyses.prompts.params import PromptsParams, check_size
+from qkov.analyses.relations.params import RelationsParams
+from qkov.analyses.tables.params import TablesParams
 from qkov.catalogue import sections
 from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.components import choose_heads
 from qkov.circuits.vocabulary import Vocabulary, check_k
-from qkov.commands.workspace.estimate import estimate, forecast, shortfalls
+from qkov.commands.workspace.estimate import rough_size, shortfalls
 from qkov.commands.workspace.outputs import damaged_outputs, unshared_inputs
 from qkov.commands.workspace.shape import Shape, read_shape
 from qkov.freshness import stale_results
-from qkov.inputs.tasks import encode_task
+from qkov.inputs.tasks import Task, encode_task
 from qkov.inputs.text import read_text
-from qkov.models.fetch import params as model
 from qkov.models.fetch.files import LINKS, local_folder
 from qkov.models.fetch.hub import cached_snapshot, peek_config
 from qkov.models.fetch.layout import resolve_alias
+from qkov.models.fetch.params import ModelParams
 from qkov.models.fetch.refusals import refusal
 from qkov.params.reading import PARAMS, parse_section, read_yaml
 from qkov.runtime.errors import QkovError
+from qkov.store.parquet import DATA
 from qkov.store.stored import read_json
 
 SECTIONS = sections()
+FETCHED = DATA / "model"
+MOST_NOTES_PER_TASK = 5
+
+
+class Params(TypedDict, total=False):
+    """The sections that are checked against files or the model. One with a mistake is absent."""
+
+    model: ModelParams
+    factor: FactorParams
+    corpus: CorpusParams
+    tables: TablesParams
+    eigen: EigenParams
+    prompts: PromptsParams
+    bugs: BugsParams
+    patching: PatchingParams
+    relations: RelationsParams
 
 
 @dataclass
 class Findings:
+    """A mistake would stop the run. A note would not."""
+
     mistakes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def collecting(self) -> Iterator[None]:
+        """An error ends this block alone, and becomes a mistake."""
         try:
             yield
         except QkovError as error:
             self.mistakes += str(error).splitlines()
 
 
-def _sections(found: Findings) -> dict[str, Any]:
-    document, params = read_yaml(), {}
+def _check_section_names(document: dict[str, Any], findings: Findings) -> None:
+    """A misspelt section gains its right name in `document`, so that its keys are checked too."""
     for name in document.keys() - SECTIONS.keys():
-        if close := get_close_matches(str(name).lower(), SECTIONS.keys() - document.keys(), n=1):
-            found.mistakes.append(f"{PARAMS}: {name} is not a section. Did you mean {close[0]}?")
+        missing = SECTIONS.keys() - document.keys()
+        close = get_close_matches(str(name).lower(), missing, n=1)
+        if close:
+            findings.mistakes.append(f"{PARAMS}: {name} is not a section. Did you mean {close[0]}?")
             document[close[0]] = document[name]
         else:
-            found.notes.append(f"{PARAMS}: no stage of qkov reads the section {name}.")
+            findings.notes.append(f"{PARAMS}: no stage of qkov reads the section {name}.")
+
+
+def _read_params(findings: Findings) -> Params:
+    document = read_yaml()
+    _check_section_names(document, findings)
+    params = {}
     for name, schema in SECTIONS.items():
-        with found.noting():
+        with findings.collecting():
             params[name] = parse_section(document, name, schema)
     if "tables" in params and "ranking" not in (document["tables"] or {}):  # dvc.yaml names it
-        found.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
+        findings.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
     if "${" in read_text(PARAMS):
-        found.notes.append(
+        findings.notes.append(
             f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."
         )
-    return params
+    return cast(Params, params)
 
 
-def _config_file(chosen: model.ModelParams) -> Path:
-    if folder := local_folder(chosen.name):
+def _clear_broken_links() -> None:
+    """Those to a local model that has gone. DVC would stop at them."""
+    if not all(link.exists() for link in LINKS.glob("*")):
+        shutil.rmtree(LINKS)
+
+
+def _read_inputs(params: Params, findings: Findings) -> list[Task]:
+    """Read the corpus, tasks and pairs for their errors. The tasks are checked further."""
+    tasks = []
+    if "corpus" in params:
+        with findings.collecting():
+            params["corpus"].size()
+    if "patching" in params:
+        with findings.collecting():
+            tasks = params["patching"].tasks()
+    if "relations" in params:
+        with findings.collecting():
+            params["relations"].relations()
+    return tasks
+
+
+def _config_file(model: ModelParams) -> Path:
+    """It does not exist if the model is neither in a folder, nor cached, nor within reach."""
+    if folder := local_folder(model.name):
         return folder / "config.json"
-    repo = resolve_alias(chosen.name)
-    cached = cached_snapshot(repo, chosen.revision) / "config.json"
-    return cached if cached.is_file() else peek_config(repo, chosen.revision) or cached
+    repo = resolve_alias(model.name)
+    cached = cached_snapshot(repo, model.revision) / "config.json"
+    if cached.is_file():
+        return cached
+    return peek_config(repo, model.revision) or cached
 
 
-def _against_shape(params: dict[str, Any], shape: Shape, found: Findings) -> int:
-    """Returns how many heads the tables will have."""
-    count = shape.layers * shape.heads
-    for section, key in (("tables", "top_k"), ("eigen", "self_k")):
-        if section in params:
-            with found.noting():
-                check_k(getattr(params[section], key), shape.vocab, f"{PARAMS}: {section}.{key}")
-    if "factor" in params:
-        with found.noting():
-            params["factor"].by_layer(shape.layers, shape.attention_only)
+def _table_rows(tables: TablesParams, shape: Shape) -> int:
+    """It fails on a head that the model lacks, and on more rows than the limit."""
+    heads = choose_heads(tables.heads, shape.layers, shape.heads, f"{PARAMS}: tables.heads")
+    return tables.rows(len(heads), shape.vocab)
+
+
+def _check_against_shape(params: Params, shape: Shape, findings: Findings) -> None:
     if "tables" in params:
-        with found.noting():
-            count = len(
-                choose_heads(
-                    params["tables"].heads, shape.layers, shape.heads, f"{PARAMS}: tables.heads"
-                )
-            )
-            params["tables"].rows(count, shape.vocab)
-    for name, case in params["bugs"].cases.items() if "bugs" in params else ():
-        if case.head != "auto":
-            with found.noting():
-                choose_heads(
-                    case.head, shape.layers, shape.heads, f"{PARAMS}: bugs.cases.{name}.head"
-                )
-    return count
+        with findings.collecting():
+            check_k(params["tables"].top_k, shape.vocab, f"{PARAMS}: tables.top_k")
+        with findings.collecting():
+            _table_rows(params["tables"], shape)
+    if "eigen" in params:
+        with findings.collecting():
+            check_k(params["eigen"].self_k, shape.vocab, f"{PARAMS}: eigen.self_k")
+    if "factor" in params:
+        with findings.collecting():
+            params["factor"].by_layer(shape.layers, shape.attention_only)
+    if "bugs" in params:
+        for name, case in params["bugs"].cases.items():
+            if case.head != "auto":
+                key = f"{PARAMS}: bugs.cases.{name}.head"
+                with findings.collecting():
+                    choose_heads(case.head, shape.layers, shape.heads, key)
 
 
-def _factors_are_current(folder: Path) -> bool:
+def _factors_are_current(model_folder: Path) -> bool:
     """Whether the stored tokenizer and context are those of the model in this folder."""
-    copies = [Path("data/model", name) for name in ("config.json", "tokenizer.json")]
-    own = [copy for copy in copies if (folder / copy.name).is_file()]
     with suppress(QkovError, OSError):
-        same = all(copy.read_bytes() == (folder / copy.name).read_bytes() for copy in own)
-        source = read_json(Path("data/model/source.json"))
-        return same and Architecture.load().source == source and bool(Vocabulary.load(FACTORS))
+        for name in ("config.json", "tokenizer.json"):
+            original = model_folder / name
+            if original.is_file() and original.read_bytes() != (FETCHED / name).read_bytes():
+                return False
+        Vocabulary.load(FACTORS)  # which fails if it is damaged
+        return Architecture.load().source == read_json(FETCHED / "source.json")
     return False
 
 
-def _against_tokenizer(params: dict[str, Any], found: Findings) -> None:
-    arch, vocabulary, encoded = Architecture.load(), Vocabulary.load(FACTORS), []
-    sources = getattr(params.get("tables"), "sources", None)
-    for text in sources if isinstance(sources, list) else ():
-        with found.noting():
-            vocabulary.one(text, f"{PARAMS}: tables.sources")
-    for name, prompt in params["prompts"].root.items() if "prompts" in params else ():
-        with found.noting():
-            encoded.append(prompt.encode(name, vocabulary, arch.context))
-    for task in params.get("tasks", ()):
-        problems = encode_task(task, vocabulary, arch.context)[1]
-        found.notes += [f"{x['place']}: {x['problem']}" for x in problems[:5] if not task.wanted]
-    with found.noting():
-        prompts.check_size(encoded, len(arch.heads()))
-    for name, case in params["bugs"].cases.items() if "bugs" in params and arch.n_layers else ():
-        with found.noting():
-            case.encode(name, vocabulary, arch.context)
+def _check_against_tokenizer(params: Params, tasks: list[Task], findings: Findings) -> None:
+    arch = Architecture.load()
+    vocabulary = Vocabulary.load(FACTORS)
+    if "tables" in params and isinstance(params["tables"].sources, list):
+        for source in params["tables"].sources:
+            with findings.collecting():
+                vocabulary.one(source, f"{PARAMS}: tables.sources")
+    if "prompts" in params:
+        prompts = []
+        for name, prompt in params["prompts"].root.items():
+            with findings.collecting():
+                prompts.append(prompt.encode(name, vocabulary, arch.context))
+        with findings.collecting():
+            check_size(prompts, len(arch.heads()))
+    if "bugs" in params and arch.n_layers:
+        for name, case in params["bugs"].cases.items():
+            with findings.collecting():
+                case.encode(name, vocabulary, arch.context)
+    for task in tasks:
+        if task.wanted is None:  # templates have spare rows, so a bad one does no harm
+            _, problems = encode_task(task, vocabulary, arch.context)
+            for problem in problems[:MOST_NOTES_PER_TASK]:
+                findings.notes.append(f"{problem['place']}: {problem['problem']}")
 
 
-def _against_model(params: dict[str, Any], corpus_size: int, found: Findings) -> None:
-    file, name = _config_file(params["model"]), params["model"].name
-    config = read_json(file) if file.is_file() else {}
-    if "model_type" in config and (reason := refusal(config)):
+def _check_against_model(params: Params, tasks: list[Task], findings: Findings) -> Shape | None:
+    """As far as the model is at hand: its config, and its tokenizer once `factor` has run."""
+    name = params["model"].name
+    config_file = _config_file(params["model"])
+    config = read_json(config_file) if config_file.is_file() else {}
+    reason = refusal(config) if "model_type" in config else ""
+    if reason:
         raise QkovError(f"{PARAMS}: model.name: {name} {reason}. See docs/models.md.")
-    if not (shape := read_shape(config)):
-        found.notes.append(
+    shape = read_shape(config)
+    if shape is None:
+        findings.notes.append(
             f"The sizes of {name} are not known yet, so heads and costs are not checked. "
             "`dvc repro fetch` gets it, or says why it cannot."
         )
-        return
-    heads = _against_shape(params, shape, found)
-    if has_run := _factors_are_current(file.parent):
-        _against_tokenizer(params, found)
-    if not found.mistakes:
-        cost = estimate(shape, params, heads, corpus_size)
-        found.mistakes += shortfalls(cost, has_run)
-        found.notes.append(forecast(cost))
+        return None
+    _check_against_shape(params, shape, findings)
+    if _factors_are_current(config_file.parent):
+        _check_against_tokenizer(params, tasks, findings)
+    return shape
+
+
+def _check_results(params: Params, findings: Findings) -> None:
+    """What `dvc repro` will put right by itself is a note, and no mistake."""
+    for stale, is_cached in stale_results():
+        messages = findings.mistakes if is_cached else findings.notes
+        messages.append(stale.message(is_cached))
+    findings.notes += damaged_outputs()
+    input_paths = [
+        params["model"].name,
+        params["corpus"].path,
+        params["patching"].path,
+        params["relations"].path,
+    ]
+    findings.notes += unshared_inputs(input_paths)
 
 
 def check_project() -> Findings:
-    """What `dvc repro` will put right by itself is a note, and no mistake."""
-    found, corpus_size = Findings(), 0
-    params = _sections(found)
-    if not all(link.exists() for link in LINKS.glob("*")):  # DVC stops at a broken link
-        shutil.rmtree(LINKS)
-    with found.noting():
-        corpus_size = params["corpus"].size() if "corpus" in params else 0
-    with found.noting():
-        params["tasks"] = params["patching"].tasks() if "patching" in params else []
-    with found.noting():
-        if "relations" in params:
-            params["relations"].relations()
-    with found.noting():
-        if "model" in params:
-            _against_model(params, corpus_size, found)
-    if not found.mistakes:
-        for stale, is_cached in stale_results():
-            (found.mistakes if is_cached else found.notes).append(stale.message(is_cached))
-        inputs = [params[name].path for name in ("corpus", "patching", "relations")]
-        found.notes += [*damaged_outputs(), *unshared_inputs([params["model"].name, *inputs])]
-    return found
+    findings = Findings()
+    params = _read_params(findings)
+    _clear_broken_links()
+    tasks = _read_inputs(params, findings)
+    shape = None
+    if "model" in params:
+        with findings.collecting():
+            shape = _check_against_model(params, tasks, findings)
+    if findings.mistakes:
+        return findings
+
+    if shape:
+        size = rough_size(shape.weights, _table_rows(params["tables"], shape))
+        findings.notes += [size.summary, *shortfalls(size)]
+    _check_results(params, findings)
+    return findings

@@ -2,55 +2,112 @@
 
 It holds its own copy of the pipeline's code. So upgrading the package changes nothing in it,
 and once its code is refreshed, DVC reruns exactly the stages whose code changed.
+
+Both commands work out all that they will write before they write any of it, so a refusal leaves
+the folder as it was. template.py says which files are qkov's, which the user's, and which shared.
 """
 
-import hashlib
-import json
 import shutil
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
 
+from qkov.commands.workspace.manifest import (
+    MANIFEST,
+    Hashes,
+    hash_of,
+    read_manifest,
+    write_manifest,
+)
 from qkov.commands.workspace.params import merged_params
 from qkov.commands.workspace.template import (
+    DVC_SETTINGS,
     LINE_FILES,
     MANAGED,
     PACKAGE,
     RETIRED_LINES,
     SAMPLES,
-    STARTERS,
+    file_of,
     files_of,
 )
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
-from qkov.store.atomic import write_bytes, write_json
+from qkov.store.atomic import write_bytes
 
-MANIFEST = ".qkov.json"  # the hash of each file as qkov wrote it, to tell it from the user's
-FORMAT_VERSION = 1
-OUTPUT_KINDS = ("outs", "metrics", "plots")
+Contents = dict[str, bytes]  # files to write, by path in the workspace
+
 README = b"""# A qkov workspace
 
 Edit `params.yaml`, run `dvc repro`, and read `reports/report.md`. The manual is in `docs/`.
 """
+MOVE_ASIDE = "Move each aside and run this again, or choose another folder."
+STAND_IN_AUTHOR = ("-c", "user.name=qkov", "-c", "user.email=qkov@example.org")
 
 
-def _hash(path: Path) -> str | None:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
+def _contents_of(entries: tuple[str, ...]) -> Contents:
+    return {name: file.read_bytes() for name, file in files_of(entries).items()}
 
 
-def _recorded(folder: Path) -> dict[str, str]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        version, files = manifest["format_version"], dict(manifest["files"])
-    except (ValueError, KeyError, TypeError):
-        raise QkovError(f"{folder / MANIFEST} is damaged. Restore it from git.") from None
-    if version > FORMAT_VERSION:
-        raise QkovError(f"{folder} was made by a newer qkov. Upgrade the package first.")
-    return {
-        name: x
-        for name, x in files.items()
-        if (folder / name).resolve().is_relative_to(folder.resolve())
-    }
+def _code(folder: Path, installed: Hashes) -> Contents:
+    """qkov's own files, where they are missing or this release has changed them.
+
+    `installed` is what qkov last wrote. A file that the user has edited since then stays, unless
+    this release changes it too: then neither version can win, and nothing is done.
+    """
+    contents = {}
+    conflicts = []
+    for name, original in files_of(MANAGED).items():
+        if (folder / name).exists():
+            present = hash_of(folder / name)
+            latest = hash_of(original)
+            if present == latest or installed.get(name) == latest:
+                continue
+            if present != installed.get(name):
+                conflicts.append(name)
+        contents[name] = original.read_bytes()
+    if conflicts:
+        raise QkovError(
+            f"qkov would have to overwrite your {', '.join(conflicts)} in {folder}, so it changed "
+            f"nothing. {MOVE_ASIDE}"
+        )
+    return contents
+
+
+def _params(folder: Path, model: str | None) -> Contents:
+    return {"params.yaml": merged_params(folder / "params.yaml", file_of("params.yaml"), model)}
+
+
+def _samples(folder: Path, known_sections: Collection[str]) -> Contents:
+    """A sample comes with its section of the parameters, and never into a folder of the user's."""
+    contents: Contents = {}
+    for section, sample in SAMPLES.items():
+        if section not in known_sections and not (folder / sample).exists():
+            contents |= _contents_of((sample,))
+    return contents
+
+
+def _starters(folder: Path) -> Contents:
+    """A README and DVC's settings, unless the user has their own."""
+    starters = _contents_of(DVC_SETTINGS) | {"README.md": README}
+    return {name: data for name, data in starters.items() if not (folder / name).exists()}
+
+
+def _line_files(folder: Path, lines_to_drop: Collection[str]) -> Contents:
+    """.gitignore and its like: the user's lines, and then those of qkov's that they lack."""
+    contents = {}
+    for name, original in files_of(LINE_FILES).items():
+        present = read_text(folder / name).splitlines() if (folder / name).exists() else []
+        kept = [line for line in present if line not in lines_to_drop]
+        missing = [line for line in read_text(original).splitlines() if line not in present]
+        if missing or kept != present:
+            contents[name] = "".join(f"{line}\n" for line in kept + missing).encode()
+    return contents
+
+
+def _write(folder: Path, contents: Contents) -> None:
+    for name, data in contents.items():
+        write_bytes(folder / name, data)
 
 
 def _remove(file: Path) -> None:
@@ -62,93 +119,43 @@ def _remove(file: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _refresh(folder: Path, recorded: dict[str, str], model: str | None, first: bool) -> list[str]:
-    """Everything is checked before anything is written. Returns the paths that were written."""
-    managed = files_of(MANAGED)
-    hashes = {name: _hash(path) for name, path in managed.items()}
-    now = {name: _hash(folder / name) for name in {*managed, *recorded}}
-    due = [
-        n for n in managed if now[n] != hashes[n] and (not now[n] or recorded.get(n) != hashes[n])
-    ]
-    if theirs := [name for name in due if now[name] not in (None, recorded.get(name))]:
-        raise QkovError(
-            f"qkov would have to overwrite your {', '.join(theirs)} in {folder}, so it changed "
-            "nothing. Move each aside and run this again, or choose another folder."
-        )
-    contents = {name: managed[name].read_bytes() for name in due}
-    starters = files_of(STARTERS)
-    contents["params.yaml"] = merged_params(
-        folder / "params.yaml", starters.pop("params.yaml"), model
-    )
-    # A sample comes with its section of the parameters, and never into a folder of the user's.
-    sections = (
-        {} if first or not (folder / "params.yaml").exists() else read_yaml(folder / "params.yaml")
-    )
-    for section, sample in SAMPLES.items():
-        if section not in sections and not (folder / sample).exists():
-            contents |= {name: path.read_bytes() for name, path in files_of((sample,)).items()}
-    if first:
-        fresh = {
-            name: path.read_bytes()
-            for name, path in starters.items()
-            if not name.startswith("data/")
-        }
-        fresh["README.md"] = README
-        contents |= {name: x for name, x in fresh.items() if not (folder / name).exists()}
-    for name, path in files_of(LINE_FILES).items():
-        own = read_text(folder / name).splitlines() if (folder / name).exists() else []
-        kept = own if first else [line for line in own if line not in RETIRED_LINES]
-        lines = [*kept, *(line for line in read_text(path).splitlines() if line not in own)]
-        if lines != own:
-            contents[name] = "\n".join([*lines, ""]).encode()
-
-    for name, data in contents.items():
-        write_bytes(folder / name, data)
-    for name in recorded.keys() - managed.keys():
-        if now[name] == recorded[name]:
-            _remove(folder / name)
-    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "files": hashes})
-    return [*contents, MANIFEST]
+def _remove_retired_code(folder: Path, installed: Hashes) -> None:
+    """The files that this release no longer has, unless the user has edited them."""
+    for name in installed.keys() - files_of(MANAGED).keys():
+        file = folder / name
+        if file.exists() and hash_of(file) == installed[name]:
+            _remove(file)
 
 
-def _git(folder: Path, *arguments: str, check: bool = True) -> str:
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
-    if check and done.returncode:
-        raise QkovError(
-            f"{folder} is set up, but git failed: {done.stderr.strip()}\nCommit it by hand."
-        )
-    return done.stdout.strip()
+def _stage_outputs() -> list[str]:
+    """The paths that the pipeline writes to."""
+    paths = []
+    for stage in read_yaml(file_of("dvc.yaml"))["stages"].values():
+        for kind in ("outs", "metrics", "plots"):
+            for output in stage.get(kind, []):
+                # One with options is written {path: options}.
+                paths += [output] if isinstance(output, str) else list(output)
+    return paths
 
 
-def _outputs() -> list[str]:
-    stages = read_yaml(files_of(("dvc.yaml",))["dvc.yaml"])["stages"].values()
-    outs = [out for stage in stages for kind in OUTPUT_KINDS for out in stage.get(kind, [])]
-    return [out if isinstance(out, str) else next(iter(out)) for out in outs]
-
-
-def create(folder: Path, model: str | None) -> None:
+def _check_can_create(folder: Path, model: str | None) -> None:
     if (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is a workspace already. `qkov init --upgrade` refreshes it.")
     if model is not None and (folder / "params.yaml").exists():
         raise QkovError(
             f"{folder} has your params.yaml. Leave out --model, and set model.name there."
         )
-    if taken := [name for name in _outputs() if (folder / name).exists()]:
+    in_the_way = [path for path in _stage_outputs() if (folder / path).exists()]
+    if in_the_way:
         raise QkovError(
-            f"The pipeline would overwrite your {', '.join(taken)} in {folder}, so qkov changed "
-            "nothing. Move each aside and run this again, or choose another folder."
+            f"The pipeline would overwrite your {', '.join(in_the_way)} in {folder}, so qkov "
+            f"changed nothing. {MOVE_ASIDE}"
         )
     if not shutil.which("git"):
         raise QkovError("qkov init needs git, which is not on PATH. Install it.")
-    written = _refresh(folder, {}, model, first=True)
-    _git(folder, "init", "--quiet")
-    _git(folder, "add", "--force", "--", *written)
-    known = all(_git(folder, "config", f"user.{key}", check=False) for key in ("name", "email"))
-    author = () if known else ("-c", "user.name=qkov", "-c", "user.email=qkov@example.org")
-    _git(folder, *author, "commit", "--quiet", "-m", "Start a qkov workspace", "--", *written)
 
 
-def upgrade(folder: Path) -> None:
+def _check_can_upgrade(folder: Path) -> None:
     if not (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is not a workspace: it has no {MANIFEST}. Leave out --upgrade.")
     if (PACKAGE.parent / MANIFEST).exists():
@@ -156,4 +163,54 @@ def upgrade(folder: Path) -> None:
             f"This qkov is the copy in the workspace {PACKAGE.parent}, so it has nothing newer to "
             "give. Install the new qkov in another environment, and run its `qkov init --upgrade`."
         )
-    _refresh(folder, _recorded(folder), None, first=False)
+
+
+def _git(folder: Path, *arguments: str, may_fail: bool = False) -> str:
+    result = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+    if result.returncode and not may_fail:
+        raise QkovError(
+            f"{folder} is set up, but git failed: {result.stderr.strip()}\nCommit it by hand."
+        )
+    return result.stdout.strip()
+
+
+def _commit(folder: Path, paths: list[str]) -> None:
+    """These paths alone: the user's other files stay out of git, or stay staged."""
+    _git(folder, "init", "--quiet")
+    _git(folder, "add", "--force", "--", *paths)  # even if the user's .gitignore hides one
+    name = _git(folder, "config", "user.name", may_fail=True)
+    email = _git(folder, "config", "user.email", may_fail=True)
+    author = () if name and email else STAND_IN_AUTHOR  # git refuses to commit without one
+    _git(folder, *author, "commit", "--quiet", "-m", "Start a qkov workspace", "--", *paths)
+
+
+def create(folder: Path, model: str | None) -> None:
+    """Make `folder` a workspace, beside any files that it has, and commit what was added."""
+    _check_can_create(folder, model)
+    contents = {
+        **_code(folder, installed={}),
+        **_params(folder, model),
+        **_samples(folder, known_sections=()),
+        **_starters(folder),
+        **_line_files(folder, lines_to_drop=()),
+    }
+    _write(folder, contents)
+    write_manifest(folder, files_of(MANAGED))
+    _commit(folder, [*contents, MANIFEST])
+
+
+def upgrade(folder: Path) -> None:
+    """Bring a workspace's code up to this release, and add any new parameters."""
+    _check_can_upgrade(folder)
+    installed = read_manifest(folder)
+    params_file = folder / "params.yaml"
+    known_sections = read_yaml(params_file).keys() if params_file.exists() else ()
+    contents = {
+        **_code(folder, installed),
+        **_params(folder, model=None),
+        **_samples(folder, known_sections),
+        **_line_files(folder, lines_to_drop=RETIRED_LINES),
+    }
+    _write(folder, contents)
+    _remove_retired_code(folder, installed)
+    write_manifest(folder, files_of(MANAGED))  # last, so that an interrupted upgrade can be rerun

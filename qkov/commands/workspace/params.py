@@ -13,38 +13,52 @@ from qkov.params.reading import read_yaml
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
 AS_BEFORE = {"bigrams": "all", "words": 2000}  # new keys whose usual values would change results
+NEVER_WRAP = 10_000  # as the width of a line
 
 
-def _add_missing(own: Any, defaults: Any) -> bool:
+def _editor() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = NEVER_WRAP
+    return yaml
+
+
+def _add_missing(mapping: dict[str, Any], defaults: dict[str, Any]) -> bool:
+    """At every depth. Returns whether anything was added."""
     added = False
     for key, default in defaults.items():
-        if key not in own or (
-            own[key] is None and isinstance(default, dict) and key not in USERS_OWN
-        ):
-            own[key], added = {} if key in USERS_OWN else AS_BEFORE.get(key, default), True
-        elif isinstance(default, dict) and isinstance(own[key], dict) and key not in USERS_OWN:
-            added |= _add_missing(own[key], default)
+        has_standard_keys = isinstance(default, dict) and key not in USERS_OWN
+        if key not in mapping or (has_standard_keys and mapping[key] is None):
+            mapping[key] = {} if key in USERS_OWN else AS_BEFORE.get(key, default)
+            added = True
+        elif has_standard_keys and isinstance(mapping[key], dict):
+            added |= _add_missing(mapping[key], default)
     return added
 
 
-def merged_params(own: Path, defaults: Path, model: str | None) -> bytes:
+def _choose_model(document: dict[str, Any], model: str) -> None:
+    """A model that ships also brings prompts, tokens and a bug case that it has learnt."""
+    document["model"]["name"] = DoubleQuotedScalarString(model)
+    showcases = files_of(("models/tiny-*/showcase.yaml",))
+    showcase_file = showcases.get(f"{model.rstrip('/')}/showcase.yaml")
+    if showcase_file:
+        showcase = _editor().load(read_text(showcase_file))
+        document["prompts"] = showcase.pop("prompts")  # in place of the usual ones
+        for section, values in showcase.items():
+            document[section].update(values)
+
+
+def merged_params(users_file: Path, defaults_file: Path, model: str | None) -> bytes:
     """The user's file with any new keys added, or the defaults if there is none."""
-    start = own if own.exists() else defaults
+    start = users_file if users_file.exists() else defaults_file
     read_yaml(start)  # for its messages
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 10_000
+    yaml = _editor()
     document = yaml.load(read_text(start))
-    if not _add_missing(document, yaml.load(read_text(defaults))) and model is None:
-        return start.read_bytes()
+    has_new_keys = _add_missing(document, yaml.load(read_text(defaults_file)))
     if model is not None:
-        document["model"]["name"] = DoubleQuotedScalarString(model)
-        if showcase := files_of(("models/tiny-*/showcase.yaml",)).get(
-            f"{model.rstrip('/')}/showcase.yaml"
-        ):
-            own_choice = yaml.load(read_text(showcase))
-            document["prompts"] = own_choice.pop("prompts")
-            for section, keys in own_choice.items():
-                document[section].update(keys)
+        _choose_model(document, model)
+    elif not has_new_keys:
+        return start.read_bytes()
     text = io.StringIO()
     yaml.dump(document, text)
     return text.getvalue().encode()

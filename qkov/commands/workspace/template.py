@@ -4,31 +4,50 @@ from pathlib import Path
 
 # qkov's own, which an upgrade refreshes.
 MANAGED = (
-    *("qkov", "stages", "dvc.yaml", "pyproject.toml", "constraints.txt", "tools/wheel_hook.py"),
-    *("Makefile", ".github/workflows/report.yml", "models/tiny-0l", "models/tiny-1l"),
-    *("models/tiny-2l", "models/README.md", "docs/*.md", "docs/*.ipynb"),
+    "qkov",
+    "stages",
+    "dvc.yaml",
+    "pyproject.toml",
+    "constraints.txt",
+    "tools/wheel_hook.py",
+    "Makefile",
+    ".github/workflows/report.yml",
+    "models/tiny-0l",
+    "models/tiny-1l",
+    "models/tiny-2l",
+    "models/README.md",
+    "docs/*.md",
+    "docs/*.ipynb",
 )
 # Sample inputs, by the section of params.yaml that reads them.
 SAMPLES = {"corpus": "data/corpus", "patching": "data/tasks", "relations": "data/pairs"}
+DVC_SETTINGS = (".dvc/config", ".dvc/.gitignore")
 # The user's from the start: written once, where there are none.
-STARTERS = ("params.yaml", *SAMPLES.values(), ".dvc/config", ".dvc/.gitignore")
+STARTERS = ("params.yaml", *SAMPLES.values(), *DVC_SETTINGS)
 # Shared: qkov adds the lines that it needs.
 LINE_FILES = (".gitignore", ".dvcignore", ".gitattributes")
 # Lines that it once added to .gitignore, which also hid users' own files under data/.
 RETIRED_LINES = ("/data/*", "!/data/corpus/", "!/data/tasks/", "!/data/pairs/")
+
 PACKAGE = Path(__file__).resolve().parents[2]
-BUNDLE = PACKAGE / "_template"
+BUNDLE = PACKAGE / "_template"  # where a wheel keeps the files that are not in the package
+SKIPPED_FOLDERS = {"__pycache__", BUNDLE.name}
 
 
 def files_of(entries: tuple[str, ...]) -> dict[str, Path]:
     """By their path in a workspace. They come from the wheel's bundle, or from a checkout."""
     root = BUNDLE if BUNDLE.is_dir() else PACKAGE.parent
-    found = {}
+    files = {}
     for entry in entries:
         base = PACKAGE.parent if entry == "qkov" else root
         for match in base.glob(entry):
-            for path in match.rglob("*") if match.is_dir() else [match]:
+            paths = match.rglob("*") if match.is_dir() else [match]
+            for path in paths:
                 name = path.relative_to(base)
-                if path.is_file() and not {"__pycache__", BUNDLE.name} & set(name.parts):
-                    found[name.as_posix()] = path
-    return dict(sorted(found.items()))
+                if path.is_file() and SKIPPED_FOLDERS.isdisjoint(name.parts):
+                    files[name.as_posix()] = path
+    return dict(sorted(files.items()))
+
+
+def file_of(name: str) -> Path:
+    return files_of((name,))[name]
