@@ -1,24 +1,31 @@
 """What a model is made of, layer by layer, apart from its tensors."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from qkov.circuits.components import Head, choose_heads
 from qkov.params.scaling import GPT2_WEIGHTS, amount
 from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_stored, reading
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 FACTORS = Path("data/factor")
 FORMAT_VERSION = 3  # of that folder
+UNNUMBERED_FORMAT = 2  # what a file that states no format is taken for
+# "module" is an MLP that only transformers can run, such as a mixture of experts.
+MlpKind = Literal["none", "plain", "gated", "module"]
 
 
 @dataclass(frozen=True)
 class Layer:
     scale: float  # what query . key is multiplied by
     window: int  # how many positions a query sees, its own included
-    # "module" is an MLP that only transformers can run, such as a mixture of experts.
-    mlp: Literal["none", "plain", "gated", "module"] = "none"
+    mlp: MlpKind = "none"
     activation: str = ""  # for a module, its path in the model
     parallel: bool = False  # whether the MLP reads the stream from before attention
 
@@ -46,21 +53,21 @@ class Architecture:
     format_version: int = FORMAT_VERSION
 
     @classmethod
-    def load(cls, folder: Path = FACTORS) -> "Architecture":
+    def load(cls, folder: Path = FACTORS) -> Architecture:
         return cls.read(folder / "weights.json")
 
     @classmethod
-    def read(cls, file: Path) -> "Architecture":
-        stored: dict[str, Any] = {"format_version": 2} | read_stored(file)
+    def read(cls, file: Path) -> Architecture:
+        stored = read_stored(file)
         with reading(file):
-            if stored["format_version"] > FORMAT_VERSION:
+            if stored.setdefault("format_version", UNNUMBERED_FORMAT) > FORMAT_VERSION:
                 raise QkovError(f"{file} was written by a newer qkov. Upgrade qkov to read it.")
-            if "layers" not in stored:  # format 1 knew only each layer's scale, and stored no MLP
-                mlp = "none" if stored["attention_only"] else "module"
-                scales, window = stored["score_scales"], stored["context"]
-                stored["layers"] = [{"scale": x, "window": window, "mlp": mlp} for x in scales]
-            stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
-            return cls(**{k: v for k, v in stored.items() if k in cls.__dataclass_fields__})
+            if "layers" in stored:
+                stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
+            else:
+                stored["layers"] = _format_1_layers(stored)
+            known = {field.name for field in fields(cls)}
+            return cls(**{name: value for name, value in stored.items() if name in known})
 
     @property
     def n_layers(self) -> int:
@@ -75,7 +82,7 @@ class Architecture:
         """Beside GPT-2 small, which the defaults that scale their work were chosen on."""
         return self.weight_count / GPT2_WEIGHTS
 
-    def amount(self, key: str, value: Any) -> int:
+    def amount(self, key: str, value: int | Literal["auto"]) -> int:
         """The number that a parameter comes to for this model, if it is `auto`."""
         return amount(key, value, self.weight_count)
 
@@ -87,7 +94,16 @@ class Architecture:
     def heads(self, names: str | list[str] = "all", key: str = "") -> list[Head]:
         return choose_heads(names, self.n_layers, self.n_heads, key)
 
-    def origin(self, **params: Any) -> dict[str, Any]:
+    def origin(self, **params: BaseModel | dict[str, object]) -> dict[str, object]:
         """Metadata for a table that was made from this model with these parameter sections."""
-        dumped = {k: v if isinstance(v, dict) else v.model_dump() for k, v in params.items()}
+        dumped = {
+            name: section if isinstance(section, dict) else section.model_dump()
+            for name, section in params.items()
+        }
         return {"model": self.source, "params": dumped}
+
+
+def _format_1_layers(stored: dict[str, Any]) -> list[Layer]:
+    """Format 1 knew only each layer's scale, and stored no MLP."""
+    mlp: MlpKind = "none" if stored["attention_only"] else "module"
+    return [Layer(scale, window=stored["context"], mlp=mlp) for scale in stored["score_scales"]]

@@ -3,17 +3,25 @@
 The arrays are torch's in the stages, and numpy's in the look-ups that must start quickly.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qkov.circuits.arrays import Array, as_numpy, double, library, times
 
-Ids = Any  # a list, array or slice of token ids
-EVERY = slice(None)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TokenIds: TypeAlias = "list[int] | NDArray[np.int64] | Tensor"
+EVERY = slice(None)  # in place of token ids
+SUMMED_IN_FLOAT32 = 4096  # tokens; the sums of such blocks are added in float64
+WHOLE_ROWS_AT_ONCE = 16  # of each circuit
 
 
 class Tokens:
@@ -23,12 +31,14 @@ class Tokens:
         self.vectors = vectors
         self._products: dict[Tokens, Array] = {}
 
-    def product(self, other: "Tokens") -> Array:
+    def product(self, other: Tokens) -> Array:
         """self.T @ other: the only sum over the vocabulary, which every head then shares."""
         if other not in self._products:
-            blocks = (slice(start, start + 4096) for start in range(0, len(self.vectors), 4096))
-            parts = (double(self.vectors[block].T @ other.vectors[block]) for block in blocks)
-            self._products[other] = sum(parts)
+            total = 0
+            for start in range(0, len(self.vectors), SUMMED_IN_FLOAT32):
+                block = slice(start, start + SUMMED_IN_FLOAT32)
+                total += double(self.vectors[block].T @ other.vectors[block])
+            self._products[other] = total
         return self._products[other]
 
 
@@ -43,7 +53,7 @@ class Factor:
     def __len__(self) -> int:
         return len(self.tokens.vectors)
 
-    def __getitem__(self, ids: Ids) -> Array:
+    def __getitem__(self, ids: TokenIds | slice | int) -> Array:
         vectors = self.tokens.vectors[ids]
         rows = vectors if self.matrix is None else times(vectors, self.matrix)
         return rows if self.scales is None else rows / self.scales[ids][..., None]
@@ -56,6 +66,17 @@ class Factor:
         """What to multiply a token's own vector by, for its factor's product with `vectors`."""
         return vectors if self.matrix is None else vectors @ self.matrix.T
 
+    def beside(self, other: Factor) -> Factor:
+        """This factor's columns, and then those of another over the same tokens."""
+        joined = library(self.matrix).concatenate([self.matrix, other.matrix], axis=1)
+        return Factor(self.tokens, joined)
+
+    def inner(self, other: Factor) -> Array:
+        """self.T @ other, in float64."""
+        if self.scales is not None or other.scales is not None:
+            return double(self.whole).T @ double(other.whole)
+        return double(self.matrix).T @ self.tokens.product(other.tokens) @ double(other.matrix)
+
 
 @dataclass(frozen=True)
 class FactoredCircuit:
@@ -65,64 +86,66 @@ class FactoredCircuit:
     targets: Factor
 
     @property
-    def T(self) -> "FactoredCircuit":
+    def T(self) -> FactoredCircuit:
         return FactoredCircuit(self.targets, self.sources)
 
-    def __add__(self, other: "FactoredCircuit") -> "FactoredCircuit":
+    def __add__(self, other: FactoredCircuit) -> FactoredCircuit:
         """The sum of two circuits over the same tokens, which has both their ranks."""
-        join = library(self.sources.matrix).concatenate
-        sides = (self.sources, other.sources), (self.targets, other.targets)
-        return FactoredCircuit(
-            *(Factor(a.tokens, join([a.matrix, b.matrix], axis=1)) for a, b in sides)
-        )
+        sources = self.sources.beside(other.sources)
+        targets = self.targets.beside(other.targets)
+        return FactoredCircuit(sources, targets)
 
-    def scaled(self, by: float) -> "FactoredCircuit":
-        return FactoredCircuit(replace(self.sources, matrix=self.sources.matrix * by), self.targets)
+    def scaled(self, by: float) -> FactoredCircuit:
+        sources = replace(self.sources, matrix=self.sources.matrix * by)
+        return FactoredCircuit(sources, self.targets)
 
-    def block(self, sources: Ids, targets: Ids) -> Array:
+    def block(self, sources: TokenIds | slice, targets: TokenIds | slice) -> Array:
         return self.sources[sources] @ self.targets[targets].T
 
-    def rows(self, sources: Ids) -> Array:
+    def rows(self, sources: TokenIds | slice) -> Array:
         """Whole rows, for a few sources."""
         return rows_of([self], sources)[0]
 
     def row_norms(self) -> Array:
         """The size of each source's row, less the mean row."""
-        rows = self.sources.whole - self.sources.whole.mean(0)
-        gram = library(rows).asarray(_inner(self.targets, self.targets), dtype=rows.dtype)
-        return ((rows @ gram) * rows).sum(1).clip(min=0) ** 0.5
+        centred = self.sources.whole - self.sources.whole.mean(0)
+        gram = library(centred).asarray(self.targets.inner(self.targets), dtype=centred.dtype)
+        squares = ((centred @ gram) * centred).sum(1)
+        return squares.clip(min=0) ** 0.5
 
-    def top(self, sources: Ids, k: int) -> tuple[Array, Array]:
+    def top(self, sources: TokenIds | slice, k: int) -> tuple[Tensor, Tensor]:
         """The k largest entries of many rows and their token ids, by the compiled scan."""
         from qkov.kernels.topk import top_k
 
         return top_k(self.sources[sources], self.targets.whole, k)
 
     def weighted_top(
-        self, sources: Ids, k: int, weights: Array, beside: int | None
-    ) -> tuple[Array, Array]:
+        self, sources: Tensor, k: int, weights: Tensor, beside: int | None
+    ) -> tuple[Tensor, Tensor]:
         """As `top`, less the row of `beside`, and with positive entries times their weights."""
         from qkov.kernels.weighted import weighted_top_k
 
         rows = self.sources[sources]
         if beside is not None:
-            rows = (rows - self.sources[beside]) * (sources != beside)[:, None]
+            is_other = sources != beside  # its own row is 0, whatever the rounding
+            rows = (rows - self.sources[beside]) * is_other[:, None]
         return weighted_top_k(rows, self.targets.whole, weights, k)
 
-    def copying(self, tokens: Ids, k: int) -> dict[str, float]:
+    def copying(self, tokens: Tensor, k: int) -> dict[str, float]:
         """What the circuit does to each token's own entry. Ranks are for `tokens` alone."""
         from qkov.kernels.selfrank import self_rank
 
-        rows, columns = self.sources.whole, self.targets.whole.contiguous()
+        rows = self.sources.whole
+        columns = self.targets.whole.contiguous()
         diagonal = library(rows).linalg.vecdot(rows, columns)
-        above = self_rank(rows[tokens], columns, tokens, k)
-        below = self_rank(-rows[tokens], columns, tokens, k)
+        n_above = self_rank(rows[tokens], columns, tokens, k)
+        n_below = self_rank(-rows[tokens], columns, tokens, k)
         return {
             "diagonal_sum": float(diagonal.double().sum()),
-            "diagonal_positive": float((diagonal > 0).double().mean()),
-            "top1_self": float((above == 0).double().mean()),
-            "topk_self": float((above < k).double().mean()),
-            "bottomk_self": float((below < k).double().mean()),
+            "diagonal_positive": _share(diagonal > 0),
+            "top1_self": _share(n_above == 0),
+            "topk_self": _share(n_above < k),
+            "bottomk_self": _share(n_below < k),
         }
 
     def eigenvalues(self) -> Array:
@@ -131,7 +154,7 @@ class FactoredCircuit:
         AB and BA have the same non-zero eigenvalues, so a matrix of the circuit's rank stands in
         for one of the vocabulary's size.
         """
-        values = library(self.sources.matrix).linalg.eigvals(_inner(self.targets, self.sources))
+        values = library(self.sources.matrix).linalg.eigvals(self.targets.inner(self.sources))
         return values[np.argsort(-as_numpy(abs(values)), kind="stable")]
 
     def svd(self, k: int) -> tuple[Array, Array, Array]:
@@ -140,52 +163,65 @@ class FactoredCircuit:
         With each factor written as QR, the small R's hold all the singular values.
         """
         linalg = library(self.sources.matrix).linalg
-        (left, R), (right, S) = (linalg.qr(double(x.whole)) for x in (self.sources, self.targets))
-        U, values, V_T = linalg.svd(R @ S.T)
-        return left @ U[:, :k], values[:k], right @ V_T[:k].T
+        Q_sources, R_sources = linalg.qr(double(self.sources.whole))
+        Q_targets, R_targets = linalg.qr(double(self.targets.whole))
+        U, values, V_T = linalg.svd(R_sources @ R_targets.T)
+        return Q_sources @ U[:, :k], values[:k], Q_targets @ V_T[:k].T
 
     def copy_score(self) -> float:
-        """1 if all eigenvalues are positive, -1 if all are negative, NaN if all are zero."""
-        values = self.eigenvalues()
-        return float(values.real.sum() / abs(values).sum()) if values.any() else float("nan")
+        return copy_score_of(self.eigenvalues())
 
 
-def _inner(left: Factor, right: Factor) -> Array:
-    """left.T @ right, in float64."""
-    if left.scales is not None or right.scales is not None:
-        return double(left.whole).T @ double(right.whole)
-    return double(left.matrix).T @ left.tokens.product(right.tokens) @ double(right.matrix)
+def copy_score_of(eigenvalues: Array) -> float:
+    """1 if all eigenvalues are positive, -1 if all are negative, NaN if all are zero."""
+    if not eigenvalues.any():
+        return float("nan")
+    return float(eigenvalues.real.sum() / abs(eigenvalues).sum())
 
 
-def rows_of(circuits: Sequence[FactoredCircuit], sources: Ids) -> Array:
+def _share(holds: Tensor) -> float:
+    return float(holds.double().mean())
+
+
+def rows_of(circuits: Sequence[FactoredCircuit], sources: TokenIds | slice) -> Array:
     """[circuit, source, token], for circuits whose targets are made from the same tokens.
 
     A row is first a direction in the residual stream, so one pass over the vocabulary serves all
     the heads of a layer, and none of them is expanded.
     """
     vectors = circuits[0].targets.tokens.vectors
-    directions = [one.targets.in_stream(one.sources[sources]) for one in circuits]
+    directions = [circuit.targets.in_stream(circuit.sources[sources]) for circuit in circuits]
     rows = times(library(vectors).concatenate(directions), vectors.T)
     rows = rows.reshape(len(circuits), -1, len(vectors))
-    for one, its_rows in zip(circuits, rows, strict=True):
-        if one.targets.scales is not None:
-            its_rows /= one.targets.scales
+    for circuit, its_rows in zip(circuits, rows, strict=True):
+        if circuit.targets.scales is not None:
+            its_rows /= circuit.targets.scales
     return rows
 
 
-def largest(rows: Array, k: int) -> tuple[Array, Array]:
+def largest(rows: Array, k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """The k largest entries of whole rows, in order, and their ids. Ties go to the lower id."""
     rows = as_numpy(rows)
     ids = np.empty((*rows.shape[:-1], k), np.int64)
     for place in np.ndindex(rows.shape[:-1]):
         row = rows[place]
-        above = np.flatnonzero(row >= np.partition(row, -k)[-k])
-        ids[place] = above[np.argsort(-row[above], kind="stable")[:k]]
-    return np.take_along_axis(rows, ids, -1), ids
+        kth_largest = np.partition(row, -k)[-k]
+        candidates = np.flatnonzero(row >= kth_largest)
+        ids[place] = candidates[np.argsort(-row[candidates], kind="stable")[:k]]
+    return np.take_along_axis(rows, ids, axis=-1), ids
 
 
-def top_of(circuits: Sequence[FactoredCircuit], sources: Ids, k: int) -> list[tuple[Array, Array]]:
+def top_of(
+    circuits: Sequence[FactoredCircuit], sources: TokenIds, k: int
+) -> list[tuple[NDArray[np.float32], NDArray[np.int64]]]:
     """Each circuit's `top` for a few sources, by way of `rows_of`."""
-    parts = [largest(rows_of(circuits, sources[n : n + 16]), k) for n in range(0, len(sources), 16)]
-    scores, ids = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+    score_parts = []
+    id_parts = []
+    for start in range(0, len(sources), WHOLE_ROWS_AT_ONCE):
+        rows = rows_of(circuits, sources[start : start + WHOLE_ROWS_AT_ONCE])
+        scores, ids = largest(rows, k)
+        score_parts.append(scores)
+        id_parts.append(ids)
+    scores = np.concatenate(score_parts, axis=1)
+    ids = np.concatenate(id_parts, axis=1)
     return list(zip(scores, ids, strict=True))

@@ -1,9 +1,11 @@
 """Every head's circuits: the weights, and the embedding that each layer reads."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qkov.circuits.architecture import FACTORS, FORMAT_VERSION, Architecture
 from qkov.circuits.arrays import Array, rotate
@@ -17,6 +19,9 @@ from qkov.store.digest import digest_of
 from qkov.store.stored import read_stored, reading
 from qkov.store.tensors import load_tensors, save_tensors
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 
 @dataclass(frozen=True)
 class Factors:
@@ -25,43 +30,54 @@ class Factors:
     embeddings: dict[str, Tokens]  # by kind; normed is always there, for the bigram table
     # For "query" and "key", if the model norms them: [layer, head or group or 1, token]
     scales: dict[str, Array]
-    layer_embedding: list[str]
-    params: dict[str, Any]
+    layer_embedding: list[str]  # the kind that each layer reads
+    params: dict[str, Any]  # the factor stage's, as JSON holds them
     digest: str = ""  # of the stored tensors
 
     @classmethod
-    def load(cls, folder: Path = FACTORS, numpy: bool = False) -> "Factors":
+    def load(cls, folder: Path = FACTORS, numpy: bool = False) -> Factors:
         file = folder / "factors.json"
         if not folder.is_dir():
             raise QkovError(f"{folder} has no factors. Run `dvc repro factor` in a qkov project.")
-        about = read_stored(file)
+        record = read_stored(file)
         with reading(file):
-            if about["format_version"] > FORMAT_VERSION:
+            if record["format_version"] > FORMAT_VERSION:
                 raise QkovError(f"{folder} was written by a newer qkov. Upgrade qkov to read it.")
-            facts = [about[name] for name in ("layer_embedding", "params", "digest")]
-        weights = Weights.load(folder, numpy)
-        tensors = load_tensors(folder / "factors.safetensors", numpy) | {"raw": weights.W_E}
-        embeddings = {kind: Tokens(tensors[kind]) for kind in ("normed", *about["layer_embedding"])}
-        scales: dict[str, Array] = {
-            site: tensors[site] for site in ("query", "key") if site in tensors
-        }
-        return cls(weights, Vocabulary.load(folder), embeddings, scales, *facts)
+            layer_embedding = record["layer_embedding"]
+            params = record["params"]
+            digest = record["digest"]
+        weights = Weights.load(folder, numpy=numpy)
+        tensors = load_tensors(folder / "factors.safetensors", numpy=numpy) | {"raw": weights.W_E}
+        return cls(
+            weights=weights,
+            vocabulary=Vocabulary.load(folder),
+            embeddings={kind: Tokens(tensors[kind]) for kind in ("normed", *layer_embedding)},
+            scales={site: tensors[site] for site in ("query", "key") if site in tensors},
+            layer_embedding=layer_embedding,
+            params=params,
+            digest=digest,
+        )
 
     def save(self, folder: Path, rebuild_error: dict[str, float]) -> None:
         """Only what depends on the parameters. The model saves the rest, beforehand."""
-        vectors = {kind: x.vectors for kind, x in self.embeddings.items() if kind != "raw"}
+        vectors = {kind: tokens.vectors for kind, tokens in self.embeddings.items()}
+        vectors.pop("raw", None)  # it is W_E, which is among the weights
         save_tensors(folder / "factors.safetensors", vectors | self.scales)
-        entries, circuits = self.arch.vocab**2, 2 * len(self.arch.heads())
-        sizes = {"one_circuit": entries, "all_circuits": circuits * entries}
-        about = {
+        n_entries = self.arch.vocab**2
+        n_circuits = 2 * len(self.arch.heads())
+        record = {
             "params": self.params,
             "layer_embedding": self.layer_embedding,
-            "sizes": {"weights": self.arch.weight_count, **sizes},
+            "sizes": {
+                "weights": self.arch.weight_count,
+                "one_circuit": n_entries,
+                "all_circuits": n_circuits * n_entries,
+            },
             "format_version": FORMAT_VERSION,
-            "digest": digest_of(folder / f"{n}.safetensors" for n in ("weights", "factors")),
-            "rebuild_error": {name: float(f"{x:.0e}") for name, x in rebuild_error.items()},
+            "digest": digest_of([folder / "weights.safetensors", folder / "factors.safetensors"]),
+            "rebuild_error": {name: float(f"{gap:.0e}") for name, gap in rebuild_error.items()},
         }
-        write_json(folder / "factors.json", about)
+        write_json(folder / "factors.json", record)
 
     @property
     def arch(self) -> Architecture:
@@ -94,33 +110,33 @@ class Factors:
     def _scales(self, site: str, head: Head) -> Array:
         if site not in self.scales:
             return None
-        of_layer = self.scales[site][head.layer]
-        return of_layer[head.head * len(of_layer) // self.arch.n_heads]
+        by_group = self.scales[site][head.layer]
+        group = head.head * len(by_group) // self.arch.n_heads
+        return by_group[group]
 
     def qk(self, head: Head) -> FactoredCircuit:
         """How much a destination attends to a source, before any cap."""
         E = self.E(head.layer)
         keys = Factor(E, self.W_K(head), self._scales("key", head))
-        return FactoredCircuit(keys, Factor(E, self.W_query(head), self._scales("query", head)))
+        queries = Factor(E, self.W_query(head), self._scales("query", head))
+        return FactoredCircuit(keys, queries)
 
     def ov(self, head: Head) -> FactoredCircuit:
         """How much attending to a source raises an output."""
-        W_O = self.weights.W_O[head]
-        return FactoredCircuit(
-            Factor(self.E(head.layer), self.W_V(head)), Factor(self.outputs, W_O.T)
-        )
+        values = Factor(self.E(head.layer), self.W_V(head))
+        outputs = Factor(self.outputs, self.weights.W_O[head].T)
+        return FactoredCircuit(values, outputs)
 
     def qk_through(self, head: Head, through: Head) -> FactoredCircuit:
         """The QK circuit, where the source is read by an earlier head and passed to the keys."""
-        w = self.weights
-        keys = self.W_V(through) @ (w.W_O[through] @ self.W_K(head))
-        return FactoredCircuit(
-            Factor(self.E(through.layer), keys), Factor(self.E(head.layer), w.W_Q[head])
-        )
+        to_keys = self.W_V(through) @ (self.weights.W_O[through] @ self.W_K(head))
+        keys = Factor(self.E(through.layer), to_keys)
+        queries = Factor(self.E(head.layer), self.weights.W_Q[head])
+        return FactoredCircuit(keys, queries)
 
     def bigram(self) -> FactoredCircuit:
         """How much a token raises an output by the direct path."""
         return FactoredCircuit(Factor(self.embeddings["normed"]), Factor(self.outputs))
 
-    def origin(self, **params: Any) -> dict[str, Any]:
+    def origin(self, **params: BaseModel | dict[str, object]) -> dict[str, object]:
         return self.arch.origin(factor=self.params, **params)

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -15,7 +14,10 @@ from qkov.store.stored import reading
 
 # Byte-level tokenizers write printable bytes as themselves, and the others from U+0100 upwards.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {0x100 + n: byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
+_UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
+_BYTE_OF = dict(enumerate(_UNPRINTABLE, start=0x100))
+# The settings of tokenizer.json that add a leading space, each with the value that stops it.
+_NO_PREFIX = {"prepend": "", "prepend_scheme": "never", "add_prefix_space": False}
 MOST_PROMPT_TOKENS = 1024
 MOST_PROMPT_CHARACTERS = 500_000  # far more than so many tokens hold, so not worth cutting up
 
@@ -31,14 +33,13 @@ def check_k(k: int, vocab: int, key: str) -> None:
         )
 
 
-def _without_prefix(part: Any) -> Any:
+def _without_prefix(part: object) -> object:
     """A part of tokenizer.json, with each way of adding a leading space switched off."""
     if isinstance(part, list):
         return list(map(_without_prefix, part))
     if not isinstance(part, dict):
         return part
-    off = {"prepend": "", "prepend_scheme": "never", "add_prefix_space": False}
-    return {key: off[key] if key in off else _without_prefix(x) for key, x in part.items()}
+    return {key: _NO_PREFIX.get(key, _without_prefix(value)) for key, value in part.items()}
 
 
 class Vocabulary:
@@ -47,14 +48,16 @@ class Vocabulary:
         tokenizer.no_padding()
         if getattr(tokenizer.model, "dropout", None):  # meant for training: it cuts text at random
             tokenizer.model.dropout = None
-        self.tokenizer, self.bos = tokenizer, bos
+        self.tokenizer = tokenizer
+        self.bos = bos
         self.size: int = tokenizer.get_vocab_size()
-        self.start = [] if bos is None else [bos]
+        self.start = [] if bos is None else [bos]  # what comes before every text
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         """From the factor stage's folder."""
-        bos, file = Architecture.load(folder).bos, folder / "tokenizer.json"
+        bos = Architecture.load(folder).bos
+        file = folder / "tokenizer.json"
         with reading(file):
             return cls(Tokenizer.from_file(str(file)), bos)
 
@@ -76,13 +79,14 @@ class Vocabulary:
             raw = piece.translate(_BYTE_OF).encode("latin-1", "backslashreplace")
             return raw.decode(errors="backslashreplace")
 
-        labels = [label(token) for token in range(self.size)]
-        uses = Counter(labels)
-        return [text if uses[text] == 1 else f"{text}#{n}" for n, text in enumerate(labels)]
+        texts = [label(token) for token in range(self.size)]
+        uses = Counter(texts)
+        return [text if uses[text] == 1 else f"{text}#{token}" for token, text in enumerate(texts)]
 
     def is_word(self, token: int) -> bool:
         """A space, and then only letters."""
-        return self.labels[token][0] == " " and self.labels[token][1:].isalpha()
+        label = self.labels[token]
+        return label.startswith(" ") and label[1:].isalpha()
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
@@ -91,11 +95,13 @@ class Vocabulary:
     @cached_property
     def _mid_sentence(self) -> Tokenizer:
         """Some tokenizers put a space before a whole text. This one is the same, less that."""
-        first = self.tokenizer.encode("a", add_special_tokens=False).tokens[:1]
-        if not first or not first[0].startswith(("▁", "Ġ")):
+        pieces = self.tokenizer.encode("a", add_special_tokens=False).tokens
+        adds_space = bool(pieces) and pieces[0].startswith(("▁", "Ġ"))
+        if not adds_space:
             return self.tokenizer
         parts = json.loads(self.tokenizer.to_str())
-        parts |= {name: _without_prefix(parts[name]) for name in ("normalizer", "pre_tokenizer")}
+        for name in ("normalizer", "pre_tokenizer"):
+            parts[name] = _without_prefix(parts[name])
         return Tokenizer.from_str(json.dumps(parts))
 
     def pieces(self, text: str) -> list[int]:
@@ -113,8 +119,9 @@ class Vocabulary:
         if text in self.labels:
             return self.labels.index(text)
         parts = ", ".join(quote(self.labels[token]) for token in ids)
-        spaced = len(self.pieces(" " + text)) == 1
-        fix = f"{quote(' ' + text)}, with a space, is one." if spaced else "Name one of them."
+        fix = "Name one of them."
+        if len(self.pieces(" " + text)) == 1:
+            fix = f"{quote(' ' + text)}, with a space, is one."
         raise QkovError(f"{key}: {quote(text)} is {len(ids)} tokens in this model ({parts}). {fix}")
 
     def prompt(self, text: str | list[int], context: int, key: str, extra: int = 0) -> list[int]:
@@ -129,10 +136,11 @@ class Vocabulary:
         ids = self.start + ids
         if not ids:
             raise QkovError(f"{key} gives no tokens in this model. Use other text.")
-        if len(ids) + extra > min(context, MOST_PROMPT_TOKENS):
-            limit = "the model's context" if len(ids) + extra > context else "qkov's limit"
-            most = context if len(ids) + extra > context else MOST_PROMPT_TOKENS
-            raise QkovError(
-                f"{key} needs {len(ids) + extra:,} tokens, but {limit} is {most:,}. Shorten it."
-            )
+        needed = len(ids) + extra
+        limits = {"the model's context": context, "qkov's limit": MOST_PROMPT_TOKENS}
+        for limit, most in limits.items():
+            if needed > most:
+                raise QkovError(
+                    f"{key} needs {needed:,} tokens, but {limit} is {most:,}. Shorten it."
+                )
         return ids

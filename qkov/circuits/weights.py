@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.arrays import library
 from qkov.circuits.components import Head
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
@@ -16,9 +17,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MATRICES = ("W_E", "W_U", "b_U", "W_Q", "W_K", "W_V", "W_O", "b_Q", "b_K", "b_O")
-# These and W_U are stored transposed, so that a layer's heads are one matrix without being copied,
-# and a token's output vector is in one piece.
 READERS = ("W_Q", "W_K", "W_V")
+# These are stored transposed, so that a layer's heads are one matrix without being copied,
+# and a token's output vector is in one piece.
+TRANSPOSED = (*READERS, "W_U")
+
+
+def repeat_groups(grouped: Tensor, n_heads: int) -> Tensor:
+    """[..., group, rows, columns] as [..., head, rows, columns]: each group's, for its heads."""
+    repeats = n_heads // grouped.shape[-3]
+    return grouped if repeats == 1 else grouped.repeat_interleave(repeats, dim=-3)
 
 
 @dataclass(frozen=True)
@@ -49,18 +57,14 @@ class Weights:
     b_O: Float[Tensor, "layer d_model"]
     extras: dict[str, Tensor]
 
-    @property
-    def group_size(self) -> int:
-        return self.arch.n_heads // self.W_K.shape[1]
-
     def group(self, head: Head) -> tuple[int, int]:
         """Where a head's keys and values are."""
-        return head.layer, head.head // self.group_size
+        heads_per_group = self.arch.n_heads // self.W_K.shape[1]
+        return head.layer, head.head // heads_per_group
 
-    def by_head(self, x: Tensor) -> Tensor:
-        """[..., group, rows, columns] with each group repeated for its heads."""
-        repeats = self.arch.n_heads // x.shape[-3]
-        return x if repeats == 1 else x.repeat_interleave(repeats, -3)
+    def by_head(self, grouped: Tensor) -> Tensor:
+        """`repeat_groups`, for this model's heads."""
+        return repeat_groups(grouped, self.arch.n_heads)
 
     def reader(self, site: str) -> Tensor:
         """The matrices that give every layer's "query", "key" or "value"."""
@@ -68,7 +72,8 @@ class Weights:
 
     def save(self, folder: Path) -> None:
         tensors = {name: getattr(self, name) for name in MATRICES}
-        tensors |= {f"{name}.T": tensors.pop(name).mT for name in (*READERS, "W_U")}
+        for name in TRANSPOSED:
+            tensors[f"{name}.T"] = tensors.pop(name).mT
         save_tensors(folder / "weights.safetensors", tensors | self.extras)
         write_json(folder / "weights.json", asdict(self.arch))
 
@@ -77,8 +82,10 @@ class Weights:
         arch = Architecture.load(folder)
         tensors = load_tensors(folder / "weights.safetensors", numpy)
         if "W_Q.T" in tensors:
-            tensors |= {name: tensors.pop(f"{name}.T").mT for name in (*READERS, "W_U")}
+            for name in TRANSPOSED:
+                tensors[name] = tensors.pop(f"{name}.T").mT
         elif "frequencies" in tensors:  # before format 3, all layers shared them
-            tensors["frequencies"] = tensors["frequencies"][None][[0] * arch.n_layers]
+            shared = tensors["frequencies"]
+            tensors["frequencies"] = library(shared).tile(shared, (arch.n_layers, 1))
         matrices = {name: tensors.pop(name) for name in MATRICES}
         return cls(arch, extras=tensors, **matrices)

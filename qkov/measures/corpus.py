@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,18 +21,25 @@ class Corpus:
     followers: pd.DataFrame
     attention: pd.DataFrame
     heads: pd.DataFrame
-    params: dict[str, Any]
+    params: dict[str, object]  # the stage's section of params.yaml
 
     @classmethod
     def load(cls, folder: Path = CORPUS_STATS) -> "Corpus":
         def read(name: str) -> pd.DataFrame:
             return read_table(folder / f"{name}.parquet")
 
-        ids = read("windows").pivot(index="window", columns="position", values="token_id")
-        p, heads = read("frequencies")["p"].to_numpy(np.float32, copy=True), read("heads")
-        windows, params = ids.to_numpy(np.int64, copy=True), heads.attrs["params"]["corpus"]
-        return cls(p, windows, read("followers"), read("attention"), heads, params)
+        windows = read("windows").pivot(index="window", columns="position", values="token_id")
+        heads = read("heads")
+        return cls(
+            p=read("frequencies")["p"].to_numpy(np.float32, copy=True),
+            windows=windows.to_numpy(np.int64, copy=True),
+            followers=read("followers"),
+            attention=read("attention"),
+            heads=heads,
+            params=heads.attrs["params"]["corpus"],
+        )
 
 
 def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:
+    """The commonest tokens, commonest first. Ties go to the lower id."""
     return np.argsort(-p, kind="stable")[:count]

@@ -1,18 +1,22 @@
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator
 
 from qkov.params.values import Section, TopK, describe, whole
 
 
-def _id_range(value: Any) -> str:
-    found = re.fullmatch(r" *([0-9]+) *\.\. *([0-9]+) *", value) if isinstance(value, str) else None
-    if found and int(found[1]) <= int(found[2]):
-        return f"{int(found[1])}..{int(found[2])}"
-    if value != "all":
-        raise ValueError(f'has {describe(value)}, but must be all, or ids such as "1000..2999".')
-    return "all"
+ID_RANGE = re.compile(r" *([0-9]+) *\.\. *([0-9]+) *")
+
+
+def _id_range(value: object) -> str:
+    if value == "all":
+        return "all"
+    if isinstance(value, str) and (match := ID_RANGE.fullmatch(value)):
+        first, last = map(int, match.groups())
+        if first <= last:
+            return f"{first}..{last}"
+    raise ValueError(f'has {describe(value)}, but must be all, or ids such as "1000..2999".')
 
 
 class EigenParams(Section):

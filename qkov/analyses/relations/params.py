@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
@@ -11,7 +11,7 @@ KEY = "params.yaml: relations.path"
 ACCURACY = 0.75
 
 
-def _yes_or_no(value: Any) -> bool:
+def _yes_or_no(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"has {describe(value)}, but must be true or false.")
     return value

@@ -1,88 +1,132 @@
-"""It needs only numpy, so that `qkov query` can use it too."""
+"""Which heads map each word of a pair to the other.
+
+It needs only numpy, so that `qkov query` can use it too.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from qkov.analyses.relations.params import RelationsParams
 from qkov.analyses.relations.tables import HEADS, PAIRS
 from qkov.circuits.circuit import FactoredCircuit
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.store.table import Rows
 
-Pairs = Sequence[tuple[int, int]]
+WordPair = tuple[str, str]
+IdPair = tuple[int, int]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
 ONE_WAY = 0.5  # how much lower the reversed accuracy must be
-LEAST_PAIRS = 2
+LEAST_OUTPUTS = 2  # with fewer, there is nothing to choose between
 
 
 class Block:
     """A relation's sources by its outputs, less each output's mean over the sources."""
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: Sequence[IdPair]) -> None:
         self.sources, rows = np.unique([source for source, _ in pairs], return_inverse=True)
         self.outs, columns = np.unique([out for _, out in pairs], return_inverse=True)
-        self.own = np.zeros((len(self.sources), len(self.outs)), bool)
-        self.own[rows, columns] = True
+        self.is_pair = np.zeros((len(self.sources), len(self.outs)), bool)
+        self.is_pair[rows, columns] = True
+        self.chance = float(self.is_pair.mean())  # the accuracy of guessing
 
-    def entries(self, circuit: FactoredCircuit) -> Any:
+    def entries(self, circuit: FactoredCircuit) -> NDArray[np.float32]:
         block = np.asarray(circuit.block(self.sources, self.outs))
-        return block - block.mean(0)
+        centred: NDArray[np.float32] = block - block.mean(axis=0)
+        return centred
 
     def score(self, circuit: FactoredCircuit) -> tuple[float, float]:
         """Accuracy and margin. A tie is a miss, so that a head which writes nothing scores 0."""
         entries = self.entries(circuit)
-        own, others = (np.where(x, entries, -np.inf).max(1) for x in (self.own, ~self.own))
-        return float((own > others).mean()), float(entries[self.own].mean())
+        best_right = np.where(self.is_pair, entries, -np.inf).max(axis=1)
+        best_wrong = np.where(self.is_pair, -np.inf, entries).max(axis=1)
+        return float((best_right > best_wrong).mean()), float(entries[self.is_pair].mean())
+
+    def guesses(self, circuit: FactoredCircuit) -> dict[int, int]:
+        """The output that each source raises most."""
+        best = self.outs[self.entries(circuit).argmax(axis=1)]
+        return dict(zip(self.sources.tolist(), best.tolist(), strict=True))
 
     def luck(self, accuracy: float) -> float:
         """The chance of guessing at least so well: Chernoff's bound on the binomial's tail."""
-        chance = float(self.own.mean())
-        if accuracy <= chance:
+        if accuracy <= self.chance:
             return 1.0
-        misses = (1 - accuracy) * math.log((1 - accuracy) / (1 - chance)) if accuracy < 1 else 0
-        return math.exp(-len(self.own) * (accuracy * math.log(accuracy / chance) + misses))
+        divergence = accuracy * math.log(accuracy / self.chance)
+        if accuracy < 1:
+            divergence += (1 - accuracy) * math.log((1 - accuracy) / (1 - self.chance))
+        return math.exp(-len(self.sources) * divergence)
 
 
-def score_heads(factors: Factors, pairs: Pairs, heads: list[Head], least: float) -> pd.DataFrame:
+class HeadScore(NamedTuple):
+    """A row of `HEADS`, less the relation's name."""
+
+    layer: int
+    head: int
+    accuracy: float
+    reversed_accuracy: float
+    margin: float
+    chance: float
+    verdict: str | None
+
+
+def score_heads(
+    factors: Factors, pairs: Sequence[IdPair], heads: list[Head], least: float
+) -> pd.DataFrame:
     """The best first: by accuracy, then those that know the direction, then by margin."""
-    forward, backward, rows = Block(pairs), Block([(b, a) for a, b in pairs]), []
+    forward = Block(pairs)
+    backward = Block([(out, source) for source, out in pairs])
+    rows = []
     for head in heads:
-        (accuracy, margin), (turned, _) = (x.score(factors.ov(head)) for x in (forward, backward))
-        is_clear = accuracy >= least and forward.luck(accuracy) * len(heads) <= LUCK
-        verdict = "one way" if accuracy - turned >= ONE_WAY else "both ways"
-        rows.append(
-            (*head, accuracy, turned, margin, forward.own.mean(), verdict if is_clear else None)
-        )
-    rows.sort(key=lambda row: (-row[2], row[-1] != "one way", -row[4]))
-    return pd.DataFrame(rows, columns=list(HEADS.columns)[1:])
+        circuit = factors.ov(head)
+        accuracy, margin = forward.score(circuit)
+        reversed_accuracy, _ = backward.score(circuit)
+        verdict = None
+        if accuracy >= least and forward.luck(accuracy) * len(heads) <= LUCK:
+            verdict = "one way" if accuracy - reversed_accuracy >= ONE_WAY else "both ways"
+        rows.append(HeadScore(*head, accuracy, reversed_accuracy, margin, forward.chance, verdict))
+    rows.sort(key=lambda row: (-row.accuracy, row.verdict != "one way", -row.margin))
+    return pd.DataFrame(rows, columns=[name for name in HEADS.columns if name != "relation"])
+
+
+def _single_tokens(vocabulary: Vocabulary, pairs: list[WordPair]) -> dict[WordPair, IdPair]:
+    """The ids of the pairs in which both words are one token."""
+    ids = {}
+    for source, out in pairs:
+        source_ids = vocabulary.pieces(source)
+        out_ids = vocabulary.pieces(out)
+        if len(source_ids) == len(out_ids) == 1:
+            ids[source, out] = (source_ids[0], out_ids[0])
+    return ids
 
 
 def _relation(
-    factors: Factors, name: str, words: list[tuple[str, str]], params: RelationsParams
+    factors: Factors, name: str, words: list[WordPair], params: RelationsParams
 ) -> Iterator[Rows]:
-    vocabulary, spaced = factors.vocabulary, [(f" {a}", f" {b}") for a, b in dict.fromkeys(words)]
-    cut = {pair: [vocabulary.pieces(word) for word in pair] for pair in spaced}
-    ids = {pair: (a[0], b[0]) for pair, (a, b) in cut.items() if len(a) == len(b) == 1}
+    spaced = [(f" {source}", f" {out}") for source, out in dict.fromkeys(words)]
+    ids = _single_tokens(factors.vocabulary, spaced)
+    id_pairs = list(ids.values())
     guesses = {}
-    if len({out for _, out in ids.values()}) >= LEAST_PAIRS and factors.arch.n_layers:
-        heads = score_heads(factors, list(ids.values()), factors.arch.heads(), params.accuracy)
+    if len({out for _, out in id_pairs}) >= LEAST_OUTPUTS and factors.arch.n_layers:
+        heads = score_heads(factors, id_pairs, factors.arch.heads(), params.accuracy)
         yield HEADS.rows(heads.assign(relation=name))
-        block, best = Block(list(ids.values())), Head(heads["layer"][0], heads["head"][0])
-        tops = block.outs[block.entries(factors.ov(best)).argmax(1)]
-        top_of = dict(zip(block.sources.tolist(), tops, strict=True))
-        guesses = {pair: vocabulary.labels[top_of[source]] for pair, (source, _) in ids.items()}
+        best_head = Head(heads["layer"][0], heads["head"][0])
+        guess_of = Block(id_pairs).guesses(factors.ov(best_head))
+        for pair, (source, _) in ids.items():
+            guesses[pair] = factors.vocabulary.labels[guess_of[source]]
     rows = [(name, *pair, pair in guesses, guesses.get(pair)) for pair in spaced]
     yield PAIRS.rows(pd.DataFrame(rows, columns=list(PAIRS.columns)))
 
 
 def analyse(
-    factors: Factors, relations: Mapping[str, list[tuple[str, str]]], params: RelationsParams
+    factors: Factors, relations: Mapping[str, list[WordPair]], params: RelationsParams
 ) -> Iterator[Rows]:
-    yield from (HEADS.rows(), PAIRS.rows())
+    yield HEADS.rows()
+    yield PAIRS.rows()
     for name, words in relations.items():
         yield from _relation(factors, name, words, params)

@@ -9,36 +9,44 @@ from pathlib import Path
 import torch
 
 from qkov import kernels
+from qkov.analyses.tables.block import Block
+from qkov.circuits.components import Head
 from qkov.store.atomic import write_text
 from qkov.store.digest import digest_of
 from qkov.store.tensors import load_tensors, save_tensors
 
-Block = dict[str, torch.Tensor]
+
+def _running_code() -> set[Path]:
+    """The stage's script, what it has imported of qkov, and the kernels, which come later."""
+    files = set(Path(kernels.__file__).parent.glob("*.py"))
+    for name, module in list(sys.modules.items()):
+        is_ours = name == "__main__" or name.startswith("qkov.")
+        if is_ours and (file := getattr(module, "__file__", None)):
+            files.add(Path(file))
+    return files
 
 
 class Resume:
     """Kept work is used only if the inputs, and the code that is running, are the same."""
 
     def __init__(self, folder: Path, *inputs: object) -> None:
-        ours = [m for n, m in sys.modules.items() if n == "__main__" or n.startswith("qkov.")]
-        loaded = {Path(file) for m in ours if (file := getattr(m, "__file__", None))}
-        code = digest_of(loaded | {*Path(kernels.__file__).parent.glob("*.py")})
+        code = digest_of(_running_code())
         everything = repr((code, torch.__version__, torch.get_default_device(), inputs))
-        key = hashlib.sha256(everything.encode()).hexdigest()[:16]
-        self.folder, self.own = folder, folder / key
-        if not self.own.exists():
+        self.folder = folder
+        self.this_run = folder / hashlib.sha256(everything.encode()).hexdigest()[:16]
+        if not self.this_run.exists():
             self.clear()
 
-    def blocks(self, name: object, compute: Iterable[Block]) -> Iterator[Block]:
+    def blocks(self, head: Head, compute: Iterable[Block]) -> Iterator[Block]:
         """`compute` is lazy, and is never started if an earlier run got to its end."""
-        done = self.own / f"{name}.done"
+        done = self.this_run / f"{head}.done"  # it holds the number of blocks
         if done.exists():
-            for n in range(int(done.read_text())):
-                yield load_tensors(self.own / f"{name}.{n}")
+            for index in range(int(done.read_text())):
+                yield Block(**load_tensors(self.this_run / f"{head}.{index}"))
             return
         count = 0
         for block in compute:
-            save_tensors(self.own / f"{name}.{count}", block)
+            save_tensors(self.this_run / f"{head}.{count}", block._asdict())
             count += 1
             yield block
         write_text(done, str(count))

@@ -1,7 +1,8 @@
 """Exact top-k rows of the circuits, a head and a block of sources at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 import pyarrow as pa
@@ -9,13 +10,15 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.tables.bigrams import agreement_rows
-from qkov.analyses.tables.notable import Block, best_entries, notable_rows
+from qkov.analyses.tables.block import Block
+from qkov.analyses.tables.notable import best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
 from qkov.circuits.components import Head
+from qkov.circuits.expansion import Expansions
 from qkov.circuits.factors import Factors
-from qkov.circuits.vocabulary import Vocabulary, check_k
+from qkov.circuits.vocabulary import check_k
 from qkov.measures.corpus import FREQUENCY_POWER, Corpus, most_frequent
 from qkov.measures.description import Description, chosen_ranking
 from qkov.runtime.progress import progress
@@ -28,31 +31,133 @@ LEAST_GAIN = 0.05  # in trust, from the token before; any other head's table wou
 Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 
 
-def _blocks(sources: Tensor, k: int) -> tuple[Tensor, ...]:
-    return tuple(sources.split(max(1, min(SOURCES_AT_ONCE, BLOCK_ENTRIES // k))))
+@dataclass(frozen=True)
+class Plan:
+    """What the parameters come to for this model and corpus."""
+
+    factors: Factors
+    description: Description | None
+    p: Tensor  # each token's probability in the corpus
+    heads: list[Head]
+    sources: Tensor
+    ranking: str
+    k: int
+
+    @property
+    def facts(self) -> dict[str, object]:
+        return {"sources": len(self.sources), "heads": len(self.heads), "ranking": self.ranking}
+
+    @property
+    def source_blocks(self) -> tuple[Tensor, ...]:
+        size = max(1, min(SOURCES_AT_ONCE, BLOCK_ENTRIES // self.k))
+        return tuple(self.sources.split(size))
+
+    @cached_property
+    def labels(self) -> pa.Array:
+        return pa.array(self.factors.vocabulary.labels)
+
+    @cached_property
+    def outputs(self) -> Expansions:
+        """The targets of each head's OV circuit."""
+        return Expansions({head: self.factors.ov(head).targets for head in self.heads})
 
 
-def _sources(vocabulary: Vocabulary, p: Any, params: TablesParams, heads: int) -> Tensor:
+def _source_ids(
+    factors: Factors,
+    corpus: Corpus,
+    description: Description | None,
+    params: TablesParams,
+    n_heads: int,
+) -> list[int]:
+    vocabulary = factors.vocabulary
     if isinstance(params.sources, list):
-        ids = [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]
-    else:
-        ids = most_frequent(p, params.source_count(heads, vocabulary.size)).tolist()
-    return torch.as_tensor(torch.tensor(ids).unique())
+        return [vocabulary.one(text, "params.yaml: tables.sources") for text in params.sources]
+    commonness = corpus.p
+    if description and params.sources == "likely":
+        commonness = -description.rarity.numpy(force=True)
+    count = params.source_count(n_heads, vocabulary.size)
+    ids: list[int] = most_frequent(commonness, count).tolist()
+    return ids
 
 
-def head_blocks(
-    head: Head, factors: Factors, description: Any, sources: Tensor, p: Tensor, params: TablesParams
-) -> Iterator[Block]:
-    qk, ov, k = factors.qk(head), factors.ov(head), params.top_k
-    ranking = chosen_ranking(params.ranking, factors.arch, description)
-    for part in _blocks(sources, k):
-        if ranking == "paper":
-            looks, dests = qk.weighted_top(part, k, p**FREQUENCY_POWER, factors.arch.bos)
-        else:
-            ranked = description.lift(factors, head) if ranking == "fitted" else qk
-            looks, dests = ranked.top(part, k)
-        raises, outs = ov.top(part, k)
-        yield {"sources": part, "qk": looks, "qk_ids": dests, "ov": raises, "ov_ids": outs}
+def _plan(
+    factors: Factors, corpus: Corpus, description: Description | None, params: TablesParams
+) -> Plan:
+    heads = factors.arch.heads(params.heads, "params.yaml: tables.heads")
+    check_k(params.top_k, factors.vocabulary.size, "params.yaml: tables.top_k")
+    params.rows(len(heads), factors.vocabulary.size)  # which refuses too many
+    source_ids = _source_ids(factors, corpus, description, params, len(heads))
+    return Plan(
+        factors=factors,
+        description=description,
+        p=torch.as_tensor(corpus.p),
+        heads=heads,
+        sources=torch.tensor(source_ids).unique(),
+        ranking=chosen_ranking(params.ranking, factors.arch, description),
+        k=params.top_k,
+    )
+
+
+def _top_destinations(head: Head, plan: Plan) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """What gives some sources' top destinations, under the plan's ranking."""
+    if plan.ranking == "fitted" and plan.description:
+        lift = plan.description.lift(plan.factors, head)
+        return lambda sources: lift.top(sources, plan.k)
+    qk = plan.factors.qk(head)
+    if plan.ranking == "paper":
+        weights = plan.p**FREQUENCY_POWER
+        return lambda sources: qk.weighted_top(sources, plan.k, weights, plan.factors.arch.bos)
+    return lambda sources: qk.top(sources, plan.k)
+
+
+def head_blocks(head: Head, plan: Plan) -> Iterator[Block]:
+    top_destinations = _top_destinations(head, plan)
+    ov = replace(plan.factors.ov(head), targets=plan.outputs[head])
+    for sources in plan.source_blocks:
+        qk_scores, dests = top_destinations(sources)
+        ov_scores, outs = ov.top(sources, plan.k)
+        yield Block(sources, qk_scores, dests, ov_scores, outs)
+
+
+def _head_tables(plan: Plan, n_notable: int, keep: Keep) -> Iterator[Rows]:
+    """The QK and OV tables, and the notable skip-trigrams that they give."""
+    yield QK.rows(**plan.facts)
+    yield OV.rows(**plan.facts)
+    patterns = CopyPatterns(plan.factors.vocabulary, plan.factors.embeddings["normed"].vectors)
+    notable: list[dict[str, object]] = []
+    for head in progress("tables", plan.heads, "head"):
+        place = head._asdict()
+        best = []
+        for block in keep(head, head_blocks(head, plan)):
+            yield QK.rows(entries(plan.labels, block.sources, block.qk, block.dests, **place))
+            yield OV.rows(entries(plan.labels, block.sources, block.ov, block.outs, **place))
+            best.append(best_entries(block))
+        notable += notable_rows(head, best, plan.p, n_notable, patterns)
+    yield SKIP_TRIGRAMS.rows(notable, **plan.facts)
+
+
+def _previous_table(plan: Plan, trust: pd.DataFrame | None) -> Iterator[Rows]:
+    yield PREVIOUS.rows(**plan.facts)
+    if plan.description is None or trust is None:
+        return
+    by_head = trust.set_index(["layer", "head"])
+    gains = (by_head["trust"] - by_head["trust_token"]).to_dict()
+    for head in plan.heads:
+        if gains[head] >= LEAST_GAIN:
+            lift = plan.description.previous_lift(plan.factors, head)
+            for sources in plan.source_blocks:
+                scores, dests = lift.top(sources, plan.k)
+                yield PREVIOUS.rows(entries(plan.labels, sources, scores, dests, **head._asdict()))
+
+
+def _bigram_table(plan: Plan, params: TablesParams) -> Iterator[Rows]:
+    if params.bigrams == "auto" and not plan.factors.arch.attention_only:
+        commonest = plan.p[plan.sources].argsort(descending=True, stable=True)[:NOISY_BIGRAMS]
+        plan = replace(plan, sources=plan.sources[commonest].unique())
+    bigram = plan.factors.bigram()
+    for sources in plan.source_blocks:
+        scores, outs = bigram.top(sources, plan.k)
+        yield BIGRAM.rows(entries(plan.labels, sources, scores, outs), **plan.facts)
 
 
 def analyse(
@@ -67,42 +172,8 @@ def analyse(
 
     Each head's blocks pass through `keep`, which may store them, or give stored ones.
     """
-    vocabulary, p = factors.vocabulary, torch.as_tensor(corpus.p)
-    heads = factors.arch.heads(params.heads, "params.yaml: tables.heads")
-    check_k(params.top_k, vocabulary.size, "params.yaml: tables.top_k")
-    params.rows(len(heads), vocabulary.size)
-    own_p = description and params.sources == "likely"
-    common = -description.rarity.numpy(force=True) if description and own_p else corpus.p
-    sources, labels = _sources(vocabulary, common, params, len(heads)), pa.array(vocabulary.labels)
-    ranking = chosen_ranking(params.ranking, factors.arch, description)
-    facts = {"sources": len(sources), "heads": len(heads), "ranking": ranking}
-    patterns, notable = CopyPatterns(vocabulary, factors.embeddings["normed"].vectors), []
-
-    yield from (QK.rows(**facts), OV.rows(**facts))
-    for head in progress("tables", heads, "head"):
-        best = []
-        for block in keep(head, head_blocks(head, factors, description, sources, p, params)):
-            for table, side in ((QK, "qk"), (OV, "ov")):
-                found = block["sources"], block[side], block[f"{side}_ids"]
-                yield table.rows(entries(labels, *found, **head._asdict()))
-            best.append(best_entries(block))
-        notable += notable_rows(head, best, p, params.notable, patterns)
-    yield SKIP_TRIGRAMS.rows(notable, **facts)
-
-    yield PREVIOUS.rows(**facts)
-    if description and trust is not None:
-        by_head = trust.set_index(["layer", "head"])
-        gains = (by_head["trust"] - by_head["trust_token"]).to_dict()
-        for head in (head for head in heads if gains[head] >= LEAST_GAIN):
-            lift = description.previous_lift(factors, head)
-            for part in _blocks(sources, params.top_k):
-                found_before = lift.top(part, params.top_k)
-                yield PREVIOUS.rows(entries(labels, part, *found_before, **head._asdict()))
-
-    bigram = factors.bigram()
-    if params.bigrams == "auto" and not factors.arch.attention_only:
-        sources = sources[p[sources].argsort(descending=True, stable=True)[:NOISY_BIGRAMS]].unique()
-    for part in _blocks(sources, params.top_k):
-        found_next = bigram.top(part, params.top_k)
-        yield BIGRAM.rows(entries(labels, part, *found_next), **facts | {"sources": len(sources)})
-    yield AGREEMENT.rows(agreement_rows(factors, corpus.followers, p), **facts)
+    plan = _plan(factors, corpus, description, params)
+    yield from _head_tables(plan, params.notable, keep)
+    yield from _previous_table(plan, trust)
+    yield from _bigram_table(plan, params)
+    yield AGREEMENT.rows(agreement_rows(factors, corpus.followers, plan.p), **plan.facts)

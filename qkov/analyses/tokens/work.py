@@ -1,31 +1,79 @@
+"""For every token's page in the explorer, the rows of the few heads that do most with it."""
+
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
 import torch
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.analyses.tokens.params import TokensParams
 from qkov.analyses.tokens.tables import OV, QK
+from qkov.circuits.circuit import FactoredCircuit
 from qkov.circuits.components import Head
+from qkov.circuits.expansion import Expansions
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus, most_frequent
 from qkov.measures.description import Description, chosen_ranking
+from qkov.measures.lift import Lift
 from qkov.measures.thresholds import DIRECT, SUPPRESSES
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows, entries
 
 MOST_ROWS = 160_000  # a larger vocabulary gets fewer heads, so that the explorer stays small
-COMMON_WORDS, SOURCES_AT_ONCE = 200, 16_384
+COMMON_WORDS = 200  # a head that suppresses has a row for each of these, however weak
+SOURCES_AT_ONCE = 16_384
 
 
-def _strengths(factors: Factors, head: Head) -> Tensor:
-    """Halfway between how much the head writes for each token, and how unusual that is for it.
+def _direct_heads(scores: pd.DataFrame) -> dict[Head, float]:
+    """The copy scores of the heads that act mostly by the direct path, or of all if none does."""
+    is_indirect = scores["direct_share"] < DIRECT  # an unknown share is not
+    direct = scores if is_indirect.all() else scores[~is_indirect]
+    heads = map(Head, direct["layer"], direct["head"])
+    return dict(zip(heads, direct["copy_score"], strict=True))
+
+
+def _strengths(factors: Factors, heads: list[Head]) -> Float[Tensor, "head vocab"]:
+    """Halfway between how much a head writes for each token, and how unusual that is for it.
 
     Size alone would give every token to the few loudest heads.
     """
-    norms: Tensor = factors.ov(head).row_norms()
-    return (norms / norms.median().sqrt()).nan_to_num(0)
+    values = Expansions({head: factors.ov(head).sources for head in heads})
+    strengths = []
+    for head in progress("tokens", heads, "head"):
+        norms = replace(factors.ov(head), sources=values[head]).row_norms()
+        strengths.append((norms / norms.median().sqrt()).nan_to_num(0))
+    return torch.stack(strengths)
+
+
+def _strongest(strengths: Float[Tensor, "head vocab"], count: int) -> Bool[Tensor, "head vocab"]:
+    """Whether a head is among a token's `count` strongest."""
+    best = strengths.argsort(dim=0, descending=True, stable=True)[:count]
+    return torch.zeros_like(strengths, dtype=torch.bool).scatter(0, best, True)
+
+
+def _common_words(factors: Factors, corpus: Corpus) -> list[int]:
+    commonest_first = most_frequent(corpus.p, factors.arch.vocab).tolist()
+    return list(islice(filter(factors.vocabulary.is_word, commonest_first), COMMON_WORDS))
+
+
+def _sources(
+    factors: Factors, corpus: Corpus, signs: dict[Head, int], params: TokensParams
+) -> dict[Head, Tensor]:
+    """The tokens that each head has rows for. A head with none is left out."""
+    heads_per_token = min(params.heads, max(1, MOST_ROWS // factors.arch.vocab))
+    chosen = _strongest(_strengths(factors, list(signs)), heads_per_token)
+    words = _common_words(factors, corpus)
+    sources = {}
+    for (head, sign), is_source in zip(signs.items(), chosen, strict=True):
+        if sign < 0:
+            is_source[words] = True
+        if is_source.any():
+            sources[head] = is_source.nonzero().ravel()
+    return sources
 
 
 def analyse(
@@ -35,30 +83,29 @@ def analyse(
     scores: pd.DataFrame,
     params: TokensParams,
 ) -> Iterator[Rows]:
-    """`scores` has each head's copy_score and direct_share."""
-    arch, vocabulary = factors.arch, factors.vocabulary
-    ranking = chosen_ranking("auto", arch, description)
-    yield from (QK.rows(ranking=ranking), OV.rows())
-    direct = scores[~(scores["direct_share"] < DIRECT)]
-    direct = direct if len(direct) else scores
-    if direct.empty:
+    """`scores` has each head's copy_score and direct_share.
+
+    The OV rows of a head that suppresses are its most negative entries.
+    """
+    ranking = chosen_ranking("auto", factors.arch, description)
+    yield QK.rows(ranking=ranking)
+    yield OV.rows()
+    copy_scores = _direct_heads(scores)
+    if not copy_scores:
         return
-    heads = list(map(Head, direct["layer"], direct["head"]))
-    strengths = torch.stack([_strengths(factors, x) for x in progress("tokens", heads, "head")])
-    count = min(params.heads, len(heads), max(1, MOST_ROWS // arch.vocab))
-    chosen = strengths.argsort(dim=0, descending=True, stable=True)[:count]
-    words = [*filter(vocabulary.is_word, most_frequent(corpus.p, arch.vocab).tolist())]
-    labels, k = pa.array(vocabulary.labels), min(params.top_k, arch.vocab)
-    for n, (head, copy_score) in enumerate(zip(heads, direct["copy_score"], strict=True)):
-        wanted, sign = (chosen == n).any(0), -1 if copy_score <= SUPPRESSES else 1
-        wanted[words[:COMMON_WORDS]] |= sign < 0
-        looks = (
-            description.lift(factors, head)
-            if description and ranking == "fitted"
-            else factors.qk(head)
-        )
-        writes = factors.ov(head).scaled(sign)
-        for sources in filter(len, wanted.nonzero()[:, 0].split(SOURCES_AT_ONCE)):
-            found, outs = writes.top(sources, k)
-            yield OV.rows(entries(labels, sources, sign * found, outs, **head._asdict()))
-            yield QK.rows(entries(labels, sources, *looks.top(sources, k), **head._asdict()))
+    signs = {head: -1 if score <= SUPPRESSES else 1 for head, score in copy_scores.items()}
+    sources_of = _sources(factors, corpus, signs, params)
+
+    labels = pa.array(factors.vocabulary.labels)
+    k = min(params.top_k, factors.arch.vocab)
+    outputs = Expansions({head: factors.ov(head).targets for head in sources_of})
+    for head, sources in sources_of.items():
+        qk: FactoredCircuit | Lift = factors.qk(head)
+        if description and ranking == "fitted":
+            qk = description.lift(factors, head)
+        ov = replace(factors.ov(head), targets=outputs[head]).scaled(signs[head])
+        for part in sources.split(SOURCES_AT_ONCE):
+            ov_scores, outs = ov.top(part, k)
+            yield OV.rows(entries(labels, part, signs[head] * ov_scores, outs, **head._asdict()))
+            qk_scores, dests = qk.top(part, k)
+            yield QK.rows(entries(labels, part, qk_scores, dests, **head._asdict()))
