@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -15,17 +16,21 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 
-def compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+def compiled(function: Callable[P, R], **options: object) -> Callable[P, R]:
     """Compile on first use, to run without the GIL.
 
     numba checks only the function's own file before reusing cached code, though that code includes
     whatever it calls. It names cache files after the function, so the digest goes in the name.
+
+    Callers pass in every array, since the code that makes one takes numba longer to compile than
+    the loops do.
     """
     function.__qualname__ += f"_{_DIGEST}"
+    njit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **options)
     try:
-        jitted = numba.njit(nogil=True, cache=True, **options)(function)
+        jitted = njit(cache=True)(function)
     except RuntimeError:  # no folder for the cache can be written to, so each run compiles
-        jitted = numba.njit(nogil=True, **options)(function)
+        jitted = njit(cache=False)(function)
     return cast(Callable[P, R], jitted)
 
 
@@ -34,6 +39,6 @@ def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:
     return compiled(function, fastmath={"reassoc"})
 
 
-def emitted(definition: Callable[..., Any]) -> Callable[..., Any]:
+def emitted(definition: Callable[..., object]) -> Callable[..., Any]:
     """A function written in LLVM IR. Compiled code calls it without its first parameter."""
     return cast(Callable[..., Any], intrinsic(definition))

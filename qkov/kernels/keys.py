@@ -15,7 +15,7 @@ def encode(score: np.float32, column: int) -> int:
     """Floats are sign and magnitude; as signed integers they sort properly, and -0 equals 0."""
     bits = int(np.int64(np.float32(score).view(np.int32)))
     ordered = bits if bits >= 0 else -(bits & _MAGNITUDE_BITS)
-    return (ordered << 32) | (_ID_BITS - column)
+    return (ordered << 32) | (_ID_BITS - column)  # so that a tie goes to the lower id
 
 
 @register_jitable
@@ -28,4 +28,6 @@ def decode(keys: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int
     """The scores and the column ids."""
     ordered = (keys >> 32).astype(np.int32)
     magnitudes = np.abs(ordered).view(np.float32)
-    return np.where(ordered >= 0, magnitudes, -magnitudes), _ID_BITS - (keys & _ID_BITS)
+    scores = np.where(ordered >= 0, magnitudes, -magnitudes)
+    ids = _ID_BITS - (keys & _ID_BITS)
+    return scores, ids

@@ -11,9 +11,12 @@ def checked_factors(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
             "The factors must have shapes (n, d) and (m, d), with d at least 1, "
             f"but have {tuple(rows.shape)} and {tuple(columns.shape)}."
         )
-    rows, columns = (x.detach().float().contiguous() for x in (rows, columns))
-    row_size, column_size = _largest_magnitude(rows), _largest_magnitude(columns)
-    if not row_size * column_size * rows.shape[1] < torch.finfo(torch.float32).max / 2:
+    rows = rows.detach().float().contiguous()
+    columns = columns.detach().float().contiguous()
+    row_size = _largest_magnitude(rows)
+    column_size = _largest_magnitude(columns)
+    largest_score = row_size * column_size * rows.shape[1]
+    if not largest_score < torch.finfo(torch.float32).max / 2:  # so written that NaN fails
         raise ValueError(
             "The factors' product must be finite in float32, "
             f"but their entries reach {row_size:g} and {column_size:g}."

@@ -2,6 +2,8 @@
 
 Rows come as panels [p, d, HEIGHT], and anything kept for each row as [p, HEIGHT]. A panel stays in
 the L1 cache while it crosses a block of columns, and the block in L2 while every panel crosses it.
+
+In each loop, p counts panels, r the rows of a panel, and c the columns of a tile.
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ from qkov.kernels.tile import bound_tile, lowest_bit, multiply_add, score_tile
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-_BLOCK_FLOATS = 48 * 1024
+_BLOCK_FLOATS = 48 * 1024  # of a block of columns
 
 
 @compiled
@@ -31,12 +33,13 @@ def keep_best(
     block = _block_width(columns)
     for first in range(0, len(ids), block):
         for p in range(len(panels)):
-            panel, floor = panels[p], floors[p]
+            panel = panels[p]
+            floor = floors[p]
             for start in range(first, min(first + block, len(ids)), WIDTH):
                 flagged = score_tile(panel, columns, ids, start, floor, tile)
                 while flagged:
                     r = lowest_bit(flagged)
-                    flagged &= flagged - np.uint64(1)
+                    flagged &= flagged - np.uint64(1)  # clears that bit
                     for c in range(min(WIDTH, len(ids) - start)):
                         if tile[c, r] > floor[r]:
                             _replace_least(heaps, p, r, encode(tile[c, r], ids[start + c]))
@@ -52,24 +55,26 @@ def keep_best_screened(
     columns: Floats,
     row_ids: Ints,
     budgets: Ints,
+    floors: Floats,
     heaps: Ints,
     tile: Floats,
 ) -> None:
     """As `keep_best`, but score only the entries whose 8-bit bound reaches the row's k-th best.
 
     Each one takes 1 from its row's budget. A row whose budget reaches 0 is left unfinished.
+    Floors are on the scale of the bounds. That of an unfinished row is NaN, which nothing reaches.
     """
-    floors = np.where(budgets > 0, np.float32(-np.inf), np.float32(np.nan))  # nothing reaches NaN
     codes, steps, starts, ids = coded
     block = _block_width(codes)
     for first in range(0, len(ids), block):
         for p in range(len(panels)):
-            panel, floor = panels[p], floors[p]
+            panel = panels[p]
+            floor = floors[p]
             for start in range(first, min(first + block, len(ids)), WIDTH):
                 flagged = bound_tile(panel, codes, starts, steps, start, floor, tile)
                 while flagged:
                     r = lowest_bit(flagged)
-                    flagged &= flagged - np.uint64(1)
+                    flagged &= flagged - np.uint64(1)  # clears that bit
                     row = row_ids[p, r]
                     for c in range(min(WIDTH, len(ids) - start)):
                         if tile[c, r] >= floor[r]:
@@ -86,28 +91,38 @@ def keep_best_screened(
 
 @compiled
 def count_better(
-    panels: Floats, columns: Floats, ids: Ints, own: Ints, counts: Ints, tile: Floats
+    panels: Floats,
+    columns: Floats,
+    ids: Ints,
+    own: Ints,
+    floors: Floats,
+    own_scores: Floats,
+    counts: Ints,
+    tile: Floats,
 ) -> None:
-    """Add to each row's count the columns among ids, in any order, that beat its own column."""
-    targets = np.empty(own.shape, np.float32)
-    floors = np.full(own.shape, -np.inf, np.float32)
+    """Add to each row's count the columns among ids, in any order, that beat its own column.
+
+    The floors must start at minus infinity. They and `own_scores` are filled in here.
+    """
     for p in range(len(panels)):
-        _score_own(panels[p], columns, own[p], floors[p], targets[p], tile)
+        _score_own(panels[p], columns, own[p], floors[p], own_scores[p], tile)
         for r in range(HEIGHT):
-            floors[p, r] = _just_below(targets[p, r])
+            floors[p, r] = _just_below(own_scores[p, r])
 
     block = _block_width(columns)
     for first in range(0, len(ids), block):
         for p in range(len(panels)):
-            panel, floor = panels[p], floors[p]
+            panel = panels[p]
+            floor = floors[p]
             for start in range(first, min(first + block, len(ids)), WIDTH):
                 if score_tile(panel, columns, ids, start, floor, tile):
                     for c in range(min(WIDTH, len(ids) - start)):
                         column = ids[start + c]
                         for r in range(HEIGHT):
-                            score, target = tile[c, r], targets[p, r]
-                            wins_tie = (score == target) & (column < own[p, r])
-                            counts[p, r] += (score > target) | wins_tie
+                            score = tile[c, r]
+                            own_score = own_scores[p, r]
+                            wins_tie = (score == own_score) & (column < own[p, r])
+                            counts[p, r] += (score > own_score) | wins_tie
 
 
 @register_jitable
@@ -138,17 +153,21 @@ def _just_below(score: float) -> float:
 
 @register_jitable
 def _block_width(columns: Floats | NDArray[np.int32]) -> int:
+    """How many columns a block has: whole tiles, and one at least."""
     return int(WIDTH * (1 + _BLOCK_FLOATS // (WIDTH * columns.shape[1])))
 
 
 @register_jitable
 def _replace_least(heaps: Ints, p: int, r: int, key: int) -> None:
+    """Put the key in place of the root of a row's min-heap, and let it sink."""
     last = heaps.shape[2] - 1
-    hole, child = 0, 1
+    hole = 0
+    child = 1
     while child <= last:
-        child += heaps[p, r, min(child + 1, last)] < heaps[p, r, child]
+        child += heaps[p, r, min(child + 1, last)] < heaps[p, r, child]  # the lesser of the two
         if key < heaps[p, r, child]:
             break
         heaps[p, r, hole] = heaps[p, r, child]
-        hole, child = child, 2 * child + 1
+        hole = child
+        child = 2 * hole + 1
     heaps[p, r, hole] = key

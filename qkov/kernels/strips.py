@@ -20,7 +20,8 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ids = rows.new_empty(len(rows), k, dtype=torch.int64)
     for place, strip in _strips(rows, columns):
         best = _best_ids(strip, k)
-        scores[place], ids[place] = strip.gather(1, best), best
+        scores[place] = strip.gather(1, best)
+        ids[place] = best
     return scores, ids
 
 
@@ -30,9 +31,9 @@ def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
     ids = torch.arange(len(columns), device=rows.device)
     for place, strip in _strips(rows, columns):
         own_ids = own[place, None]
-        target = strip.gather(1, own_ids)
-        beaten = torch.where(ids < own_ids, strip >= target, strip > target)
-        ranks[place] = beaten.sum(1)
+        own_scores = strip.gather(1, own_ids)
+        beats_own = torch.where(ids < own_ids, strip >= own_scores, strip > own_scores)
+        ranks[place] = beats_own.sum(1)
     return ranks.clamp(max=k)
 
 
@@ -62,7 +63,8 @@ def _strips(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "ieee"
     try:
         yield
     finally:

@@ -9,90 +9,134 @@ It is written in LLVM IR because numba's vectoriser does not block for registers
 portable but `bound_tile`, which is compiled only where `machine.BYTE_PRODUCTS` holds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Protocol
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from qkov.kernels.jit import emitted
 from qkov.kernels.machine import BYTE_PRODUCTS, FUSED, HEIGHT, LANES, VECTORS, WIDTH
 
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _WORDS = ir.VectorType(_INT32, LANES)
+
+# What numba asks of an `emitted` function, given its arguments' types: a signature, and a function
+# that writes its body.
+Definition = tuple[Signature, Callable[..., ir.Value]]
+
+
+class _Array(Protocol):
+    """An array's fields, as values in the emitted code."""
+
+    data: ir.Value
+    shape: ir.Value
+    nitems: ir.Value
 
 
 @emitted
 def score_tile(
-    _typing: Any, panel: Any, columns: Any, ids: Any, start: Any, floors: Any, tile: Any
-) -> Any:
+    _typing: object,
+    panel: types.Type,
+    columns: types.Type,
+    ids: types.Type,
+    start: types.Type,
+    floors: types.Type,
+    tile: types.Type,
+) -> Definition:
     """Score a panel [d, HEIGHT] of rows against columns[ids[start : start + WIDTH]].
 
     Returns a mask with bit r set if row r has a score above floors[r]. Only if some row has are
     the scores written to tile [WIDTH, HEIGHT]. Past the end of ids, its last entry is repeated.
     """
-    vector, matrix = types.float32[::1], types.float32[:, ::1]
+    vector = types.float32[::1]
+    matrix = types.float32[:, ::1]
     return types.uint64(matrix, matrix, types.int64[::1], types.int64, vector, matrix), _emit_tile
 
 
 @emitted
 def bound_tile(
-    _typing: Any,
-    panel: Any,
-    codes: Any,
-    starts: Any,
-    steps: Any,
-    start: Any,
-    floors: Any,
-    tile: Any,
-) -> Any:
+    _typing: object,
+    panel: types.Type,
+    codes: types.Type,
+    starts: types.Type,
+    steps: types.Type,
+    start: types.Type,
+    floors: types.Type,
+    tile: types.Type,
+) -> Definition:
     """As `score_tile`, for the bounds of `screen`: steps * (starts + panel . codes), in bytes.
 
     The columns are start to start + WIDTH, and a bound that equals its floor sets the bit too.
     """
-    words, vector = types.int32[:, ::1], types.float32[::1]
-    arguments = words, words, types.int32[::1], vector, types.int64, vector, types.float32[:, ::1]
-    return types.uint64(*arguments), _emit_bounds
+    words = types.int32[:, ::1]
+    vector = types.float32[::1]
+    matrix = types.float32[:, ::1]
+    signature = types.uint64(words, words, types.int32[::1], vector, types.int64, vector, matrix)
+    return signature, _emit_bounds
 
 
 @emitted
-def multiply_add(_typing: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(_typing: object, a: types.Type, b: types.Type, c: types.Type) -> Definition:
     """One step of one score, rounded as in `score_tile` on any machine that has `bound_tile`."""
 
-    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, args: Any) -> ir.Value:
+    def emit(
+        _context: BaseContext,
+        builder: ir.IRBuilder,
+        _signature: Signature,
+        args: Sequence[ir.Value],
+    ) -> ir.Value:
         return builder.fma(*args)
 
     return types.float32(types.float32, types.float32, types.float32), emit
 
 
 @emitted
-def lowest_bit(_typing: Any, mask: Any) -> Any:
+def lowest_bit(_typing: object, mask: types.Type) -> Definition:
     """The position of the lowest set bit."""
 
-    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, args: Any) -> ir.Value:
+    def emit(
+        _context: BaseContext,
+        builder: ir.IRBuilder,
+        _signature: Signature,
+        args: Sequence[ir.Value],
+    ) -> ir.Value:
         return builder.cttz(args[0], cgutils.false_bit)
 
     return types.int64(types.uint64), emit
 
 
-def _emit_tile(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-    panel, columns, ids, floors, tile = (
-        context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 4, 5)
-    )
-    chosen = [_entry(builder, ids, place) for place in _places(builder, args[3], ids.nitems)]
+def _opened(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """The arguments, with each array as an `_Array`."""
+    return [
+        context.make_array(kind)(context, builder, arg) if isinstance(kind, types.Array) else arg
+        for kind, arg in zip(signature.args, args, strict=True)
+    ]
+
+
+def _emit_tile(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
+    panel, columns, ids, start, floors, tile = _opened(context, builder, signature, args)
+    chosen = [_entry(builder, ids, place) for place in _places(builder, start, ids.nitems)]
     zeros = [ir.Constant(_VECTOR, None)] * WIDTH
     scores = _products(builder, panel, columns, chosen, zeros, _multiply_add)
     return _flag_rows(builder, scores, ">", floors.data, tile.data)
 
 
-def _emit_bounds(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-    panel, codes, starts, steps, floors, tile = (
-        context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1, 2, 3, 5, 6)
-    )
-    places = _places(builder, args[4], starts.nitems)
+def _emit_bounds(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
+    panel, codes, starts, steps, start, floors, tile = _opened(context, builder, signature, args)
+    places = _places(builder, start, starts.nitems)
     initial = [_broadcast(builder, _entry(builder, starts, place)) for place in places]
     sums = _products(builder, panel, codes, places, initial, _add_byte_products)
     bounds = []
@@ -111,8 +155,8 @@ def _places(builder: ir.IRBuilder, start: ir.Value, count: ir.Value) -> list[ir.
 
 def _products(
     builder: ir.IRBuilder,
-    panel: Any,
-    columns: Any,
+    panel: _Array,
+    columns: _Array,
     chosen: list[ir.Value],
     initial: list[ir.Value],
     accumulate: Callable[..., ir.Value],
@@ -120,7 +164,9 @@ def _products(
     """VECTORS registers of sums for each chosen column."""
     depth = builder.extract_value(columns.shape, 1)
     starts = [builder.gep(columns.data, [builder.mul(column, depth)]) for column in chosen]
-    sums = [[cgutils.alloca_once_value(builder, x) for _ in range(VECTORS)] for x in initial]
+    sums = [
+        [cgutils.alloca_once_value(builder, value) for _ in range(VECTORS)] for value in initial
+    ]
     with cgutils.for_range(builder, depth) as loop:
         line = builder.gep(panel.data, [builder.mul(loop.index, _INT64(HEIGHT))])
         kind = initial[0].type
@@ -153,7 +199,7 @@ def _flag_rows(
     return mask
 
 
-def _entry(builder: ir.IRBuilder, array: Any, index: ir.Value) -> ir.Value:
+def _entry(builder: ir.IRBuilder, array: _Array, index: ir.Value) -> ir.Value:
     return builder.load(builder.gep(array.data, [index]))
 
 
@@ -180,9 +226,11 @@ def _add_byte_products(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Va
     """In each lane, c plus the products of a's four unsigned bytes with b's four signed ones."""
     if BYTE_PRODUCTS == "vnni":
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", _WORDS, c, a, b)
-    bytes_, halves = (ir.VectorType(ir.IntType(bits), 32 * LANES // bits) for bits in (8, 16))
-    a, b = builder.bitcast(a, bytes_), builder.bitcast(b, bytes_)
-    pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, a, b)
+    bytes_ = ir.VectorType(ir.IntType(8), 4 * LANES)
+    halves = ir.VectorType(ir.IntType(16), 2 * LANES)
+    a_bytes = builder.bitcast(a, bytes_)
+    b_bytes = builder.bitcast(b, bytes_)
+    pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", halves, a_bytes, b_bytes)
     ones = ir.Constant(halves, [1] * halves.count)
     return builder.add(c, _call(builder, "llvm.x86.avx2.pmadd.wd", _WORDS, pairs, ones))
 
