@@ -1,14 +1,17 @@
 """Where each family of Hugging Face model keeps its parts, and how it arranges them.
 
 Nothing here is trusted: a model is used only if the self-check finds that it was read rightly.
+A part that is found by name is `Any`, since its class and attributes differ by family.
 """
 
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from transformers import PreTrainedConfig
 
-from qkov.circuits.architecture import Architecture, Layer
+from qkov.circuits.architecture import Architecture, Layer, MlpKind
 from qkov.models.load.fold import Attention, Linear, Norm
 from qkov.models.run.mlp import ACTIVATIONS
 
@@ -46,175 +49,218 @@ NAMES = {
 UNSCALED = ("gpt_neo",)  # its scores are not divided by the root of d_head
 TURNS_NEIGHBOURS = ("gptj",)  # it rotates the pairs (2i, 2i + 1), not (i, i + pairs)
 NEVER_CAPS = ("gemma3_text",)  # its config may give a cap on scores, which it does not apply
+GPTJ_ROTARY_BASE = 10_000  # its config does not give it
+FAR_ABOVE_EPS = 2**14  # the size of an input for which a norm's eps rounds away
 
 
 class Norms(NamedTuple):
     """A block's norm modules, with None for those that it lacks."""
 
-    before_attention: Any
-    before_mlp: Any
-    after_attention: Any = None
-    after_mlp: Any = None
+    before_attention: Module | None
+    before_mlp: Module | None
+    after_attention: Module | None = None
+    after_mlp: Module | None = None
 
 
-def find(module: Any, part: str) -> Any:
+def find(module: Module, part: str) -> Any:
     """None if the module has no such part."""
     within = dict(module.named_modules())
     return next((within[name] for name in NAMES[part] if name in within), None)
 
 
-def need(module: Any, part: str) -> Any:
-    if (found := find(module, part)) is None:
+def need(module: Module, part: str) -> Any:
+    submodule = find(module, part)
+    if submodule is None:
         raise LookupError(f"qkov cannot find its {part}")
-    return found
+    return submodule
 
 
-def setting(config: Any, *names: str) -> Any:
-    return next((value for name in names if (value := getattr(config, name, None))), None)
+def setting(owner: object, *names: str) -> Any:
+    """The first of these attributes that a config or a module has, and that is set."""
+    for name in names:
+        if value := getattr(owner, name, None):
+            return value
+    return None
 
 
-def head_size(config: Any) -> int:
+def head_size(config: PreTrainedConfig) -> int:
     return int(setting(config, "head_dim") or config.hidden_size // config.num_attention_heads)
 
 
-def norms_of(block: Any) -> Norms:
-    first = find(block, "attention norm")
-    if last := find(block, "norm after MLP"):
+def norms_of(block: Module) -> Norms:
+    if after_mlp := find(block, "norm after MLP"):
         return Norms(
-            first, find(block, "norm before MLP"), need(block, "norm after attention"), last
+            before_attention=find(block, "attention norm"),
+            before_mlp=find(block, "norm before MLP"),
+            after_attention=need(block, "norm after attention"),
+            after_mlp=after_mlp,
         )
-    return Norms(need(block, "attention norm"), find(block, "MLP norm") or first)
+    before_attention = need(block, "attention norm")
+    return Norms(before_attention, before_mlp=find(block, "MLP norm") or before_attention)
 
 
-def norm_span(norm: Any, d_head: int) -> Literal["none", "head", "layer"]:
+def _gain_count(norm: Module) -> int:
+    return norm.get_parameter("weight").numel()
+
+
+def norm_span(norm: Module | None, d_head: int) -> Literal["none", "head", "layer"]:
     if norm is None:
         return "none"
     if "RMS" not in type(norm).__name__:
         raise LookupError("its queries and keys have a LayerNorm, and qkov reads only RMS ones")
-    return "head" if norm.weight.numel() == d_head else "layer"
+    return "head" if _gain_count(norm) == d_head else "layer"
 
 
-def score_cap(config: Any) -> float:
-    cap = None if config.model_type in NEVER_CAPS else setting(config, "attn_logit_softcapping")
-    return float(cap or 0)
+def score_cap(config: PreTrainedConfig) -> float:
+    if config.model_type in NEVER_CAPS:
+        return 0.0
+    return float(setting(config, "attn_logit_softcapping") or 0)
 
 
-def _is_transposed(linear: Any) -> bool:
+def _is_transposed(linear: Module) -> bool:
     """Whether it keeps its matrix as [inputs, outputs], as GPT-2 does."""
     return type(linear).__name__ == "Conv1D"
 
 
-def read_linear(module: Any) -> Linear:
-    W = module.weight if _is_transposed(module) else module.weight.T
-    return Linear(W, torch.zeros(W.shape[1]) if module.bias is None else module.bias)
+def read_linear(module: Module) -> Linear:
+    weight = module.get_parameter("weight")
+    W = weight if _is_transposed(module) else weight.T
+    b = torch.zeros(W.shape[1]) if module.bias is None else module.get_parameter("bias")
+    return Linear(W, b)
 
 
-def read_norm(module: Any, width: int) -> Norm:
+def read_norm(module: Module | None, width: int) -> Norm:
     """From what it does, since families store gains in different ways, or have none."""
     if module is None:
         return Norm(torch.ones(width), torch.zeros(width))
-    signs = torch.tensor([1.0, -1.0]).repeat(width // 2)
+    signs = torch.tensor([1.0, -1.0]).repeat(width // 2)  # of mean 0 and size 1, so already normed
     bias = module(0 * signs)
-    return Norm((module(2**14 * signs) - bias) * signs, bias)
+    gain = (module(FAR_ABOVE_EPS * signs) - bias) * signs
+    return Norm(gain, bias)
 
 
-def rotary_frequencies(body: Any, config: Any, layer: int) -> Tensor:
+def rotary_frequencies(body: Module, config: PreTrainedConfig, layer: int) -> Tensor:
     """Gemma 3 has one set for each kind of layer, and SmolLM3 has layers that do not turn."""
     if config.model_type in TURNS_NEIGHBOURS:
-        return torch.pow(10_000, -torch.arange(0, config.rotary_dim, 2) / config.rotary_dim)
-    kinds, turning = setting(config, "layer_types"), setting(config, "no_rope_layers")
-    names = ("inv_freq", f"{kinds and kinds[layer]}_inv_freq")
-    found = [x for name, x in body.named_buffers() if name.rpartition(".")[2] in names]
-    if not found:
-        raise LookupError("its positions are neither learned nor rotary")
-    frequencies: Tensor = found[0].float()
-    return frequencies * (turning[layer] if turning else 1)
+        exponents = -torch.arange(0, config.rotary_dim, 2) / config.rotary_dim
+        return torch.pow(GPTJ_ROTARY_BASE, exponents)
+    names = ["inv_freq"]
+    if kinds := setting(config, "layer_types"):
+        names.append(f"{kinds[layer]}_inv_freq")
+    turns_by_layer = setting(config, "no_rope_layers")  # despite the name, 1 where a layer turns
+    turns: int = turns_by_layer[layer] if turns_by_layer else 1
+    for path, frequencies in body.named_buffers():
+        if path.split(".")[-1] in names:
+            return frequencies.float() * turns
+    raise LookupError("its positions are neither learned nor rotary")
 
 
-def _split_heads(linear: Linear, d_head: int) -> Linear:
-    return Linear(linear.W.unflatten(1, (-1, d_head)).transpose(0, 1), linear.b.view(-1, d_head))
+def _read_heads(module: Module, d_head: int) -> Linear:
+    """A linear map whose outputs are heads side by side, as one map for each head."""
+    W, b = read_linear(module)
+    return Linear(W.unflatten(1, (-1, d_head)).transpose(0, 1), b.view(-1, d_head))
 
 
-def _query_key_value(attention: Any, heads: int, d_head: int) -> list[Linear]:
+def _query_key_value(attention: Module, n_heads: int, d_head: int) -> list[Linear]:
     by_group = find(attention, "each group's queries, key and value")
     fused = by_group or find(attention, "all queries, then keys, then values")
     if fused is None:
-        separate = (getattr(attention, f"{part}_proj") for part in "qkv")
-        return [_split_heads(read_linear(module), d_head) for module in separate]
-    W, b = _split_heads(read_linear(fused), d_head)
-    order, groups = torch.arange(len(W)), (len(W) - heads) // 2
-    places = order.split([heads, groups, groups])
+        return [_read_heads(getattr(attention, f"{part}_proj"), d_head) for part in "qkv"]
+    W, b = _read_heads(fused, d_head)
+    n_groups = (len(W) - n_heads) // 2  # each has a key and a value
+    places = torch.arange(len(W))
     if by_group:
-        order = order.view(groups, -1)
-        places = order[:, :-2].ravel(), order[:, -2], order[:, -1]
-    return [Linear(W[part], b[part]) for part in places]
+        queries, keys, values = places.view(n_groups, -1).split([n_heads // n_groups, 1, 1], dim=1)
+    else:
+        queries, keys, values = places.split([n_heads, n_groups, n_groups])
+    return [Linear(W[part.ravel()], b[part.ravel()]) for part in (queries, keys, values)]
 
 
-def _gain(norm: Any, like: Tensor) -> Tensor:
+def _in_halves(linear: Linear, n_turned: int, d_head: int) -> Linear:
+    """With each rotated pair (2i, 2i + 1) moved to (i, i + pairs), where qkov turns it."""
+    evens = range(0, n_turned, 2)
+    odds = range(1, n_turned, 2)
+    return linear.with_outputs([*evens, *odds, *range(n_turned, d_head)])
+
+
+def _gain(norm: Module, like: Tensor) -> Tensor:
     """A norm's gain for each entry of `like`. Heads may share theirs."""
-    gain = read_norm(norm, norm.weight.numel()).gain
+    gain = read_norm(norm, _gain_count(norm)).gain
     return gain.repeat(like.numel() // len(gain)).view_as(like)
 
 
-def read_attention(block: Any, config: Any) -> Attention:
-    attention, heads, d_head = (
-        need(block, "attention"),
-        config.num_attention_heads,
-        head_size(config),
-    )
-    query, key, value = _query_key_value(attention, heads, d_head)
+def read_attention(block: Module, config: PreTrainedConfig) -> Attention:
+    attention = need(block, "attention")
+    n_heads = config.num_attention_heads
+    d_head = head_size(config)
+    query, key, value = _query_key_value(attention, n_heads, d_head)
     if config.model_type in TURNS_NEIGHBOURS:
-        turned = config.rotary_dim
-        order = [*range(0, turned, 2), *range(1, turned, 2), *range(turned, d_head)]
-        query, key = (Linear(W[..., order], b[..., order]) for W, b in (query, key))
+        query = _in_halves(query, config.rotary_dim, d_head)
+        key = _in_halves(key, config.rotary_dim, d_head)
     W_O, b_O = read_linear(need(attention, "attention output"))
-    norms, out = norms_of(block), Linear(W_O.unflatten(0, (heads, d_head)), b_O)
-    following = {
-        "Q": (find(attention, "query norm"), query),
-        "K": (find(attention, "key norm"), key),
-        "O": (norms.after_attention, out),
-    }
-    gains = {name: _gain(norm, linear.b) for name, (norm, linear) in following.items() if norm}
-    before = read_norm(norms.before_attention, config.hidden_size)
-    return Attention(before, query, key, value, out, gains)
+    out = Linear(W_O.unflatten(0, (n_heads, d_head)), b_O)
+
+    norms = norms_of(block)
+    gains = {}
+    if query_norm := find(attention, "query norm"):
+        gains["Q"] = _gain(query_norm, query.b)
+    if key_norm := find(attention, "key norm"):
+        gains["K"] = _gain(key_norm, key.b)
+    if norms.after_attention:
+        gains["O"] = _gain(norms.after_attention, out.b)
+    norm_before = read_norm(norms.before_attention, config.hidden_size)
+    return Attention(norm_before, query, key, value, out, gains)
 
 
-def _window(config: Any, layer: int) -> int:
+def _window(config: PreTrainedConfig, layer: int) -> int:
     kinds = setting(config, "layer_types", "attention_layers")
-    local = not kinds or kinds[layer] in ("sliding_attention", "local")
-    size = setting(config, "sliding_window", "window_size") if local else None
+    may_be_local = not kinds or kinds[layer] in ("sliding_attention", "local")
+    size = setting(config, "sliding_window", "window_size") if may_be_local else None
     return int(size or config.max_position_embeddings)
 
 
-def _linears(block: Any) -> dict[str, Any]:
-    mlp = find(block, "MLP") or block
-    return {part: module for part in ("in", "gate", "out") if (module := find(mlp, part))}
+def _mlp_linears(block: Module) -> dict[str, Module]:
+    mlp = find(block, "MLP") or block  # OPT's lie in the block itself
+    linears = {part: find(mlp, part) for part in ("in", "gate", "out")}
+    return {part: linear for part, linear in linears.items() if linear}
 
 
-def read_layer(model: Any, config: Any, block: Any, layer: int) -> Layer:
-    mlp, linears, norms = find(block, "MLP"), _linears(block), norms_of(block)
+def _mlp_kind(model: Module, config: PreTrainedConfig, block: Module) -> tuple[MlpKind, str]:
+    """A `Layer`'s `mlp` and `activation`. An MLP with more than qkov knows stays a module."""
+    mlp = find(block, "MLP")
+    linears = _mlp_linears(block)
     activation = setting(
         config, "hidden_activation", "hidden_act", "activation_function", "activation"
     )
-    kind: Any = "gated" if "gate" in linears else "plain"
-    known = {tensor for module in linears.values() for tensor in module.parameters()}
-    if activation not in ACTIVATIONS or (mlp and {*mlp.parameters()} != known):
-        kind, activation = "module", {m: name for name, m in model.named_modules()}[mlp]
-    usual = 1.0 if config.model_type in UNSCALED else head_size(config) ** -0.5
-    scale = float(getattr(need(block, "attention"), "scaling", usual))
+    known_weights = {weight for linear in linears.values() for weight in linear.parameters()}
+    has_other_weights = mlp and set(mlp.parameters()) != known_weights
+    if activation not in ACTIVATIONS or has_other_weights:
+        paths = {module: path for path, module in model.named_modules()}
+        return "module", paths[mlp]
+    return ("gated" if "gate" in linears else "plain"), activation
+
+
+def read_layer(model: Module, config: PreTrainedConfig, block: Module, layer: int) -> Layer:
+    norms = norms_of(block)
+    kind, activation = _mlp_kind(model, config, block)
+    usual_scale = 1.0 if config.model_type in UNSCALED else head_size(config) ** -0.5
+    scale = float(getattr(need(block, "attention"), "scaling", usual_scale))
     shares_norm = norms.before_mlp is not None and norms.before_mlp is norms.before_attention
     parallel = shares_norm or bool(setting(config, "use_parallel_residual", "parallel_attn"))
     return Layer(scale, _window(config, layer), kind, activation, parallel)
 
 
 def read_mlp(
-    block: Any, arch: Architecture, layer: int
+    block: Module, arch: Architecture, layer: int
 ) -> tuple[dict[str, Tensor], dict[str, tuple[Tensor, bool]]]:
     """Its vectors by name, and its matrices, each with whether it is transposed."""
     norms = norms_of(block)
     vectors = read_norm(norms.before_mlp, arch.d_model)._asdict()
     if norms.after_mlp:
         vectors["gain_after"] = read_norm(norms.after_mlp, arch.d_model).gain
-    linears = {} if arch.layers[layer].mlp == "module" else _linears(block)
-    vectors |= {f"b_{part}": read_linear(module).b for part, module in linears.items()}
-    return vectors, {f"W_{part}": (x.weight, _is_transposed(x)) for part, x in linears.items()}
+    matrices: dict[str, tuple[Tensor, bool]] = {}
+    if arch.layers[layer].mlp != "module":
+        for part, linear in _mlp_linears(block).items():
+            vectors[f"b_{part}"] = read_linear(linear).b
+            matrices[f"W_{part}"] = (linear.get_parameter("weight"), _is_transposed(linear))
+    return vectors, matrices

@@ -23,6 +23,9 @@ class Linear(NamedTuple):
     W: Float[Tensor, "*heads inputs outputs"]
     b: Float[Tensor, "*heads outputs"]
 
+    def with_outputs(self, chosen: list[int] | slice) -> "Linear":
+        return Linear(self.W[..., chosen], self.b[..., chosen])
+
 
 class Attention(NamedTuple):
     """A layer as it was published. Neighbouring heads may share a key and a value."""
@@ -41,37 +44,80 @@ class Unembedding(NamedTuple):
     mean: Tensor  # of W_U's columns, and then of b_U, before they were centred
 
 
-def _centred(arch: Architecture, x: Tensor) -> Tensor:
+def _centred(arch: Architecture, written: Tensor) -> Tensor:
     """A LayerNorm never sees the stream's mean."""
-    return centre(x) if arch.norm == "layer" else x
+    return centre(written) if arch.norm == "layer" else written
 
 
-def _reading(arch: Architecture, norm: Norm, linear: Linear) -> Linear:
-    W = linear.W.mT * norm.gain
+def _with_norm(arch: Architecture, norm: Norm, linear: Linear) -> Linear:
+    """The linear map, with the gain and bias of the norm before it folded in."""
+    W_T = linear.W.mT * norm.gain
     if arch.norm == "layer":
-        W -= W.mean(-1, keepdim=True)
-    return Linear(W.contiguous().mT, linear.b + norm.bias @ linear.W)
+        W_T -= W_T.mean(-1, keepdim=True)
+    return Linear(W_T.contiguous().mT, linear.b + norm.bias @ linear.W)
 
 
 def fold_unembedding(arch: Architecture, final_norm: Norm, unembed: Linear) -> Unembedding:
     """Padding rows are dropped first, so that logits are centred over real tokens."""
-    W, b = _reading(arch, final_norm, Linear(*(x[..., : arch.vocab] for x in unembed)))
-    mean = torch.cat([W.mean(1), b.mean()[None]])
-    return Unembedding(W.sub_(mean[:-1, None]), b - mean[-1], mean)
+    W, b = _with_norm(arch, final_norm, unembed.with_outputs(slice(arch.vocab)))
+    W_mean = W.mean(1)
+    b_mean = b.mean()
+    W.sub_(W_mean[:, None])  # in place: it is the model's largest matrix
+    return Unembedding(W, b - b_mean, torch.cat([W_mean, b_mean[None]]))
 
 
 def _fold_layer(arch: Architecture, layer: Attention) -> dict[str, Tensor]:
-    readers = zip("QKV", (layer.query, layer.key, layer.value), strict=True)
-    linears = {name: _reading(arch, layer.norm, linear) for name, linear in readers}
-    linears["O"] = Linear(*(_centred(arch, x) for x in layer.out))
-    parts = {}
+    """One layer's tensors, under the names that `Weights` gives them."""
+    linears = {
+        "Q": _with_norm(arch, layer.norm, layer.query),
+        "K": _with_norm(arch, layer.norm, layer.key),
+        "V": _with_norm(arch, layer.norm, layer.value),
+        "O": Linear(_centred(arch, layer.out.W), _centred(arch, layer.out.b)),
+    }
+    tensors = {}
     for name, gain in layer.gains.items():
-        parts[f"{name}_gain"] = gain = torch.where(gain.abs() < LEAST_GAIN, LEAST_GAIN, gain)
+        gain = torch.where(gain.abs() < LEAST_GAIN, LEAST_GAIN, gain)
+        tensors[f"{name}_gain"] = gain
         linears[name] = Linear(linears[name].W * gain[..., None, :], linears[name].b * gain)
-    for name, (W, b) in linears.items():
-        parts |= {f"W_{name}": W, f"b_{name}": b}
-    b_V = parts.pop("b_V").repeat_interleave(arch.n_heads // len(layer.value.W), 0)
-    return parts | {"b_O": parts["b_O"] + b_V.ravel() @ parts["W_O"].flatten(0, 1)}
+    for name, linear in linears.items():
+        tensors[f"W_{name}"] = linear.W
+        tensors[f"b_{name}"] = linear.b
+
+    # A pattern sums to 1, so a value's bias adds the same to every position.
+    heads_per_group = arch.n_heads // len(layer.value.W)
+    b_V = tensors.pop("b_V").repeat_interleave(heads_per_group, dim=0)
+    tensors["b_O"] = tensors["b_O"] + b_V.ravel() @ tensors["W_O"].flatten(0, 1)
+    return tensors
+
+
+def _without_layers(arch: Architecture) -> dict[str, Tensor]:
+    """The layers' tensors that every model has, for a model of no layers."""
+    per_head = (0, arch.n_heads, arch.d_head)
+    return {
+        **{name: torch.empty(*per_head, arch.d_model).mT for name in READERS},
+        "W_O": torch.empty(*per_head, arch.d_model),
+        "b_Q": torch.empty(per_head),
+        "b_K": torch.empty(per_head),
+        "b_O": torch.empty(0, arch.d_model),
+    }
+
+
+def _room_for(n_layers: int, name: str, tensor: Tensor) -> Tensor:
+    """Space for every layer's tensor of this name, laid out as it will be stored."""
+    if name in READERS:
+        return torch.empty(n_layers, *tensor.mT.shape).mT
+    return torch.empty(n_layers, *tensor.shape)
+
+
+def _fold_layers(arch: Architecture, layers: Iterable[Attention]) -> dict[str, Tensor]:
+    """Each layer is copied into place as it comes, so that none is held twice."""
+    stacked: dict[str, Tensor] = {}
+    for index, layer in enumerate(layers):
+        for name, tensor in _fold_layer(arch, layer).items():
+            if name not in stacked:
+                stacked[name] = _room_for(arch.n_layers, name, tensor)
+            stacked[name][index] = tensor
+    return stacked
 
 
 def fold(
@@ -82,21 +128,12 @@ def fold(
     unembedding: Unembedding,
 ) -> Weights:
     """Fold each norm's gain into its matrix, and move value biases to b_O."""
-    heads, d_head, d_model = arch.n_heads, arch.d_head, arch.d_model
-    empty = {name: torch.empty(0, heads, d_head, d_model).mT for name in READERS}
-    empty |= {"W_O": torch.empty(0, heads, d_head, d_model), "b_O": torch.empty(0, d_model)}
-    empty |= {name: torch.empty(0, heads, d_head) for name in ("b_Q", "b_K")}
-    stacked = dict(empty)
-    for n, layer in enumerate(layers):
-        for name, part in _fold_layer(arch, layer).items():
-            if not n:
-                stored = part.mT if name in READERS else part
-                room = torch.empty(arch.n_layers, *stored.shape)
-                stacked[name] = room.mT if name in READERS else room
-            stacked[name][n] = part
-    matrices = {name: stacked.pop(name) for name in empty}
+    extras = _fold_layers(arch, layers)
+    matrices = {name: extras.pop(name, empty) for name, empty in _without_layers(arch).items()}
     if arch.positions == "learned":
         positions = {"W_pos": _centred(arch, positions["W_pos"]).clone()}
-    W_U, b_U, mean = unembedding
-    extras = positions | stacked | ({"U_mean": mean} if arch.logit_cap else {})
-    return Weights(arch, _centred(arch, W_E[: arch.vocab]), W_U, b_U, **matrices, extras=extras)
+    extras |= positions
+    if arch.logit_cap:
+        extras["U_mean"] = unembedding.mean
+    W_E = _centred(arch, W_E[: arch.vocab])
+    return Weights(arch, W_E, unembedding.W_U, unembedding.b_U, **matrices, extras=extras)

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
 from qkov.circuits.architecture import Architecture, Layer
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load.checkpoint import read_checkpoint
 from qkov.models.load.fold import Attention, Linear, Norm, fold, fold_unembedding
 from qkov.models.load.selfcheck import Reference, sample_ids
@@ -20,7 +21,7 @@ from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_json
 
-SIZES = ("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab")
+USUAL_EPS = 1e-5
 # Settings that would change the model, and that no tensor would give away.
 FIXED = {
     "final_rms": (False,),
@@ -35,17 +36,60 @@ FIXED = {
 }
 
 
-def _norm_kind(config: dict[str, Any]) -> str | None:
-    kind = config.get("normalization", config.get("normalization_type"))
-    return None if str(kind).lower() in ("none", "") else str(kind)
+class Sizes(NamedTuple):
+    """Under their names in config.json."""
+
+    n_layers: int
+    n_heads: int
+    d_model: int
+    d_head: int
+    n_ctx: int
+    d_vocab: int
 
 
-def _eps(config: dict[str, Any]) -> Any:
-    return config.get("ln_eps") or config.get("eps") or 1e-5
+class Settings(NamedTuple):
+    """What config.json says of the model, once it has been checked."""
+
+    sizes: Sizes
+    norm: str | None  # LN, or LNPre, which has no gain or bias
+    eps: float
+    is_shortformer: bool
 
 
-def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    layers, heads, d_model, d_head, context, vocab = (config[key] for key in SIZES)
+def _check_fixed(file: Path, config: dict[str, Any]) -> None:
+    for key, allowed in FIXED.items():
+        value = config.get(key)
+        is_usual_scale = key == "attn_scale" and value == config["d_head"] ** 0.5
+        if value not in (None, *allowed) and not is_usual_scale:
+            raise QkovError(
+                f"{file} has {key} = {value!r}, but in this layout qkov reads "
+                f"only models with {' or '.join(map(repr, allowed))}."
+            )
+
+
+def _settings(file: Path, config: dict[str, Any]) -> Settings:
+    if wrong := [key for key in Sizes._fields if not isinstance(config.get(key), int)]:
+        raise QkovError(f"{file} needs a whole number for {', '.join(wrong)}.")
+    named_norm = str(config.get("normalization", config.get("normalization_type")))
+    norm = None if named_norm.lower() in ("none", "") else named_norm
+    if norm not in ("LN", "LNPre", None):
+        raise QkovError(f"{file}: in this layout, norms must be LN, LNPre or null.")
+    eps = config.get("ln_eps") or config.get("eps") or USUAL_EPS
+    if not isinstance(eps, int | float) or eps < 0:
+        raise QkovError(f"{file} needs a positive number for ln_eps.")
+    _check_fixed(file, config)
+    is_shortformer = bool(config.get("shortformer_pos"))
+    is_shortformer |= config.get("positional_embedding_type") == "shortformer"
+    return Settings(Sizes(*(config[key] for key in Sizes._fields)), norm, eps, is_shortformer)
+
+
+def _belongs_to_norm(name: str) -> bool:
+    return name.endswith((".w", ".b"))
+
+
+def _shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
+    """Of every tensor that such a model has."""
+    n_layers, n_heads, d_model, d_head, context, vocab = settings.sizes
     shapes: dict[str, tuple[int, ...]] = {
         "embed.W_E": (vocab, d_model),
         "pos_embed.W_pos": (context, d_model),
@@ -54,53 +98,50 @@ def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         "ln_final.w": (d_model,),
         "ln_final.b": (d_model,),
     }
-    for block in (f"blocks.{layer}" for layer in range(layers)):
-        shapes |= {f"{block}.{name}": (d_model,) for name in ("ln1.w", "ln1.b", "attn.b_O")}
-        shapes |= {f"{block}.attn.W_{part}": (heads, d_model, d_head) for part in "QKV"}
-        shapes |= {f"{block}.attn.b_{part}": (heads, d_head) for part in "QKV"}
-        shapes[f"{block}.attn.W_O"] = (heads, d_head, d_model)
-    return {k: v for k, v in shapes.items() if _norm_kind(config) or not k.endswith((".w", ".b"))}
+    for layer in range(n_layers):
+        block = f"blocks.{layer}"
+        for name in ("ln1.w", "ln1.b", "attn.b_O"):
+            shapes[f"{block}.{name}"] = (d_model,)
+        for part in "QKV":
+            shapes[f"{block}.attn.W_{part}"] = (n_heads, d_model, d_head)
+            shapes[f"{block}.attn.b_{part}"] = (n_heads, d_head)
+        shapes[f"{block}.attn.W_O"] = (n_heads, d_head, d_model)
+    if settings.norm:
+        return shapes
+    return {name: shape for name, shape in shapes.items() if not _belongs_to_norm(name)}
 
 
-def _read_state(folder: Path, config: dict[str, Any]) -> dict[str, Tensor]:
-    if wrong := [key for key in SIZES if not isinstance(config.get(key), int)]:
-        raise QkovError(f"{folder}/config.json needs a whole number for {', '.join(wrong)}.")
-    if (kind := _norm_kind(config)) not in ("LN", "LNPre", None):
-        raise QkovError(f"{folder}/config.json: in this layout, norms must be LN, LNPre or null.")
-    if not isinstance(_eps(config), int | float) or _eps(config) < 0:
-        raise QkovError(f"{folder}/config.json needs a positive number for ln_eps.")
-    for key, allowed in FIXED.items():
-        usual = key == "attn_scale" and config.get(key) == config["d_head"] ** 0.5
-        if config.get(key) not in (None, *allowed) and not usual:
-            raise QkovError(
-                f"{folder}/config.json has {key} = {config[key]!r}, but in this layout qkov reads "
-                f"only models with {' or '.join(map(repr, allowed))}."
-            )
-    state = {name: tensor.float() for name, tensor in read_checkpoint(folder)[0].items()}
-    shapes = _shapes(config)
+def _read_state(folder: Path, settings: Settings) -> dict[str, Tensor]:
+    """The tensors in float32, with those filled in that a checkpoint may leave out."""
+    stored, _ = read_checkpoint(folder)
+    state = {name: tensor.float() for name, tensor in stored.items()}
+    shapes = _shapes(settings)
     for name, shape in shapes.items():
-        if name == "unembed.b_U" or (kind == "LNPre" and name.endswith((".w", ".b"))):
-            state.setdefault(name, torch.full(shape, float(name.endswith(".w"))))
+        is_optional = name == "unembed.b_U" or (settings.norm == "LNPre" and _belongs_to_norm(name))
+        if is_optional:
+            is_gain = name.endswith(".w")
+            state.setdefault(name, torch.ones(shape) if is_gain else torch.zeros(shape))
     for name in sorted({*shapes, *state}):
-        found = tuple(state[name].shape) if name in state else None
-        if found != shapes.get(name):
+        stored_shape = tuple(state[name].shape) if name in state else None
+        if stored_shape != shapes.get(name):
             raise QkovError(
-                f"{folder}: the tensor {name} has shape {found}, but config.json implies "
+                f"{folder}: the tensor {name} has shape {stored_shape}, but config.json implies "
                 f"{shapes.get(name)}. Use weights and a config that belong together."
             )
     return state
 
 
-def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> Any:
-    if not config["n_layers"]:  # TransformerLens needs a layer, so it gets one that writes nothing
-        config = config | {"n_layers": 1}
-        state = {name: torch.zeros(shape) for name, shape in _shapes(config).items()} | state
+def _boot(settings: Settings, state: dict[str, Tensor]) -> TransformerBridge:
+    """The model as TransformerLens runs it, for the self-check."""
+    if not settings.sizes.n_layers:  # it needs a layer, so it gets one that writes nothing
+        settings = settings._replace(sizes=settings.sizes._replace(n_layers=1))
+        state = {name: torch.zeros(shape) for name, shape in _shapes(settings).items()} | state
     bridge_config = TransformerBridgeConfig(
-        **{key: config[key] for key in SIZES},
+        **settings.sizes._asdict(),
         attn_only=True,
-        normalization_type=_norm_kind(config) and "LN",
-        eps=_eps(config),
-        positional_embedding_type=positions,
+        normalization_type="LN" if settings.norm else None,
+        eps=settings.eps,
+        positional_embedding_type="shortformer" if settings.is_shortformer else "standard",
         architecture="TransformerLensNative",
     )
     bridge = TransformerBridge.boot_native(bridge_config, device="cpu")
@@ -108,7 +149,7 @@ def _boot(config: dict[str, Any], state: dict[str, Tensor], positions: str) -> A
     return bridge
 
 
-def _run_published(bridge: Any, ids: list[int], n_layers: int) -> Reference:
+def _run_published(bridge: TransformerBridge, ids: list[int], n_layers: int) -> Reference:
     logits, cache = bridge.run_with_cache(torch.tensor([ids]))
     names = [f"blocks.{layer}.hook_in" for layer in range(n_layers)] + ["ln_final.hook_in"]
     stream = [cache[name][0] for name in names]
@@ -118,49 +159,67 @@ def _run_published(bridge: Any, ids: list[int], n_layers: int) -> Reference:
 
 
 def _norm(state: dict[str, Tensor], name: str) -> Norm:
-    ones = torch.ones(state["embed.W_E"].shape[1])
-    return Norm(state.get(f"{name}.w", ones), state.get(f"{name}.b", 0 * ones))
+    d_model = state["embed.W_E"].shape[1]
+    gain = state.get(f"{name}.w", torch.ones(d_model))
+    bias = state.get(f"{name}.b", torch.zeros(d_model))
+    return Norm(gain, bias)
 
 
 def _attention(state: dict[str, Tensor], block: str) -> Attention:
-    query, key, value, out = (
-        Linear(state[f"{block}.attn.W_{x}"], state[f"{block}.attn.b_{x}"]) for x in "QKVO"
-    )
-    return Attention(_norm(state, f"{block}.ln1"), query, key, value, out)
+    def linear(part: str) -> Linear:
+        return Linear(state[f"{block}.attn.W_{part}"], state[f"{block}.attn.b_{part}"])
+
+    norm = _norm(state, f"{block}.ln1")
+    return Attention(norm, query=linear("Q"), key=linear("K"), value=linear("V"), out=linear("O"))
 
 
-def load_legacy(folder: Path) -> tuple[Model, Reference]:
-    config = read_json(folder / "config.json")
-    state = _read_state(folder, config)
-    vocabulary = fitted(legacy_vocabulary(folder, config), config["d_vocab"], folder)
-    shortformer = bool(config.get("shortformer_pos"))
-    shortformer |= config.get("positional_embedding_type") == "shortformer"
-    arch = Architecture(
+def _architecture(
+    folder: Path, settings: Settings, state: dict[str, Tensor], vocabulary: Vocabulary
+) -> Architecture:
+    sizes = settings.sizes
+    return Architecture(
         source=read_json(folder / "source.json"),
         family="attention-only",
-        n_heads=config["n_heads"],
-        d_model=config["d_model"],
-        d_head=config["d_head"],
-        context=config["n_ctx"],
+        n_heads=sizes.n_heads,
+        d_model=sizes.d_model,
+        d_head=sizes.d_head,
+        context=sizes.n_ctx,
         vocab=vocabulary.size,
         bos=vocabulary.bos,
         weight_count=sum(tensor.numel() for tensor in state.values()),
-        norm="layer" if _norm_kind(config) else "none",
-        eps=_eps(config),
-        positions="shortformer" if shortformer else "learned",
-        layers=[Layer(config["d_head"] ** -0.5, config["n_ctx"])] * config["n_layers"],
+        norm="layer" if settings.norm else "none",
+        eps=settings.eps,
+        positions="shortformer" if settings.is_shortformer else "learned",
+        layers=[Layer(scale=sizes.d_head**-0.5, window=sizes.n_ctx)] * sizes.n_layers,
     )
+
+
+def _positions(arch: Architecture, W_pos: Tensor, layers: list[Attention]) -> dict[str, Tensor]:
+    if arch.positions == "learned":
+        return {"W_pos": W_pos}
+    if not layers:
+        return {}
+    # A shortformer's join after the norm's gain, so they meet W_Q and W_K before it is folded in.
+    return {
+        "Q_pos": W_pos @ torch.stack([layer.query.W for layer in layers]),
+        "K_pos": W_pos @ torch.stack([layer.key.W for layer in layers]),
+    }
+
+
+def load_legacy(folder: Path) -> tuple[Model, Reference]:
+    config_file = folder / "config.json"
+    config = read_json(config_file)
+    settings = _settings(config_file, config)
+    state = _read_state(folder, settings)
+    vocabulary = fitted(legacy_vocabulary(folder, config), settings.sizes.d_vocab, folder)
+    arch = _architecture(folder, settings, state, vocabulary)
+
     layers = [_attention(state, f"blocks.{layer}") for layer in range(arch.n_layers)]
-    positions = {"W_pos": state["pos_embed.W_pos"]}
-    if shortformer:
-        # Positions join after the norm's gain, so they meet W_Q and W_K before it is folded in.
-        W_pos = positions.pop("W_pos")
-        if layers:
-            positions["Q_pos"] = W_pos @ torch.stack([layer.query.W for layer in layers])
-            positions["K_pos"] = W_pos @ torch.stack([layer.key.W for layer in layers])
+    positions = _positions(arch, state["pos_embed.W_pos"], layers)
     unembed = Linear(state["unembed.W_U"], state["unembed.b_U"])
     unembedding = fold_unembedding(arch, _norm(state, "ln_final"), unembed)
     weights = fold(arch, state["embed.W_E"], positions, layers, unembedding)
-    bridge = _boot(config, state, "shortformer" if shortformer else "standard")
+
+    bridge = _boot(settings, state)
     reference = _run_published(bridge, sample_ids(vocabulary, arch.context), arch.n_layers)
     return Model(weights, vocabulary, Mlps(arch, folder)), reference
