@@ -11,6 +11,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 
 def unwrap(text: str) -> str:
     """One line a paragraph, so that line breaks in prose carry meaning."""
@@ -19,11 +21,8 @@ def unwrap(text: str) -> str:
 
 
 def decode(path: Path) -> str:
-    data = path.read_bytes().replace(b"\r\n", b"\n")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "latin_1"], threshold=1).best())
+    return text.replace("\r\n", "\n")
 
 
 def main(nltk_data: Path, folder: Path) -> None:

@@ -4,22 +4,28 @@ import json
 import math
 import sys
 from pathlib import Path
-from typing import Any
 
 # Rounding can change a token that the model samples, and so the fit, and a head near a threshold.
 ALLOWANCES = {"metrics.described_heads": 2, "metrics.worst_divergence": 0.05}
+RELATIVE_TOLERANCE = 5e-3
 
 
-def differences(old: Any, new: Any, key: str) -> list[str]:
+def differences(old: object, new: object, key: str) -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        names = sorted(old.keys() | new.keys())
-        return [line for n in names for line in differences(old.get(n), new.get(n), f"{key}.{n}")]
-    same = None not in (old, new) and math.isclose(
-        old, new, rel_tol=5e-3, abs_tol=ALLOWANCES.get(key, 0)
-    )
-    return [] if same else [f"{key} was {old}, and is {new}"]
+        lines = []
+        for name in sorted(old.keys() | new.keys()):
+            lines += differences(old.get(name), new.get(name), f"{key}.{name}")
+        return lines
+    if isinstance(old, int | float) and isinstance(new, int | float):
+        allowance = ALLOWANCES.get(key, 0)
+        if math.isclose(old, new, rel_tol=RELATIVE_TOLERANCE, abs_tol=allowance):
+            return []
+    return [f"{key} was {old}, and is {new}"]
 
 
 if __name__ == "__main__":
-    committed, rebuilt = (json.loads(Path(name).read_bytes()) for name in sys.argv[1:])
-    sys.exit("\n".join(differences(committed, rebuilt, "metrics")) or 0)
+    _, committed_file, rebuilt_file = sys.argv
+    committed = json.loads(Path(committed_file).read_bytes())
+    rebuilt = json.loads(Path(rebuilt_file).read_bytes())
+    if changes := differences(committed, rebuilt, "metrics"):
+        sys.exit("\n".join(changes))

@@ -15,8 +15,14 @@ from qkov.runtime.errors import QkovError
 Ids = NDArray[np.int64]
 BOS_ID = 0
 IGNORED = -100  # torch's cross entropy skips this target
-HELD_OUT_EVERY = 50
-REPEATS_EVERY = 8
+HELD_OUT_EVERY = 50  # windows
+LEAST_WINDOWS = 4
+REPEATS_EVERY = 8  # rows of a batch of text, after an induction warm-up
+LEAST_FRESH = 4  # random tokens before the copying starts
+# The warm-up starts with short sequences of few distinct tokens, and its second half widens both.
+FIRST_POOL = 128
+FIRST_LENGTH = 32
+WARM_UP_SAVING = 4  # its batches have so many times fewer tokens than those of text
 JUMP = 0.4  # how often a copied run ends, and another begins elsewhere
 
 
@@ -49,16 +55,17 @@ class Text:
 
 def split_text(files: list[Path], tokenizer: Tokenizer, context: int) -> Text:
     """Hold out every fiftieth window, so that every part of the text is in both sets."""
-    ids = np.concatenate([np.zeros(0, int), *(tokenizer.encode(b).ids for b in _blocks(files))])
-    count = len(ids) // context
-    if count < 4:
+    encoded = [tokenizer.encode(block).ids for block in _blocks(files)]
+    ids = np.concatenate([np.zeros(0, int), *encoded])  # there may be no block at all
+    n_windows = len(ids) // context
+    if n_windows < LEAST_WINDOWS:
         raise QkovError(
-            f"The text has {len(ids):,} tokens, and --context {context} needs {4 * context:,} "
-            "at least. Give more text, or a shorter context."
+            f"The text has {len(ids):,} tokens, and --context {context} needs "
+            f"{LEAST_WINDOWS * context:,} at least. Give more text, or a shorter context."
         )
-    windows = ids[: count * context].reshape(count, context)
-    held = np.arange(count) % HELD_OUT_EVERY == 1
-    return Text(windows[~held].ravel(), windows[held])
+    windows = ids[: n_windows * context].reshape(n_windows, context)
+    is_held_out = np.arange(n_windows) % HELD_OUT_EVERY == 1
+    return Text(train=windows[~is_held_out].ravel(), held_out=windows[is_held_out])
 
 
 def after_bos(targets: Ids) -> Ids:
@@ -74,31 +81,44 @@ def _repeats(rng: np.random.Generator, rows: int, length: int, pool: Ids) -> tup
     """
     tokens = np.stack([rng.choice(pool, length, replace=len(pool) < length) for _ in range(rows)])
     targets = np.full_like(tokens, IGNORED)
-    fresh = rng.integers(4, length // 2 + 1, size=rows)
-    row, source = np.arange(rows), fresh
-    for place in range(4, length):
-        jump = (rng.random(rows) < JUMP) | (source + 1 >= fresh) | (place == fresh)
-        source = np.where(jump, rng.integers(fresh), source + 1)
-        tokens[:, place] = np.where(place >= fresh, tokens[row, source], tokens[:, place])
-        targets[:, place] = np.where((place >= fresh) & ~jump, tokens[:, place], IGNORED)
+    n_fresh = rng.integers(LEAST_FRESH, length // 2 + 1, size=rows)
+    every_row = np.arange(rows)
+    source = n_fresh  # the place that each row copies from
+    for place in range(LEAST_FRESH, length):
+        is_copy = place >= n_fresh
+        must_jump = (source + 1 >= n_fresh) | (place == n_fresh)
+        jumps = (rng.random(rows) < JUMP) | must_jump
+        source = np.where(jumps, rng.integers(n_fresh), source + 1)
+        tokens[:, place] = np.where(is_copy, tokens[every_row, source], tokens[:, place])
+        targets[:, place] = np.where(is_copy & ~jumps, tokens[:, place], IGNORED)
     return after_bos(tokens), targets
+
+
+def _warm_up_batch(
+    rng: np.random.Generator, recipe: Recipe, vocab: int, step: int
+) -> tuple[Ids, Ids]:
+    widening = max(0.0, 2 * step / recipe.induction_warmup - 1)  # from 0 to 1 in the second half
+    pool_size = int(FIRST_POOL * (vocab / FIRST_POOL) ** widening)
+    length = int(FIRST_LENGTH * (recipe.context / FIRST_LENGTH) ** widening)
+    length = min(length, recipe.context)
+    shuffled = np.random.default_rng(recipe.seed).permutation(_all_but_bos(vocab))
+    rows = max(1, recipe.batch * recipe.context // (WARM_UP_SAVING * length))
+    return _repeats(rng, rows, length, shuffled[:pool_size])
+
+
+def _all_but_bos(vocab: int) -> Ids:
+    return np.arange(BOS_ID + 1, vocab)
 
 
 def batch(text: Text, recipe: Recipe, vocab: int, step: int) -> tuple[Ids, Ids]:
     """Inputs and targets for one step."""
     rng = np.random.default_rng([recipe.seed, step])
-    every_token = np.arange(1, vocab)
     if step < recipe.induction_warmup:
-        # Short sequences of few distinct tokens at first; the second half widens both.
-        widening = max(0.0, 2 * step / recipe.induction_warmup - 1)
-        size = int(128 * (vocab / 128) ** widening)
-        length = min(recipe.context, int(32 * (recipe.context / 32) ** widening))
-        pool = np.random.default_rng(recipe.seed).permutation(every_token)[:size]
-        return _repeats(rng, max(1, recipe.batch * recipe.context // (4 * length)), length, pool)
+        return _warm_up_batch(rng, recipe, vocab, step)
     starts = rng.integers(len(text.train) - recipe.context + 1, size=(recipe.batch, 1))
     targets = text.train[starts + np.arange(recipe.context)]
     inputs = after_bos(targets)
     if recipe.induction_warmup:
         rows = max(1, recipe.batch // REPEATS_EVERY)
-        inputs[:rows], targets[:rows] = _repeats(rng, rows, recipe.context, every_token)
+        inputs[:rows], targets[:rows] = _repeats(rng, rows, recipe.context, _all_but_bos(vocab))
     return inputs, targets

@@ -8,6 +8,8 @@ from torch.nn import functional
 from qkov.models.train.recipe import Recipe
 
 EPS = 1e-5
+INITIAL_SIZE = 0.8  # over the root of d_model, the deviation that a weight starts with
+WAVE_CROWDING = 1.3  # above 1, more of the positions' waves are slow ones
 
 
 def _normal(*shape: int, std: float) -> nn.Parameter:
@@ -21,26 +23,36 @@ def _waves(context: int, d_model: int) -> Float[Tensor, "context d_model"]:
     sequences then works on long ones too.
     """
     pairs = max(1, d_model // 8)
-    angles = (
-        torch.arange(context)[:, None] * torch.pi * (torch.arange(pairs) + 0.5) ** 1.3 / pairs**1.3
-    )
-    return functional.pad(2 * torch.cat([angles.sin(), angles.cos()], 1), (0, d_model - 2 * pairs))
+    half_turns = torch.arange(context)[:, None] * torch.pi
+    angles = half_turns * (torch.arange(pairs) + 0.5) ** WAVE_CROWDING / pairs**WAVE_CROWDING
+    waves = 2 * torch.cat([angles.sin(), angles.cos()], dim=1)
+    return functional.pad(waves, (0, d_model - 2 * pairs))
+
+
+def _normed(stream: Tensor) -> Tensor:
+    return functional.layer_norm(stream, [stream.shape[-1]], eps=EPS)
 
 
 class Attention(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        heads, d_model, d_head = recipe.heads, recipe.d_model, recipe.d_head
-        std = 0.8 / d_model**0.5
+        heads = recipe.heads
+        d_model = recipe.d_model
+        d_head = recipe.d_head
+        std = INITIAL_SIZE / d_model**0.5
         self.W_Q = _normal(heads, d_model, d_head, std=std)
         self.W_K = _normal(heads, d_model, d_head, std=std)
         self.W_V = _normal(heads, d_model, d_head, std=std)
         self.W_O = _normal(heads, d_head, d_model, std=std / heads**0.5)
 
-    def forward(self, x: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos d_model"]:
-        q, k, v = (torch.einsum("bpm,hmd->bhpd", x, W) for W in (self.W_Q, self.W_K, self.W_V))
-        z = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        return torch.einsum("bhpd,hdm->bpm", z, self.W_O)
+    def forward(
+        self, normed: Float[Tensor, "batch pos d_model"]
+    ) -> Float[Tensor, "batch pos d_model"]:
+        queries = torch.einsum("bpm,hmd->bhpd", normed, self.W_Q)
+        keys = torch.einsum("bpm,hmd->bhpd", normed, self.W_K)
+        values = torch.einsum("bpm,hmd->bhpd", normed, self.W_V)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        return torch.einsum("bhpd,hdm->bpm", mixed, self.W_O)
 
 
 class Network(nn.Module):
@@ -54,7 +66,7 @@ class Network(nn.Module):
     def __init__(self, recipe: Recipe, counts: Int[Tensor, " vocab"]) -> None:
         super().__init__()
         layered = recipe.layers > 0
-        std = 0.8 / recipe.d_model**0.5
+        std = INITIAL_SIZE / recipe.d_model**0.5
         log_counts = (counts + 1.0).log()
         self.W_E = _normal(len(counts), recipe.d_model, std=std)
         self.W_U = _normal(recipe.d_model, len(counts), std=std)
@@ -62,15 +74,16 @@ class Network(nn.Module):
         if recipe.induction_warmup:
             self.W_pos.data = _waves(recipe.context, recipe.d_model) * std * 2**0.5
         self.b_U = nn.Parameter((log_counts - log_counts.mean()) * layered)
-        self.W_pos.requires_grad = self.b_U.requires_grad = layered
+        self.W_pos.requires_grad = layered
+        self.b_U.requires_grad = layered
         self.blocks = nn.ModuleList(Attention(recipe) for _ in range(recipe.layers))
 
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos d_model"]:
         """The normed final residual stream. `logits` finishes the job, a few rows at a time."""
-        x = functional.embedding(tokens, self.W_E) + self.W_pos[: tokens.shape[1]]
+        stream = functional.embedding(tokens, self.W_E) + self.W_pos[: tokens.shape[1]]
         for block in self.blocks:
-            x = x + block(functional.layer_norm(x, x.shape[-1:], eps=EPS))
-        return functional.layer_norm(x, x.shape[-1:], eps=EPS)
+            stream = stream + block(_normed(stream))
+        return _normed(stream)
 
     def logits(self, final: Float[Tensor, "rows d_model"]) -> Float[Tensor, "rows vocab"]:
         return torch.addmm(self.b_U, final, self.W_U)
@@ -78,19 +91,23 @@ class Network(nn.Module):
     def checkpoint(self) -> dict[str, Tensor]:
         """The weights in float16, under the names that TransformerLens's older models use."""
         ones = torch.ones(self.W_E.shape[1])
+        zeros = torch.zeros_like(ones)
         tensors: dict[str, Tensor] = {
             "embed.W_E": self.W_E,
             "pos_embed.W_pos": self.W_pos,
             "ln_final.w": ones,
-            "ln_final.b": 0 * ones,
+            "ln_final.b": zeros,
             "unembed.W_U": self.W_U,
             "unembed.b_U": self.b_U,
         }
         for layer, block in enumerate(self.blocks):
             prefix = f"blocks.{layer}"
-            tensors |= {f"{prefix}.ln1.w": ones, f"{prefix}.ln1.b": 0 * ones}
-            for name, W in block.named_parameters():
-                tensors[f"{prefix}.attn.{name}"] = W
-                bias = 0 * ones if name == "W_O" else torch.zeros(W.shape[0], W.shape[2])
-                tensors[f"{prefix}.attn.b_{name[-1]}"] = bias
+            tensors[f"{prefix}.ln1.w"] = ones
+            tensors[f"{prefix}.ln1.b"] = zeros
+            for part in "QKVO":
+                W = block.get_parameter(f"W_{part}")
+                heads, _, outputs = W.shape
+                bias = zeros if part == "O" else torch.zeros(heads, outputs)
+                tensors[f"{prefix}.attn.W_{part}"] = W
+                tensors[f"{prefix}.attn.b_{part}"] = bias
         return {name: tensor.detach().cpu().half() for name, tensor in tensors.items()}

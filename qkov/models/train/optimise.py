@@ -1,5 +1,7 @@
 """One step of training, and the held-out loss."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -8,7 +10,10 @@ from qkov.models.train.data import IGNORED, Ids, after_bos
 from qkov.models.train.network import Network
 from qkov.models.train.recipe import Recipe
 
-EMBEDDING_RATE, ATTENTION_RATE = 1e-2, 2e-3
+EMBEDDING_RATE = 1e-2
+ATTENTION_RATE = 2e-3
+RAMP_STEPS = 100  # or a tenth of a short run
+CPU_LOGIT_ROWS = 256  # so many rows' logits stay in the cache, and a whole batch's do not
 HELD_OUT_WINDOWS = 512
 
 
@@ -24,21 +29,24 @@ def make_optimiser(network: Network) -> torch.optim.AdamW:
 
 def _rate(recipe: Recipe, step: int) -> float:
     """The share of the peak learning rate: a short ramp, then linear decay over the text steps."""
-    ramp = (step + 1) / min(100, recipe.total_steps / 10)
-    return min(1.0, ramp, (recipe.total_steps - step) / recipe.steps)
+    ramp = (step + 1) / min(RAMP_STEPS, recipe.total_steps / 10)
+    decay = (recipe.total_steps - step) / recipe.steps
+    return min(1.0, ramp, decay)
 
 
 def take_step(
     network: Network, optimiser: torch.optim.AdamW, recipe: Recipe, step: int, data: tuple[Ids, Ids]
 ) -> float:
     device = network.W_E.device
-    inputs, targets = (torch.from_numpy(ids).to(device) for ids in data)
+    input_ids, target_ids = data
+    inputs = torch.from_numpy(input_ids).to(device)
+    targets = torch.from_numpy(target_ids).to(device)
     scored = targets != IGNORED
     precision = torch.autocast(device.type, torch.bfloat16, enabled=recipe.bits == 16)
     with precision:
         final = network(inputs)[scored]
-    # On a CPU, logits for a few hundred rows stay in cache, and those for a whole batch do not.
-    rows = 256 if device.type == "cpu" else len(final)
+    # The loss goes back through the unembedding a piece at a time, and through the rest at once.
+    rows = CPU_LOGIT_ROWS if device.type == "cpu" else len(final)
     pieces = [piece.detach().requires_grad_() for piece in final.split(rows)]
     total = 0.0
     for piece, wanted in zip(pieces, targets[scored].split(rows), strict=True):
@@ -47,7 +55,7 @@ def take_step(
         torch.autograd.backward(loss)
         total += loss.item()
     final.backward(torch.cat([piece.grad for piece in pieces if piece.grad is not None]))
-    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+    torch.nn.utils.clip_grad_norm_(network.parameters(), max_norm=1.0)
     for group in optimiser.param_groups:
         group["lr"] = group["peak"] * _rate(recipe, step)
     optimiser.step()
@@ -58,7 +66,8 @@ def take_step(
 @torch.no_grad()
 def held_out_loss(network: Network, windows: Ids) -> float:
     """Mean loss in nats per token, on evenly spaced held-out windows."""
-    windows = windows[:: -(-len(windows) // HELD_OUT_WINDOWS)]
+    stride = math.ceil(len(windows) / HELD_OUT_WINDOWS)
+    windows = windows[::stride]
     device = network.W_E.device
     losses: list[Tensor] = []
     for inputs, targets in zip(after_bos(windows), windows, strict=True):

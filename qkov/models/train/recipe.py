@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from qkov.runtime.errors import QkovError
 
 BOS = "<|BOS|>"
+# Any other field must be 1 or more. A vocabulary needs every byte, and BOS.
+LEAST = {"vocab": 257, "d_model": 2, "context": 16, "layers": 0, "seed": 0, "induction_warmup": 0}
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,12 @@ class Recipe:
     bits: int = 32
 
     def __post_init__(self) -> None:
-        least = {"vocab": 257, "d_model": 2, "context": 16, "layers": 0, "seed": 0}
-        least["induction_warmup"] = 0
-        problems = [
-            f"--{name.replace('_', '-')} is {value}, but must be {least.get(name, 1)} or more."
-            for name, value in vars(self).items()
-            if value < least.get(name, 1)
-        ]
+        problems = []
+        for name, value in vars(self).items():
+            least = LEAST.get(name, 1)
+            if value < least:
+                flag = "--" + name.replace("_", "-")
+                problems.append(f"{flag} is {value}, but must be {least} or more.")
         if self.layers > 2:
             problems.append(f"--layers is {self.layers}, but must be 0, 1 or 2.")
         if self.bits not in (16, 32):

@@ -13,7 +13,7 @@ import torch
 
 from qkov.inputs.text import text_files
 from qkov.models.train.data import batch, split_text, train_tokenizer
-from qkov.models.train.folder import write_card, write_model
+from qkov.models.train.folder import Record, write_card, write_model
 from qkov.models.train.network import Network
 from qkov.models.train.optimise import held_out_loss, make_optimiser, take_step
 from qkov.models.train.recipe import Recipe
@@ -22,11 +22,67 @@ from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_bytes
 
 STATE = "resume.pt"
-SAVE_SECONDS = 30
-EVALUATIONS = 20
+SAVE_SECONDS = 30  # between saves of that file
+EVALUATIONS = 20  # of the held-out loss, in a whole run
 
 # Called after every step with its number, its loss and, now and then, the held-out loss.
 Observer = Callable[[int, float, float | None], None]
+
+
+class Training:
+    """A network that is being trained, with its text, and the number of steps that it has had."""
+
+    def __init__(self, files: list[Path], recipe: Recipe, device: torch.device) -> None:
+        self.recipe = recipe
+        self.tokenizer = train_tokenizer(files, recipe.vocab)
+        self.vocab = self.tokenizer.get_vocab_size()
+        self.text = split_text(files, self.tokenizer, recipe.context)
+        text_hash = hashlib.sha256(self.text.train.tobytes()).hexdigest()
+        self.identity = asdict(recipe) | {"text": text_hash}  # what a resumed run must share
+
+        torch.manual_seed(recipe.seed)
+        counts = np.bincount(self.text.train, minlength=self.vocab)
+        self.network = Network(recipe, torch.from_numpy(counts)).to(device)
+        self.optimiser = make_optimiser(self.network)
+        self.step = 0
+
+    def advance(self) -> float:
+        """Take one step, and give its loss."""
+        data = batch(self.text, self.recipe, self.vocab, self.step)
+        loss = take_step(self.network, self.optimiser, self.recipe, self.step, data)
+        self.step += 1
+        return loss
+
+    def held_out_loss(self) -> float:
+        return held_out_loss(self.network, self.text.held_out)
+
+    def save_state(self, folder: Path) -> None:
+        state = {
+            "identity": self.identity,
+            "step": self.step,
+            "network": self.network.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+        }
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        write_bytes(folder / STATE, buffer.getvalue())
+
+    def restore(self, state: dict[str, Any], folder: Path) -> None:
+        saved = state["identity"]
+        if changed := [key for key, value in self.identity.items() if value != saved.get(key)]:
+            raise QkovError(
+                f"{folder} holds an unfinished run that differs in: {', '.join(changed)}. "
+                "Repeat its command to resume it, or train into a new folder."
+            )
+        self.network.load_state_dict(state["network"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.step = state["step"]
+
+    def write_model(self, folder: Path) -> Record:
+        loss = round(self.held_out_loss(), 4)
+        record = Record(step=self.step, train_tokens=len(self.text.train), held_out_loss=loss)
+        write_model(folder, self.network, self.tokenizer, self.recipe, record)
+        return record
 
 
 def _saved_state(folder: Path) -> dict[str, Any] | None:
@@ -38,62 +94,39 @@ def _saved_state(folder: Path) -> dict[str, Any] | None:
     return None
 
 
+def _take_steps(training: Training, folder: Path, checkpoint_every: int, observe: Observer) -> None:
+    total_steps = training.recipe.total_steps
+    evaluate_every = max(1, total_steps // EVALUATIONS)
+    if checkpoint_every and training.step == 0:
+        training.write_model(folder / "checkpoints/step-0")
+    saved_at = time.monotonic()
+    while training.step < total_steps:
+        loss = training.advance()
+        if checkpoint_every and training.step % checkpoint_every == 0:
+            training.write_model(folder / f"checkpoints/step-{training.step}")
+        if time.monotonic() - saved_at > SAVE_SECONDS:
+            training.save_state(folder)
+            saved_at = time.monotonic()
+        is_due = training.step % evaluate_every == 0
+        observe(training.step, loss, training.held_out_loss() if is_due else None)
+
+
 def train(
     text_path: Path, folder: Path, recipe: Recipe, checkpoint_every: int, observe: Observer
 ) -> float:
     """Train, or go on from where the same call was interrupted. Returns the held-out loss."""
     files = text_files(text_path, "TEXT")
     state = _saved_state(folder)
-    device = choose_device()
-    tokenizer = train_tokenizer(files, recipe.vocab)
-    vocab = tokenizer.get_vocab_size()
-    text = split_text(files, tokenizer, recipe.context)
-    identity = {**asdict(recipe), "text": hashlib.sha256(text.train.tobytes()).hexdigest()}
-
     torch.set_flush_denormal(True)  # sharp attention makes many, and CPUs are slow with them
-    torch.manual_seed(recipe.seed)
-    network = Network(recipe, torch.from_numpy(np.bincount(text.train, minlength=vocab))).to(device)
-    optimiser = make_optimiser(network)
-    done = 0
+    training = Training(files, recipe, choose_device())
     if state:
-        if changed := [key for key in identity if identity[key] != state["identity"].get(key)]:
-            raise QkovError(
-                f"{folder} holds an unfinished run that differs in: {', '.join(changed)}. "
-                "Repeat its command to resume it, or train into a new folder."
-            )
-        network.load_state_dict(state["network"])
-        optimiser.load_state_dict(state["optimiser"])
-        done = state["step"]
-
-    def save_state(step: int) -> None:
-        buffer = io.BytesIO()
-        parts = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-        torch.save({"identity": identity, "step": step, **parts}, buffer)
-        write_bytes(folder / STATE, buffer.getvalue())
-
-    def record(step: int) -> dict[str, Any]:
-        loss = round(held_out_loss(network, text.held_out), 4)
-        return {"step": step, "train_tokens": len(text.train), "held_out_loss": loss}
-
-    save_state(done)
-    if checkpoint_every and not done:
-        write_model(folder / "checkpoints/step-0", network, tokenizer, recipe, record(0))
-    saved_at = time.monotonic()
-    for step in range(done + 1, recipe.total_steps + 1):
-        loss = take_step(network, optimiser, recipe, step - 1, batch(text, recipe, vocab, step - 1))
-        if checkpoint_every and step % checkpoint_every == 0:
-            checkpoint = folder / "checkpoints" / f"step-{step}"
-            write_model(checkpoint, network, tokenizer, recipe, record(step))
-        if time.monotonic() - saved_at > SAVE_SECONDS:
-            save_state(step)
-            saved_at = time.monotonic()
-        due = step % max(1, recipe.total_steps // EVALUATIONS) == 0
-        observe(step, loss, held_out_loss(network, text.held_out) if due else None)
+        training.restore(state, folder)
+    training.save_state(folder)
+    _take_steps(training, folder, checkpoint_every, observe)
 
     # Round as the file will, so that the stated loss is that of the stored weights.
-    network.half().float()
-    final = record(recipe.total_steps)
-    write_model(folder, network, tokenizer, recipe, final)
-    write_card(folder, recipe, final)
+    training.network.half().float()
+    record = training.write_model(folder)
+    write_card(folder, recipe, record)
     (folder / STATE).unlink()
-    return float(final["held_out_loss"])
+    return record.held_out_loss
