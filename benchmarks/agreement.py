@@ -9,7 +9,8 @@ def same_top_k(
 ) -> bool:
     """Our scores are those of our ids and of the peer's. The ids may differ in a near tie."""
     scores, ids = ours
-    rounding = 1e-5 * rows.norm(dim=1, keepdim=True) * columns[ids].norm(dim=2).amax(1, True)
+    longest_column = columns[ids].norm(dim=2).amax(dim=1, keepdim=True)
+    rounding = 1e-5 * rows.norm(dim=1, keepdim=True) * longest_column
 
     def matches(chosen: Tensor) -> bool:
         exact = torch.einsum("nd,nkd->nk", rows.double(), columns[chosen].double())

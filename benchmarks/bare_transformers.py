@@ -6,9 +6,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 if __name__ == "__main__":
-    model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
-    ids = [tokenizer.bos_token_id, *tokenizer.encode(sys.argv[2], add_special_tokens=False)]
+    _, folder, text = sys.argv
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    ids = [tokenizer.bos_token_id, *tokenizer.encode(text, add_special_tokens=False)]
     with torch.no_grad():
         logits = model(torch.tensor([ids])).logits
     print(float(logits[0, -1].softmax(-1).max()))

@@ -14,7 +14,8 @@ KIND = "K"
 
 
 def lines(quick: bool) -> Iterator[Line]:
-    work, name = f"{KIND}-composition", "all_composition_scores"
+    work = f"{KIND}-composition"
+    name = "all_composition_scores"
     ours = measure(with_qkov)
     if quick:
         yield Line(work, name, ours, None, "faster", 20, note="the peer has no quick size")
@@ -26,8 +27,9 @@ def lines(quick: bool) -> Iterator[Line]:
 
 
 def with_qkov() -> Timed:
-    w = Weights.load()
-    return timed(lambda: composition_scores(KIND, w.W_Q, w.W_K, w.W_V, w.W_O))
+    weights = Weights.load()
+    matrices = (weights.W_Q, weights.W_K, weights.W_V, weights.W_O)
+    return timed(lambda: composition_scores(KIND, *matrices))
 
 
 def with_lens() -> Timed:

@@ -17,7 +17,8 @@ from qkov.circuits.factors import Factors
 def lines(quick: bool) -> Iterator[Line]:
     heads = Architecture.load().heads()
     sampled = spread(heads, 2 if quick else 48)
-    ours, peer = measure(with_qkov), measure(with_lens, sampled)
+    ours = measure(with_qkov)
+    peer = measure(with_lens, sampled)
     scores = torch.tensor([ours.answer[head] for head in sampled])
     agrees = torch.allclose(scores, peer.answer, atol=1e-3)
     peer = replace(peer, seconds=peer.seconds * len(heads) / len(sampled))

@@ -9,10 +9,11 @@ from torch import Tensor
 from qkov.circuits.architecture import FACTORS
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.measures.corpus import CORPUS_STATS
 from qkov.runtime.errors import QkovError
 
 T = TypeVar("T")
-MODEL, CORPUS_STATS = Path("data/model"), Path("data/corpus_stats")
+MODEL = Path("data/model")
 
 
 def require_data() -> None:

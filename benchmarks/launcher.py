@@ -10,10 +10,11 @@ import time
 from pathlib import Path
 
 if __name__ == "__main__":
+    _, costs_file, *command = sys.argv
     start = time.perf_counter()
-    status = subprocess.call(sys.argv[2:])
+    status = subprocess.call(command)
     seconds = time.perf_counter() - start
     unit = 1 if sys.platform == "darwin" else 1024
     peak = unit * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    Path(sys.argv[1]).write_text(f"{seconds} {peak}")
+    Path(costs_file).write_text(f"{seconds} {peak}")
     sys.exit(status)

@@ -23,13 +23,16 @@ class Line:
     note: str = ""
 
     def __str__(self) -> str:
-        target = f"{'>=' if self.kind == 'faster' else '<='} {self.target}x" if self.target else "-"
-        ratio, result = "-", "not run"
+        comparison = ">=" if self.kind == "faster" else "<="
+        target = f"{comparison} {self.target}x" if self.target else "-"
+        ratio = "-"
+        result = "not run"
         if self.peer is not None:
             value = self._ratio(self.peer)
-            ratio, result = f"{value:.2f}x {self.kind}", self._result(value)
+            ratio = f"{value:.2f}x {self.kind}"
+            result = self._result(value)
         answers = {True: "agree", False: "DISAGREE", None: "-"}[self.agrees]
-        costs = _cost(self.ours), _cost(self.peer)
+        costs = [_cost(self.ours), _cost(self.peer)]
         line = _LAYOUT.format(self.work, self.peer_name, *costs, ratio, target, result, answers)
         return f"{line}\n    {self.note}" if self.note else line
 
@@ -50,4 +53,5 @@ def _cost(measured: Measured | None) -> str:
     if measured is None:
         return "-"
     seconds = f"{measured.seconds:.2f} s" if measured.seconds else ""
-    return seconds + (f"{measured.peak / 1e9:6.2f} GB" if measured.peak else " " * 9)
+    memory = f"{measured.peak / 1e9:.2f} GB" if measured.peak else ""
+    return f"{seconds}{memory:>9}"

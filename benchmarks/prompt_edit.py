@@ -17,10 +17,13 @@ from benchmarks.lines import Line
 from benchmarks.processes import HERE, Measured, command
 from qkov.store.parquet import read_table
 
-WORK, PROMPT = "dvc repro, prompt edited", "benchmark"
-WARM_UP, TEXT = 'My friend Ralph wrote to me.\n"R', 'My friend Ralph came by today.\n"R'
-PEERS = (
-    ("bare TransformerLens script", "bare_lens.py", 2),
+WORK = "dvc repro, prompt edited"
+PROMPT = "benchmark"  # its name in params.yaml
+WARM_UP = 'My friend Ralph wrote to me.\n"R'
+TEXT = 'My friend Ralph came by today.\n"R'
+LENS = "bare TransformerLens script"
+PEERS = (  # a name, a script, and the target
+    (LENS, "bare_lens.py", 2),
     ("bare transformers script", "bare_transformers.py", None),
 )
 COPIED = "qkov stages models data reports dvc.yaml params.yaml .gitignore .dvcignore"
@@ -28,7 +31,7 @@ COPIED = "qkov stages models data reports dvc.yaml params.yaml .gitignore .dvcig
 
 def lines(quick: bool) -> Iterator[Line]:
     if quick:
-        yield Line(WORK, PEERS[0][0], Measured(), None, "time", 2, note="it has no quick size")
+        yield Line(WORK, LENS, Measured(), None, "time", 2, note="it has no quick size")
         return
     ours, probability = _edit_in_a_copy()
     note = "stages run: " + ", ".join(re.findall(r"Running stage '(\w+)'", ours.answer))

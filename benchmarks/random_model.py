@@ -16,13 +16,19 @@ def write_random_model(folder: Path, vocab: int, d_model: int) -> None:
     parts = json.loads((FACTORS / "tokenizer.json").read_bytes())
     known = parts["model"]["vocab"]
     known |= {token["content"]: token["id"] for token in parts["added_tokens"]}
-    known |= {f"Ġfiller{n}": n for n in range(len(known), vocab)}
+    known |= {f"Ġfiller{token}": token for token in range(len(known), vocab)}
     tokenizer = Tokenizer.from_str(json.dumps(parts))
     PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-    sizes = {"vocab_size": vocab, "hidden_size": d_model, "intermediate_size": 2 * d_model}
-    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1}
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.for_model("gemma3_text", head_dim=256, **sizes)
+    config = AutoConfig.for_model(
+        "gemma3_text",
+        vocab_size=vocab,
+        hidden_size=d_model,
+        intermediate_size=2 * d_model,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        head_dim=256,
     )
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config)
     model.bfloat16().save_pretrained(folder)

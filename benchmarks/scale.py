@@ -4,26 +4,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.devices import STAGES, new_project, run
 from benchmarks.inputs import spread
 from benchmarks.lines import Line
 from benchmarks.processes import Measured, call
+from benchmarks.projects import every_stage, new_project
 from benchmarks.random_model import write_random_model
 from benchmarks.stage import matches_dense, run_tables
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.components import Head
 
 FLAT_MEMORY = 1.25  # the most growth that counts as none
-VOCAB, D_MODEL, MOST_BYTES = 262_144, 256, 10 * 10**9
+VOCAB = 262_144
+D_MODEL = 256
+MOST_BYTES = 10 * 10**9
 
 
 def lines(quick: bool) -> Iterator[Line]:
-    yield from _growth(*((1, 16) if quick else (4, 2777)))
-
-
-def _growth(n_heads: int, sources: int) -> Iterator[Line]:
-    every = Architecture.load().heads()
-    few, many = spread(every, n_heads), spread(every, 10 * n_heads)
+    """A small run, and then three with ten times its sources, its heads or its k."""
+    n_heads = 1 if quick else 4
+    sources = 16 if quick else 2777
+    every_head = Architecture.load().heads()
+    few = spread(every_head, n_heads)
+    many = spread(every_head, 10 * n_heads)
     base, base_agrees = run_tables(few, sources, 10)
     name = f"{len(few)} heads, {sources:,} sources, k=10"
     for work, heads, count, k in (
@@ -37,23 +39,20 @@ def _growth(n_heads: int, sources: int) -> Iterator[Line]:
         yield Line(work, name, grown, base, "memory", FLAT_MEMORY)
 
 
-def _every_stage(folder: Path) -> None:
-    for stage in STAGES:
-        run(folder, stage, "cpu")
-
-
 def large_vocabulary(quick: bool) -> Iterator[Line]:
-    work, limit = f"Vocabulary {VOCAB:,}", Measured(peak=MOST_BYTES)
+    work = f"Vocabulary {VOCAB:,}"
+    limit = Measured(peak=MOST_BYTES)
     if quick:
         yield Line(work, "the memory allowed", Measured(), None, "memory", 1, note="no quick size")
         return
     with TemporaryDirectory() as scratch:
-        model, folder = Path(scratch, "model"), Path(scratch, "project")
+        model = Path(scratch, "model")
+        folder = Path(scratch, "project")
         call(write_random_model, model, VOCAB, D_MODEL)
         params = new_project(folder, str(model)) / "params.yaml"
         # So few heads would each get nearly every token as a source, which takes far longer.
         params.write_text(params.read_text().replace("sources: likely", "sources: 500"))
-        whole = call(_every_stage, folder)
+        whole = call(every_stage, "cpu", folder=folder)
         agrees = all(matches_dense(folder, head, "ov", 10) for head in (Head(0, 0), Head(1, 1)))
     note = f"every stage, on a random Gemma 3 of 2 layers, d_model {D_MODEL} and d_head 256"
     yield Line(work, "the memory allowed", whole, limit, "memory", 1, agrees, note)

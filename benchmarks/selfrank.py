@@ -12,7 +12,8 @@ from qkov.circuits.architecture import Architecture
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 
-K, CHUNK = 5, 64
+K = 5
+CHUNK = 64  # dense rows at once
 NEAR_TIES = 1  # sampled tokens of a head that the order of summation may move across a rank
 
 
@@ -20,12 +21,13 @@ def lines(quick: bool) -> Iterator[Line]:
     arch = Architecture.load()
     heads = spread(arch.heads(), 2) if quick else arch.heads()
     every = torch.arange(1024 if quick else arch.vocab)
-    sampled, tokens = spread(heads, 8), sample(arch.vocab, 64 if quick else 512)
+    sampled = spread(heads, 8)
+    tokens = sample(arch.vocab, 64 if quick else 512)
     ours = measure(with_qkov, heads, every, sampled, tokens)
     peer = measure(with_dense_rows, len(heads), len(every), sampled, tokens)
     agrees = all(
-        abs(found[name] - share) * len(tokens) < NEAR_TIES + 0.5
-        for found, dense in zip(ours.answer, peer.answer, strict=True)
+        abs(measures[name] - share) * len(tokens) < NEAR_TIES + 0.5
+        for measures, dense in zip(ours.answer, peer.answer, strict=True)
         for name, share in dense.items()
     )
     work = f"Self-rank, {len(heads)} heads"
@@ -40,29 +42,32 @@ def with_qkov(heads: list[Head], every: Tensor, sampled: list[Head], tokens: Ten
         return [factors.ov(head).copying(ids, K) for head in chosen]
 
     answer = measures(sampled, tokens)
-    return timed(lambda: measures(heads, every))[0], answer
+    seconds, _ = timed(lambda: measures(heads, every))
+    return seconds, answer
 
 
 def with_dense_rows(n_heads: int, n_tokens: int, sampled: list[Head], tokens: Tensor) -> Timed:
     """Forming a head's factors is counted once, as it is for qkov. Only the rows are scaled."""
     factors = Factors.load()
 
-    def one(head: Head) -> Timed:
+    def time_head(head: Head) -> tuple[float, dict[str, float]]:
         forming, (values, outputs) = timed(lambda: circuit(factors, head, "ov"))
         counting, shares = timed(lambda: _shares(values, outputs, tokens))
         return forming + counting * n_tokens / len(tokens), shares
 
-    seconds, answer = zip(*map(one, sampled), strict=True)
+    seconds, answer = zip(*map(time_head, sampled), strict=True)
     return sum(seconds) * n_heads / len(sampled), answer
 
 
 def _shares(values: Tensor, outputs: Tensor, tokens: Tensor) -> dict[str, float]:
-    counts = []
+    above_parts = []
+    below_parts = []
     for part in tokens.split(CHUNK):
         dense = values[part] @ outputs.T
-        own = dense.gather(1, part[:, None])
-        sides = [side.sum(1, dtype=torch.int32) for side in (dense > own, dense < own)]
-        counts.append(torch.stack(sides))
-    above, below = torch.cat(counts, dim=1)
+        diagonal = dense.gather(1, part[:, None])
+        above_parts.append((dense > diagonal).sum(1, dtype=torch.int32))
+        below_parts.append((dense < diagonal).sum(1, dtype=torch.int32))
+    above = torch.cat(above_parts)
+    below = torch.cat(below_parts)
     hits = {"top1_self": above == 0, "topk_self": above < K, "bottomk_self": below < K}
     return {name: float(hit.double().mean()) for name, hit in hits.items()}

@@ -3,24 +3,25 @@
 import json
 import runpy
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 
 from benchmarks.agreement import same_top_k
-from benchmarks.inputs import CORPUS_STATS, circuit, spread
-from benchmarks.processes import Measured, call, timed
+from benchmarks.inputs import circuit, spread
+from benchmarks.processes import ROOT, Measured, call, timed
 from qkov.circuits.architecture import FACTORS
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.kernels import cpu
+from qkov.measures.corpus import CORPUS_STATS
 from qkov.store.parquet import read_table
 
-STAGE = Path("stages/tables.py")
+STAGE = ROOT / "stages/tables.py"
 CHECKED_SOURCES = 64
 
 
@@ -39,20 +40,23 @@ def run_tables(heads: list[Head], sources: int | str, k: int) -> tuple[Measured,
     params = {"heads": list(map(str, heads)), "sources": sources, "top_k": k, "bigrams": "auto"}
     with project() as folder:
         (folder / "params.yaml").write_text(json.dumps({"tables": params}))
-        measured = call(_run, folder)
-        return measured, all(matches_dense(folder, heads[-1], kind, k) for kind in ("qk", "ov"))
+        measured = call(_kernel_seconds, folder=folder)
+        agrees = all(matches_dense(folder, heads[-1], kind, k) for kind in ("qk", "ov"))
+    return measured, agrees
 
 
-def _run(folder: Path) -> float:
-    script, kernel, times = STAGE.resolve(), cpu.top_k, []
+def _kernel_seconds() -> float:
+    """Run the stage on the project in which this process was started."""
+    kernel = cpu.top_k
+    times = []
 
-    def timed_kernel(*args: Any) -> Any:
-        seconds, result = timed(lambda: kernel(*args))
+    def timed_kernel(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        seconds, result = timed(lambda: kernel(rows, columns, k))
         times.append(seconds)
         return result
 
-    with chdir(folder), patch.object(cpu, "top_k", timed_kernel):
-        runpy.run_path(str(script), run_name="__main__")
+    with patch.object(cpu, "top_k", timed_kernel):
+        runpy.run_path(str(STAGE), run_name="__main__")
     return sum(times)
 
 
@@ -61,7 +65,8 @@ def matches_dense(folder: Path, head: Head, kind: str, k: int) -> bool:
     table = read_table(folder / f"data/tables/{kind}.parquet", filters=filters)
     sources = spread(sorted(set(table["source_id"].tolist())), CHECKED_SOURCES)
     table = table[table["source_id"].isin(sources)].sort_values(["source_id", "rank"])
-    scores, ids = (torch.tensor(table[name].tolist()).view(-1, k) for name in ("score", "token_id"))
+    scores = torch.tensor(table["score"].tolist()).view(-1, k)
+    ids = torch.tensor(table["token_id"].tolist()).view(-1, k)
     rows, columns = circuit(Factors.load(folder / FACTORS), head, kind)
     dense_ids = (rows[sources] @ columns.T).topk(k).indices
     return same_top_k(rows[sources], columns, (scores, ids), dense_ids)

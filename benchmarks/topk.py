@@ -18,32 +18,31 @@ from benchmarks.agreement import same_top_k
 from benchmarks.inputs import circuit, sample, spread
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
+from qkov.circuits.circuit import EVERY
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.kernels.selfrank import self_rank
 from qkov.kernels.topk import top_k
 from qkov.measures.description import Description, load_description
 
-K, HEADS = 10, 6
-PEER_ENTRIES = 2 * 10**8
-CHUNKS = (32, 64, 128, 256, 512, 1024)
+K = 10
+HEADS = 6
+PEER_ENTRIES = 2 * 10**8  # of each table, that a peer is timed on
+CHUNKS = (32, 64, 128, 256, 512, 1024)  # rows at once, of which torch gets its best
 GEMM_SHAPES = ((2048, 2048, 2048), (1024, 1024, 1024), (4096, 512, 1024), (1024, 64, 1024))
 
 
 def _fitted(factors: Factors, description: Description, head: Head) -> tuple[Tensor, Tensor]:
-    """As `Lift.top` scans it: the bias rides in one more dimension."""
-    lift = description.lift(factors, head)
-    keys, queries = lift.circuit.sources.whole, lift.circuit.targets.whole
-    return torch.cat([keys, torch.ones(len(keys), 1)], 1), torch.cat(
-        [queries, lift.bias[:, None]], 1
-    )
+    return description.lift(factors, head).scanned_factors(EVERY)
 
 
 def lines(quick: bool) -> Iterator[Line]:
     """Times are means over the circuits."""
-    factors, description = Factors.load(), load_description()
-    heads, flops = spread(factors.arch.heads(), 1 if quick else HEADS), measure(gemm_peak, quick)
-    kinds = {"raw": [partial(circuit, factors, x, kind) for x in heads for kind in ("qk", "ov")]}
+    factors = Factors.load()
+    description = load_description()
+    heads = spread(factors.arch.heads(), 1 if quick else HEADS)
+    flops = measure(gemm_peak, quick)
+    kinds = {"raw": [partial(circuit, factors, *side) for side in product(heads, ("qk", "ov"))]}
     if description:
         kinds["fitted"] = [partial(_fitted, factors, description, head) for head in heads]
     for kind, makers in kinds.items():
@@ -69,8 +68,10 @@ def _compare(work: str, files: list[Path], flops: float, quick: bool) -> Iterato
     times, answers = ours.answer
 
     def beside(name: str, function: Callable[..., Timed], target: float) -> Line:
-        peer, agrees = measure(_each, function, files, count), True
-        for file, (scores, ids), peer_ids in zip(files, answers, peer.answer[1], strict=True):
+        peer = measure(_each, function, files, count)
+        _, peer_answers = peer.answer
+        agrees = True
+        for file, (scores, ids), peer_ids in zip(files, answers, peer_answers, strict=True):
             left, right = _load(file)
             agrees &= same_top_k(left[:count], right, (scores[:count], ids[:count]), peer_ids)
         peer = replace(peer, seconds=peer.seconds * len(rows) / count)
@@ -94,7 +95,8 @@ def _compare(work: str, files: list[Path], flops: float, quick: bool) -> Iterato
 
 def compile_kernels() -> Timed:
     """Fill numba's cache, as the first run of the pipeline does."""
-    rows, columns = torch.randn(1024 * torch.get_num_threads(), 16), torch.randn(4096, 16)
+    rows = torch.randn(1024 * torch.get_num_threads(), 16)  # enough for the 8-bit screen
+    columns = torch.randn(4096, 16)
     for part in (rows, rows[:1]):
         top_k(part, columns, 1)
     self_rank(rows[:1], columns, torch.tensor([0]), 1)
@@ -112,8 +114,11 @@ def with_torch(file: Path, count: int) -> Timed:
     def run(n: int, chunk: int) -> Tensor:
         return torch.cat([(part @ columns.T).topk(K).indices for part in rows[:n].split(chunk)])
 
-    chunk = min(CHUNKS, key=lambda size: timed(partial(run, min(count, 1024), size))[0])
-    return timed(partial(run, count, chunk))
+    def trial_seconds(chunk: int) -> float:
+        seconds, _ = timed(partial(run, min(count, max(CHUNKS)), chunk))
+        return seconds
+
+    return timed(partial(run, count, min(CHUNKS, key=trial_seconds)))
 
 
 def with_faiss(file: Path, count: int) -> Timed:
@@ -130,8 +135,10 @@ def gemm_peak(quick: bool) -> Timed:
     """The answer is in FLOP/s."""
     rates = []
     for (n, d, m), library in product(GEMM_SHAPES[-1:] if quick else GEMM_SHAPES, (torch, np)):
-        a, b, out = (library.asarray(torch.randn(shape)) for shape in ((n, d), (d, m), (n, m)))
-        seconds, _ = timed(partial(library.matmul, a, b, out=out), repeats=8)
+        left = library.asarray(torch.randn(n, d))
+        right = library.asarray(torch.randn(d, m))
+        out = library.asarray(torch.randn(n, m))
+        seconds, _ = timed(partial(library.matmul, left, right, out=out), repeats=8)
         rates.append(2 * n * d * m / seconds)
     return 0.0, max(rates)
 

@@ -1,58 +1,71 @@
 """python -m published [MODEL ...]: run the real models, and print expected beside measured."""
 
 import json
-import runpy
+import os
+import subprocess
 import sys
 from collections import Counter
-from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from published.checks import Experiment
+from published.checks import Experiment, Figure, Value
 from published.gpt2 import BLOCK0, RAW
 from published.one_layer import ONE_LAYER
+from published.stages import ROOT
 from published.two_layer import TWO_LAYERS
 from qkov.store.run import Run
 
-ROOT = Path(__file__).resolve().parent.parent
 EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0)
 
 
-def _shown(value: Any) -> str:
+def _write_params(experiment: Experiment, folder: Path) -> None:
+    defaults: dict[str, object] = {
+        section: {} for section in ("factor", "eigen", "tables", *experiment.stages)
+    }
+    inputs = {"model": {"name": experiment.model}, "corpus": {"path": str(ROOT / "data/corpus")}}
+    (folder / "params.yaml").write_text(json.dumps({**defaults, **inputs, **experiment.params}))
+
+
+def _run_stages(stages: list[str], folder: Path) -> str | None:
+    """None if they all ran, and otherwise the error of the one that failed."""
+    done = subprocess.run(
+        [sys.executable, "-m", "published.stages", *stages],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    return done.stderr.strip() if done.returncode else None
+
+
+def _shown(value: Value) -> str:
     return f"{value:.6g}" if isinstance(value, float) else repr(value)
 
 
-def _run_stage(name: str) -> None:
-    runpy.run_path(str(ROOT / f"stages/{name}.py"), run_name="__main__")
+def _judge(figure: Figure, run: Run) -> str:
+    """Print the figure's line, and give its verdict."""
+    measured = figure.measure(run)
+    verdict = figure.verdict(measured)
+    print(
+        f"  {verdict:5}  {figure.name:40}  expected {_shown(figure.expected):10}  "
+        f"measured {_shown(measured)}"
+    )
+    return verdict
 
 
 def check(experiment: Experiment) -> Counter[str]:
     """In a folder of its own, so that the project's parameters and results stay as they are."""
-    params: dict[str, Any] = {
-        name: {} for name in ("factor", "eigen", "tables", *experiment.stages)
-    }
-    params |= {"model": {"name": experiment.model}, "corpus": {"path": str(ROOT / "data/corpus")}}
-    verdicts: Counter[str] = Counter()
-    print(f"\n{experiment.model}")
-    with TemporaryDirectory() as folder, chdir(folder):
-        Path("params.yaml").write_text(json.dumps(params | experiment.params))
-        try:
-            _run_stage("fetch")
-        except SystemExit as reason:
-            print(f"  not run: {len(experiment.figures)} figures. {reason}")
+    print(f"\n{experiment.model}", flush=True)
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        _write_params(experiment, folder)
+        if (error := _run_stages(["fetch"], folder)) is not None:
+            print(f"  not run: {len(experiment.figures)} figures. {error}")
             return Counter({"not run": len(experiment.figures)})
-        for stage in ("factor", *experiment.stages):
-            _run_stage(stage)
-        run = Run()
-        for figure in experiment.figures:
-            measured = figure.measure(run)
-            verdicts[verdict := figure.verdict(measured)] += 1
-            print(
-                f"  {verdict:5}  {figure.name:40}  expected {_shown(figure.expected):10}  "
-                f"measured {_shown(measured)}"
-            )
-    return verdicts
+        if (error := _run_stages(["factor", *experiment.stages], folder)) is not None:
+            sys.exit(error)
+        run = Run(folder / "data")
+        return Counter(_judge(figure, run) for figure in experiment.figures)
 
 
 def main(models: list[str]) -> int:
@@ -62,9 +75,10 @@ def main(models: list[str]) -> int:
             f"No published figures for {', '.join(sorted(unknown))}. Choose from "
             f"{', '.join(known)}."
         )
-    total = sum(
-        (check(one) for one in EXPERIMENTS if one.model in (models or known)), Counter[str]()
-    )
+    total: Counter[str] = Counter()
+    for experiment in EXPERIMENTS:
+        if experiment.model in (models or known):
+            total += check(experiment)
     print(
         f"\npass: {total['pass']}, FAIL: {total['FAIL']}, shown only: {total['shown']}, not run: "
         f"{total['not run']}"

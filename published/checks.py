@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
 from qkov.store.run import Run
 
-Measure = Callable[[Run], Any]
+Value = float | list[str]  # a number, or tokens in order
+Measure = Callable[[Run], Value]
 
 
 @dataclass(frozen=True)
@@ -16,16 +16,19 @@ class Figure:
     """With no tolerance the values must be equal. Some figures cannot be judged at all."""
 
     name: str
-    expected: Any
+    expected: Value
     measure: Measure
     tolerance: float = 0
     judged: bool = True
 
-    def verdict(self, measured: Any) -> str:
+    def verdict(self, measured: Value) -> str:
         if not self.judged:
             return "shown"
-        close = self.tolerance and abs(measured - self.expected) <= self.tolerance
-        return "pass" if close or measured == self.expected else "FAIL"
+        if isinstance(measured, list) or isinstance(self.expected, list):
+            agrees = measured == self.expected
+        else:
+            agrees = abs(measured - self.expected) <= self.tolerance
+        return "pass" if agrees else "FAIL"
 
 
 @dataclass(frozen=True)
@@ -33,20 +36,20 @@ class Experiment:
     model: str
     stages: list[str]  # after fetch and factor
     figures: list[Figure]
-    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+    params: dict[str, object] = field(default_factory=dict)
 
 
-def cell(table: str, column: str, **where: Any) -> Measure:
+def cell(table: str, column: str, **where: str | int) -> Measure:
     """One value, or the sum of several."""
 
-    def measure(run: Run) -> Any:
-        rows = select(run, table, **where)[column].tolist()
-        return rows[0] if len(rows) == 1 else sum(rows) if rows else float("nan")
+    def measure(run: Run) -> float:
+        values: list[float] = select(run, table, **where)[column].tolist()
+        return sum(values) if values else float("nan")
 
     return measure
 
 
-def select(run: Run, table: str, **where: Any) -> pd.DataFrame:
+def select(run: Run, table: str, **where: str | int) -> pd.DataFrame:
     rows = run.table(table)
     for column, value in where.items():
         rows = rows[rows[column].eq(value).fillna(False)]
@@ -63,4 +66,4 @@ def top_tokens(side: str, head: str, source: str, expected: list[str]) -> Figure
 
 def within_1_percent(name: str, expected: float, measure: Measure, last_digit: float) -> Figure:
     """The article's norm differs slightly from the model's, and its figures are rounded."""
-    return Figure(name, expected, measure, abs(expected) / 100 + last_digit / 2)
+    return Figure(name, expected, measure, tolerance=abs(expected) / 100 + last_digit / 2)

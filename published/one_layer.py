@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from published.checks import Experiment, Figure, cell, select, top_tokens, within_1_percent
 from qkov.circuits.components import Head
@@ -10,23 +10,36 @@ from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model
 from qkov.store.run import Run
 
-COLUMNS = {
+
+class HeadFigures(NamedTuple):
+    copy_score: float
+    trace: float
+    diagonal_positive: float
+    top1_self: float
+    topk_self: float
+    positive_real: int  # this and the next two count eigenvalues
+    real_and_positive: int
+    not_real: int
+    push: float  # on "alph"
+
+
+# Of the figures that are columns of eigen/heads, as the article rounds them.
+LAST_DIGITS = {
     "copy_score": 1e-3,
     "trace": 1,
     "diagonal_positive": 0.01,
     "top1_self": 0.01,
     "topk_self": 0.01,
 }
-# Those columns, then: positive real parts, real and positive, complex, and the push on "alph".
 HEADS = [
-    (0.998, 353_117, 0.99, 0.37, 0.51, 64, 26, 38, 8.18),
-    (-0.418, -26_596, 0.37, 0.00, 0.00, 21, 3, 54, 1.60),
-    (0.707, 93_844, 0.91, 0.00, 0.01, 42, 14, 46, -0.18),
-    (1.000, 358_507, 0.98, 0.34, 0.43, 64, 16, 48, 0.16),
-    (0.974, 235_602, 0.96, 0.26, 0.34, 61, 19, 44, 0.27),
-    (-0.365, -19_782, 0.38, 0.00, 0.00, 15, 5, 52, 0.60),
-    (0.915, 155_782, 0.92, 0.12, 0.21, 61, 13, 46, 1.67),
-    (0.970, 121_358, 0.96, 0.00, 0.02, 57, 17, 46, -0.24),
+    HeadFigures(0.998, 353_117, 0.99, 0.37, 0.51, 64, 26, 38, 8.18),
+    HeadFigures(-0.418, -26_596, 0.37, 0.00, 0.00, 21, 3, 54, 1.60),
+    HeadFigures(0.707, 93_844, 0.91, 0.00, 0.01, 42, 14, 46, -0.18),
+    HeadFigures(1.000, 358_507, 0.98, 0.34, 0.43, 64, 16, 48, 0.16),
+    HeadFigures(0.974, 235_602, 0.96, 0.26, 0.34, 61, 19, 44, 0.27),
+    HeadFigures(-0.365, -19_782, 0.38, 0.00, 0.00, 15, 5, 52, 0.60),
+    HeadFigures(0.915, 155_782, 0.92, 0.12, 0.21, 61, 13, 46, 1.67),
+    HeadFigures(0.970, 121_358, 0.96, 0.00, 0.02, 57, 17, 46, -0.24),
 ]
 RANDOM = {
     ("copy_score", "min"): -0.035,
@@ -37,6 +50,7 @@ RANDOM = {
     ("complex", "min"): 54,
     ("complex", "max"): 60,
 }
+# A side, a head, a source, and its top tokens.
 ROWS = [
     ("qk", "L0H0", " perfect", [" looks", "Exper", " look", " equally", "'),"]),
     ("ov", "L0H0", " perfect", ["sembled", "perfect", " perfect", " perfection", "Perfect"]),
@@ -57,13 +71,17 @@ ROWS = [
     ),
     ("qk", "L0H2", " keep", [" looking", " going", " coming", " searching", " trying", " happy"]),
 ]
+# The answer's probability after the text, and after the contrast.
 PROMPTS = {"ralph": (0.8278, 0.0203), "visit": (0.7899, 0.0154), "perfect": (0.0492, 0.0030)}
+# By head: its attention 0, 1 and 2 tokens back.
 POSITIONS = {
     1: (0.913, 0.087, 0),
     2: (0.557, 0.334, 0.071),
     5: (0.936, 0.064, 0),
     7: (0.88, 0.119, 0.001),
 }
+KEEP_IN = "You need to keep this in"
+KEEP_AT = "You need to keep the dogs at"
 KEEP_ENTRIES = {
     "ov": {" mind": 3.64, " bay": 8.89, " toes": 6.55, " wraps": 2.71, " forefront": 9.41},
     "qk": {" in": 1.78, " at": 2.77, " on": 1.74, " under": 1.51, " going": 3.58},
@@ -88,32 +106,32 @@ def _count(head: int, condition: str, run: Run) -> int:
     return len(select(run, "eigen/eigenvalues", head=head).query(condition))
 
 
-def _random(measure: str, summary: str, run: Run) -> Any:
+def _random(measure: str, summary: str, run: Run) -> float:
     rows = run.table("eigen/random")
     rows = rows.assign(positive_real=rows["real"] > 0, complex=rows["imag"] != 0)
     heads = rows.groupby("sample")[measure].agg("first" if measure == "copy_score" else "sum")
-    return heads.agg(summary)
+    value: float = heads.agg(summary)
+    return value
 
 
 def _heads() -> Iterator[Figure]:
-    for n, (*measures, positive, real, complex_, push) in enumerate(HEADS):
-        for (column, digit), value in zip(COLUMNS.items(), measures, strict=True):
-            yield within_1_percent(
-                f"L0H{n} {column}", value, cell("eigen/heads", column, head=n), digit
-            )
-        yield within_1_percent(
-            f"L0H{n} diagonal_sum", measures[1], cell("eigen/heads", "diagonal_sum", head=n), 1
-        )
-        yield Figure(
-            f"L0H{n} positive_real", positive, cell("eigen/heads", "positive_real", head=n)
-        )
-        yield Figure(
-            f"L0H{n} real and positive", real, partial(_count, n, "imag == 0 and real > 0")
-        )
-        yield Figure(f"L0H{n} complex", complex_, partial(_count, n, "imag != 0"))
-        pushed = cell("prompts/attribution", "push", prompt="ralph", head=n)
-        yield within_1_percent(f"L0H{n} push on 'alph'", push, pushed, 0.01)
-    # Another draw of random heads, and another rounding error: the same size, not the same number.
+    for head, figures in enumerate(HEADS):
+        name = f"L0H{head}"
+        measured = partial(cell, "eigen/heads", head=head)
+        for column, last_digit in LAST_DIGITS.items():
+            expected = getattr(figures, column)
+            yield within_1_percent(f"{name} {column}", expected, measured(column), last_digit)
+        yield within_1_percent(f"{name} diagonal_sum", figures.trace, measured("diagonal_sum"), 1)
+        yield Figure(f"{name} positive_real", figures.positive_real, measured("positive_real"))
+        real_and_positive = partial(_count, head, "imag == 0 and real > 0")
+        yield Figure(f"{name} real and positive", figures.real_and_positive, real_and_positive)
+        yield Figure(f"{name} complex", figures.not_real, partial(_count, head, "imag != 0"))
+        push = cell("prompts/attribution", "push", prompt="ralph", head=head)
+        yield within_1_percent(f"{name} push on 'alph'", figures.push, push, 0.01)
+
+
+def _unjudged() -> Iterator[Figure]:
+    """Another draw of random heads, and another rounding error: alike in size, but not equal."""
     for (measure, summary), value in RANDOM.items():
         name = f"random heads, {summary} {measure}"
         yield Figure(name, value, partial(_random, measure, summary), judged=False)
@@ -145,14 +163,15 @@ def _positions() -> Iterator[Figure]:
 
 def _keep_entry(side: str, text: str, run: Run) -> float:
     factors = Factors.load(run.data / "factor")
-    source, token = factors.vocabulary.pieces(" keep")[-1:], factors.vocabulary.pieces(text)[:1]
+    source = factors.vocabulary.pieces(" keep")[-1]
+    token = factors.vocabulary.pieces(text)[0]
     circuit = factors.qk if side == "qk" else factors.ov
-    return float(circuit(Head(0, 2)).block(source, token))
+    return float(circuit(Head(0, 2)).block([source], [token]))
 
 
-def _ratio(phrase: int, run: Run) -> Any:
+def _ratio(phrase: int, run: Run) -> float:
     mind, bay = select(run, "bugs/named", phrase=phrase)["push"]
-    return bay / mind
+    return float(bay / mind)
 
 
 def _guesses(text: str, run: Run) -> list[str]:
@@ -162,10 +181,8 @@ def _guesses(text: str, run: Run) -> list[str]:
 
 
 def _keep() -> Iterator[Figure]:
-    yield Figure(
-        "keep text 1 top 3", [" mind", " the", " your"], partial(_guesses, KEEP_IN["text"])
-    )
-    yield Figure("keep text 2 top 3", [" bay", " the", " home"], partial(_guesses, KEEP_AT["text"]))
+    yield Figure("keep text 1 top 3", [" mind", " the", " your"], partial(_guesses, KEEP_IN))
+    yield Figure("keep text 2 top 3", [" bay", " the", " home"], partial(_guesses, KEEP_AT))
     yield Figure(
         "the head chosen for ' keep'", 2, cell("bugs/named", "head", phrase=1, is_right=True)
     )
@@ -193,30 +210,31 @@ def _keep() -> Iterator[Figure]:
     yield within_1_percent("keep text 2 L0H7 push on ' mind'", 2.03, repair, 0.01)
 
 
-def _prompt(text: str, answer: str, change: tuple[str, str] | None = None) -> dict[str, Any]:
-    return {"text": text, "answer": answer, "contrast": change and text.replace(*change)}
+def _prompt(text: str, answer: str, change: tuple[str, str] | None = None) -> dict[str, str | None]:
+    contrast = text.replace(*change) if change else None
+    return {"text": text, "answer": answer, "contrast": contrast}
 
 
 RALPH = _prompt('My friend Ralph called me today.\n"R', "alph", ("Ralph", "Bob"))
-KEEP_IN = _prompt("You need to keep this in", " mind")
-KEEP_AT = _prompt("You need to keep the dogs at", " bay")
-CASE = {"source": " keep"} | {
-    part: {"text": one["text"], "answer": one["answer"]}
-    for part, one in (("first", KEEP_IN), ("second", KEEP_AT))
+CASE = {
+    "source": " keep",
+    "first": {"text": KEEP_IN, "answer": " mind"},
+    "second": {"text": KEEP_AT, "answer": " bay"},
 }
 ONE_LAYER = Experiment(
-    "attn-only-1l",
-    ["corpus", "examples", "eigen", "positional", "prompts", "bugs"],
-    [
+    model="attn-only-1l",
+    stages=["corpus", "examples", "eigen", "positional", "prompts", "bugs"],
+    figures=[
         *_sizes(),
         *(top_tokens(*row) for row in ROWS),
         *_prompts(),
         *_positions(),
         *_keep(),
         *_heads(),
+        *_unjudged(),
     ],
-    {
-        "examples": {"tokens": sorted({row[2] for row in ROWS})},
+    params={
+        "examples": {"tokens": sorted({source for _, _, source, _ in ROWS})},
         "bugs": {"cases": {"keep": CASE}, "found": 0},
         "prompts": {
             "ralph": RALPH,
@@ -224,8 +242,8 @@ ONE_LAYER = Experiment(
             "perfect": _prompt(
                 "The perfect gift for her. It looks", " perfect", ("perfect", "nice")
             ),
-            "keep_in_mind": KEEP_IN,
-            "keep_at_mind": KEEP_AT | {"answer": " mind"},
+            "keep_in_mind": _prompt(KEEP_IN, " mind"),
+            "keep_at_mind": _prompt(KEEP_AT, " mind"),
         },
     },
 )
