@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
 
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.components import Head
@@ -16,10 +15,10 @@ OneHead = str | tuple[int, int]  # "L9H9" or (9, 9)
 Heads = OneHead | Iterable[OneHead]  # or "all"
 
 
-def token_id(vocabulary: Vocabulary, token: Any, key: str) -> int:
+def token_id(vocabulary: Vocabulary, token: object, key: str) -> int:
     if isinstance(token, str):
-        pasted = unmarked(token) != token and token not in vocabulary.labels
-        return vocabulary.one(unmarked(token) if pasted else token, key)
+        is_pasted = unmarked(token) != token and token not in vocabulary.labels
+        return vocabulary.one(unmarked(token) if is_pasted else token, key)
     if not isinstance(token, Integral):
         raise QkovError(f'{key}: {token!r} is no token. Give text such as " Paris", or an id.')
     if not 0 <= int(token) < vocabulary.size:
@@ -27,30 +26,44 @@ def token_id(vocabulary: Vocabulary, token: Any, key: str) -> int:
     return int(token)
 
 
-def token_ids(vocabulary: Vocabulary, tokens: Any, key: str) -> list[int]:
-    tokens = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-    several = isinstance(tokens, Iterable) and not isinstance(tokens, str)
-    if not (ids := [token_id(vocabulary, x, key) for x in (tokens if several else [tokens])]):
+def _as_list(given: object) -> list[object]:
+    """One item stands for a list of one. Text is one item."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]
+
+
+def token_ids(vocabulary: Vocabulary, tokens: object, key: str) -> list[int]:
+    if hasattr(tokens, "tolist"):  # an array, a tensor or a column
+        tokens = tokens.tolist()
+    ids = [token_id(vocabulary, token, key) for token in _as_list(tokens)]
+    if not ids:
         raise QkovError(f"{key} is empty. Give one token or more.")
     return ids
 
 
-def _name(head: Any) -> str:
-    is_pair = isinstance(head, tuple | list) and len(head) == 2
-    return str(Head(*head)) if is_pair else str(head)
+def _name(head: object) -> str:
+    if isinstance(head, tuple | list) and len(head) == 2:
+        return str(Head(*head))
+    return str(head)
 
 
-def chosen_heads(arch: Architecture, heads: Any) -> list[Head]:
-    if not isinstance(heads, str):
-        heads = list(heads) if isinstance(heads, Iterable) else [heads]
-        is_one = len(heads) == 2 and all(isinstance(part, Integral) for part in heads)
-        heads = [_name(heads)] if is_one else list(map(_name, heads))
-    if not (chosen := arch.heads(heads, "head")):
+def _names(heads: object) -> list[str]:
+    """Two whole numbers are one head's layer and place, and not two heads."""
+    items = _as_list(heads)
+    if len(items) == 2 and all(isinstance(item, Integral) for item in items):
+        return [_name(items)]
+    return [_name(item) for item in items]
+
+
+def chosen_heads(arch: Architecture, heads: object) -> list[Head]:
+    chosen = arch.heads(heads if isinstance(heads, str) else _names(heads), "head")
+    if not chosen:
         raise QkovError("head: there are no heads to ask. Choose a model with layers.")
     return chosen
 
 
-def one_head(arch: Architecture, head: Any) -> Head:
+def one_head(arch: Architecture, head: object) -> Head:
     first, *others = chosen_heads(arch, head)
     if others:
         raise QkovError(f"head: a circuit belongs to one head. Give one, such as {first}.")

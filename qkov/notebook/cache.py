@@ -14,12 +14,13 @@ from qkov.commands.workspace.template import PACKAGE, files_of
 from qkov.params.reading import parse
 from qkov.store.digest import digest_of
 
-CODE = ("circuits", "store", "models", "analyses/factor")
+CODE = ("circuits", "store", "models", "analyses/factor")  # what makes the factors
 
 
 def _local(name: str) -> Path | None:
     """The model's folder. Those that ship are found from anywhere."""
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         return folder.resolve()
     shipped = files_of(("models/tiny-*/config.json",)).get(f"{name}/config.json")
     return shipped.parent if shipped else None
@@ -33,25 +34,33 @@ def _build(name: str, revision: str, params: FactorParams, project: Path) -> Non
     store_factors(project / "data/model", project / FACTORS, params)
 
 
+def _short_hash(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _version(folder: Path | None) -> str:
+    """It changes with the code that makes the factors, and with a local model's files."""
+    files = sorted(folder.glob("*.*")) if folder else []
+    state = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    code = digest_of(file for part in CODE for file in (PACKAGE / part).rglob("*.py"))
+    return _short_hash(state, code)
+
+
 def cached_project(name: str, revision: str, embedding: str) -> Path:
     """Made again if the code or a folder's files change. A hub revision is fetched only once."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
     folder = _local(name)
-    files = sorted(folder.glob("*.*")) if folder else []
-    state = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    code = digest_of(file for part in CODE for file in (PACKAGE / part).rglob("*.py"))
     cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov"))
-    model, version = (
-        hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-        for facts in ((folder or name, revision, embedding), (state, code))
-    )
-    project = cache / f"{model}-{version}"
-    if not project.is_dir():
-        cache.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
-            _build(str(folder or name), revision, params, Path(scratch, "new"))
-            if not project.is_dir():  # which another process may have made meanwhile
-                for outdated in cache.glob(f"{model}-*"):
-                    shutil.rmtree(outdated, ignore_errors=True)
-                Path(scratch, "new").rename(project)
+    model = _short_hash(folder or name, revision, embedding)
+    project = cache / f"{model}-{_version(folder)}"
+    if project.is_dir():
+        return project
+    cache.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
+        built = Path(scratch, "new")
+        _build(str(folder or name), revision, params, built)
+        if not project.is_dir():  # which another process may have made meanwhile
+            for outdated in cache.glob(f"{model}-*"):
+                shutil.rmtree(outdated, ignore_errors=True)
+            built.rename(project)
     return project

@@ -3,20 +3,24 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from qkov.circuits import circuit as core
-from qkov.circuits.arrays import Array
+from qkov.circuits.circuit import FactoredCircuit, largest, top_of
 from qkov.circuits.vocabulary import Vocabulary, check_k
 from qkov.notebook.arguments import Tokens, token_ids
 from qkov.runtime.errors import QkovError
 from qkov.store.table import entries
 
+Doubles = NDArray[np.float64]
+
 
 class Circuit:
     """A table of sources by tokens: destinations for a QK circuit, and outputs for an OV one."""
 
-    def __init__(self, name: str, circuit: core.FactoredCircuit, vocabulary: Vocabulary) -> None:
-        self._name, self._circuit, self._vocabulary = name, circuit, vocabulary
+    def __init__(self, name: str, circuit: FactoredCircuit, vocabulary: Vocabulary) -> None:
+        self._name = name
+        self._circuit = circuit
+        self._vocabulary = vocabulary
         self._labels = np.array(vocabulary.labels, object)
         self.rank: int = circuit.sources.matrix.shape[1]
 
@@ -27,29 +31,31 @@ class Circuit:
         """A row for each source, and a column for each token: by default, the same ones."""
         rows = token_ids(self._vocabulary, sources, "sources")
         columns = rows if tokens is None else token_ids(self._vocabulary, tokens, "tokens")
-        index, header = pd.Index(self._labels[rows], name="source"), self._labels[columns]
         return pd.DataFrame(
-            self._circuit.block(rows, columns), index, pd.Index(header, name="token")
+            self._circuit.block(rows, columns),
+            index=pd.Index(self._labels[rows], name="source"),
+            columns=pd.Index(self._labels[columns], name="token"),
         )
 
     def top(self, sources: Tokens, k: int = 10, *, negative: bool = False) -> pd.DataFrame:
         """Each source's k largest entries, or its most negative."""
         check_k(k, len(self._labels), "k")
-        ids, sign = token_ids(self._vocabulary, sources, "sources"), -1 if negative else 1
-        scores, tokens = core.top_of([self._circuit.scaled(sign)], ids, k)[0]
+        ids = token_ids(self._vocabulary, sources, "sources")
+        sign = -1 if negative else 1
+        scores, tokens = top_of([self._circuit.scaled(sign)], ids, k)[0]
         columns = entries(pa.array(self._vocabulary.labels), ids, sign * scores, tokens)
         table: pd.DataFrame = pa.table(columns).to_pandas()
         return table.astype({"source": str, "token": str})
 
-    def eigenvalues(self) -> Array:
+    def eigenvalues(self) -> NDArray[np.complex128]:
         """Complex, largest first, and without the zeros that the low rank forces."""
-        return self._circuit.eigenvalues().astype(complex)
+        return np.array(self._circuit.eigenvalues(), np.complex128)
 
     def copy_score(self) -> float:
         """1 if every eigenvalue is positive, and -1 if every one is negative."""
         return self._circuit.copy_score()
 
-    def singular_vectors(self, k: int = 5) -> tuple[Array, Array, Array]:
+    def singular_vectors(self, k: int = 5) -> tuple[Doubles, Doubles, Doubles]:
         """U [source, k], S [k] and V [token, k], so that (U * S) @ V.T is nearest the table."""
         if not 1 <= k <= self.rank:
             raise QkovError(f"k is {k}, but must be from 1 to {self.rank}, the circuit's rank.")
@@ -68,7 +74,8 @@ class Circuit:
             "opposite_sources": -left,
             "opposite_tokens": -right,
         }
-        words = {
-            name: self._labels[core.largest(x.T, tokens)[1]].tolist() for name, x in ends.items()
-        }
+        words = {}
+        for name, vectors in ends.items():
+            _, ids = largest(vectors.T, tokens)
+            words[name] = self._labels[ids].tolist()
         return pd.DataFrame({"singular_value": values, **words})

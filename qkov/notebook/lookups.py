@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, product
 from os import PathLike
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from qkov.circuits.architecture import FACTORS
-from qkov.circuits.arrays import Array
 from qkov.circuits.circuit import largest, rows_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -20,6 +21,31 @@ from qkov.freshness import warn_if_stale
 from qkov.measures.description import DESCRIPTION, Description, load_description, required
 from qkov.notebook.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
 from qkov.runtime.errors import QkovError
+
+Floats = NDArray[np.float32]
+Kind = Literal["qk", "ov", "lift"]  # of circuit
+Role = Literal["source", "destination", "output"]  # of the token that is asked about
+PAIRS_AT_ONCE = 64  # each takes a whole row of every head in a layer
+PAIR_COLUMNS = ["layer", "head", "source_id", "source", "token_id", "token", "score", "rank"]
+TOP_COLUMNS = [
+    *("circuit", "layer", "head", "rank"),
+    *("source_id", "source", "token_id", "token", "score"),
+]
+
+
+class _Selection(NamedTuple):
+    """Which entries a `by_` method gives."""
+
+    k: int
+    negative: bool
+    per_head: bool
+
+
+def _rank(row: Floats, token: int) -> int:
+    """The place of a token's entry in a row, from 1. Ties go to the lower id."""
+    ahead_with_lower_id = (row[:token] >= row[token]).sum()
+    ahead_with_higher_id = (row[token:] > row[token]).sum()
+    return int(1 + ahead_with_lower_id + ahead_with_higher_id)
 
 
 class Lookups:
@@ -35,7 +61,8 @@ class Lookups:
     def __init__(self, project: str | PathLike[str] = ".") -> None:
         self._project = Path(project)
         self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
-        self._arch, self._vocabulary = self._factors.arch, self._factors.vocabulary
+        self._arch = self._factors.arch
+        self._vocabulary = self._factors.vocabulary
         self.model: str = self._arch.source["name"]
         warn_if_stale(self._project, ("fetch", "factor", "corpus", "describe"))
 
@@ -50,8 +77,8 @@ class Lookups:
         fitted: bool = False,
     ) -> pd.DataFrame:
         """The destinations that attend to a token most, and the outputs that it raises most."""
-        sides = ["lift" if fitted else "qk", "ov"]
-        return self._ask(sides, source, "source", heads, k, negative, per_head)
+        kinds: list[Kind] = ["lift" if fitted else "qk", "ov"]
+        return self._ask(kinds, source, "source", heads, _Selection(k, negative, per_head))
 
     def by_destination(
         self,
@@ -64,8 +91,9 @@ class Lookups:
         fitted: bool = False,
     ) -> pd.DataFrame:
         """The sources that a token attends to most."""
-        sides = ["lift" if fitted else "qk"]
-        return self._ask(sides, destination, "destination", heads, k, negative, per_head)
+        kinds: list[Kind] = ["lift" if fitted else "qk"]
+        selection = _Selection(k, negative, per_head)
+        return self._ask(kinds, destination, "destination", heads, selection)
 
     def by_output(
         self,
@@ -77,7 +105,7 @@ class Lookups:
         per_head: bool = False,
     ) -> pd.DataFrame:
         """The sources that raise a token most."""
-        return self._ask(["ov"], output, "output", heads, k, negative, per_head)
+        return self._ask(["ov"], output, "output", heads, _Selection(k, negative, per_head))
 
     def score_pairs(
         self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all"
@@ -86,28 +114,20 @@ class Lookups:
 
         Rows of: layer, head, source_id, source, token_id, token, score, rank.
         """
-        vocabulary, pairs = self._vocabulary, list(pairs)
-        ids = [
-            (token_id(vocabulary, a, "source"), token_id(vocabulary, b, "output")) for a, b in pairs
-        ]
-        words = [
-            word for pair in pairs for word in pair if isinstance(word, str) and word[0].isalpha()
-        ]
-        if bare := [word for word in words if len(vocabulary.pieces(f" {word}")) == 1]:
-            warnings.warn(
-                f"{quote(bare[0])} is read with no space before it, as at the start of a line. In "
-                f"mid-sentence, and in `qkov query --pairs`, it is {quote(' ' + bare[0])}.",
-                stacklevel=2,
-            )
-        rows, labels, chosen = [], vocabulary.labels, chosen_heads(self._arch, heads)
-        for start in range(0, len(ids), 64):
-            sources, outputs = zip(*ids[start : start + 64], strict=True)
-            for head, scores in self._scores("ov", list(sources), True, chosen):
-                for source, out, row in zip(sources, outputs, scores, strict=True):
-                    rank = 1 + (row[:out] >= row[out]).sum() + (row[out:] > row[out]).sum()
-                    rows.append((*head, source, labels[source], out, labels[out], row[out], rank))
-        columns = ["layer", "head", "source_id", "source", "token_id", "token", "score", "rank"]
-        return pd.DataFrame(rows, columns=columns)
+        pairs = list(pairs)
+        labels = self._vocabulary.labels
+        ids = [self._pair_ids(source, output) for source, output in pairs]
+        self._warn_of_bare_words([word for pair in pairs for word in pair])
+        chosen = chosen_heads(self._arch, heads)
+        table = []
+        for start in range(0, len(ids), PAIRS_AT_ONCE):
+            batch = ids[start : start + PAIRS_AT_ONCE]
+            sources = [source for source, _ in batch]
+            for head, rows in self._scores("ov", sources, "source", chosen):
+                for (source, out), row in zip(batch, rows, strict=True):
+                    tokens = (source, labels[source], out, labels[out])
+                    table.append((*head, *tokens, row[out], _rank(row, out)))
+        return pd.DataFrame(table, columns=PAIR_COLUMNS)
 
     def pieces(self, text: str) -> list[str]:
         """The tokens that the model cuts `text` into."""
@@ -118,79 +138,96 @@ class Lookups:
         stored = load_description(self._project / DESCRIPTION, numpy=True)
         return required(stored, "The fitted ranking")
 
-    def _lifts(self, head: Head, token: int, is_source: bool) -> Array:
+    def _pair_ids(self, source: Token, output: Token) -> tuple[int, int]:
+        source_id = token_id(self._vocabulary, source, "source")
+        output_id = token_id(self._vocabulary, output, "output")
+        return source_id, output_id
+
+    def _warn_of_bare_words(self, tokens: list[Token]) -> None:
+        """Of the first word that lacks a leading space, and would be one token with it."""
+        for word in tokens:
+            is_bare = isinstance(word, str) and word[0].isalpha()
+            if is_bare and len(self._vocabulary.pieces(f" {word}")) == 1:
+                warnings.warn(
+                    f"{quote(str(word))} is read with no space before it, as at the start of a "
+                    "line. In mid-sentence, and in `qkov query --pairs`, it is "
+                    f"{quote(f' {word}')}.",
+                    stacklevel=3,
+                )
+                return
+
+    def _lifts(self, head: Head, token: int, role: Role) -> Floats:
         """A row or a column over all tokens. Those that are no destination have NaN."""
         lift = self._description.lift(self._factors, head)
-        if is_source:
+        if role == "source":
             row = np.full(self._arch.vocab, np.nan, np.float32)
             row[lift.destinations] = lift.rows([token])[0]
-            return row[None]
+            return row
         if token not in lift.destinations:
             raise QkovError(
                 f"destination: the fitted ranking has only the {len(lift.destinations):,} "
                 "commonest tokens as destinations. Ask without it, or choose a commoner token."
             )
-        return lift.column(int(np.argmax(lift.destinations == token)))[None]
-
-    def _ask(
-        self,
-        sides: list[str],
-        tokens: Tokens,
-        role: str,
-        heads: Heads,
-        k: int,
-        negative: bool,
-        per_head: bool,
-    ) -> pd.DataFrame:
-        ids, chosen = token_ids(self._vocabulary, tokens, role), chosen_heads(self._arch, heads)
-        tables = [
-            self._top(side, token, role == "source", chosen, k, negative, per_head)
-            for token in ids
-            for side in sides
-        ]
-        return pd.concat(tables, ignore_index=True)
+        place = int(np.argmax(lift.destinations == token))
+        column: Floats = lift.column(place)
+        return column
 
     def _scores(
-        self, circuit: str, tokens: list[int], are_sources: bool, chosen: list[Head]
-    ) -> Iterator[tuple[Head, Array]]:
+        self, kind: Kind, tokens: list[int], role: Role, chosen: list[Head]
+    ) -> Iterator[tuple[Head, Floats]]:
         """Each head's rows for these tokens, or its columns. A layer's heads share one product."""
-        if circuit == "lift":
-            yield from ((head, self._lifts(head, tokens[0], are_sources)) for head in chosen)
+        if kind == "lift":
+            for head in chosen:
+                yield head, np.stack([self._lifts(head, token, role) for token in tokens])
             return
-        circuit_of = self._factors.qk if circuit == "qk" else self._factors.ov
-        for _, group in groupby(chosen, key=lambda head: head.layer):
-            heads = list(group)
-            circuits = [one if are_sources else one.T for one in map(circuit_of, heads)]
+        circuit_of = self._factors.qk if kind == "qk" else self._factors.ov
+        for _, of_layer in groupby(chosen, key=lambda head: head.layer):
+            heads = list(of_layer)
+            circuits = [circuit_of(head) for head in heads]
+            if role != "source":
+                circuits = [circuit.T for circuit in circuits]
             yield from zip(heads, rows_of(circuits, tokens), strict=True)
 
-    def _top(
-        self,
-        circuit: str,
-        token: int,
-        is_source: bool,
-        heads: list[Head],
-        k: int,
-        negative: bool,
-        per_head: bool,
+    def _ask(
+        self, kinds: list[Kind], tokens: Tokens, role: Role, heads: Heads, selection: _Selection
     ) -> pd.DataFrame:
-        check_k(k, self._arch.vocab, "k")
-        parts, side = [], "ov" if circuit == "ov" else "qk"
-        for head, (row,) in self._scores(circuit, [token], is_source, heads):
-            _, ids = largest(np.nan_to_num(-row if negative else row, nan=-np.inf), k)
-            sources, others = (token, ids) if is_source else (ids, token)
-            found = {"source_id": sources, "token_id": others, "score": row[ids]}
-            parts.append(pd.DataFrame({"circuit": side, **head._asdict(), **found}).dropna())
-        table = pd.concat(parts, ignore_index=True)
-        if not per_head:
-            table = table.sort_values(
-                "score", ascending=negative, kind="stable", ignore_index=True
-            ).head(k)
+        ids = token_ids(self._vocabulary, tokens, role)
+        chosen = chosen_heads(self._arch, heads)
+        check_k(selection.k, self._arch.vocab, "k")
+        tables = []
+        for token, kind in product(ids, kinds):
+            best_of_each = self._best_of_each(kind, token, role, chosen, selection)
+            tables.append(_ranked(best_of_each, selection))
+        table = pd.concat(tables, ignore_index=True)
         labels = np.array(self._vocabulary.labels, dtype=object)
-        table.insert(
-            3,
-            "rank",
-            1 + (table.groupby(["layer", "head"]).cumcount() if per_head else table.index),
-        )
-        table.insert(5, "source", labels[table["source_id"]])
-        table.insert(7, "token", labels[table["token_id"]])
-        return table
+        table["source"] = labels[table["source_id"]]
+        table["token"] = labels[table["token_id"]]
+        return table[TOP_COLUMNS]
+
+    def _best_of_each(
+        self, kind: Kind, token: int, role: Role, heads: list[Head], selection: _Selection
+    ) -> pd.DataFrame:
+        """Each head's k best entries for one token."""
+        parts = []
+        for head, (scores,) in self._scores(kind, [token], role, heads):
+            signed = -scores if selection.negative else scores
+            _, others = largest(np.nan_to_num(signed, nan=-np.inf), selection.k)
+            columns = {
+                "circuit": "ov" if kind == "ov" else "qk",
+                **head._asdict(),
+                "source_id": token if role == "source" else others,
+                "token_id": others if role == "source" else token,
+                "score": scores[others],
+            }
+            parts.append(pd.DataFrame(columns).dropna())
+        return pd.concat(parts, ignore_index=True)
+
+
+def _ranked(best_of_each: pd.DataFrame, selection: _Selection) -> pd.DataFrame:
+    """With a rank within each head, or cut to the k best over all heads, and ranked among those."""
+    if selection.per_head:
+        return best_of_each.assign(rank=1 + best_of_each.groupby(["layer", "head"]).cumcount())
+    best = best_of_each.sort_values(
+        "score", ascending=selection.negative, kind="stable", ignore_index=True
+    ).head(selection.k)
+    return best.assign(rank=1 + best.index)

@@ -5,7 +5,6 @@ from pydantic import BeforeValidator
 
 from qkov.params.values import Section, TopK, describe, whole
 
-
 ID_RANGE = re.compile(r" *([0-9]+) *\.\. *([0-9]+) *")
 
 

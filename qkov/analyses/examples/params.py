@@ -4,7 +4,6 @@ from pydantic import BaseModel, BeforeValidator
 
 from qkov.params.values import Section, listed, text, whole
 
-
 MOST_TOKENS = 500
 
 
