@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.eigen.work import dense_gap, random_circuits
+from qkov.circuits import expansion
 from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens, top_of
+from qkov.circuits.components import Head
 
 ONE = torch.eye(2)
 
@@ -81,3 +83,18 @@ def test_every_view_of_a_circuit_is_the_dense_table_s(seed, vocab, as_numpy):
     expected = [x[:, :k].tolist() for x in dense.sort(descending=True, stable=True)]
     assert [x.tolist() for x in top_of([total], every, k)[0]] == expected
     assert as_numpy or [x.tolist() for x in total.top(every, k)] == expected
+
+
+def test_factors_multiplied_out_together_are_each_one_s_own(monkeypatch):
+    monkeypatch.setattr(expansion, "BATCH_COLUMNS", 5)
+    monkeypatch.setattr(expansion, "TOKENS_AT_ONCE", 4)
+    torch.manual_seed(0)
+    embeddings = [Tokens(torch.randn(11, 6)), Tokens(torch.randn(11, 6))]
+    factors = {
+        Head(layer, place): Factor(tokens, torch.randn(6, rank), scales=1 + torch.rand(11))
+        for layer, tokens in enumerate(embeddings)
+        for place, rank in enumerate([2, 3, 7, 2])
+    }
+    together = expansion.Expansions(factors)
+    for head in [*factors, Head(0, 1)]:
+        torch.testing.assert_close(together[head].whole, factors[head].whole)

@@ -19,6 +19,8 @@ from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, run_stages
 
+BRIEF = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 2, "bugs.found": 2}
+
 
 def factor(folder, model, stages=("fetch", "factor"), **changes):
     return run_stages(folder, stages, SMALL | {"model.name": str(model)} | changes)
@@ -69,8 +71,9 @@ def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, dista
     assert torch.allclose(scores[:, 0, 0] - scores[:, 1, 0], real[0] - real[1], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_positions_that_join_only_queries_and_keys(tmp_path):
-    factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES)
+    factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES, **BRIEF)
     model, ids = Model.load(tmp_path / "data/factor"), [0, 5, 300, 7]
     found = model.logits(model(ids)).double()
     assert torch.allclose(found, plain_logits(legacy_state(), ids, shortformer=True), atol=1e-4)
@@ -113,11 +116,12 @@ def test_the_self_check_catches_a_small_error_or_a_nan_in_any_factor(tmp_path, t
         check_rebuild(ours, real)
 
 
+@pytest.mark.slow
 def test_an_all_zero_head_has_no_score_and_spoils_no_other(tmp_path, small):
     state = legacy_state()
     for part in "QKVO":
         state[f"blocks.0.attn.W_{part}"][0] = 0
-    factor(tmp_path, write_legacy(tmp_path / "m", state), STAGES)
+    factor(tmp_path, write_legacy(tmp_path / "m", state), STAGES, **BRIEF)
     scores = by_head(tmp_path, "eigen/heads")["copy_score"]
     assert scores.isna().tolist() == [True] + [False] * 5
     assert scores[1:].tolist() == pytest.approx(
@@ -126,6 +130,7 @@ def test_an_all_zero_head_has_no_score_and_spoils_no_other(tmp_path, small):
     assert "there is no score, for L0H0" in (tmp_path / "reports/report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_damaged_models_are_named(tmp_path):
     state = legacy_state()
     state["blocks.1.attn.W_V"][0, 0, 0] = torch.nan

@@ -12,7 +12,6 @@ from qkov.analyses.eigen import work as eigen
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.circuits.factors import Factors
-from qkov.circuits.vocabulary import Vocabulary
 from qkov.kernels.weighted import weighted_top_k
 from qkov.store.parquet import read_origin
 from qkov.store.table import collect
@@ -123,6 +122,12 @@ def test_every_table_says_what_made_it(small):
     assert read_origin(small / "data/tables/ov.parquet")["params"]["tables"]["top_k"] == 10
 
 
+@pytest.fixture(scope="module")
+def gpt2_patterns(gpt2):
+    factors = Factors.load(gpt2 / "data/factor")
+    return CopyPatterns(factors.vocabulary, factors.embeddings["normed"].vectors)
+
+
 @pytest.mark.parametrize(
     ("words", "pattern"),
     [
@@ -137,12 +142,9 @@ def test_every_table_says_what_made_it(small):
         ((" less", " is", " fewer"), "similar token"),
     ],
 )
-def test_copy_patterns(gpt2, words, pattern):
-    vocabulary = Vocabulary.load(gpt2 / "data/factor")
-    patterns = CopyPatterns(
-        vocabulary, Factors.load(gpt2 / "data/factor").embeddings["normed"].vectors
-    )
-    assert patterns.name(*(vocabulary.one(word, "test") for word in words)) == pattern
+def test_copy_patterns(gpt2_patterns, words, pattern):
+    ids = [gpt2_patterns.vocabulary.one(word, "test") for word in words]
+    assert gpt2_patterns.name(*ids) == pattern
 
 
 def test_the_files_and_the_manual_are_the_declared_tables(small):

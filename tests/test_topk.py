@@ -262,6 +262,7 @@ def test_the_screen_settles_ordinary_rows(monkeypatch: pytest.MonkeyPatch, threa
     top_k(rows, columns, 10)
 
 
+@pytest.mark.slow
 def test_cached_code_is_dropped_when_a_file_it_uses_changes(tmp_path: Path) -> None:
     shutil.copy(jit.__file__, tmp_path)
     (tmp_path / "main.py").write_text(

@@ -4,19 +4,28 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
+from typer.testing import CliRunner
 
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.commands.main import app
 from qkov.inputs.text import text_files
 from qkov.models.train import run
 from qkov.models.train.data import IGNORED, after_bos, batch, split_text
 from qkov.models.train.recipe import Recipe
 from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT, plain_logits
-from tests.projects import call, run_stages
+from tests.projects import run_stages
 
 TEXT = ROOT / "data/corpus"
 SIZES = {"vocab": 300, "d_model": 16, "heads": 2, "d_head": 8, "context": 32, "batch": 8}
 RECIPE = Recipe(layers=2, steps=30, induction_warmup=6, **SIZES)
+
+
+@pytest.fixture(autouse=True)
+def denormals_afterwards():
+    """Training flushes them in the whole process, and the kernels' tests need them."""
+    yield
+    torch.set_flush_denormal(False)
 
 
 def train(folder, recipe=RECIPE, stop_at=None):
@@ -27,20 +36,14 @@ def train(folder, recipe=RECIPE, stop_at=None):
     return run.train(TEXT, folder, recipe, 0, observe)
 
 
+@pytest.mark.slow
 def test_the_command_writes_models_that_the_pipeline_reads(tmp_path):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SIZES.items()]
-    done = call(
-        tmp_path,
-        "qkov",
-        "train",
-        TEXT,
-        "models/mine",
-        *flags,
-        "--steps=60",
-        "--checkpoint-every=30",
-    )
-    assert "step 30: held-out loss" in done.stdout
+    flags += ["--steps=60", "--checkpoint-every=30"]
     folder = tmp_path / "models/mine"
+    done = CliRunner().invoke(app, ["train", str(TEXT), str(folder), *flags])
+    assert done.exit_code == 0, done.output
+    assert "step 30: held-out loss" in done.output
     start, early, late = (
         json.loads((f / "training.json").read_text())["held_out_loss"]
         for f in (folder / "checkpoints/step-0", folder / "checkpoints/step-30", folder)
@@ -57,9 +60,10 @@ def test_the_command_writes_models_that_the_pipeline_reads(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "SAVE_SECONDS", 0)
     train(tmp_path / "whole")
+    monkeypatch.setattr(run, "SAVE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "broken", stop_at=20)
     with pytest.raises(QkovError, match="differs in: seed"):

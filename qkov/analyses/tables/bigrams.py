@@ -20,10 +20,11 @@ def agreement_rows(factors: Factors, followers: pd.DataFrame, p: Tensor) -> list
     """
     labels = factors.vocabulary.labels
     sources = followers["source_id"].unique().tolist()
+    by_source = followers[["source_id", "token_id", "count"]].groupby("source_id")
     predictions = (factors.bigram().rows(sources) + factors.weights.b_U).softmax(-1)
     rows = []
     for source, predicted in zip(sources, predictions, strict=True):
-        seen = followers[followers["source_id"] == source]
+        seen = by_source.get_group(source)
         counts = torch.zeros(len(p))
         counts[seen["token_id"].tolist()] = torch.tensor(seen["count"].tolist()).float()
         observed = counts / counts.sum()
