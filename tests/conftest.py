@@ -1,13 +1,15 @@
 import os
 import shutil
+from functools import cache
 
 import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
 
+from qkov.models.run.model import Model
 from tests.browsing import browser, site, visit  # noqa: F401
-from tests.made_models import ROOT, write_legacy
+from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, call, copy_code, repro, run_stages, set_params
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -59,6 +61,33 @@ def scratch(small, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def factored(once):
+    """The factors of a random model of any family, with its files in m/. Read only."""
+
+    def build(family):
+        def fill(folder):
+            files = write_huggingface(folder / "m", family, **FAMILIES[family])
+            run_stages(folder, ["fetch", "factor"], SMALL | {"model.name": str(files)})
+
+        return once(f"factored-{family}", fill)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def made(factored):
+    """That model as qkov runs it, and as transformers does. Read only."""
+    from tests.test_other_models import published
+
+    @cache
+    def load(family):
+        folder = factored(family)
+        return Model.load(folder / "data/factor"), published(folder / "m")
+
+    return load
+
+
+@pytest.fixture(scope="session")
 def reproduced(once):
     """A git repository in which the real `dvc repro` has run. Read only."""
 
@@ -98,10 +127,15 @@ def tiny(once):
     return build
 
 
-SLOWEST = ("workspace", "caching", "sweep", "gpt2", "compare_experiments", "freshness", "families")
+COSTLY_FIXTURES = {"reproduced", "gpt2", "tiny", "browser"}
+SLOWEST = ("caching", "gpt2", "workspace", "sweep", "compare_experiments", "freshness", "families")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses by the marks
 def pytest_collection_modifyitems(items):
     """Slow files go first, or one worker would still be on one when the other has finished."""
-    places = {f"test_{name}.py": n for n, name in enumerate(SLOWEST)}
+    for item in items:
+        if COSTLY_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    places = {f"test_{name}.py": place for place, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))

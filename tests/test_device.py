@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.devices import differences
-from qkov.circuits.arrays import times
+from qkov.circuits.arrays import LEAST_MULTIPLIES, times
 from qkov.kernels import jit
 from qkov.models.run.products import through
 from qkov.runtime import device
@@ -58,6 +58,7 @@ def test_work_that_does_not_fit_on_the_gpu_starts_again_on_the_cpu(monkeypatch, 
     assert "too little free memory" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
 def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
     changes = {"patching.budget": 8, "patching.circuit_heads": 2, "bugs.found": 2}
@@ -99,3 +100,14 @@ def test_quick_products_and_their_gradients_are_the_plain_ones(seed, transposed,
     assert torch.allclose(times(x.detach(), W.float()), expected, atol=1e-3)
     slopes = (torch.autograd.grad(y, x, expected / 50)[0] for y in (found, expected))
     assert torch.allclose(*slopes, atol=1e-3)
+
+
+@pytest.mark.parametrize("varying", [0, 1])
+def test_a_product_large_enough_for_the_quick_routine_carries_its_gradient(varying):
+    torch.manual_seed(0)
+    operands = [torch.randn(64, 512), torch.randn(512, 256)]
+    assert LEAST_MULTIPLIES <= 64 * 512 * 256
+    leaf = operands[varying].requires_grad_()
+    (slope,) = torch.autograd.grad(times(*operands).sum(), leaf)
+    by_hand = operands[1].sum(1) if varying == 0 else operands[0].sum(0)[:, None]
+    assert torch.allclose(slope, by_hand.expand_as(slope), atol=1e-3)

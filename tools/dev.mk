@@ -1,9 +1,12 @@
 EXTRAS = [dev]
 
-.PHONY: test lint docs published bench example
+.PHONY: test test-quick lint docs published bench example
 
 test: setup
 	.venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+test-quick: setup
+	.venv/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 lint: setup
 	.venv/bin/ruff check .

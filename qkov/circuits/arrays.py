@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-Array = Any
+Array = Any  # either kind: they share no base class, and importing torch takes seconds
 LEAST_MULTIPLIES = 2**22  # below this, starting oneDNN costs more than it saves
 
 
@@ -22,31 +22,43 @@ def double(array: Array) -> Array:
     return array.astype(np.float64) if isinstance(array, np.ndarray) else array.double()
 
 
-def times(x: Array, matrix: Array) -> Array:
-    """x @ matrix, for any number of rows, and with no gradient.
+def _suits_onednn(rows: Array, matrix: Array) -> bool:
+    if isinstance(rows, np.ndarray):
+        return False
+    torch = library(rows)
+    needs_gradient = torch.is_grad_enabled() and (rows.requires_grad or matrix.requires_grad)
+    return bool(
+        not needs_gradient  # which oneDNN's routine would drop without a word
+        and rows.is_cpu
+        and rows.dtype == torch.float32
+        and rows.ndim > 1
+        and rows.numel() * matrix.shape[1] >= LEAST_MULTIPLIES
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    )
+
+
+def times(rows: Array, matrix: Array) -> Array:
+    """rows @ matrix, by the quickest routine that gives the same result and gradient.
 
     torch's usual routine is up to twice as slow on AMD's processors as its oneDNN one, and
     slowest for the few rows of a sampled token or a patched run.
     """
-    torch = library(x)
-    is_worth_it = (
-        torch is not np
-        and x.is_cpu
-        and x.dtype == torch.float32
-        and x.ndim > 1
-        and x.numel() * matrix.shape[1] >= LEAST_MULTIPLIES
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
-    if not is_worth_it:
-        return x @ matrix
-    dense = matrix.T if matrix.is_contiguous() else matrix.T.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), dense, None, "none", [], "")
+    if not _suits_onednn(rows, matrix):
+        return rows @ matrix
+    weight = matrix.T if matrix.is_contiguous() else matrix.T.contiguous()  # dense in either order
+    linear = library(rows).ops.mkldnn._linear_pointwise
+    return linear(rows.contiguous(), weight, B=None, attr="none", scalars=[], algorithm="")
 
 
-def rotate(x: Array, angles: Array) -> Array:
-    """Rotary positions: turn the pair of dimensions (i, i + pairs) by angle i."""
-    lib, pairs = library(x), angles.shape[-1]
-    a, b, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
-    cos, sin = lib.cos(angles), lib.sin(angles)
-    return lib.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
+def rotate(vectors: Array, angles: Array) -> Array:
+    """Rotary positions: turn the pair of dimensions (i, i + n_pairs) by angle i."""
+    functions = library(vectors)
+    n_pairs = angles.shape[-1]
+    first = vectors[..., :n_pairs]
+    second = vectors[..., n_pairs : 2 * n_pairs]
+    unturned = vectors[..., 2 * n_pairs :]
+    cos = functions.cos(angles)
+    sin = functions.sin(angles)
+    parts = [first * cos - second * sin, second * cos + first * sin, unturned]
+    return functions.concatenate(parts, axis=-1)

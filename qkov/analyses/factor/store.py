@@ -9,9 +9,14 @@ from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 
 
+@on_device
+def _store_embeddings(folder: Path, params: FactorParams, errors: dict[str, float]) -> None:
+    factorise(Model.load(folder), params).save(folder, errors)
+
+
 def store_factors(files: Path, folder: Path, params: FactorParams) -> None:
     """No parameter changes the model's own files, so stages that read only them do not rerun."""
     model, errors = load_model(files)
     model.save(folder)
     del model  # read back, it takes memory only for the parts that the embeddings need
-    on_device(lambda: factorise(Model.load(folder), params).save(folder, errors))()
+    _store_embeddings(folder, params, errors)

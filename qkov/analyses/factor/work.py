@@ -13,37 +13,45 @@ from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import BATCH_TOKENS, Model
-from qkov.models.run.norms import head_scale, output_scale
+from qkov.models.run.norms import head_scale
+from qkov.models.run.shapes import HeadInput
 from qkov.runtime.errors import QkovError
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 
 
 def embedding(model: Model, kind: str) -> Float[Tensor, "vocab d_model"]:
-    w = model.weights
-    if kind in ("raw", "normed"):
-        return w.W_E if kind == "raw" else model.norm(w.W_E)
-    every_head = torch.einsum("hmd,hdn->mn", w.by_head(w.W_V[0]), w.W_O[0])
-
-    def attended(e: Tensor) -> Tensor:
-        written = model.read(e) @ every_head
-        return e + (written / output_scale(w, 0, written) if model.arch.norm_after else written)
-
-    rows = torch.empty_like(w.W_E)
-    for e, room in zip(w.W_E.split(BATCH_TOKENS), rows.split(BATCH_TOKENS), strict=True):
-        x = attended(e) if kind == "block0" else e
-        room[:] = model.read(x + model.mlp(0, e if model.arch.layers[0].parallel else x))
-    return rows
+    """mlp0 is each token after the first MLP. In block0, the first heads also attend to it."""
+    weights = model.weights
+    if kind == "raw":
+        return weights.W_E
+    if kind == "normed":
+        return model.norm(weights.W_E)
+    summed_ov = torch.einsum("hmd,hdn->mn", weights.by_head(weights.W_V[0]), weights.W_O[0])
+    vectors = torch.empty_like(weights.W_E)
+    for start in range(0, len(vectors), BATCH_TOKENS):
+        tokens = slice(start, start + BATCH_TOKENS)
+        stream = weights.W_E[tokens]
+        from_heads = torch.zeros_like(stream)
+        if kind == "block0":
+            from_heads = model.attention.norm_sum(0, model.norm_input(stream) @ summed_ov)
+        vectors[tokens] = model.norm_input(model.add_residuals(0, stream, from_heads))
+    return vectors
 
 
 def token_scales(
-    model: Model, site: str, by_layer: list[Tensor]
+    model: Model, site: HeadInput, by_layer: list[Tensor]
 ) -> Float[Tensor, "layer heads vocab"]:
     """What the norm on queries or keys divides each token's by, with biases left out."""
-    w, scales = model.weights, []
+    weights = model.weights
+    scales = []
     for layer, E in enumerate(progress(f"factor: {site} norms", by_layer, "layer")):
-        expanded = (each_head(rows, w.reader(site)[layer]) for rows in E.split(BATCH_TOKENS))
-        scales.append(torch.cat([head_scale(w, site, layer, x)[..., 0] for x in expanded], 1))
+        W = weights.reader(site)[layer]
+        by_batch = [
+            head_scale(weights, site, layer, each_head(tokens, W)).squeeze(-1)
+            for tokens in E.split(BATCH_TOKENS)
+        ]
+        scales.append(torch.cat(by_batch, dim=1))
     return torch.stack(scales)
 
 
@@ -58,9 +66,11 @@ def factorise(model: Model, params: FactorParams) -> Factors:
                 f"from 0 to {reach - 1:,}, the farthest that this model looks back."
             )
     embeddings = {kind: Tokens(embedding(model, kind)) for kind in sorted({"normed", *by_layer})}
-    read = [embeddings[kind].vectors for kind in by_layer]
-    normed_sites = () if arch.qk_norm == "none" else ("query", "key")
-    scales = {site: token_scales(model, site, read) for site in normed_sites}
+    scales = {}
+    if arch.qk_norm != "none":
+        vectors_by_layer = [embeddings[kind].vectors for kind in by_layer]
+        scales["query"] = token_scales(model, "query", vectors_by_layer)
+        scales["key"] = token_scales(model, "key", vectors_by_layer)
     stored = params.model_dump()
     return Factors(model.weights, model.vocabulary, embeddings, scales, by_layer, stored)
 

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.models.run.hooks import Activations
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
 from qkov.runtime.errors import QkovError
@@ -44,45 +45,50 @@ def _error(rebuilt: Tensor, real: Tensor, size: Tensor) -> Tensor:
     return torch.div((rebuilt - real).norm(dim=-1), size.norm(dim=-1).clamp(min=1e-12))
 
 
+def _as_read(model: Model, stream: Tensor) -> Tensor:
+    """A LayerNorm never sees the stream's mean, so the processed weights leave it out."""
+    return centre(stream) if model.arch.norm == "layer" else stream
+
+
 def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor]:
     """Each part starts from the real values, so that one part's error is not blamed on the next."""
-    plain = centre if model.arch.norm == "layer" else torch.clone
-    before, after = real.stream[layer : layer + 2]
-    ours: dict[str, Tensor] = {}
+    before = real.stream[layer]
+    after = real.stream[layer + 1]
+    real_pattern = real.patterns[layer]
+    ours = Activations()
 
     def swap_pattern(_: int, pattern: Tensor) -> Tensor:
-        ours["pattern"] = pattern
-        return real.patterns[layer]
+        ours.pattern.append(pattern)
+        return real_pattern
 
-    ours["after"] = model.step(
-        layer,
-        before,
-        query=lambda _, x: ours.update(query=x),
-        key=lambda _, x: ours.update(key=x),
-        pattern=swap_pattern,
-        output=lambda _, x: ours.update(written=model.write(layer, x)),
-    )
+    hooks = ours.recording(["query", "key", "output"])
+    hooks["pattern"] = swap_pattern
+    our_after = model.run_layer(layer, before, **hooks)
+    our_written = _as_read(model, model.attention.project_out(layer, ours.output[0]))
+    our_added = _as_read(model, our_after - before)
+
     # Rounding scores to float32 accounts for nothing in most models. Pythia's reach 75,000, where
     # the model's own attention differs by 0.002 between float32 and float64.
-    scores = ours["query"] @ ours["key"].mT * model.arch.layers[layer].scale
+    scores = ours.query[0] @ ours.key[0].mT * model.arch.layers[layer].scale
     rounding = 2 * torch.finfo(torch.float32).eps * scores.tril().abs().amax(-1)
-    pattern = _error(ours["pattern"], real.patterns[layer], real.patterns[layer])
+    pattern_error = _error(ours.pattern[0], real_pattern, real_pattern)
     # What a block adds is a difference of larger vectors, and carries their rounding error.
-    written, added = plain(real.written[layer]), plain(after - before)
     carried = 1e-3 * (before.abs() + after.abs())
+    written = _as_read(model, real.written[layer])
+    added = _as_read(model, after - before)
     return {
-        "attention patterns": (pattern - rounding).clamp(min=0),
-        "head outputs": _error(plain(ours["written"]), written, written.abs() + carried),
-        "block outputs": _error(plain(ours["after"] - before), added, added.abs() + carried),
+        "attention patterns": (pattern_error - rounding).clamp(min=0),
+        "head outputs": _error(our_written, written, written.abs() + carried),
+        "block outputs": _error(our_added, added, added.abs() + carried),
     }
 
 
 def check_rebuild(model: Model, real: Reference) -> dict[str, float]:
     """The largest relative error of each kind, all of which are within TOLERANCE."""
-    plain = centre if model.arch.norm == "layer" else torch.clone  # a LayerNorm never sees the mean
-    start, logits = plain(real.stream[0]), centre(real.logits[:, : model.arch.vocab])
+    embedding = _as_read(model, real.stream[0])
+    logits = centre(real.logits[:, : model.arch.vocab])
     parts = [
-        {"embeddings": _error(plain(model.embed(real.ids)), start, start)},
+        {"embeddings": _error(_as_read(model, model.embed(real.ids)), embedding, embedding)},
         *(_layer_errors(model, layer, real) for layer in range(model.arch.n_layers)),
         {"logits": _error(model.logits(real.stream[-1]), logits, logits)},
     ]

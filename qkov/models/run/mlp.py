@@ -1,27 +1,30 @@
-"""MLPs. qkov reads nothing from them, so their matrices stay in the published files."""
+"""MLPs. Their matrices are used as they were published, so they stay in the published files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import gelu, relu, rms_norm, silu
 
 from qkov.circuits.architecture import Architecture
+from qkov.models.run.hooks import Hooks, apply_hook
 from qkov.models.run.products import through
+from qkov.models.run.shapes import Neurons, Stream
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_json
 from qkov.store.stored import read_stored
 from qkov.store.tensors import load_tensors, save_tensors
 
+tanh_gelu = partial(gelu, approximate="tanh")
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
-    **dict.fromkeys(
-        ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), partial(gelu, approximate="tanh")
-    ),
+    "gelu_new": tanh_gelu,
+    "gelu_fast": tanh_gelu,
+    "gelu_pytorch_tanh": tanh_gelu,
     "relu": relu,
     "silu": silu,
 }
@@ -36,12 +39,15 @@ class Place(NamedTuple):
 
 
 @cache
-def _published(folder: Path, _source: str, device: torch.device) -> Any:
-    """Importing transformers takes seconds, so only a model that needs it pays."""
+def _published_model(folder: Path, _source: str, device: torch.device) -> torch.nn.Module:
+    """Importing transformers takes seconds, so only a model that needs it pays.
+
+    `_source` is there so that another model in the same folder is not taken from the cache.
+    """
     from transformers import AutoModelForCausalLM
 
     with torch.device("cpu"):
-        model = AutoModelForCausalLM.from_pretrained(folder, local_files_only=True)
+        model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(folder, local_files_only=True)
     return model.to(device, torch.float32).eval().requires_grad_(False)
 
 
@@ -51,58 +57,77 @@ class Mlps:
 
     arch: Architecture
     files: Path  # the model as it was published
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)
+    tensors: dict[str, Tensor] = field(default_factory=dict)  # the parts that are in memory
+    places: dict[str, Place] = field(default_factory=dict)  # the others, until they are first used
 
     def __post_init__(self) -> None:
-        self._files = cache(lambda name: load_tensors(self.files / name, device="cpu"))
-        self._read: dict[str, Tensor] = {}
+        self._mapped_file = cache(lambda name: load_tensors(self.files / name, device="cpu"))
 
     @classmethod
     def load(cls, folder: Path, arch: Architecture) -> "Mlps":
         files = folder.parent / "model"
         if arch.attention_only:
             return cls(arch, files)
-        if not (folder / "mlps.safetensors").is_file():
-            raise QkovError(f"{folder} has no MLPs to run. Run `dvc repro factor` again.")
+        own_file = folder / "mlps.safetensors"
+        if not own_file.is_file():  # format 1 stored none
+            raise QkovError(f"{own_file} does not exist. Run `dvc repro`, which makes it.")
         places = read_stored(folder / "mlps.json") if arch.format_version >= 3 else {}
         if places and read_stored(files / "source.json") != arch.source:
             raise QkovError(f"{files} holds another model than {folder}. Run `dvc repro factor`.")
-        tensors = load_tensors(folder / "mlps.safetensors")
-        return cls(arch, files, tensors, {name: Place(*x) for name, x in places.items()})
+        located = {name: Place(*place) for name, place in places.items()}
+        return cls(arch, files, load_tensors(own_file), located)
 
     def save(self, folder: Path) -> None:
-        save_tensors(folder / "mlps.safetensors", self.tensors)
+        own = {name: tensor for name, tensor in self.tensors.items() if name not in self.places}
+        save_tensors(folder / "mlps.safetensors", own)
         write_json(folder / "mlps.json", self.places)
 
-    def _part(self, name: str, device: torch.device) -> Tensor:
-        if name in self.places and name not in self._read:
-            file, key, transposed = self.places[name]
-            matrix = self._files(file)[key].to(device)
-            self._read[name] = matrix.T.contiguous() if transposed else matrix
-        return self._read[name] if name in self._read else self.tensors[name]
+    def n_neurons(self, layer: int) -> int:
+        """0 for a layer with no MLP, and for one that is a module, such as a mixture of experts."""
+        if self.arch.layers[layer].mlp in ("none", "module"):
+            return 0
+        return len(self.tensors[f"{layer}.b_in"])
 
-    def __call__(self, layer: int, x: Tensor) -> Tensor:
-        """`x` is normed if the model norms it, but without that norm's gain and bias."""
-        about = self.arch.layers[layer]
+    def _part(self, layer: int, part: str, device: torch.device) -> Tensor:
+        name = f"{layer}.{part}"
+        if name not in self.tensors:
+            place = self.places[name]
+            matrix = self._mapped_file(place.file)[place.key].to(device)
+            self.tensors[name] = matrix.T.contiguous() if place.transposed else matrix
+        return self.tensors[name]
 
-        def part(name: str) -> Tensor:
-            return self._part(f"{layer}.{name}", x.device)
+    def _linear(self, layer: int, name: str, rows: Tensor) -> Tensor:
+        W = self._part(layer, f"W_{name}", rows.device)
+        bias = self._part(layer, f"b_{name}", rows.device)
+        return through(rows, W.T) + bias
 
-        def linear(name: str, x: Tensor) -> Tensor:
-            return through(x, part(f"W_{name}").T) + part(f"b_{name}")
+    def _neurons(self, layer: int, inputs: Stream) -> Neurons:
+        layer_spec = self.arch.layers[layer]
+        activation = ACTIVATIONS[layer_spec.activation]
+        if layer_spec.mlp == "gated":
+            gate = activation(self._linear(layer, "gate", inputs))
+            return gate * self._linear(layer, "in", inputs)
+        return activation(self._linear(layer, "in", inputs))
 
-        x = x * part("gain") + part("bias")
-        if about.mlp == "module":
-            published = _published(self.files.resolve(), repr(self.arch.source), x.device)
-            result = published.get_submodule(about.activation)(x.reshape(1, -1, x.shape[-1]))
-            output: Tensor = (result[0] if isinstance(result, tuple) else result).view_as(x)
-        elif about.mlp == "gated":
-            output = linear(
-                "out", ACTIVATIONS[about.activation](linear("gate", x)) * linear("in", x)
-            )
+    def _run_module(self, layer: int, inputs: Stream) -> Stream:
+        published = _published_model(self.files.resolve(), repr(self.arch.source), inputs.device)
+        module = published.get_submodule(self.arch.layers[layer].activation)
+        result = module(inputs.reshape(1, -1, self.arch.d_model))
+        output: Tensor = result[0] if isinstance(result, tuple) else result  # less router logits
+        return output.view_as(inputs)
+
+    def __call__(self, layer: int, normed: Stream, hooks: Hooks | None = None) -> Stream:
+        """What the MLP adds to the stream. `normed` still lacks the norm's gain and bias."""
+        hooks = hooks or {}
+        gain = self._part(layer, "gain", normed.device)
+        bias = self._part(layer, "bias", normed.device)
+        inputs = normed * gain + bias
+        if self.arch.layers[layer].mlp == "module":
+            output = self._run_module(layer, inputs)
         else:
-            output = linear("out", ACTIVATIONS[about.activation](linear("in", x)))
+            neurons = apply_hook(hooks, "neurons", layer, self._neurons(layer, inputs))
+            output = self._linear(layer, "out", neurons)
         if self.arch.norm_after:
-            return rms_norm(output, [self.arch.d_model], part("gain_after"), self.arch.eps)
-        return output
+            gain_after = self._part(layer, "gain_after", normed.device)
+            output = rms_norm(output, [self.arch.d_model], gain_after, self.arch.eps)
+        return apply_hook(hooks, "mlp", layer, output)

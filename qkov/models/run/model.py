@@ -1,33 +1,28 @@
-"""Running a model on a batch, with hooks that read or replace what its heads compute."""
+"""Running a model on a batch, with hooks that read or replace what it computes on the way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import layer_norm, rms_norm, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy, layer_norm, rms_norm
 
 from qkov.circuits.architecture import FACTORS, Architecture
-from qkov.circuits.arrays import rotate
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.circuits.weights import Weights
-from qkov.models.run.attention import each_head, in_view
+from qkov.models.run.attention import Attention
+from qkov.models.run.cache import KVCache
+from qkov.models.run.hooks import HOOK_SITES, Activations, Hooks, Site, Trace, apply_hook
 from qkov.models.run.mlp import Mlps
-from qkov.models.run.norms import capped, centre, head_scale, output_scale
+from qkov.models.run.norms import capped, centre, rms
 from qkov.models.run.products import through
+from qkov.models.run.shapes import HeadInput, Ids, PerHead, Positions, Stream
 
-Stream = Float[Tensor, "*batch pos d_model"]
-PerHead = Float[Tensor, "*batch head pos d_head"]
-Hook = Callable[[int, Tensor], Tensor | None]  # given a layer and a value; None keeps the value
-Trace = dict[str, list[Tensor]]  # by site, then by layer
-# In the order of a layer. `stream` is its input, and `output` is each head's mix of values.
-SITES = ("stream", "query", "key", "value", "pattern", "output", "mlp")
 BATCH_TOKENS = 2048  # enough for fast products, and few enough for the processor's cache
-LOGIT_ROWS = 128
+LOGIT_ROWS = 128  # positions whose logits are held at once
 
 
 @dataclass(frozen=True)
@@ -42,182 +37,183 @@ class Model:
         return cls(weights, Vocabulary.load(folder), Mlps.load(folder, weights.arch))
 
     def save(self, folder: Path) -> None:
-        for part in (self.weights, self.vocabulary, self.mlps):
-            part.save(folder)
+        self.weights.save(folder)
+        self.vocabulary.save(folder)
+        self.mlps.save(folder)
 
     @property
     def arch(self) -> Architecture:
         return self.weights.arch
 
-    def norm(self, x: Stream) -> Stream:
-        """N(x): the model's norm, without gain or bias."""
-        if self.arch.norm == "none":
-            return x
-        norm = layer_norm if self.arch.norm == "layer" else rms_norm
-        return norm(x, [self.arch.d_model], eps=self.arch.eps)
+    @property
+    def attention(self) -> Attention:
+        return Attention(self.weights)
 
-    def norm_scale(self, x: Stream) -> Float[Tensor, "*batch pos 1"]:
+    # Norms
+
+    def norm(self, stream: Stream) -> Stream:
+        """The model's norm, without gain or bias."""
+        if self.arch.norm == "none":
+            return stream
+        norm = layer_norm if self.arch.norm == "layer" else rms_norm
+        return norm(stream, [self.arch.d_model], eps=self.arch.eps)
+
+    def norm_scale(self, stream: Stream) -> Float[Tensor, "*batch pos 1"]:
         """What the norm divides by."""
         if self.arch.norm == "none":
-            return torch.ones_like(x[..., :1])
-        x = centre(x) if self.arch.norm == "layer" else x
-        return (x.square().mean(-1, keepdim=True) + self.arch.eps).sqrt()
+            return torch.ones_like(stream[..., :1])
+        if self.arch.norm == "layer":
+            stream = centre(stream)
+        return rms(stream, self.arch.eps)
 
-    def read(self, x: Stream) -> Stream:
-        """The stream as attention and MLPs see it."""
-        return self.norm(x) if self.arch.norm_before else x
+    def norm_input(self, stream: Stream) -> Stream:
+        """The stream as attention and MLPs see it. A few models norm only what those write."""
+        return self.norm(stream) if self.arch.norm_before else stream
 
-    def embed(self, ids: Any, at: Tensor | None = None) -> Stream:
+    # From tokens to the final stream
+
+    def embed(self, ids: Ids, positions: Positions | None = None) -> Stream:
         ids = torch.as_tensor(ids)
-        x = self.weights.W_E[ids]
-        if self.arch.positions == "learned":
-            return x + self.weights.extras["W_pos"][slice(ids.shape[-1]) if at is None else at]
-        return x
+        stream = self.weights.W_E[ids]
+        if self.arch.positions != "learned":
+            return stream
+        W_pos = self.weights.extras["W_pos"]
+        return stream + (W_pos[: ids.shape[-1]] if positions is None else W_pos[positions])
 
-    def project(self, site: str, layer: int, x: Stream) -> PerHead:
-        """Each head's queries, keys or values, from what it reads, and without positions."""
-        w = self.weights
-        return self.adjust(site, layer, w.by_head(each_head(x, w.reader(site)[layer])))
-
-    def adjust(self, site: str, layer: int, x: PerHead) -> PerHead:
-        """Queries and keys get their bias, and any norm."""
-        if site == "value":
-            return x
-        w = self.weights
-        x = x + w.by_head((w.b_Q if site == "query" else w.b_K)[layer, :, None])
-        return x if self.arch.qk_norm == "none" else x / head_scale(w, site, layer, x)
-
-    def place(self, site: str, layer: int, x: PerHead, at: Int[Tensor, "*batch pos"]) -> PerHead:
-        """Queries or keys as they are at these positions."""
-        tensors = self.weights.extras
-        if site == "value" or self.arch.positions == "learned":
-            return x
-        if self.arch.positions == "rotary":
-            turned: Tensor = rotate(x, at[..., None, :, None] * tensors["frequencies"][layer])
-            return turned
-        return x + tensors["Q_pos" if site == "query" else "K_pos"][layer][:, at].movedim(0, -3)
-
-    def attend(self, layer: int, q: PerHead, k: PerHead, at: Tensor) -> Tensor:
-        """The pattern of queries at the positions `at`."""
-        about = self.arch.layers[layer]
-        seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
-        scores = capped(q * about.scale @ k.mT, self.arch.score_cap)
-        return scores.masked_fill_(~seen, -torch.inf).softmax(-1)
-
-    def reading(self, layer: int, direction: Stream) -> PerHead:
-        """What to multiply each head's output by, for what it writes along `direction`."""
-        return each_head(direction, self.weights.W_O[layer].mT)
-
-    def _summed(self, layer: int, output: PerHead) -> Stream:
-        side_by_side, w = output.transpose(-2, -3).flatten(-2), self.weights
-        return through(side_by_side, w.W_O[layer].flatten(0, 1)) + w.b_O[layer]
-
-    def write(self, layer: int, output: PerHead) -> Stream:
-        """What a layer's heads add to the stream."""
-        x = self._summed(layer, output)
-        return x / output_scale(self.weights, layer, x) if self.arch.norm_after else x
-
-    def write_scale(self, layer: int, output: PerHead) -> Float[Tensor, "*batch 1 pos 1"]:
-        """What a norm after attention divides every head's output by, and 1 without one."""
-        if not self.arch.norm_after:
-            return torch.ones_like(output[..., :1, :, :1])
-        return output_scale(self.weights, layer, self._summed(layer, output))[..., None, :, :]
-
-    def mlp(self, layer: int, x: Stream) -> Stream:
-        return self.mlps(layer, self.read(x))
-
-    def step(self, layer: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
-        """One layer. Keys and values stand at positions 0, 1, 2 and so on.
-
-        So a caller that runs only the positions `at` must hook those two, and give them whole.
-        """
-
-        def hooked(site: str, value: Tensor) -> Tensor:
-            replaced = hooks[site](layer, value) if site in hooks else None
-            return value if replaced is None else replaced
-
-        about, x = self.arch.layers[layer], hooked("stream", x)
-        at = torch.arange(x.shape[-2], device=x.device) if at is None else at
-        read = self.read(x)
-        q, k, v = (
-            hooked(site, self.place(site, layer, self.project(site, layer, read), at))
-            for site in ("query", "key", "value")
-        )
-        if "pattern" in hooks or self.arch.score_cap:
-            output = hooked("pattern", self.attend(layer, q, k, at)) @ v
-        else:
-            seen = in_view(at, k.shape[-2], about.window)[..., None, :, :]
-            output = scaled_dot_product_attention(q, k, v, seen, scale=about.scale)
-        return self.finish(layer, x, hooked("output", output), partial(hooked, "mlp"))
-
-    def finish(
+    def head_outputs(
         self,
         layer: int,
-        x: Stream,
-        output: PerHead,
-        on_mlp: Callable[[Tensor], Tensor] = lambda x: x,
+        stream: Stream,
+        /,
+        positions: Positions | None = None,
+        cache: KVCache | None = None,
+        **hooks: Unpack[Hooks],
+    ) -> PerHead:
+        """The stream holds a whole text, or only its `positions`, with the rest in `cache`."""
+        attention = self.attention
+        normed = self.norm_input(stream)
+        if positions is None:
+            positions = torch.arange(stream.shape[-2], device=stream.device)
+
+        def vectors(site: HeadInput) -> PerHead:
+            return apply_hook(hooks, site, layer, attention.vectors(site, layer, normed, positions))
+
+        queries = vectors("query")
+        keys = vectors("key")
+        values = vectors("value")
+        if cache is not None:
+            keys = cache.all_keys(layer, keys, positions)
+            values = cache.all_values(layer, values, positions)
+        if "pattern" in hooks:
+            pattern = attention.pattern(layer, queries, keys, positions)
+            outputs = apply_hook(hooks, "pattern", layer, pattern) @ values
+        else:
+            outputs = attention.attend(layer, queries, keys, values, positions)
+        return apply_hook(hooks, "output", layer, outputs)
+
+    def add_residuals(
+        self, layer: int, stream: Stream, from_heads: Stream, /, **hooks: Unpack[Hooks]
     ) -> Stream:
-        """The rest of a layer, once its heads' outputs are known."""
-        about, attended = self.arch.layers[layer], x + self.write(layer, output)
-        if about.mlp == "none":
+        """The stream after a layer, given what its heads write. This runs the MLP."""
+        layer_spec = self.arch.layers[layer]
+        attended = stream + from_heads
+        if layer_spec.mlp == "none":
             return attended
-        return attended + on_mlp(self.mlp(layer, x if about.parallel else attended))
+        mlp_input = self.norm_input(stream if layer_spec.parallel else attended)
+        return attended + self.mlps(layer, mlp_input, hooks)
 
-    def resume(self, start: int, x: Stream, at: Tensor | None = None, **hooks: Hook) -> Stream:
-        """The final stream, given the stream that enters layer `start`."""
-        assert set(hooks) <= set(SITES), f"{set(hooks)} are not all sites"
-        for layer in range(start, self.arch.n_layers):
-            x = self.step(layer, x, at, **hooks)
-        return x
+    def run_layer(
+        self,
+        layer: int,
+        stream: Stream,
+        /,
+        positions: Positions | None = None,
+        cache: KVCache | None = None,
+        **hooks: Unpack[Hooks],
+    ) -> Stream:
+        assert hooks.keys() <= set(HOOK_SITES), f"{list(hooks)} are not all sites"
+        stream = apply_hook(hooks, "stream", layer, stream)
+        outputs = self.head_outputs(layer, stream, positions, cache, **hooks)
+        from_heads = self.attention.project_out(layer, outputs)
+        return self.add_residuals(layer, stream, from_heads, **hooks)
 
-    def __call__(self, ids: Any, **hooks: Hook) -> Stream:
+    def run_from(
+        self,
+        first_layer: int,
+        stream: Stream,
+        /,
+        positions: Positions | None = None,
+        cache: KVCache | None = None,
+        **hooks: Unpack[Hooks],
+    ) -> Stream:
+        """The final stream, given the one that enters `first_layer`."""
+        for layer in range(first_layer, self.arch.n_layers):
+            stream = self.run_layer(layer, stream, positions, cache, **hooks)
+        return stream
+
+    def __call__(self, ids: Ids, **hooks: Unpack[Hooks]) -> Stream:
         """The final stream, for one sequence or a batch of them."""
-        return self.resume(0, self.embed(ids), None, **hooks)
+        return self.run_from(0, self.embed(ids), **hooks)
 
-    def trace(self, ids: Any, *sites: str) -> Trace:
-        """Every layer's value at these sites. `stream` is always there, and ends with the last."""
-        trace: Trace = {site: [] for site in ("stream", *sites)}
+    def trace(self, ids: Ids, *sites: Site) -> Trace:
+        """A run that keeps every layer's value at these sites."""
+        return self.trace_from(self.embed(ids), *sites)
 
-        def keeper(values: list[Tensor]) -> Hook:
-            return lambda _, value: values.append(value)
+    def trace_from(
+        self,
+        embedding: Stream,
+        *sites: Site,
+        positions: Positions | None = None,
+        cache: KVCache | None = None,
+    ) -> Trace:
+        kept = Activations()
+        final = self.run_from(0, embedding, positions, cache, **kept.recording(sites))
+        return Trace(**vars(kept), embedding=embedding, final=final)
 
-        final = self(ids, **{site: keeper(trace[site]) for site in sites})
-        trace["stream"].append(final)
-        return trace
+    # From the final stream to predictions
 
-    def uncapped(self, normed: Stream, tokens: Any = None) -> Tensor:
-        """Centred logits before any cap: of every token, or of one token for each row."""
-        w = self.weights
-        if tokens is None:
-            return through(normed, w.W_U).add_(w.b_U)
-        return (normed * w.W_U.T[tokens]).sum(-1, keepdim=True) + w.b_U[tokens, None]
+    def uncapped_logits(self, normed: Stream) -> Float[Tensor, "*batch pos vocab"]:
+        """Centred over the vocabulary, and before any cap."""
+        return through(normed, self.weights.W_U).add_(self.weights.b_U)
 
     def cap(self, uncapped: Tensor, normed: Stream) -> Tensor:
         """The logits, apart from a constant in each row. A cap sees them with their mean."""
         if not self.arch.logit_cap:
             return uncapped
-        mean = self.weights.extras["U_mean"]
-        return capped(uncapped + normed @ mean[:-1, None] + mean[-1], self.arch.logit_cap)
+        mean_W_U = self.weights.extras["U_mean"][:-1, None]
+        mean_b_U = self.weights.extras["U_mean"][-1]
+        return capped(uncapped + normed @ mean_W_U + mean_b_U, self.arch.logit_cap)
 
     def logits(self, final: Stream) -> Float[Tensor, "*batch pos vocab"]:
         """Centred over the vocabulary."""
         normed = self.norm(final)
-        logits = self.cap(self.uncapped(normed), normed)
+        logits = self.cap(self.uncapped_logits(normed), normed)
         return centre(logits) if self.arch.logit_cap else logits
 
-    def predictions(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
+    def logit_of(
+        self, final: Float[Tensor, "*trials row d_model"], tokens: Int[Tensor, " row"]
+    ) -> Float[Tensor, "*trials row"]:
+        """One token's logit in each row, apart from a constant that a difference cancels."""
+        normed = self.norm(final)
+        products = (normed * self.weights.W_U.T[tokens]).sum(-1, keepdim=True)
+        return self.cap(products + self.weights.b_U[tokens, None], normed).squeeze(-1)
+
+    def logit_batches(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
         """The logits of every position in order, a bounded number at a time."""
-        return map(self.logits, final.reshape(-1, self.arch.d_model).split(LOGIT_ROWS))
+        for rows in final.reshape(-1, self.arch.d_model).split(LOGIT_ROWS):
+            yield self.logits(rows)
 
     def losses(self, final: Stream, targets: Int[Tensor, "*batch pos"]) -> Tensor:
         """Minus the log-probability of each target."""
-        parts = zip(self.predictions(final), targets.reshape(-1).split(LOGIT_ROWS), strict=True)
-        cross_entropy = torch.nn.functional.cross_entropy
-        return torch.cat([cross_entropy(*part, reduction="none") for part in parts]).view_as(
-            targets
-        )
+        target_batches = targets.reshape(-1).split(LOGIT_ROWS)
+        losses = [
+            cross_entropy(logits, wanted, reduction="none")
+            for logits, wanted in zip(self.logit_batches(final), target_batches, strict=True)
+        ]
+        return torch.cat(losses).view_as(targets)
 
 
-def batches(sequences: Any, tokens: int = BATCH_TOKENS) -> Sequence[Int[Tensor, "batch pos"]]:
+def batches(sequences: Ids, tokens: int = BATCH_TOKENS) -> list[Int[Tensor, "batch pos"]]:
+    """Sequences of one length, in batches of about so many tokens."""
     ids = torch.as_tensor(sequences)
     return list(ids.split(max(1, tokens // ids.shape[1])))

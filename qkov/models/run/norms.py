@@ -4,29 +4,38 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.circuits.weights import Weights
+from qkov.models.run.shapes import HeadInput, PerHead
+
+HEAD_AXIS = -3
 
 
-def centre(x: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:
-    return x - x.mean(-1, keepdim=True)
+def centre(rows: Float[Tensor, "*rows width"]) -> Float[Tensor, "*rows width"]:
+    return rows - rows.mean(-1, keepdim=True)
 
 
-def capped(x: Tensor, cap: float) -> Tensor:
+def capped(values: Tensor, cap: float) -> Tensor:
     """Squeezed between -cap and cap, in the same order. 0 is no cap."""
-    return cap * (x / cap).tanh() if cap else x
+    return cap * (values / cap).tanh() if cap else values
+
+
+def rms(values: Tensor, eps: float, axes: int | tuple[int, int] = -1) -> Tensor:
+    """The root mean square, which a norm divides by."""
+    return (values.square().mean(axes, keepdim=True) + eps).sqrt()
 
 
 def head_scale(
-    w: Weights, site: str, layer: int, x: Float[Tensor, "*batch head pos d_head"]
+    weights: Weights, site: HeadInput, layer: int, vectors: PerHead
 ) -> Float[Tensor, "*batch heads pos 1"]:
     """What the norm on queries, or on keys, divides them by. It may span a whole layer's."""
-    gain = w.extras["Q_gain" if site == "query" else "K_gain"][layer, :, None]
-    gain = gain if len(gain) == x.shape[-3] else w.by_head(gain)
-    over = (-3, -1) if w.arch.qk_norm == "layer" else -1
-    return ((x / gain).square().mean(over, keepdim=True) + w.arch.eps).sqrt()
+    gain = weights.extras["Q_gain" if site == "query" else "K_gain"][layer, :, None]
+    if len(gain) != vectors.shape[HEAD_AXIS]:  # keys that are repeated for each head of a group
+        gain = weights.by_head(gain)
+    axes = (HEAD_AXIS, -1) if weights.arch.qk_norm == "layer" else -1
+    return rms(vectors / gain, weights.arch.eps, axes)
 
 
 def output_scale(
-    w: Weights, layer: int, written: Float[Tensor, "*rows d_model"]
+    weights: Weights, layer: int, written: Float[Tensor, "*rows d_model"]
 ) -> Float[Tensor, "*rows 1"]:
     """What the norm after attention divides the heads' sum by."""
-    return ((written / w.extras["O_gain"][layer]).square().mean(-1, True) + w.arch.eps).sqrt()
+    return rms(written / weights.extras["O_gain"][layer], weights.arch.eps)
