@@ -6,18 +6,21 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qkov.analyses.describe.effects import estimate
 from qkov.analyses.describe.examples import gains
-from qkov.analyses.describe.fit import fit_weights
 from qkov.analyses.describe.links import Moments, link_rows
+from qkov.analyses.describe.maps import Regression
+from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import sample
-from qkov.analyses.describe.work import recut
+from qkov.analyses.describe.windows import recut
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
-from qkov.models.run.model import SITES, Model
+from qkov.models.run.hooks import HOOK_SITES
+from qkov.models.run.model import Model
 from qkov.store.table import collect
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, call, run_stages, table
@@ -48,6 +51,7 @@ def built():
     return state
 
 
+@pytest.mark.slow
 def test_the_right_rung_wins(tmp_path):
     changes = {"model.name": str(write_legacy(tmp_path / "m", built())), "corpus.run_tokens": 4096}
     run_stages(tmp_path, UP_TO, changes | {"describe.sampled_tokens": 0})
@@ -57,6 +61,7 @@ def test_the_right_rung_wins(tmp_path):
     assert (trust.loc["L1H0"] > [0.4, 0.4, 0.95]).tolist() == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_rotary_layer_that_reads_only_tokens_is_described_exactly(tmp_path):
     model = write_huggingface(tmp_path / "m", "gpt_neox", rotary_pct=0.5)
     circuits = Circuits(run_stages(tmp_path, UP_TO, SMALL | {"model.name": str(model)}))
@@ -84,7 +89,7 @@ def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
 
 
 def test_a_description_runs_no_layer(small, monkeypatch):
-    monkeypatch.setattr(Model, "step", None)
+    monkeypatch.setattr(Model, "head_outputs", None)
     patterns = Circuits(small).attention([0, 0, 5, 9], described=True)
     assert patterns.shape == (2, 3, 3, 3)
     np.testing.assert_allclose(patterns.sum(-1), 1, atol=1e-5)
@@ -96,19 +101,41 @@ def test_newton_s_method_recovers_the_weights(seed):
     torch.manual_seed(seed)
     features, weights, seen = torch.randn(4, 60, 12), 2 * torch.randn(4), torch.rand(60, 12) < 0.8
     real = torch.einsum("t,tqs->qs", weights, features).masked_fill(~seen, -torch.inf).softmax(-1)
-    assert torch.allclose(
-        fit_weights(features, real, seen, torch.zeros(4)), weights, rtol=0.05, atol=0.02
-    )
+    objective = CrossEntropy(features[:, seen].T, real[seen], Pairs(seen))
+    assert torch.allclose(minimise(objective, torch.zeros(4)), weights, rtol=0.05, atol=0.02)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_the_maps_are_a_dense_ridge_regression_toward_multiples_of_the_identity(seed):
+    torch.manual_seed(seed)
+    E = torch.randn(20, 6) + 3
+    ids = torch.randint(20, (7, 12))
+    layer_input = E[ids] @ torch.randn(6, 6) + 2 * E[ids.roll(1, dims=1)] + torch.randn(7, 12, 6)
+
+    def centred(x):
+        return (x - x.mean(0) - x.mean(1, keepdim=True) + x.mean((0, 1))).flatten(0, 1).double()
+
+    own, previous, y = map(centred, (E[ids[:, 1:]], E[ids[:, :-1]], layer_input[:, 1:]))
+    sides = torch.stack([own.ravel(), previous.ravel()], dim=1)
+    multiples = torch.linalg.lstsq(sides, y.ravel()).solution
+    prior = torch.cat([multiple * torch.eye(6).double() for multiple in multiples])
+    strengths = torch.tensor([8, 10]) * sides.square().sum(0) / len(y)
+    ridge = strengths.sqrt().repeat_interleave(6).diag()
+    inputs = torch.cat([torch.cat([own, previous], dim=1), ridge])
+    expected = torch.linalg.lstsq(inputs, torch.cat([y, ridge @ prior])).solution
+    found = Regression(E, ids).maps(layer_input)
+    assert torch.allclose(found.flatten(0, 1).double(), expected, atol=1e-4)
 
 
 def test_sampling_follows_the_model(tiny):
     model, inputs = Model.load(tiny(2) / "data/factor"), torch.empty(2, 40, 50, 128)
     ids, p = sample(model, inputs, torch.ones(4096))
-    stream = model.trace(ids, "stream")["stream"]
-    assert torch.allclose(inputs[1], model.norm(stream[1]), atol=1e-4)
-    log_p = model.logits(stream[-1][:, :-1]).log_softmax(-1)
+    trace = model.trace(ids, "stream")
+    assert torch.allclose(inputs[1], model.norm(trace.stream[1]), atol=1e-4)
+    log_p = model.logits(trace.final[:, :-1]).log_softmax(-1)
     entropy = -(log_p.exp() * log_p).sum(-1).mean()
-    assert model.losses(stream[-1][:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
+    assert model.losses(trace.final[:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
         entropy.item(), abs=0.15
     )
     assert p.sum().item() == pytest.approx(1, abs=1e-4)
@@ -116,27 +143,27 @@ def test_sampling_follows_the_model(tiny):
 
 def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):
     model, ids = Model.load(small / "data/factor"), torch.tensor([[0, 17, 300, 41, 17, 99]])
-    trace = model.trace(ids, *SITES)
-    final, values = trace["stream"][-1][0, 4].requires_grad_(), trace["value"][1][0, 2]
+    trace = model.trace(ids, *HOOK_SITES)
+    final, values = trace.final[0, 4].requires_grad_(), trace.value[1][0, 2]
     logits = final / model.norm_scale(final.detach()) @ model.weights.W_U + model.weights.b_U
     (slope,) = torch.autograd.grad(logits.log_softmax(-1)[99], final)
     written = (values - values[1:].mean(0)) @ model.weights.W_O[1, 2]
-    expected = trace["pattern"][1][0, 2, 4] * (written @ slope)
-    assert torch.allclose(gains(model, ids, trace)[1][0, 2, 4], expected, atol=1e-5)
+    expected = trace.pattern[1][0, 2, 4] * (written @ slope)
+    assert torch.allclose(list(gains(model, ids, trace))[1][0, 2, 4], expected, atol=1e-5)
 
 
 def test_a_link_s_share_is_that_of_the_dense_scores(small):
     model = Model.load(small / "data/factor")
-    trace, moments = model.trace(torch.randint(VOCAB, (6, 60)), *SITES), Moments(model)
+    trace, moments = model.trace(torch.randint(VOCAB, (6, 60)), *HOOK_SITES), Moments(model)
     moments.add(trace)
     links = collect(link_rows(moments))["describe/links"].query("from_head == 1 and to_head == 2")
-    written = trace["output"][0][:, 1] @ model.weights.W_O[0, 1]
-    written = written / model.norm_scale(trace["stream"][1])
+    written = trace.output[0][:, 1] @ model.weights.W_O[0, 1]
+    written = written / model.norm_scale(trace.stream[1])
 
     def centred(x):
         return x[:, 1:].flatten(0, 1) - x[:, 1:].mean((0, 1))
 
-    q, k, v = (centred(trace[site][1][:, 2]) for site in ("query", "key", "value"))
+    q, k, v = (centred(trace.at(site)[1][:, 2]) for site in ("query", "key", "value"))
     dq, dk, dv = (centred(written @ getattr(model.weights, f"W_{x}")[1, 2]) for x in "QKV")
     expected = [
         (dq @ k.T).var() / (q @ k.T).var(),
@@ -161,9 +188,25 @@ def test_estimated_effects_agree_with_real_ablations(tiny):
     heads = table(tiny(2), "describe/heads")
     assert heads["exact"].all()
     assert (heads["effect_estimate"] / heads["effect"]).between(0.5, 2).all()
-    assert heads.query("layer == 1")["direct_share"].tolist() == pytest.approx([1] * 4, abs=1e-4)
 
 
+def test_the_direct_estimate_is_the_divergence_when_no_later_layer_sees_the_change(small):
+    """For a change small enough to be of second order, and at one position, so no spans add up."""
+    model = Model.load(small / "data/factor")
+    windows = torch.tensor([[0, 17]]).repeat(4000, 1)
+    trace = model.trace(windows[0], "output")
+    outputs = torch.stack(trace.output)[:, :, 1]
+    changes = 0.05 * torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0))
+    found = estimate(model, windows, outputs + changes)
+    log_p = model.logits(trace.final[1]).double().log_softmax(-1)
+    for head in model.arch.heads():
+        moved = trace.final[1] + changes[head] @ model.weights.W_O[head]
+        divergence = log_p.exp() @ (log_p - model.logits(moved).double().log_softmax(-1))
+        assert float(found.direct[head]) == pytest.approx(float(divergence) / 2, rel=0.1)
+    assert not torch.allclose(found.direct[0], found.total[0], rtol=0.1)
+
+
+@pytest.mark.slow
 def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
     run_stages(scratch, ["tables", "examples"], {"tables.ranking": "fitted"})
     factors, head = Factors.load(scratch / "data/factor"), Head(1, 2)
@@ -186,6 +229,7 @@ def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
     assert f"{by_head(scratch, 'describe/heads')['trust']['L1H2']:.2f}\n" in said
 
 
+@pytest.mark.slow
 def test_a_corpus_too_small_to_fit_gets_a_message_and_the_rest_of_the_report(scratch):
     (scratch / "little.txt").write_text("Only a few words are here, and no more.")
     run_stages(scratch, STAGES[STAGES.index("corpus") :], {"corpus.path": "little.txt"})

@@ -10,33 +10,16 @@ from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.lift import Lift
+from qkov.measures.terms import RUNGS, TERMS, TOP_RUNG
 from qkov.runtime.errors import QkovError
 from qkov.store.tensors import load_tensors, save_tensors
 
 DESCRIPTION = Path("data/describe/description.safetensors")
-DISTANCES = (0, 1, 2, 3, 4, 6, 9, 14, 22, 36)  # between these, a score is linear in log distance
-# "A on B" is A's query times B's key. "Before" is the token before the destination, "previous"
-# the one before the source, and "mean" what a layer reads for any token.
-POSITION_TERMS = (
-    *(f"{distance} back" for distance in DISTANCES),
-    *("farther back", "mean on mean", "mean on BOS", "BOS", "BOS by position"),
-)
-TOKEN_TERMS = (
-    *("mean on source", "destination on mean", "destination on source", "destination on BOS"),
-    *("rare source", "rare destination on BOS", "source is destination", "the same, if rare"),
-)
-PREVIOUS_TERMS = (
-    *("mean on previous", "destination on previous", "before on mean", "before on source"),
-    *("before on previous", "before on BOS", "previous is destination", "that match, if rare"),
-    *("that match, two long", "source is before", "both pairs are equal"),
-)
-TERMS = (*POSITION_TERMS, *TOKEN_TERMS, *PREVIOUS_TERMS)
-RUNGS = {  # how many of the terms each uses
-    "position": len(POSITION_TERMS),
-    "token": len(POSITION_TERMS) + len(TOKEN_TERMS),
-    "previous token": len(TERMS),
-}
-USUAL_RARITY, RARITY_STEP = 7.0, 3.0  # in nats; the terms take rarity on this scale
+# The terms take a token's rarity as its distance from the usual, in steps, and two steps at most.
+USUAL_RARITY = 7.0  # in nats
+RARITY_STEP = 3.0
+OWN_MAP = 0
+PREVIOUS_MAP = 1
 
 
 @dataclass(frozen=True)
@@ -55,46 +38,56 @@ class Description:
     bias: Array  # [layer, head, destination]: minus the log of its mean over the sources
 
     @classmethod
-    def blank(cls, arch: Architecture, p: Array, destinations: int) -> "Description":
-        zeros, heads, d_model = p.new_zeros, (arch.n_layers, arch.n_heads), arch.d_model
-        common = p.argsort(descending=True, stable=True)[:destinations]
+    def blank(cls, arch: Architecture, p: Array, n_destinations: int) -> "Description":
+        """Zeros to fill in, for tokens with the probabilities `p`."""
+        zeros = p.new_zeros
+        destinations = p.argsort(descending=True, stable=True)[:n_destinations]
         return cls(
-            *(zeros(arch.n_layers, d_model) for _ in range(3)),
-            maps=zeros(arch.n_layers, 2, d_model, d_model),
-            weights=zeros(*heads, len(RUNGS), len(TERMS)),
+            mean=zeros(arch.n_layers, arch.d_model),
+            first=zeros(arch.n_layers, arch.d_model),
+            mean_token=zeros(arch.n_layers, arch.d_model),
+            maps=zeros(arch.n_layers, 2, arch.d_model, arch.d_model),
+            weights=zeros(arch.n_layers, arch.n_heads, len(RUNGS), len(TERMS)),
             rarity=-p.clamp(min=1e-9).log(),
-            destinations=common,
-            mean_query=zeros(*heads, arch.d_head),
-            bias=zeros(*heads, len(common)),
-        )  # type: ignore[misc]
+            destinations=destinations,
+            mean_query=zeros(arch.n_layers, arch.n_heads, arch.d_head),
+            bias=zeros(arch.n_layers, arch.n_heads, len(destinations)),
+        )
 
     def scaled_rarity(self, ids: Array) -> Array:
-        return (
-            self.rarity[ids].clip(max=USUAL_RARITY + 2 * RARITY_STEP) - USUAL_RARITY
-        ) / RARITY_STEP
+        rarity = self.rarity[ids].clip(max=USUAL_RARITY + 2 * RARITY_STEP)
+        return (rarity - USUAL_RARITY) / RARITY_STEP
 
     def unbiased(self, factors: Factors, head: Head, read: Literal["source", "previous"]) -> Lift:
         """The terms between a destination and a source, or the token before the source."""
-        weight = dict(zip(TERMS, self.weights[head][-1].tolist(), strict=True))
-        E, maps = factors.E(head.layer), self.maps[head.layer]
-        to_query = maps[0] @ factors.W_query(head) * weight[f"destination on {read}"]
-        mean = self.mean_query[head] * weight[f"mean on {read}"]
+        names = [term.name for term in TERMS]
+        weight_of = dict(zip(names, self.weights[head][TOP_RUNG].tolist(), strict=True))
+        E = factors.E(head.layer)
+        maps = self.maps[head.layer]
+
+        to_query = maps[OWN_MAP] @ factors.W_query(head) * weight_of[f"destination on {read}"]
+        mean_query = self.mean_query[head] * weight_of[f"mean on {read}"]
         queries = times(E.vectors[self.destinations], to_query)
-        queries += mean - self.mean_token[head.layer] @ to_query
-        keys = Factor(E, maps[int(read == "previous")] @ factors.W_K(head))
-        if_rare = weight["that match, if rare" if read == "previous" else "the same, if rare"]
-        equal = weight[f"{read} is destination"] + if_rare * self.scaled_rarity(self.destinations)
-        return Lift(
-            FactoredCircuit(keys, Factor(Tokens(queries))), self.destinations, 0 * equal, equal
-        )
+        queries += mean_query - self.mean_token[head.layer] @ to_query
+        to_key = maps[OWN_MAP if read == "source" else PREVIOUS_MAP] @ factors.W_K(head)
+        circuit = FactoredCircuit(Factor(E, to_key), Factor(Tokens(queries)))
+
+        if_rare = weight_of["the same, if rare" if read == "source" else "that match, if rare"]
+        rarity = self.scaled_rarity(self.destinations)
+        if_equal = weight_of[f"{read} is destination"] + if_rare * rarity
+        return Lift(circuit, self.destinations, bias=0 * if_equal, if_equal=if_equal)
+
+    def source_probabilities(self) -> Array:
+        """This takes torch's tensors."""
+        return (-self.rarity).softmax(0)
 
     def lift(self, factors: Factors, head: Head) -> Lift:
         return replace(self.unbiased(factors, head, "source"), bias=self.bias[head])
 
     def previous_lift(self, factors: Factors, head: Head) -> Lift:
-        """Only some heads need it, so its bias is not stored. This takes torch's tensors."""
-        terms = self.unbiased(factors, head, "previous")
-        return replace(terms, bias=terms.bias_for((-self.rarity).softmax(0)))
+        """Only some heads need it, so its bias is not stored."""
+        unbiased = self.unbiased(factors, head, "previous")
+        return replace(unbiased, bias=unbiased.bias_for(self.source_probabilities()))
 
 
 def save_description(description: Description | None, path: Path = DESCRIPTION) -> None:

@@ -8,28 +8,38 @@ from qkov.circuits.factors import Factors
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model
 from qkov.models.run.norms import capped
+from qkov.models.run.shapes import HeadInput
 
 
 def attention_from_positions(
     model: Model, factors: Factors, length: int, p: Float[Tensor, " vocab"]
 ) -> Float[Tensor, "layer head distance"]:
-    """The attention of the last of `length` positions, on itself first."""
-    w, arch, at = model.weights, model.arch, torch.arange(length)
-    mean_tokens = {E: p @ E.vectors for E in factors.embeddings.values()}
+    """The attention of the last of `length` positions, on itself first.
 
-    def told_only_where(site: str, layer: int) -> Float[Tensor, "head pos d_head"]:
+    Rotary positions need something to rotate, so there each token is the mean one under `p`.
+    """
+    arch = model.arch
+    weights = model.weights
+    mean_tokens = {}
+    if arch.positions == "rotary":
+        mean_tokens = {E: p @ E.vectors for E in factors.embeddings.values()}
+
+    def vectors(site: HeadInput, layer: int, positions: Tensor) -> Float[Tensor, "head pos d_head"]:
         if arch.positions == "learned":
-            W = w.reader(site)
-            return w.by_head(each_head(model.read(w.extras["W_pos"][:length]), W[layer]))
-        x = torch.zeros(arch.n_heads, 1, arch.d_head)
-        if arch.positions == "rotary":  # which needs something to rotate
-            x = model.project(site, layer, mean_tokens[factors.E(layer)][None])
-        return model.place(site, layer, x.expand(-1, length, -1), at)
+            normed = model.norm_input(weights.extras["W_pos"][positions])
+            return weights.by_head(each_head(normed, weights.reader(site)[layer]))
+        if arch.positions == "rotary":
+            content = model.attention.project(site, layer, mean_tokens[factors.E(layer)][None])
+        else:
+            content = torch.zeros(arch.n_heads, 1, arch.d_head)
+        at_each = content.expand(-1, len(positions), -1)
+        return model.attention.encode_positions(site, layer, at_each, positions)
 
-    result = torch.zeros(arch.n_layers, arch.n_heads, length)
-    for layer, about in enumerate(arch.layers):
-        query, keys = told_only_where("query", layer)[:, -1], told_only_where("key", layer)
-        scores = torch.einsum("hd,hpd->hp", query * about.scale, keys).flip(-1)
-        scores = capped(scores, arch.score_cap)
-        result[layer, :, : about.window] = scores[:, : about.window].softmax(-1)
-    return result
+    nearest_first = torch.arange(length).flip(0)
+    attention = torch.zeros(arch.n_layers, arch.n_heads, length)
+    for layer, layer_spec in enumerate(arch.layers):
+        query = vectors("query", layer, nearest_first[:1]) * layer_spec.scale
+        keys = vectors("key", layer, nearest_first[: layer_spec.window])
+        scores = capped(query @ keys.mT, arch.score_cap).squeeze(1)
+        attention[layer, :, : layer_spec.window] = scores.softmax(-1)
+    return attention

@@ -6,18 +6,21 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.models.run.model import Model, Trace
-
-SITES = ("stream", "pattern", "output", "mlp")  # what the trace must hold
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
 
 
 @dataclass(frozen=True)
 class Pushes:
-    heads: Float[Tensor, "layer head pos"]
-    attention: Float[Tensor, "layer head pos"]
+    heads: Float[Tensor, "layer head source"]
+    attention: Float[Tensor, "layer head source"]  # from the last position
     mlp: list[float]
-    direct: float
-    bias: float
+    direct: float  # the last token's own embedding
+    bias: float  # the unembedding's, and those of all attention layers
+
+
+def trace_for_pushes(model: Model, ids: list[int]) -> Trace:
+    return model.trace(ids, "value", "pattern", "output", "mlp")
 
 
 def pushes(model: Model, trace: Trace, token: int, versus: int | None = None) -> Pushes:
@@ -26,22 +29,29 @@ def pushes(model: Model, trace: Trace, token: int, versus: int | None = None) ->
     That is before any cap. With the scales of the final norm, and of any norm after attention,
     taken from this run, the logit is linear in what each part writes.
     """
-    weights, arch, stream = model.weights, model.arch, trace["stream"]
-    direction, bias = weights.W_U[:, token], weights.b_U[token]
+    weights = model.weights
+    direction = weights.W_U[:, token]
+    bias = weights.b_U[token]
     if versus is not None:
-        direction, bias = direction - weights.W_U[:, versus], bias - weights.b_U[versus]
-    direction = direction / model.norm_scale(stream[-1][-1])
-    attention, heads = torch.zeros(2, arch.n_layers, arch.n_heads, len(stream[0]))
-    for layer, pattern in enumerate(trace["pattern"]):
-        values = model.project("value", layer, model.read(stream[layer]))
+        direction = direction - weights.W_U[:, versus]
+        bias = bias - weights.b_U[versus]
+    direction = direction / model.norm_scale(trace.final[-1])
+
+    shape = (model.arch.n_layers, model.arch.n_heads, len(trace.final))
+    attention = torch.zeros(shape)
+    heads = torch.zeros(shape)
+    for layer, pattern in enumerate(trace.pattern):
+        output_scale = model.attention.output_scale(layer, trace.output[layer])[0, -1]
+        for_layer = direction / output_scale
+        for_each_head = weights.W_O[layer] @ for_layer
         attention[layer] = pattern[:, -1]
-        weighed = direction / model.write_scale(layer, trace["output"][layer])[0, -1]
-        wanted, bias = weights.W_O[layer] @ weighed, bias + weights.b_O[layer] @ weighed
-        heads[layer] = attention[layer] * torch.einsum("hpd,hd->hp", values, wanted)
+        if_attended = torch.einsum("hsd,hd->hs", trace.value[layer], for_each_head)
+        heads[layer] = attention[layer] * if_attended
+        bias = bias + weights.b_O[layer] @ for_layer
     return Pushes(
         heads,
         attention,
-        mlp=[float(output[-1] @ direction) for output in trace["mlp"]],
-        direct=float(stream[0][-1] @ direction),
+        mlp=[float(output[-1] @ direction) for output in trace.mlp],
+        direct=float(trace.embedding[-1] @ direction),
         bias=float(bias),
     )

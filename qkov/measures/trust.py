@@ -10,32 +10,33 @@ from torch import Tensor
 
 from qkov.models.run.attention import causal_softmax
 
-Sums = Float[Tensor, "head 3"]
+Sums = Float[Tensor, "*heads 3"]
+SUM_NAMES = ("product", "real", "table")
 
 
-def _sums(real: Tensor, table: Tensor, metric: Tensor | None = None) -> Sums:
-    left_real, left_table = (real, table) if metric is None else (real @ metric, table @ metric)
-    pairs = (left_real, table), (left_real, real), (left_table, table)
-    return torch.stack([(a * b).sum((-2, -1)) for a, b in pairs], dim=-1)
+def _dot(left: Tensor, right: Tensor) -> Float[Tensor, "*heads"]:
+    return (left * right).sum((-2, -1))
 
 
 def attention_sums(
-    pattern: Float[Tensor, "head pos pos"], predicted: Float[Tensor, "head pos pos"]
+    pattern: Float[Tensor, "*heads pos pos"], predicted: Float[Tensor, "*heads pos pos"]
 ) -> Sums:
     """Real attention against a predicted pattern, both less uniform attention.
 
     BOS is left out of both, and each query counts by the attention that it has left. Otherwise
     any table that favoured BOS, or none at all, would look good.
     """
-    mass = pattern.sum(-1, keepdim=True)
+    left_for_text = pattern.sum(-1, keepdim=True)
     uniform = causal_softmax(torch.zeros(pattern.shape[-2:]))
-    return _sums(pattern - mass * uniform, mass * (predicted - uniform))
+    real = pattern.addcmul(left_for_text, uniform, value=-1)
+    table = (predicted - uniform).mul_(left_for_text)
+    return torch.stack([_dot(real, table), _dot(real, real), _dot(table, table)], dim=-1)
 
 
 def push_sums(
-    pattern: Float[Tensor, "head pos pos"],
-    values: Float[Tensor, "head pos d_head"],
-    table_values: Float[Tensor, "head pos d_head"],
+    pattern: Float[Tensor, "*heads pos pos"],
+    values: Float[Tensor, "*heads pos d_head"],
+    table_values: Float[Tensor, "*heads pos d_head"],
     gram: Float[Tensor, "head d_head d_head"],
 ) -> Sums:
     """Real pushes on every logit against the OV table's, both under the real attention.
@@ -43,9 +44,14 @@ def push_sums(
     `gram` is (W_O W_U)(W_O W_U)^T, which stands in for the sum over the vocabulary. What a head
     writes for every source alike is left out.
     """
-    real, table = (pattern @ (v - v.mean(-2, keepdim=True)) for v in (values, table_values))
-    return _sums(real, table, gram)
+    real = pattern @ (values - values.mean(-2, keepdim=True))
+    table = pattern @ (table_values - table_values.mean(-2, keepdim=True))
+    real_on_logits = real @ gram
+    table_on_logits = table @ gram
+    sums = [_dot(real_on_logits, table), _dot(real_on_logits, real), _dot(table_on_logits, table)]
+    return torch.stack(sums, dim=-1)
 
 
-def correlation(sums: Float[Tensor, "*heads 3"]) -> Float[Tensor, "*heads"]:
-    return sums[..., 0] / (sums[..., 1] * sums[..., 2]).sqrt()
+def correlation(sums: Sums) -> Float[Tensor, "*heads"]:
+    product, real_square, table_square = sums.unbind(-1)
+    return product / (real_square * table_square).sqrt()

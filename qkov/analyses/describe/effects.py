@@ -1,79 +1,132 @@
 """How much the model's predictions move when a head's output is replaced by its mean."""
 
+from functools import partial
+from typing import NamedTuple
+
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
+from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.windows import Windows, spread_over
 from qkov.circuits.components import Head
-from qkov.measures.slopes import log_p_slopes
+from qkov.measures.slopes import Choice, log_p_slopes
+from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
 
 Means = Float[Tensor, "layer head d_head"]
-DRAWS, SPAN, TOKENS = 2, 8, 512
-LARGE = 3  # times GPT-2's size
+Effects = Float[Tensor, "layer head"]
+
+# Sizes are multiples of GPT-2 small's.
+SMALL_MODEL = 0.25  # up to which heads are ablated on all the text of the estimates
+LARGE_MODEL = 3  # from which batches are halved, since a backward pass holds every layer
+ESTIMATE_TOKENS = 1024
+ABLATION_TOKENS = 256
+ABLATION_WINDOW = 64
+BATCH_TOKENS = 512
+DRAWS = 2  # tokens drawn from each prediction, and so backward passes
+SPAN = 8  # neighbouring positions whose changes act together
 
 
-def _change(model: Model, means: Means, layer: int, output: Tensor) -> Tensor:
-    """What ablation adds to each head's output. BOS keeps its own, which no text changes."""
-    change = means[layer, :, None] - output.detach()
-    change[..., : model.arch.first, :] = 0
-    return change
+class Estimates(NamedTuple):
+    total: Effects
+    direct: Effects  # the part that goes straight to the logits
 
 
-def _half_square(rises: Float[Tensor, "batch head pos"]) -> Float[Tensor, " head"]:
-    """Neighbouring positions act together, so they are added before they are squared."""
-    spans = torch.stack([span.sum(-1) for span in rises.split(SPAN, -1)])
-    return spans.square().sum((0, 1)) / 2
+def _ablated(model: Model, mean: Tensor, output: Tensor) -> Tensor:
+    """The mean at every position but BOS, whose output no text changes."""
+    is_text = torch.arange(output.shape[-2]) >= model.arch.first
+    return torch.where(is_text[:, None], mean.unsqueeze(-2), output)
 
 
-def estimate(
-    model: Model, windows: Int[Tensor, "n pos"], means: Means
-) -> tuple[Float[Tensor, "layer head"], Float[Tensor, "layer head"]]:
-    """Every head's effect, and the part that goes straight to the logits, from backward passes.
+def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " head"]:
+    by_span = torch.stack([span.sum(-1) for span in rises.split(SPAN, dim=-1)])
+    return by_span.square().sum((0, 1)) / 2
+
+
+def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: Choice) -> None:
+    with torch.enable_grad():
+        trace = model.trace_from(model.embed(ids).requires_grad_(), "output")
+        normed = model.norm(trace.final)
+    by_draw = log_p_slopes(model, trace.final.detach().flatten(0, 1), draw).unbind(1)
+    for normed_slope in by_draw:
+        final_slope, *output_slopes = torch.autograd.grad(
+            outputs=normed,
+            inputs=[trace.final, *trace.output],
+            grad_outputs=normed_slope.reshape_as(normed),
+            retain_graph=True,
+        )
+        for layer, output_slope in enumerate(output_slopes):
+            output = trace.output[layer].detach()
+            change = _ablated(model, means[layer], output) - output
+            sums.total[layer] += _half_square((change * output_slope).sum(-1))
+            written = change / model.attention.output_scale(layer, output)
+            direct_slope = model.attention.project_back(layer, final_slope)
+            sums.direct[layer] += _half_square((written * direct_slope).sum(-1))
+
+
+def estimate(model: Model, windows: Windows, means: Means) -> Estimates:
+    """Every head's effect at once, from backward passes.
 
     To second order, a KL divergence is half the mean square of the change in the log-probability
     of a token that is drawn from the model's own prediction.
     """
-    arch, generator = model.arch, torch.Generator().manual_seed(0)
-    total, direct = torch.zeros(2, arch.n_layers, arch.n_heads)
+    arch = model.arch
+    generator = torch.Generator().manual_seed(0)
 
     def draw(_: slice, p: Tensor) -> Tensor:
-        return torch.multinomial(p.cpu(), DRAWS, True, generator=generator).to(p.device)
+        tokens = torch.multinomial(p.cpu(), DRAWS, replacement=True, generator=generator)
+        return tokens.to(p.device)
 
-    tokens = TOKENS if arch.size < LARGE else TOKENS // 2  # the way back holds every layer
-    for ids in progress("describe: effects", batches(windows, tokens), "batch"):
-        outputs: list[Tensor] = []
-        with torch.enable_grad():
-            start = model.embed(ids).requires_grad_()
-            final = model.resume(0, start, output=lambda _, x: outputs.append(x))  # noqa: B023
-            normed = model.norm(final)
-        for wanted in log_p_slopes(model, final.detach().flatten(0, 1), draw).unbind(1):
-            ends = [final, *outputs]
-            at_end, *slopes = torch.autograd.grad(normed, ends, wanted.reshape_as(final), True)
-            for layer, (output, slope) in enumerate(zip(outputs, slopes, strict=True)):
-                change = _change(model, means, layer, output)
-                total[layer] += _half_square((change * slope).sum(-1))
-                written = change / model.write_scale(layer, output.detach())
-                direct[layer] += _half_square((written * model.reading(layer, at_end)).sum(-1))
-        del start, final, normed, ends, output
-    return total / (DRAWS * windows.numel()), direct / (DRAWS * windows.numel())
+    heads = (arch.n_layers, arch.n_heads)
+    sums = Estimates(total=torch.zeros(heads), direct=torch.zeros(heads))
+    batch_tokens = BATCH_TOKENS if arch.size < LARGE_MODEL else BATCH_TOKENS // 2
+    for ids in progress("describe: effects", batches(windows, batch_tokens), "batch"):
+        _add_batch(sums, model, ids, means, draw)
+    n_draws = DRAWS * windows.numel()
+    return Estimates(sums.total / n_draws, sums.direct / n_draws)
 
 
-def ablate(model: Model, windows: Tensor, means: Means, heads: list[Head]) -> dict[Head, float]:
-    """The same effect, by running the model."""
+def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> dict[Head, float]:
+    """The same effect, by running the model from each head's layer on."""
     effects = dict.fromkeys(heads, 0.0)
-    for ids in progress("describe: ablating", batches(windows, TOKENS) if heads else [], "batch"):
-        stream = model.trace(ids, "stream")["stream"]
-        log_p = model.logits(stream[-1]).log_softmax(-1)
-        p = log_p.exp()
+    if not heads:
+        return effects
+    for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
+        trace = model.trace(ids, "stream")
+        real_log_p = [logits.log_softmax(-1) for logits in model.logit_batches(trace.final)]
+        real_p = [log_p.exp() for log_p in real_log_p]
         for head in heads:
-
-            def to_mean(layer: int, output: Tensor, head: Head = head) -> None:
-                if layer == head.layer:
-                    output[:, head.head] += _change(model, means, layer, output)[:, head.head]
-
-            final = model.resume(head.layer, stream[head.layer], output=to_mean)
-            moved = model.logits(final).log_softmax(-1).sub_(log_p)
-            effects[head] -= float(moved.mul_(p).sum()) / windows.numel()
+            hooks = changing(model, {head: partial(_ablated, model, means[head])})
+            final = model.run_from(head.layer, trace.stream[head.layer], **hooks)
+            ablated_logits = model.logit_batches(final)
+            for p, log_p, logits in zip(real_p, real_log_p, ablated_logits, strict=True):
+                rise = logits.log_softmax(-1).sub_(log_p)
+                effects[head] -= float(rise.mul_(p).sum()) / windows.numel()
     return effects
+
+
+def effect_columns(
+    model: Model, windows: Windows, means: Means, params: DescribeParams
+) -> dict[str, object]:
+    """Estimates for all heads, and real ablations where those are weakest.
+
+    That is in the first layer, and for the largest effects: neither is small enough to be linear.
+    """
+    arch = model.arch
+    windows = spread_over(windows, ESTIMATE_TOKENS)
+    estimates = estimate(model, windows, means)
+    estimated = dict(zip(arch.heads(), estimates.total.ravel().tolist(), strict=True))
+
+    most_doubtful_first = sorted(estimated, key=lambda head: (head.layer > 0, -estimated[head]))
+    n_ablations = arch.amount("describe.ablations", params.ablations)
+    if arch.size > SMALL_MODEL:
+        windows = spread_over(windows[:, :ABLATION_WINDOW], ABLATION_TOKENS)
+    exact = ablate(model, windows, means, most_doubtful_first[:n_ablations])
+    return {
+        "effect": list((estimated | exact).values()),
+        "exact": [head in exact for head in estimated],
+        "effect_estimate": estimates.total.ravel(),
+        "direct_share": (estimates.direct / estimates.total).clamp(max=1).ravel(),
+    }

@@ -1,40 +1,44 @@
 """The skip-trigrams that really help each head predict the corpus."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.tables import EXAMPLES
+from qkov.analyses.describe.windows import Windows
 from qkov.measures.slopes import log_p_slopes
-from qkov.models.run.model import Model, Trace
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
 from qkov.store.table import HEAD, Rows, long_form
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]
 LEAST_GAIN = 1e-3
-BEFORE, FARTHEST = (
-    4,
-    24,
-)  # a passage has this many tokens before its source, and at most these after
+CONTEXT = 4  # tokens that a passage shows before its source
+LONGEST_WHOLE = 24  # a passage with more tokens from source to destination loses its middle
 
 
 def gains(
-    model: Model, ids: Int[Tensor, "batch pos"], trace: Trace
-) -> list[Float[Tensor, "batch head dest source"]]:
+    model: Model, ids: Windows, trace: Trace
+) -> Iterator[Float[Tensor, "window head dest source"]]:
     """For each layer, how much each source raises the real next token's log-probability.
 
-    That is to first order, straight to the logits, and beside the text's mean value.
+    That is to first order, straight to the logits, and beside the text's mean value. The last
+    position has no next token, and is no destination.
     """
-    final, following = trace["stream"][-1][:, :-1], ids[:, 1:].reshape(-1, 1)
-    slopes = log_p_slopes(model, final.flatten(0, 1), lambda span, _: following[span])
-    wanted = slopes.view_as(final) / model.norm_scale(final)
-    found = []
-    for layer, (pattern, values) in enumerate(zip(trace["pattern"], trace["value"], strict=True)):
-        centred = values - values[:, :, model.arch.first :].mean(2, keepdim=True)
-        weights = (pattern / model.write_scale(layer, trace["output"][layer]))[:, :, :-1]
-        found.append(weights * (model.reading(layer, wanted) @ centred.mT))
-    return found
+    final = trace.final[:, :-1]
+    next_tokens = ids[:, 1:].reshape(-1, 1)
+    normed_slopes = log_p_slopes(model, final.flatten(0, 1), lambda span, _: next_tokens[span])
+    slopes = normed_slopes.view_as(final) / model.norm_scale(final)
+    for layer, values in enumerate(trace.value):
+        mean_value = values[:, :, model.arch.first :].mean(2, keepdim=True)
+        output_scale = model.attention.output_scale(layer, trace.output[layer])[:, :, :-1]
+        output_slopes = model.attention.project_back(layer, slopes) / output_scale
+        if_attended = output_slopes @ (values - mean_value).mT
+        yield if_attended.mul_(trace.pattern[layer][:, :, :-1])
 
 
 class Examples:
@@ -42,46 +46,58 @@ class Examples:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.readable = torch.tensor([bool(label.strip()) for label in model.vocabulary.labels])
-        self.readable[model.vocabulary.start] = False
+        self.is_readable = torch.tensor([bool(label.strip()) for label in model.vocabulary.labels])
+        self.is_readable[model.vocabulary.start] = False
         self.windows: list[list[int]] = []
-        self.found: list[pd.DataFrame] = []
+        self.sightings: list[pd.DataFrame] = []
 
-    def add(self, ids: Tensor, trace: Trace) -> None:
-        readable, tokens = self.readable[ids], ids.numpy(force=True)
-        wanted = (readable[:, :-1] & readable[:, 1:])[:, :, None] & readable[:, None, :]
+    def add(self, ids: Windows, trace: Trace) -> None:
+        is_readable = self.is_readable[ids]
+        with_its_output = is_readable[:, :-1] & is_readable[:, 1:]
+        may_count = (with_its_output[:, :, None] & is_readable[:, None, :]).tril(-1)
         for layer, gain in enumerate(gains(self.model, ids, trace)):
-            best, places = (gain * wanted.tril(-1)[:, None]).max(-1)
-            attention = trace["pattern"][layer].gather(-1, places[..., None])[..., 0]
-            columns = long_form("row", "head", "end", gain=best, start=places, attention=attention)
-            rows = pd.DataFrame(columns)[columns["gain"] >= LEAST_GAIN]
-            for name, at in (
-                ("source", rows["start"]),
-                ("dest", rows["end"]),
-                ("out", rows["end"] + 1),
-            ):
-                rows[f"{name}_id"] = tokens[rows["row"], at]
-            self.found.append(rows.assign(layer=layer, row=rows["row"] + len(self.windows)))
+            best_gain, sources = gain.mul_(may_count[:, None]).max(-1)
+            attention = trace.pattern[layer].gather(-1, sources[..., None]).squeeze(-1)
+            columns = long_form(
+                "window", "head", "dest_at", gain=best_gain, source_at=sources, attention=attention
+            )
+            columns["window"] += len(self.windows)
+            sightings = pd.DataFrame(columns | {"layer": layer})
+            self.sightings.append(sightings[columns["gain"] >= LEAST_GAIN])
         self.windows += ids.tolist()
 
-    def _passage(self, row: int, start: int, end: int) -> str:
-        window, decode = self.windows[row], self.model.vocabulary.tokenizer.decode
-        opening = max(self.model.arch.first, start - BEFORE)
-        if end - start <= FARTHEST:
-            return str(decode(window[opening : end + 2]))
-        ends = window[opening : start + 1 + BEFORE], window[end - 2 * BEFORE : end + 2]
-        return " … ".join(map(decode, ends))
+    def _passage(self, window: int, source_at: int, dest_at: int) -> str:
+        ids = self.windows[window]
+        decode = self.model.vocabulary.tokenizer.decode
+        start = max(self.model.arch.first, source_at - CONTEXT)
+        end = dest_at + 2  # after the output
+        if dest_at - source_at <= LONGEST_WHOLE:
+            return str(decode(ids[start:end]))
+        round_source = decode(ids[start : source_at + 1 + CONTEXT])
+        round_dest = decode(ids[dest_at - 2 * CONTEXT : end])
+        return f"{round_source} … {round_dest}"
 
-    def rows(self, most: int) -> Rows:
+    def _trigrams(self) -> pd.DataFrame:
+        """Each once, at the place where it helped most, with its count and its mean gain."""
+        sightings = pd.concat(self.sightings).sort_values("gain", ascending=False, kind="stable")
+        tokens = np.array(self.windows)
+        sightings["source_id"] = tokens[sightings["window"], sightings["source_at"]]
+        sightings["dest_id"] = tokens[sightings["window"], sightings["dest_at"]]
+        sightings["out_id"] = tokens[sightings["window"], sightings["dest_at"] + 1]
+        by_trigram = sightings.groupby(TRIGRAM, sort=False)["gain"]
+        counts = by_trigram.transform("size")
+        mean_gains = by_trigram.transform("mean")
+        return sightings.assign(count=counts, gain=mean_gains).drop_duplicates(TRIGRAM)
+
+    def rows(self, per_head: int) -> Rows:
         """Repeats count, but less and less, and a source and its output are listed once."""
-        every = pd.concat(self.found).sort_values("gain", ascending=False, kind="stable")
-        groups = every.groupby(TRIGRAM, sort=False)["gain"]
-        best = every.assign(count=groups.transform("size"), gain=groups.transform("mean"))
-        best = best.drop_duplicates(TRIGRAM)
-        best["order"] = -best["gain"] * (1 + np.log(best["count"]))
-        best = best.sort_values([*HEAD, "order"]).drop_duplicates([*HEAD, "source_id", "out_id"])
-        best, labels = best.groupby(list(HEAD)).head(most), self.model.vocabulary.labels
+        trigrams = self._trigrams()
+        trigrams["merit"] = trigrams["gain"] * (1 + np.log(trigrams["count"]))
+        ranked = trigrams.sort_values([*HEAD, "merit"], ascending=[True, True, False])
+        distinct = ranked.drop_duplicates([*HEAD, "source_id", "out_id"])
+        best = distinct.groupby(list(HEAD)).head(per_head)
+        labels = self.model.vocabulary.labels
         for name in ("source", "dest", "out"):
             best[name] = [labels[token] for token in best[f"{name}_id"]]
-        best["text"] = list(map(self._passage, best["row"], best["start"], best["end"]))
+        best["text"] = list(map(self._passage, best["window"], best["source_at"], best["dest_at"]))
         return EXAMPLES.rows(best)

@@ -1,6 +1,7 @@
 """How much of what a head reads, on real text, comes from each earlier head."""
 
 from collections.abc import Iterator
+from typing import Literal, get_args
 
 import pandas as pd
 import torch
@@ -10,11 +11,13 @@ from torch import Tensor
 from qkov.analyses.describe.tables import LINKS
 from qkov.circuits.arrays import times
 from qkov.models.run.attention import each_head
-from qkov.models.run.model import Model, Trace
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
 from qkov.models.run.norms import head_scale
+from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead, Stream
 from qkov.store.table import PAIR, Rows, long_form
 
-INPUTS = ("query", "key", "value")
+Vector = Literal["query", "key", "value", "output", "written"]  # the last is after any norm
 Covariances = Float[Tensor, "layer head d_head d_head"]
 
 
@@ -22,76 +25,92 @@ class Moments:
     """Means and covariances of every head's vectors, with the first position left out."""
 
     def __init__(self, model: Model) -> None:
-        arch, self.model, self.count = model.arch, model, 0
-        shape, sites = (
-            (arch.n_layers, arch.n_heads, arch.d_head),
-            (*INPUTS, "output", "written"),  # the last is the output after any norm
-        )
-        self.sums = {site: torch.zeros(shape, dtype=torch.float64) for site in sites}
-        self.products = {site: torch.zeros(*shape, arch.d_head).double() for site in sites}
-        # Of what norms divide by between a head's input and its queries, keys and values.
-        self.inverse_squares = {site: torch.zeros(shape[:2]) for site in INPUTS}
+        arch = model.arch
+        self.model = model
+        self.count = 0
+        shape = (arch.n_layers, arch.n_heads, arch.d_head)
+        self.sums = {name: torch.zeros(shape).double() for name in get_args(Vector)}
+        self.products = {name: torch.zeros(*shape, arch.d_head).double() for name in self.sums}
+        # Norms shrink what a head reads. These are sums of the squares of those factors.
+        self.squared_gains = {
+            site: torch.zeros(arch.n_layers, arch.n_heads) for site in HEAD_INPUTS.values()
+        }
 
     def add(self, trace: Trace) -> None:
+        n_windows, length, _ = trace.final.shape
+        self.count += n_windows * (length - 1)
+        for layer, output in enumerate(trace.output):
+            self._add_gains(layer, trace.stream[layer][:, 1:])
+            for site in HEAD_INPUTS.values():
+                self._add_vectors(site, layer, trace.at(site)[layer])
+            self._add_vectors("output", layer, output)
+            written = output / self.model.attention.output_scale(layer, output)
+            self._add_vectors("written", layer, written)
+
+    def _add_vectors(self, name: Vector, layer: int, vectors: PerHead) -> None:
+        by_head = vectors[:, :, 1:].transpose(0, 1).flatten(1, 2).double()
+        self.sums[name][layer] += by_head.sum(1)
+        self.products[name][layer].baddbmm_(by_head.mT, by_head)
+
+    def _add_gains(self, layer: int, stream: Stream) -> None:
         model = self.model
-        self.count += trace["stream"][0][:, 1:, 0].numel()
-        for layer, stream in enumerate(trace["stream"][:-1]):
-            for site, total in self.inverse_squares.items():
-                total[layer] += self._scales(site, layer, stream[:, 1:]).pow(-2).sum((0, 2, 3))
-            found = {site: trace[site][layer] for site in (*INPUTS, "output")}
-            found["written"] = found["output"] / model.write_scale(layer, found["output"])
-            for site, value in found.items():
-                vectors = value[:, :, 1:].transpose(0, 1).flatten(1, 2).double()
-                self.sums[site][layer] += vectors.sum(1)
-                self.products[site][layer] += vectors.mT @ vectors
+        weights = model.weights
+        has_norm = model.arch.norm_before
+        stream_scale = model.norm_scale(stream) if has_norm else torch.ones_like(stream[..., :1])
+        for site, total in self.squared_gains.items():
+            scale = stream_scale[:, None]  # the same for every head
+            if site != "value" and model.arch.qk_norm != "none":
+                by_group = each_head(model.norm_input(stream), weights.reader(site)[layer])
+                scale = scale * head_scale(weights, site, layer, weights.by_head(by_group))
+            total[layer] += scale.pow(-2).sum((0, 2, 3))
 
-    def _scales(self, site: str, layer: int, x: Tensor) -> Float[Tensor, "batch heads pos 1"]:
-        model, w = self.model, self.model.weights
-        scales = (model.norm_scale(x) if w.arch.norm_before else torch.ones_like(x[..., :1]))[
-            :, None
-        ]
-        if site == "value" or w.arch.qk_norm == "none":
-            return scales
-        unnormed = w.by_head(each_head(model.read(x), w.reader(site)[layer]))
-        return scales * head_scale(w, site, layer, unnormed)
+    def mean(self, name: Vector) -> Float[Tensor, "layer head d_head"]:
+        return (self.sums[name] / self.count).float()
 
-    def mean(self, site: str) -> Float[Tensor, "layer head d_head"]:
-        return (self.sums[site] / self.count).float()
-
-    def covariance(self, site: str) -> Covariances:
-        mean = self.sums[site] / self.count
-        return (self.products[site] / self.count - mean[..., :, None] * mean[..., None, :]).float()
+    def covariance(self, name: Vector) -> Covariances:
+        mean = self.sums[name] / self.count
+        return (self.products[name] / self.count - mean[..., :, None] * mean[..., None, :]).float()
 
 
 def _root(covariance: Tensor) -> Tensor:
     """R, such that R @ R.T is the covariance."""
     values, vectors = torch.linalg.eigh(covariance)
-    return torch.as_tensor(vectors * values.clamp(min=0).sqrt()[..., None, :])
+    root: Tensor = vectors * values.clamp(min=0).sqrt()[..., None, :]
+    return root
 
 
-def link_rows(moments: Moments) -> Iterator[Rows]:
+def _shares(
+    moments: Moments, site: HeadInput, writers: Float[Tensor, "layer heads_by_d_head d_model"]
+) -> Float[Tensor, "layer head layer head"]:
     """A change in a query matters as far as the keys vary along it, and the other way round.
 
     So with both sides scaled by the roots of their covariances, a variance is a squared norm.
     """
-    w, arch = moments.model.weights, moments.model.arch
-    query, key, value, written = map(moments.covariance, (*INPUTS, "written"))
-    writers = (_root(written).mT @ w.W_O).flatten(1, 2)
-    of_scores, of_values = (query * key).sum((2, 3)), value.diagonal(0, 2, 3).sum(-1)
-    sides = {
-        "Q": ("query", key, of_scores),
-        "K": ("key", query, of_scores),
-        "V": ("value", None, of_values),
-    }
-    for kind, (site, other_side, whole) in sides.items():
-        shares = torch.zeros(arch.n_layers, arch.n_heads, arch.n_layers, arch.n_heads)
-        for later in range(1, arch.n_layers):
-            reader = w.by_head(w.reader(site)[later]).mT
-            reader = reader if other_side is None else _root(other_side[later]).mT @ reader
-            scale = moments.inverse_squares[site][later] / moments.count / whole[later]
-            for earlier in range(later):
-                product = times(writers[earlier], reader.flatten(0, 1).T)
-                blocks = product.square_().view(2 * (arch.n_heads, arch.d_head))
-                shares[earlier, :, later] = blocks.sum(1).sum(-1) * scale
-        pairs = pd.DataFrame(long_form(*PAIR, share=shares)).query("from_layer < to_layer")
-        yield LINKS.rows(pairs.assign(kind=kind))
+    weights = moments.model.weights
+    arch = weights.arch
+    covariance = moments.covariance(site)
+    if site == "value":  # where every direction matters alike
+        other_side = torch.eye(arch.d_head).expand_as(covariance)
+    else:
+        other_side = moments.covariance("key" if site == "query" else "query")
+    whole_variance = (covariance * other_side).sum((2, 3))
+    mean_squared_gain = moments.squared_gains[site] / moments.count
+
+    shares = torch.zeros(arch.n_layers, arch.n_heads, arch.n_layers, arch.n_heads)
+    for later in range(1, arch.n_layers):
+        W = weights.by_head(weights.reader(site)[later])
+        readers = (_root(other_side[later]).mT @ W.mT).flatten(0, 1)
+        for earlier in range(later):
+            product = times(writers[earlier], readers.T)
+            blocks = product.view(arch.n_heads, arch.d_head, arch.n_heads, arch.d_head)
+            variances = blocks.square_().sum(1).sum(-1) * mean_squared_gain[later]
+            shares[earlier, :, later] = variances / whole_variance[later]
+    return shares
+
+
+def link_rows(moments: Moments) -> Iterator[Rows]:
+    roots = _root(moments.covariance("written"))
+    writers = (roots.mT @ moments.model.weights.W_O).flatten(1, 2)
+    for kind, site in HEAD_INPUTS.items():
+        every_pair = pd.DataFrame(long_form(*PAIR, share=_shares(moments, site, writers)))
+        yield LINKS.rows(every_pair.query("from_layer < to_layer").assign(kind=kind))

@@ -1,64 +1,91 @@
 """Text that the model writes itself, which shows what it was trained on."""
 
+from typing import NamedTuple
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.models.run.model import Hook, Model
+from qkov.analyses.describe.reading import LayerInputs
+from qkov.analyses.describe.windows import Windows
+from qkov.circuits.architecture import Architecture
+from qkov.models.run.cache import GrowingCache
+from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 
 CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are written together
 MOST_TOGETHER = 128
+NOISE_STARTS = 2**22
 
 
-def _appending(cache: Tensor, position: int) -> Hook:
-    def append(layer: int, new: Tensor) -> Tensor:
-        cache[layer, :, :, position] = new[:, :, 0]
-        return cache[layer, :, :, : position + 1]
-
-    return append
+class Sample(NamedTuple):
+    ids: Windows
+    p: Float[Tensor, " vocab"]  # how likely the model finds each token, over all of this text
 
 
-def _recorder(model: Model, inputs: Tensor) -> Hook:
-    """A hook on the stream that fills `inputs` with what each layer reads."""
+class TokenDrawer:
+    """A draw is the largest logit after Gumbel noise.
 
-    def record(layer: int, x: Tensor) -> None:
-        inputs[layer] = model.read(x)
-
-    return record
-
-
-def sample(
-    model: Model, inputs: Float[Tensor, "layer count length d_model"], p: Float[Tensor, " vocab"]
-) -> tuple[Int[Tensor, "count length"], Float[Tensor, " vocab"]]:
-    """Seeded sequences, and how likely the model finds each token. It fills `inputs` on the way.
-
-    A model with no BOS starts from tokens drawn by `p`. A draw is the largest logit after Gumbel
-    noise, which, unlike a cumulative sum, other processors' rounding seldom changes.
+    Unlike a cumulative sum, that is seldom changed by another processor's rounding. Fresh noise for
+    every token would be slow, so each draw takes a random stretch of one long run of it.
     """
-    arch, generator = model.arch, torch.Generator().manual_seed(0)
-    _, count, length, _ = inputs.shape
-    ids = torch.multinomial(p.cpu(), count * length, True, generator=generator)
-    ids = ids.view(count, length).to(p.device)
-    ids[:, : arch.first] = arch.bos or 0
-    noise = torch.empty(arch.vocab + 2**22, device="cpu").exponential_(generator=generator)
-    noise = -noise.log().to(p.device)
-    stretches, roots = noise.unfold(0, arch.vocab, 1), torch.zeros(arch.vocab)
-    each = 8 * arch.n_layers * arch.n_heads * length * arch.d_head
-    together = max(1, min(MOST_TOGETHER, int(CACHE_BYTES / each)))
-    for part, read in zip(ids.split(together), inputs.split(together, 1), strict=True):
-        keys, values = torch.empty(2, arch.n_layers, len(part), arch.n_heads, length, arch.d_head)
-        predicted = torch.zeros(len(part), arch.vocab)
-        for position in progress("describe: sampling", range(length), "step"):
-            at = torch.tensor([position])
-            hooks = {"key": _appending(keys, position), "value": _appending(values, position)}
-            hooks["stream"] = _recorder(model, read[:, :, position : position + 1])
-            logits = model.logits(model.resume(0, model.embed(part[:, at], at), at, **hooks))[:, 0]
-            predicted += logits.softmax(-1)
-            if position + 1 < length:
-                drawn = torch.randint(
-                    len(stretches), (len(part),), generator=generator, device="cpu"
-                )
-                part[:, position + 1] = logits.add_(stretches[drawn]).argmax(-1)
-        roots += predicted.sqrt().sum(0)  # so that one sequence's topic does not pass for common
-    return ids, roots.square() / roots.square().sum()
+
+    def __init__(self, vocab: int, generator: torch.Generator) -> None:
+        self.generator = generator
+        noise = torch.empty(vocab + NOISE_STARTS, device="cpu").exponential_(generator=generator)
+        gumbel = -noise.log().to(torch.get_default_device())
+        self.stretches = gumbel.unfold(dimension=0, size=vocab, step=1)
+
+    def __call__(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
+        starts = torch.randint(
+            len(self.stretches), (len(logits),), generator=self.generator, device="cpu"
+        )
+        noise = self.stretches.index_select(0, starts.to(logits.device))
+        return noise.add_(logits).argmax(-1)
+
+
+def _sequences_together(arch: Architecture, length: int) -> int:
+    keys_and_values = 2 * arch.n_layers * arch.n_heads * length * arch.d_head
+    fitting = int(CACHE_BYTES / (keys_and_values * torch.float32.itemsize))
+    return max(1, min(MOST_TOGETHER, fitting))
+
+
+def _write(
+    model: Model, ids: Windows, layer_inputs: LayerInputs, draw: TokenDrawer
+) -> Float[Tensor, "sequence vocab"]:
+    """Fills `ids` after the first position, and gives each sequence's summed predictions."""
+    n_sequences, length = ids.shape
+    cache = GrowingCache.empty(model.arch, n_sequences, length)
+    predicted = torch.zeros(n_sequences, model.arch.vocab)
+    for position in progress("describe: sampling", range(length), "step"):
+        positions = torch.tensor([position])
+        embedding = model.embed(ids[:, positions], positions)
+        trace = model.trace_from(embedding, "stream", positions=positions, cache=cache)
+        layer_inputs[:, :, position] = model.norm_input(torch.stack(trace.stream)).squeeze(2)
+        logits = model.logits(trace.final).squeeze(1)
+        predicted += logits.softmax(-1)
+        if position + 1 < length:
+            ids[:, position + 1] = draw(logits)
+    return predicted
+
+
+def sample(model: Model, layer_inputs: LayerInputs, p: Float[Tensor, " vocab"]) -> Sample:
+    """As many seeded sequences as `layer_inputs` has room for. It is filled on the way.
+
+    A model with no BOS starts from tokens drawn by `p`.
+    """
+    arch = model.arch
+    _, n_sequences, length, _ = layer_inputs.shape
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.multinomial(p.cpu(), n_sequences * length, replacement=True, generator=generator)
+    ids = ids.view(n_sequences, length).to(p.device)
+    if arch.bos is not None:
+        ids[:, 0] = arch.bos
+    draw = TokenDrawer(arch.vocab, generator)
+
+    # Sequences are averaged by their roots, so that one sequence's topic does not pass for common.
+    roots = torch.zeros(arch.vocab)
+    together = _sequences_together(arch, length)
+    for batch, room in zip(ids.split(together), layer_inputs.split(together, dim=1), strict=True):
+        roots += _write(model, batch, room, draw).sqrt().sum(0)
+    return Sample(ids, roots.square() / roots.square().sum())

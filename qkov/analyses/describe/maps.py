@@ -1,0 +1,73 @@
+"""What a layer sees of a token: a ridge regression of its input on the token and the one before."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from qkov.analyses.describe.windows import Windows
+from qkov.circuits.arrays import times
+
+# The ridge's strength on each of the two maps, as a number of tokens that agree with its prior.
+OWN_PENALTY = 8.0
+PREVIOUS_PENALTY = 10.0
+
+
+def _token_part(vectors: Float[Tensor, "window pos width"]) -> Float[Tensor, "token width"]:
+    """Less each position's mean and each window's: neither is the doing of a token."""
+    vectors = vectors - vectors.mean(0)
+    vectors -= vectors.mean(1, keepdim=True)
+    return vectors.flatten(0, 1)
+
+
+class Regression:
+    """All that depends on the text alone, and so serves every layer that reads this embedding.
+
+    Each map is shrunk toward a multiple of the identity. Shrinking toward zero would lose the
+    tokens that the text lacks, which is most of them. The first position is BOS, or serves as one,
+    and is left out.
+    """
+
+    def __init__(self, E: Float[Tensor, "vocab d_model"], ids: Windows) -> None:
+        distinct, places = ids.unique(return_inverse=True)
+        own = places[:, 1:]
+        previous = places[:, :-1]
+        self.sides = (own, previous)
+        self.mean_token = E[distinct][own].mean((0, 1))
+        self.embeddings = E[distinct] - self.mean_token
+
+        d_model = E.shape[1]
+        both = torch.cat([self.embeddings[own], self.embeddings[previous]], dim=-1)
+        gram = self._products_with(both).flatten(0, 1).double()
+        blocks = gram.view(2, d_model, 2, d_model)
+        self.block_traces = torch.einsum("aibi->ab", blocks)
+        square_per_token = (self.block_traces.diagonal() / own.numel()).clamp(min=1e-9)
+        self.strengths = torch.tensor([OWN_PENALTY, PREVIOUS_PENALTY]) * square_per_token
+        ridge = self.strengths.repeat_interleave(d_model).diag()
+        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge)).float()
+
+    def _products_with(
+        self, targets: Float[Tensor, "window pos width"]
+    ) -> Float[Tensor, "2 d_model width"]:
+        """embeddings.T @ targets, for the token and for the one before.
+
+        Most tokens come many times, so their targets are added up before they are multiplied.
+        Taking the means off the targets has the effect of taking them off both sides.
+        """
+        rows = _token_part(targets)
+        products = []
+        for places in self.sides:
+            by_token = torch.zeros(len(self.embeddings), rows.shape[1])
+            by_token.index_add_(0, places.ravel(), rows)
+            products.append(times(self.embeddings.T, by_token))
+        return torch.stack(products)
+
+    def maps(
+        self, layer_input: Float[Tensor, "window pos d_model"]
+    ) -> Float[Tensor, "2 d_model d_model"]:
+        products = self._products_with(layer_input[:, 1:])
+        diagonals = products.diagonal(dim1=1, dim2=2)
+        # The two multiples of the identity that fit best are the prior.
+        multiples = torch.linalg.pinv(self.block_traces) @ diagonals.double().sum(-1)
+        diagonals += (self.strengths * multiples).float()[:, None]
+        maps: Tensor = times(self.inverse, products.flatten(0, 1))
+        return maps.view_as(products)
