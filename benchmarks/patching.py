@@ -1,53 +1,61 @@
-"""Exact output patching of every head, beside TransformerLens, and how it grows with the rows."""
+"""`Circuits.patch` on every head's output, beside TransformerLens, and with more rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import torch
 
 from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
-from qkov.analyses.patching.measure import Measurements
+from qkov.api import Circuits
+from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import Row, encode_task, read_task
-from qkov.models.run.model import Model
 
-TASK, FLAT_MEMORY = Path("data/tasks/ioi.yaml"), 1.25
+TASK = Path("data/tasks/ioi.yaml")
+N_ROWS = 8
+GROWTH = 10
+FLAT = 1.25  # the most that memory, and the time for each row, may grow by
+PEER = "get_act_patch_attn_head_out"
+Cells = list[str]  # text, contrast, answer and versus
+
+
+def _as_cells(row: Row, vocabulary: Vocabulary) -> Cells:
+    parts = (row.text, row.contrast, [row.answer], [row.versus])
+    return [vocabulary.tokenizer.decode(ids) for ids in parts]
 
 
 def lines(quick: bool) -> Iterator[Line]:
-    model = Model.load()
-    rows, _ = encode_task(read_task("ioi", TASK), model.vocabulary, model.arch.context)
-    alike = [row for row in rows if len(row.text) == len(rows[0].text)][: 1 if quick else 8]
-    work, name = f"Patching, {len(alike)} rows", "get_act_patch_attn_head_out"
-    ours = measure(with_qkov, alike)
+    vocabulary = Vocabulary.load(FACTORS)
+    rows, _ = encode_task(read_task("ioi", TASK), vocabulary, Architecture.load().context)
+    same_length = [row for row in rows if len(row.text) == len(rows[0].text)]  # as the peer needs
+    chosen = same_length[: 1 if quick else N_ROWS]
+    work = f"Patching, {len(chosen)} rows"
+    ours = measure(with_qkov, [_as_cells(row, vocabulary) for row in chosen])
     if quick:
-        yield Line(work, name, ours, None, "faster", 10, note="the peer has no quick size")
+        yield Line(work, PEER, ours, None, "faster", 10, note="the peer has no quick size")
         return
-    peer = measure(with_lens, alike)
+    peer = measure(with_lens, chosen)
     agrees = torch.allclose(ours.answer, peer.answer, atol=1e-4)
-    yield Line(work, name, ours, peer, "faster", 10, agrees, "loading is not timed on either side")
-    base, grown = measure(with_qkov, rows), measure(with_qkov, 10 * rows)
-    agrees = torch.allclose(base.answer, grown.answer, atol=1e-4)
-    work, name = f"Patching, {10 * len(rows)} rows", f"{len(rows)} rows"
-    yield Line(
-        work,
-        f"10 times {name}",
-        grown,
-        replace(base, seconds=10 * base.seconds),
-        "time",
-        1.25,
-        agrees,
-    )
-    yield Line(work, name, grown, base, "memory", FLAT_MEMORY)
+    note = "qkov also searches for a circuit; loading is not timed on either side"
+    yield Line(work, PEER, ours, peer, "faster", 10, agrees, note)
+
+    task = [_as_cells(row, vocabulary) for row in rows]
+    once = measure(with_qkov, task)
+    grown = measure(with_qkov, GROWTH * task)
+    agrees = torch.allclose(once.answer, grown.answer, atol=1e-4)
+    work = f"Patching, {GROWTH * len(task)} rows"
+    in_proportion = replace(once, seconds=GROWTH * once.seconds)
+    yield Line(work, f"{GROWTH} times {len(task)} rows", grown, in_proportion, "time", FLAT, agrees)
+    yield Line(work, f"{len(task)} rows", grown, once, "memory", FLAT)
 
 
-def with_qkov(rows: list[Row]) -> Timed:
-    model = Model.load()
-    outputs = pd.DataFrame(model.arch.heads()).assign(site="output")
-    return timed(lambda: torch.tensor(Measurements(model, rows).sites(outputs)["effect"].tolist()))
+def with_qkov(rows: list[Cells]) -> Timed:
+    circuits = Circuits()
+    circuits.attention(rows[0][0])  # which loads the model
+    return timed(lambda: torch.tensor(circuits.patch(rows, sites=["output"])["effect"].tolist()))
 
 
 def with_lens(rows: list[Row]) -> Timed:
@@ -55,18 +63,23 @@ def with_lens(rows: list[Row]) -> Timed:
 
     from benchmarks.bare_lens import load
 
-    texts, contrasts, answers, others = (torch.tensor(part) for part in zip(*rows, strict=True))
+    texts = torch.tensor([row.text for row in rows])
+    contrasts = torch.tensor([row.contrast for row in rows])
+    answers = torch.tensor([[row.answer] for row in rows])
+    others = torch.tensor([[row.versus] for row in rows])
 
     def lead(logits: torch.Tensor) -> torch.Tensor:
         last = logits[:, -1]
-        return (last.gather(1, answers[:, None]) - last.gather(1, others[:, None])).mean()
+        return (last.gather(1, answers) - last.gather(1, others)).mean()
 
     def effects() -> torch.Tensor:
         logits, cache = bridge.run_with_cache(texts)
-        clean, contrast = lead(logits), lead(bridge(contrasts))
+        on_text = lead(logits)
+        on_contrast = lead(bridge(contrasts))
         patched: torch.Tensor = get_act_patch_attn_head_out_all_pos(bridge, contrasts, cache, lead)
-        return ((patched - contrast) / (clean - contrast)).ravel()
+        return ((patched - on_contrast) / (on_text - on_contrast)).ravel()
 
     with torch.no_grad():
         bridge = load(str(MODEL))
+        bridge(texts[:1])  # so that its weights are in memory too
         return timed(effects)

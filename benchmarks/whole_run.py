@@ -1,4 +1,4 @@
-"""The whole default run, beside that of the first release."""
+"""The whole default run, beside that of the last release."""
 
 import os
 import re
@@ -12,8 +12,10 @@ from benchmarks.lines import Line
 from benchmarks.processes import Measured, command
 from qkov.runtime.errors import QkovError
 
-FIRST_RELEASE = "3c4e88d"
-WORK, PEER = "Whole default run", f"the same at {FIRST_RELEASE}"
+LAST_RELEASE = "7f33afb"
+TARGET = 0.85
+WORK = "Whole default run"
+PEER = f"the same at {LAST_RELEASE}"
 
 
 def _run(revision: str) -> Measured:
@@ -29,14 +31,15 @@ def _run(revision: str) -> Measured:
 
 def lines(quick: bool) -> Iterator[Line]:
     if quick:
-        yield Line(WORK, PEER, Measured(), None, "time", 1.75, note="it has no quick size")
+        yield Line(WORK, PEER, Measured(), None, "time", TARGET, note="it has no quick size")
         return
     try:
-        command(["git", "cat-file", "-e", FIRST_RELEASE])
+        command(["git", "cat-file", "-e", LAST_RELEASE])
     except QkovError:
-        yield Line(WORK, PEER, Measured(), None, "time", 1.75, note="git lacks that commit here")
+        yield Line(WORK, PEER, Measured(), None, "time", TARGET, note="git lacks that commit here")
         return
-    ours, peer = _run("HEAD"), _run(FIRST_RELEASE)
+    ours = _run("HEAD")
+    peer = _run(LAST_RELEASE)
     counts = [len(re.findall("Running stage", run.answer)) for run in (ours, peer)]
     note = f"the last commit's {counts[0]} stages, against {counts[1]}"
-    yield Line(WORK, PEER, ours, peer, "time", 1.75, note=note)
+    yield Line(WORK, PEER, ours, peer, "time", TARGET, note=note)

@@ -4,8 +4,9 @@ Only `attention`, `patch` and a model's first opening import torch, which takes 
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from os import PathLike, fspath
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -27,6 +28,11 @@ from qkov.notebook.lookups import Lookups
 from qkov.runtime.errors import QkovError
 from qkov.store.run import Run
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from qkov.notebook.running import Runner
+
 __all__ = ["Circuit", "Circuits", "QkovError"]
 
 
@@ -45,6 +51,12 @@ class Circuits(Lookups):
     def __repr__(self) -> str:
         return f"<Circuits of {self.model}: {self._arch.n_layers} by {self._arch.n_heads} heads>"
 
+    @cached_property
+    def _runner(self) -> "Runner":
+        from qkov.notebook.running import Runner
+
+        return Runner(self._project)
+
     def qk(self, head: OneHead) -> Circuit:
         """How much each destination attends to each source."""
         chosen = one_head(self._arch, head)
@@ -57,8 +69,11 @@ class Circuits(Lookups):
 
     def relation(self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all") -> pd.DataFrame:
         """Which heads map each source to its output, the best first, as in relations/heads."""
-        words = self._vocabulary
-        ids = [(token_id(words, a, "source"), token_id(words, b, "output")) for a, b in pairs]
+        vocabulary = self._vocabulary
+        ids = [
+            (token_id(vocabulary, source, "source"), token_id(vocabulary, output, "output"))
+            for source, output in pairs
+        ]
         if not ids:
             raise QkovError(
                 "pairs is empty. Give some, such as [(' one', ' two'), (' two', ' three')]."
@@ -70,11 +85,9 @@ class Circuits(Lookups):
 
         With `described`, no layer runs: the patterns are those of a project's descriptions.
         """
-        from qkov.notebook.running import attention
-
         given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
         ids = self._vocabulary.prompt(given, self._arch.context, "text")
-        return attention(self._project, ids, described)
+        return self._runner.attention(ids, described)
 
     def tokens(self, text: str) -> list[str]:
         """The tokens that `attention` reads, BOS included."""
@@ -82,14 +95,12 @@ class Circuits(Lookups):
         return [self._vocabulary.labels[token] for token in ids]
 
     def patch(
-        self, rows: Iterable[Any], sites: Sequence[str] | None = None, budget: int | str = "auto"
+        self, rows: Iterable[object], sites: Sequence[str] | None = None, budget: int | str = "auto"
     ) -> pd.DataFrame:
         """The rows of patching/heads, for rows of (text, contrast, answer, versus)."""
-        from qkov.notebook.running import patch
+        return self._runner.patch(rows, sites, budget)
 
-        return patch(self._project, rows, sites, budget)
-
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, "Figure"]:
         """A finished project's figures by name, as matplotlib figures to change or to save."""
         from qkov.report.report import report_figures
 

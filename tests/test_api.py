@@ -1,6 +1,7 @@
 """The notebook API, against the dense circuits and the stages."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -75,6 +76,15 @@ def test_attention_and_patching_are_the_stages(scratch):
     np.testing.assert_allclose(circuits.attention(text)[:, :, -1].ravel(), stored, atol=1e-6)
 
 
+def test_the_model_stays_loaded_between_calls(scratch):
+    circuits = Circuits(scratch)
+    first = circuits.attention("one of the")
+    shutil.rmtree(scratch / "data/factor")
+    np.testing.assert_array_equal(circuits.attention("one of the"), first)
+    assert len(circuits.patch([("one of the", "one in the", " the", " and")], "output")) == 6
+
+
+@pytest.mark.slow
 def test_figures_can_be_saved_as_vectors(circuits, small, tmp_path):
     figures = circuits.figures()
     assert set(figures) == {file.stem for file in small.glob("reports/figures/*")}
@@ -84,6 +94,7 @@ def test_figures_can_be_saved_as_vectors(circuits, small, tmp_path):
     assert figures["roles"]._repr_png_().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_model_opens_without_torch_the_second_time_and_anew_once_changed(circuits, tmp_path):
     folder = write_legacy(tmp_path / "m")
     assert Circuits.from_model(folder).by_source(5).equals(circuits.by_source(5))
@@ -110,12 +121,14 @@ def test_relation_scores_are_those_of_the_dense_block(circuits):
         )
 
 
+@pytest.mark.slow
 def test_csv_keeps_a_formula_as_text(small):
     lines = call(small, "qkov", "query", "--output", "=", "-k", "1", "--csv").stdout.splitlines()
     assert len(lines) == 2
     assert ',"\'=",' in lines[1]
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -12,14 +12,13 @@ import torch
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
-from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.measure import EdgeTrial, Measurements, SiteTrial
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import encode_row
 from qkov.measures.positions import attention_from_positions
 from qkov.models.run.model import Model
-from qkov.store.table import HEAD, PAIR
 from tests.projects import ROOT, by_head, call, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
@@ -155,7 +154,11 @@ SITE_EFFECTS = {
     "pattern": {(5, 5): 0.344, (9, 9): 0.277, (10, 7): -0.505},
     "value": {(8, 6): 0.317, (8, 10): 0.273, (7, 9): 0.208},
 }
-EDGE_EFFECTS = {("V", 5, 5, 8, 6): 0.201, ("Q", 8, 6, 9, 9): 0.138, ("Q", 9, 9, 10, 7): -0.288}
+EDGE_EFFECTS = {
+    EdgeTrial(Head(8, 6), "V", earlier=Head(5, 5)): 0.201,
+    EdgeTrial(Head(9, 9), "Q", earlier=Head(8, 6)): 0.138,
+    EdgeTrial(Head(10, 7), "Q", earlier=Head(9, 9)): -0.288,
+}
 
 
 def test_patching(model):
@@ -164,10 +167,12 @@ def test_patching(model):
     measured = Measurements(model, [encode_row(row, model.vocabulary, 1024) for row in cells])
     assert [measured.clean, measured.contrast] == pytest.approx([3.5519, -3.5519], abs=1e-3)
     for site, expected in SITE_EFFECTS.items():
-        found = measured.sites(pd.DataFrame(expected.keys(), columns=list(HEAD)).assign(site=site))
-        assert found.set_index(list(HEAD))["effect"].to_dict() == pytest.approx(expected, abs=1e-3)
-    found = measured.edges(pd.DataFrame(EDGE_EFFECTS.keys(), columns=["kind", *PAIR]))
-    assert found["effect"].tolist() == pytest.approx(list(EDGE_EFFECTS.values()), abs=1e-3)
+        found = measured.sites(SiteTrial(Head(*head), site) for head in expected)
+        effects = {trial.head: result.effect for trial, result in found.items()}
+        assert effects == pytest.approx(expected, abs=1e-3)
+    found = measured.edges(EDGE_EFFECTS)
+    effects = {edge: result.effect for edge, result in found.items()}
+    assert effects == pytest.approx(EDGE_EFFECTS, abs=1e-3)
 
 
 def test_relations(gpt2):

@@ -2,21 +2,24 @@
 
 import csv
 import json
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import COLUMNS, Row, read_task
-from qkov.models.run.model import SITES, Model
+from qkov.models.run.hooks import HOOK_SITES
+from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT, write_legacy
 from tests.projects import by_head, run_stages, table
 from tests.test_other_models import factor
-from tests.test_runner import made
 
 ROWS = [
     Row([0, 5, 6, 7, 8, 9], [0, 5, 60, 7, 8, 9], 10, 11),
@@ -44,7 +47,7 @@ def plainly(model, hooks_for):
     """The effect and its error, from whole runs of one row at a time."""
     leads = []
     for row in ROWS:
-        text, contrast = (model.trace(ids, *SITES) for ids in row[:2])
+        text, contrast = (model.trace(ids, *HOOK_SITES) for ids in row[:2])
         patched = lead(model, row, row.contrast, **hooks_for(text, contrast))
         leads.append([lead(model, row, row.text), lead(model, row, row.contrast), patched])
     clean, contrast, patched = torch.tensor(leads).T
@@ -52,47 +55,84 @@ def plainly(model, hooks_for):
     return [float(shares.mean()), float(shares.std() / len(ROWS) ** 0.5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["learned", "shortformer", "gpt2", "gpt_neox", "mistral"])
-def test_every_site_and_edge_is_a_plain_hook_and_rerun(tmp_path, kind):
+def test_every_site_and_edge_is_a_plain_hook_and_rerun(made, tmp_path, kind):
     if kind in ("learned", "shortformer"):
         files = write_legacy(tmp_path / "m", shortformer_pos=kind == "shortformer")
         model = Model.load(factor(tmp_path, files) / "data/factor")
     else:
-        model, _ = made(tmp_path, kind)
+        model, _ = made(kind)
     measured = Measurements(model, ROWS)
-    sites, edges = measured.estimates()
-    for x in measured.sites(sites).itertuples():
+    for (head, site), found in measured.sites(measured.every_site(PATCH_SITES)).items():
 
-        def site(text, _, x=x):
-            return {x.site: swapping(Head(x.layer, x.head), text[x.site][x.layer])}
+        def patch_site(text, _, head=head, site=site):
+            return {site: swapping(head, text.at(site)[head.layer])}
 
-        assert [x.effect, x.error] == pytest.approx(plainly(model, site), abs=1e-4), x
-    exact = measured.edges(edges)
-    for x in exact[::5].itertuples():
+        assert found[:2] == pytest.approx(plainly(model, patch_site), abs=1e-4), (head, site)
 
-        def edge(text, contrast, x=x):
-            moved = (text["output"][0] - contrast["output"][0]) @ model.weights.W_O[0]
-            name = {"Q": "query", "K": "key", "V": "value"}[x.kind]
-            found = []
-            model.step(
-                1,
-                contrast["stream"][1] + moved[x.from_head],
-                **{name: lambda _, v: found.append(v)},
-            )
-            return {name: swapping(Head(1, x.to_head), found[0])}
+    for edge, found in measured.edges(list(measured.estimated_edges())[::5]).items():
 
-        assert x.effect == pytest.approx(plainly(model, edge)[0], abs=1e-4), x
-    assert measured.kept(model.arch.heads())[0] == pytest.approx(1, abs=1e-4)
+        def patch_edge(text, contrast, edge=edge):
+            moved = (text.output[0] - contrast.output[0]) @ model.weights.W_O[0]
+            site = {"Q": "query", "K": "key", "V": "value"}[edge.kind]
+            read = []
+            stream = contrast.stream[1] + moved[edge.earlier.head]
+            model.run_layer(1, stream, **{site: lambda _, vectors: read.append(vectors)})
+            return {site: swapping(edge.head, read[0])}
+
+        assert found.effect == pytest.approx(plainly(model, patch_edge)[0], abs=1e-4), edge
+
+
+def test_kept_is_transformers_on_the_text_with_the_other_heads_from_the_contrast(made):
+    model, real = made("llama")
+    circuit = [Head(0, 1), Head(1, 0), Head(1, 3)]
+    projections = [block.self_attn.o_proj for block in real.model.layers]
+
+    def their_lead(row, ids, hook):
+        with ExitStack() as hooks:
+            for layer, module in enumerate(projections):
+                hooks.enter_context(module.register_forward_pre_hook(partial(hook, layer)))
+            logits = real(torch.tensor([ids])).logits[0, -1]
+        return logits[row.answer] - logits[row.versus]
+
+    mask = torch.zeros(2, 4)
+    for head in circuit:
+        mask[head] = 1
+    mask.requires_grad_()
+    on_contrast = {}
+
+    def keep(layer, _, inputs):
+        on_contrast[layer] = inputs[0]
+
+    def hold(layer, _, inputs):
+        inside = mask[layer].repeat_interleave(8)
+        return inside * inputs[0] + (1 - inside) * on_contrast[layer]
+
+    gain = 0
+    gap = 0
+    for row in ROWS:
+        contrast = their_lead(row, row.contrast, keep)
+        gain += their_lead(row, row.text, hold) - contrast
+        gap += their_lead(row, row.text, lambda *_: None) - contrast
+    (slopes,) = torch.autograd.grad(gain / gap, mask)
+    outside = [head for head in model.arch.heads() if head not in circuit]
+    found = Measurements(model, ROWS).kept(circuit)
+    assert found.share == pytest.approx((gain / gap).item(), abs=1e-4)
+    assert abs(found.share - 1) > 0.05
+    assert found.most_missed == max(outside, key=lambda head: slopes[head])
 
 
 def test_estimates_are_the_limit_of_small_patches(small):
     model = Model.load(small / "data/factor")
     model.weights.W_E[60] = model.weights.W_E[6] + 0.01 * model.weights.W_E[60]
     measured = Measurements(model, ROWS[:1])
-    sites, edges = measured.estimates()
+    sites = measured.estimated_sites(PATCH_SITES)
+    edges = measured.estimated_edges()
     for guessed, exact in ((sites, measured.sites(sites)), (edges, measured.edges(edges))):
-        scale = guessed["effect"].abs().max()
-        assert (guessed["effect"] - exact["effect"]).abs().max() < 0.05 * scale
+        largest = max(abs(guess.effect) for guess in guessed.values())
+        errors = [abs(guess.effect - exact[trial].effect) for trial, guess in guessed.items()]
+        assert max(errors) < 0.05 * largest
 
 
 def test_tiny_2l_s_repetition_runs_through_its_induction_circuit(tiny):
@@ -120,6 +160,7 @@ def test_a_budget_leaves_marked_estimates(scratch):
     assert [table(scratch, f"patching/{x}")["exact"].sum() for x in ("heads", "edges")] == [7, 4]
 
 
+@pytest.mark.slow
 def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
     rows = [
         ["one of the", "one in the", " the", " and"],

@@ -1,32 +1,66 @@
-"""One task's measurements. Each goes over the rows a chunk at a time, and keeps only sums."""
+"""One task's measurements. Each goes over the rows a batch at a time, and keeps only sums."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.patching.estimates import edge_gains, site_gains, slopes
-from qkov.analyses.patching.runs import INPUTS, SITES, Runs, chunks
+from qkov.analyses.patching.batch import Patch, PatchBatch, PatchSite, row_batches
+from qkov.analyses.patching.estimates import edge_gains, site_gains
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Row
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import HEAD_INPUTS
 from qkov.runtime.progress import progress
-from qkov.store.run import records
-from qkov.store.table import PAIR, long_form
 
 LEAST_GAP = 0.01  # in logits
 ENOUGH_ROWS = 8  # to judge a gap by its standard error
 
 
+class SiteTrial(NamedTuple):
+    head: Head
+    site: PatchSite
+
+
+class EdgeTrial(NamedTuple):
+    head: Head  # the later one
+    kind: str  # Q, K or V
+    earlier: Head
+
+
+class PositionTrial(NamedTuple):
+    head: Head
+    from_end: int
+
+
+Trial = TypeVar("Trial", SiteTrial, EdgeTrial, PositionTrial)
+
+
+class Effect(NamedTuple):
+    """Both are shares of the gap."""
+
+    effect: float
+    error: float  # the standard error over the rows
+    exact: bool
+
+
+class Kept(NamedTuple):
+    share: float  # of the gap
+    most_missed: Head  # the head outside the circuit that would add most to it, by its gradient
+
+
 class Mean:
     """Over the rows, which come in parts along the last axis."""
 
-    def __init__(self) -> None:
-        self.count, self.total, self.squares = 0, torch.zeros(()), torch.zeros(())
+    def __init__(self, parts: Iterable[Tensor] = ()) -> None:
+        self.count = 0
+        self.total = torch.zeros(())
+        self.squares = torch.zeros(())
+        for values in parts:
+            self.add(values)
 
     def add(self, values: Tensor) -> None:
         self.count += values.shape[-1]
@@ -39,104 +73,141 @@ class Mean:
 
     @property
     def error(self) -> Tensor:
+        if self.count < 2:
+            return torch.full_like(self.total, torch.nan)
         variance = (self.squares / self.count - self.value.square()).clamp(min=0)
-        return (variance / (self.count - 1)).sqrt() if self.count > 1 else variance * torch.nan
+        return (variance / (self.count - 1)).sqrt()
 
 
 class Measurements:
     def __init__(self, model: Model, rows: Sequence[Row], name: str = "") -> None:
-        self.model, self.rows, self.name = model, rows, name
-        self.chunks = list(chunks(rows))
-        self._only = Runs(model, self.chunks[0]) if len(self.chunks) == 1 else None
-        leads = Mean()
-        for runs in self._runs("leads"):
-            on_text, on_contrast = (runs.lead(run.stream[-1]) for run in (runs.text, runs.contrast))
-            leads.add(torch.stack([on_text, on_contrast, on_text - on_contrast, on_text > 0]))
-        self.clean, self.contrast, self.gap, self.accuracy = leads.value.tolist()
-        self.gap_error = float(leads.error[2])
+        self.model = model
+        self.rows = rows
+        self.name = name
+        self._row_batches = list(row_batches(rows))
+        # A task of one batch keeps it. A larger one runs each again, so that memory does not grow.
+        self._only_batch = PatchBatch(model, list(rows)) if len(self._row_batches) == 1 else None
+
+        on_text = Mean()
+        on_contrast = Mean()
+        gap = Mean()
+        is_right = Mean()
+        for batch in self._batches("leads"):
+            on_text.add(batch.text_leads)
+            on_contrast.add(batch.contrast_leads)
+            gap.add(batch.text_leads - batch.contrast_leads)
+            is_right.add(batch.text_leads > 0)
+        self.clean = float(on_text.value)
+        self.contrast = float(on_contrast.value)
+        self.gap = float(gap.value)
+        self.gap_error = float(gap.error)
+        self.accuracy = float(is_right.value)
 
     @property
     def has_gap(self) -> bool:
-        within_noise = len(self.rows) >= ENOUGH_ROWS and abs(self.gap) < 2 * self.gap_error
-        return abs(self.gap) >= LEAST_GAP and not within_noise
+        is_noise = len(self.rows) >= ENOUGH_ROWS and abs(self.gap) < 2 * self.gap_error
+        return abs(self.gap) >= LEAST_GAP and not is_noise
 
-    def _runs(self, what: str) -> Iterator[Runs]:
-        if self._only:
-            yield self._only
+    def _batches(self, label: str | None = None) -> Iterator[PatchBatch]:
+        """With a label, progress is shown."""
+        if self._only_batch:
+            yield self._only_batch
             return
-        for rows in progress(f"patching {self.name}: {what}", self.chunks, "batch"):
-            yield Runs(self.model, rows)
+        groups: Iterable[list[Row]] = self._row_batches
+        if label:
+            groups = progress(f"patching {self.name}: {label}", groups, "batch")
+        for rows in groups:
+            yield PatchBatch(self.model, rows)
 
-    def _shares(self, gains: Mean) -> dict[str, Any]:
-        return {"effect": gains.value / self.gap, "error": gains.error / abs(self.gap)}
+    def _effects(self, trials: Sequence[Trial], gains: Mean, exact: bool) -> dict[Trial, Effect]:
+        effects = (gains.value / self.gap).ravel().tolist()
+        errors = (gains.error / abs(self.gap)).ravel().tolist()
+        return {
+            trial: Effect(effect, error, exact)
+            for trial, effect, error in zip(trials, effects, errors, strict=True)
+        }
 
-    def estimates(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Of every site, and of every edge."""
-        sites, direct, edges = Mean(), Mean(), torch.zeros(())
-        for runs in self._runs("estimates"):
-            found = slopes(runs)
-            sites.add(site_gains(runs, found["output"]))
-            direct.add(torch.stack([runs.direct(n) for n in range(self.model.arch.n_layers)]))
-            edges = edges + edge_gains(runs, found) / len(self.rows)
-        pushed = (direct.value / self.gap).expand_as(sites.value)
-        heads = pd.DataFrame(
-            long_form("site", "layer", "head", **self._shares(sites), direct=pushed)
-        )
-        pairs = pd.DataFrame(long_form("kind", *PAIR, effect=edges.double() / self.gap))
-        pairs = pairs.assign(kind=np.array(list(INPUTS))[pairs["kind"]], exact=False)
-        heads = heads.assign(site=np.array(SITES)[heads["site"]], exact=False)
-        return heads, pairs.query("from_layer < to_layer").reset_index(drop=True)
+    # From gradients, for all heads at once
 
-    def _exactly(
-        self, what: str, trials: pd.DataFrame, change: Callable[[Runs, Any], Tensor]
-    ) -> pd.DataFrame:
-        """Each trial adds its `change` to the output of the head in its `layer` and `head`."""
-        trials, gains = trials.sort_values("layer", kind="stable"), Mean()
-        if trials.empty:
-            return trials.assign(effect=0.0, error=0.0)
-        for runs in self._runs(what):
-            by_layer = groupby(records(trials), lambda trial: trial.layer)
-            gains.add(
-                torch.cat(
-                    [
-                        runs.gains(n, [(x.head, change(runs, x)) for x in some])
-                        for n, some in by_layer
-                    ]
-                )
-            )
-        return trials.assign(
-            **{name: x.numpy(force=True) for name, x in self._shares(gains).items()}
-        )
+    def every_site(self, sites: Sequence[PatchSite]) -> list[SiteTrial]:
+        return [SiteTrial(head, site) for site in sites for head in self.model.arch.heads()]
 
-    def sites(self, chosen: pd.DataFrame) -> pd.DataFrame:
-        return self._exactly(
-            "heads", chosen, lambda runs, x: runs.change(x.layer, x.site)[:, x.head]
-        )
+    def estimated_sites(self, sites: Sequence[PatchSite]) -> dict[SiteTrial, Effect]:
+        gains = Mean(site_gains(batch, sites) for batch in self._batches("estimates"))
+        return self._effects(self.every_site(sites), gains, exact=False)
 
-    def edges(self, chosen: pd.DataFrame) -> pd.DataFrame:
-        def change(runs: Runs, x: Any) -> Tensor:
-            return runs.edge_change(x.kind, Head(x.from_layer, x.from_head), Head(x.layer, x.head))
+    def estimated_edges(self) -> dict[EdgeTrial, Effect]:
+        total = torch.zeros(())
+        for batch in self._batches("estimates of edges"):
+            total = total + edge_gains(batch)
+        shares = (total.double() / len(self.rows) / self.gap).flatten(3).flatten(1, 2).tolist()
+        heads = self.model.arch.heads()
+        return {
+            EdgeTrial(later, kind, earlier): Effect(share, error=torch.nan, exact=False)
+            for kind, of_kind in zip(HEAD_INPUTS, shares, strict=True)
+            for earlier, from_earlier in zip(heads, of_kind, strict=True)
+            for later, share in zip(heads, from_earlier, strict=True)
+            if earlier.layer < later.layer
+        }
 
-        targets = chosen.assign(layer=chosen["to_layer"], head=chosen["to_head"])
-        return self._exactly("edges", targets, change)
+    def direct_shares(self) -> dict[Head, float]:
+        gains = Mean(batch.direct_gains() for batch in self._batches("direct pushes"))
+        shares = (gains.value / self.gap).ravel().tolist()
+        return dict(zip(self.model.arch.heads(), shares, strict=True))
 
-    def positions(self, chosen: pd.DataFrame) -> pd.DataFrame:
-        def change(runs: Runs, x: Any) -> Tensor:
-            here: Tensor = torch.arange(runs.at.shape[1]).flip(0) == x.from_end
-            return runs.change(x.layer, "output")[:, x.head] * here[:, None]
+    # By running the patched model
 
-        return self._exactly("positions", chosen, change)
+    def _run(
+        self,
+        label: str,
+        trials: Iterable[Trial],
+        change: Callable[[PatchBatch, Trial], Float[Tensor, "row pos d_head"]],
+    ) -> dict[Trial, Effect]:
+        """Each trial adds its `change` to its head's output. A layer's trials run together."""
+        in_order = sorted(trials, key=lambda trial: trial.head.layer)
+        if not in_order:
+            return {}
+        gains = Mean()
+        for batch in self._batches(label):
+            by_layer = []
+            for layer, of_layer in groupby(in_order, key=lambda trial: trial.head.layer):
+                patches = [Patch(trial.head.head, change(batch, trial)) for trial in of_layer]
+                by_layer.append(batch.gains(layer, patches))
+            gains.add(torch.cat(by_layer))
+        return self._effects(in_order, gains, exact=True)
 
-    def kept(self, circuit: list[Head]) -> tuple[float, Head]:
-        """The share of the gap that these heads keep, and the head that would add most to it."""
-        arch, heads, gains = self.model.arch, self.model.arch.heads(), Mean()
-        inside = torch.tensor([head in circuit for head in heads])
-        mask = inside.float().requires_grad_()
-        for rows in self.chunks:
-            runs = self._only or Runs(self.model, rows)
+    def sites(self, trials: Iterable[SiteTrial]) -> dict[SiteTrial, Effect]:
+        def change(batch: PatchBatch, trial: SiteTrial) -> Tensor:
+            return batch.site_change(trial.head.layer, trial.site)[:, trial.head.head]
+
+        return self._run("heads", trials, change)
+
+    def edges(self, trials: Iterable[EdgeTrial]) -> dict[EdgeTrial, Effect]:
+        def change(batch: PatchBatch, trial: EdgeTrial) -> Tensor:
+            return batch.edge_change(HEAD_INPUTS[trial.kind], trial.earlier, trial.head)
+
+        return self._run("edges", trials, change)
+
+    def positions(self, trials: Iterable[PositionTrial]) -> dict[PositionTrial, Effect]:
+        def change(batch: PatchBatch, trial: PositionTrial) -> Tensor:
+            everywhere = batch.site_change(trial.head.layer, "output")[:, trial.head.head]
+            is_patched = batch.from_end == trial.from_end
+            return everywhere * is_patched[:, None]
+
+        return self._run("positions", trials, change)
+
+    def kept(self, circuit: list[Head]) -> Kept:
+        """What is left of the gap when only these heads see the text."""
+        arch = self.model.arch
+        heads = arch.heads()
+        is_inside = torch.tensor([head in circuit for head in heads])
+        mask = is_inside.float().requires_grad_()
+        kept = Mean()
+        slopes = torch.zeros(len(heads))
+        for batch in self._batches():
             with torch.enable_grad():
-                shares = runs.kept(mask.view(arch.n_layers, -1)) / self.gap
-                shares.sum().backward()
-            gains.add(shares.detach())
-        assert mask.grad is not None
-        return float(gains.value), heads[int(mask.grad.masked_fill(inside, -torch.inf).argmax())]
+                shares = batch.kept(mask.view(arch.n_layers, arch.n_heads)) / self.gap
+                slopes += torch.autograd.grad(shares.sum(), mask)[0]
+            kept.add(shares.detach())
+        most_missed = heads[int(slopes.masked_fill(is_inside, -torch.inf).argmax())]
+        return Kept(float(kept.value), most_missed)

@@ -1,118 +1,115 @@
+"""For each task: whether the model can do it, which heads carry it, and how they are linked."""
+
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-import pandas as pd
-
-from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.batch import PATCH_SITES
+from qkov.analyses.patching.heads import patch_heads, with_priority
+from qkov.analyses.patching.measure import Measurements, PositionTrial
 from qkov.analyses.patching.params import PatchingParams
-from qkov.analyses.patching.runs import SITES
 from qkov.analyses.patching.tables import EDGES, HEADS, POSITIONS, PROBLEMS, SUMMARY
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Row, Task, encode_task
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
-from qkov.store.table import HEAD, Rows
+from qkov.store.table import Rows
 
-CLEAR_HEAD, CLEAR_EDGE, ENOUGH_KEPT = 0.05, 0.02, 0.8  # shares of the gap
-POSITION_HEADS, MOST_POSITIONS, MOST_PRINTED = 8, 12, 20
-
-
-def _strongest(rows: pd.DataFrame, count: int) -> pd.DataFrame:
-    return rows.loc[rows["effect"].abs().nlargest(count).index]
+CLEAR_EDGE = 0.02  # of the gap
+POSITION_HEADS = 8  # so many of the circuit's heads are also patched one position at a time,
+MOST_POSITIONS = 12  # at so many of the last positions
+MOST_PRINTED = 20  # of a task's problems
 
 
-def _with_exact(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
-    rest = rows.drop(exact.index)
-    return pd.concat([rest, exact.assign(exact=True)[rows.columns]]).sort_index()
-
-
-def _sites(
-    measured: Measurements, estimates: pd.DataFrame, sites: Sequence[str], budget: Any
-) -> pd.DataFrame:
-    """The strongest are run exactly. Outputs choose the circuit, so they get a third of that."""
-    budget = measured.model.arch.amount("patching.budget", budget)
-    rows = estimates[estimates["site"].isin(sites)]
-    outputs = _strongest(rows[rows["site"] == "output"], -(-budget // 3))
-    chosen = pd.concat([outputs, _strongest(rows.drop(outputs.index), budget - len(outputs))])
-    return _with_exact(rows, measured.sites(chosen))
-
-
-def _circuit(measured: Measurements, outputs: pd.DataFrame, most: int) -> tuple[list[Head], float]:
-    """The heads with a clear effect, and then those that they need, until enough is kept.
-
-    A head that others can stand in for has no clear effect, but without all of them nothing works.
-    """
-    ranked = _strongest(outputs[outputs["exact"]], -(-most * 3 // 5))
-    clear = max(1, int((ranked["effect"].abs() >= CLEAR_HEAD).sum()))
-    circuit, tried = list(map(Head, ranked["layer"], ranked["head"]))[:clear], []
-    while len(circuit) <= min(most, len(outputs)):
-        kept, wanted = measured.kept(circuit)
-        tried.append((circuit, kept))
-        if kept >= ENOUGH_KEPT:
-            break
-        circuit = [*circuit, wanted]
-    return max(tried, key=lambda trial: trial[1])
-
-
-def patch_heads(
-    measured: Measurements, estimates: pd.DataFrame, sites: Sequence[str], params: PatchingParams
-) -> tuple[pd.DataFrame, list[Head], float | None]:
-    """With the circuit and the share that it keeps, if outputs are among the sites."""
-    heads = _sites(measured, estimates, sites, params.budget)
-    outputs = heads[heads["site"] == "output"]
-    circuit, kept = (
-        _circuit(measured, outputs, params.circuit_heads) if len(outputs) else ([], None)
-    )
-    members = [head in circuit for head in map(Head, heads["layer"], heads["head"])]
-    return heads.assign(in_circuit=members), circuit, kept
-
-
-def _edges(
-    measured: Measurements, edges: pd.DataFrame, circuit: list[Head], most: int
-) -> pd.DataFrame:
-    """Half the exact runs go to the strongest edges within the circuit."""
-    ends = [map(Head, edges[f"{end}_layer"], edges[f"{end}_head"]) for end in ("from", "to")]
-    within = pd.Series(
-        [a in circuit and b in circuit for a, b in zip(*ends, strict=True)], dtype=bool
-    )
-    inside = _strongest(edges[within], most // 2)
-    chosen = pd.concat([inside, _strongest(edges.drop(inside.index), most - len(inside))])
-    edges = _with_exact(edges, measured.edges(chosen))
-    return edges.assign(in_circuit=within & edges["exact"] & (edges["effect"].abs() >= CLEAR_EDGE))
-
-
-def _positions(measured: Measurements, heads: list[Head]) -> pd.DataFrame:
-    labels, rows = measured.model.vocabulary.labels, measured.rows
-    trials = [
-        (*head, back, next(labels[row.text[-1 - back]] for row in rows if row.changed > back))
-        for head in heads[:POSITION_HEADS]
-        for back in range(min(MOST_POSITIONS, max(row.changed for row in rows)))
+def _edge_rows(measured: Measurements, circuit: list[Head], budget: int) -> Rows:
+    """All edges are estimated. Half the exact runs go to the strongest within the circuit."""
+    estimates = measured.estimated_edges()
+    members = set(circuit)
+    within = {
+        edge: effect
+        for edge, effect in estimates.items()
+        if edge.earlier in members and edge.head in members
+    }
+    exact = measured.edges(with_priority(estimates, within, budget // 2, budget))
+    rows = [
+        {
+            "task": measured.name,
+            "kind": edge.kind,
+            "from_layer": edge.earlier.layer,
+            "from_head": edge.earlier.head,
+            "to_layer": edge.head.layer,
+            "to_head": edge.head.head,
+            "effect": effect.effect,
+            "exact": effect.exact,
+            "in_circuit": edge in within and effect.exact and abs(effect.effect) >= CLEAR_EDGE,
+        }
+        for edge, effect in (estimates | exact).items()
     ]
-    return measured.positions(pd.DataFrame(trials, columns=[*HEAD, "from_end", "token"]))
+    return EDGES.rows(rows)
 
 
-def _task(model: Model, name: str, rows: list[Row], params: PatchingParams) -> Iterator[Rows]:
-    summary: dict[str, Any] = dict.fromkeys(SUMMARY.columns) | {"task": name, "prompts": len(rows)}
-    if rows:
-        measured, vocabulary, first = Measurements(model, rows, name), model.vocabulary, rows[0]
-        summary |= {x: getattr(measured, x) for x in ("clean", "contrast", "gap_error", "accuracy")}
-        for part in ("text", "contrast"):
-            summary[f"example_{part}"] = vocabulary.tokenizer.decode(getattr(first, part))
-        for part in ("answer", "versus"):
-            summary[f"example_{part}"] = vocabulary.labels[getattr(first, part)]
-    if rows and measured.has_gap and model.arch.n_layers:
-        estimates, edges = measured.estimates()
-        heads, circuit, summary["kept"] = patch_heads(measured, estimates, SITES, params)
-        yield HEADS.rows(heads.assign(task=name))
-        most = model.arch.amount("patching.edges", params.edges)
-        yield EDGES.rows(_edges(measured, edges, circuit, most).assign(task=name))
-        yield POSITIONS.rows(_positions(measured, circuit).assign(task=name))
-    yield SUMMARY.rows([summary])
+def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
+    """Where in the text the circuit's strongest heads do their work."""
+
+    def example_token(from_end: int) -> str:
+        row = next(row for row in measured.rows if row.changed > from_end)
+        return measured.model.vocabulary.labels[row.text[-1 - from_end]]
+
+    n_positions = min(MOST_POSITIONS, max(row.changed for row in measured.rows))
+    trials = [
+        PositionTrial(head, from_end)
+        for head in circuit[:POSITION_HEADS]
+        for from_end in range(n_positions)
+    ]
+    rows = [
+        {
+            "task": measured.name,
+            **trial.head._asdict(),
+            "from_end": trial.from_end,
+            "token": example_token(trial.from_end),
+            **effect._asdict(),
+        }
+        for trial, effect in measured.positions(trials).items()
+    ]
+    return POSITIONS.rows(rows)
+
+
+def _summary_row(measured: Measurements, kept: float | None) -> Rows:
+    vocabulary = measured.model.vocabulary
+    example = measured.rows[0]
+    row = {
+        "task": measured.name,
+        "prompts": len(measured.rows),
+        "clean": measured.clean,
+        "contrast": measured.contrast,
+        "gap_error": measured.gap_error,
+        "accuracy": measured.accuracy,
+        "kept": kept,
+        "example_text": vocabulary.tokenizer.decode(example.text),
+        "example_contrast": vocabulary.tokenizer.decode(example.contrast),
+        "example_answer": vocabulary.labels[example.answer],
+        "example_versus": vocabulary.labels[example.versus],
+    }
+    return SUMMARY.rows([row])
+
+
+def _patch_task(model: Model, name: str, rows: list[Row], params: PatchingParams) -> Iterator[Rows]:
+    if not rows:  # the model could run none of them
+        yield SUMMARY.rows([dict.fromkeys(SUMMARY.columns) | {"task": name, "prompts": 0}])
+        return
+    measured = Measurements(model, rows, name)
+    if not measured.has_gap or not model.arch.n_layers:
+        yield _summary_row(measured, kept=None)
+        return
+    head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
+    yield head_rows
+    yield _edge_rows(measured, circuit.heads, model.arch.amount("patching.edges", params.edges))
+    yield _position_rows(measured, circuit.heads)
+    yield _summary_row(measured, circuit.kept)
 
 
 def analyse(model: Model, tasks: list[Task], params: PatchingParams) -> Iterator[Rows]:
-    yield from (table.rows() for table in (SUMMARY, HEADS, EDGES, POSITIONS, PROBLEMS))
+    for table in (SUMMARY, HEADS, EDGES, POSITIONS, PROBLEMS):
+        yield table.rows()  # so that each is written, even if no task adds to it
     for task in progress("patching", tasks, "task"):
         rows, problems = encode_task(task, model.vocabulary, model.arch.context)
         for problem in problems[:MOST_PRINTED]:
@@ -121,4 +118,4 @@ def analyse(model: Model, tasks: list[Task], params: PatchingParams) -> Iterator
         if len(problems) > MOST_PRINTED:
             print(f"{task.file}: patching/problems has all {len(problems):,}.", file=sys.stderr)
         yield PROBLEMS.rows(problems)
-        yield from _task(model, task.name, rows, params)
+        yield from _patch_task(model, task.name, rows, params)
