@@ -1,6 +1,6 @@
-# In the order the data flows. DVC does not follow imports, so each stage lists the folders of code
-# that it uses, and a test proves the lists complete. Stages that need no parameter of `factor` list
-# its files one by one.
+# In the order the data flows. DVC does not follow imports, so each stage lists the code that it
+# uses, and a test proves the lists complete. Readers and measures are listed file by file, so that an
+# edit to one reruns few stages. A stage that needs no parameter of `factor` lists its outputs so too.
 stages:
   fetch:
     cmd: python -m stages.fetch
@@ -21,10 +21,9 @@ stages:
   corpus:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/sheets.py,
-           qkov/inputs/text.py, qkov/measures/corpus.py,
+           qkov/inputs/text.py, qkov/measures/corpus.py, qkov/measures/spread.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
-           "${corpus.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
-           data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
+           "${corpus.path}", data/model, data/factor]
     params: [corpus]
     outs: [data/corpus_stats]
 
@@ -32,7 +31,7 @@ stages:
     cmd: python -m stages.describe
     deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/described.py,
            qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/slopes.py,
-           qkov/measures/trust.py,
+           qkov/measures/spread.py, qkov/measures/terms.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [describe]
@@ -41,7 +40,7 @@ stages:
   tables:
     cmd: python -m stages.tables
     deps: [stages/tables.py, qkov/analyses/tables, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/lift.py,
+           qkov/measures/lift.py, qkov/measures/terms.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe]
     params: [tables]
@@ -50,6 +49,7 @@ stages:
   examples:
     cmd: python -m stages.examples
     deps: [stages/examples.py, qkov/analyses/examples, qkov/measures/description.py, qkov/measures/lift.py,
+           qkov/measures/terms.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor, data/describe/description.safetensors]
     params: [examples, tables.ranking]
@@ -66,8 +66,8 @@ stages:
   tokens:
     cmd: python -m stages.tokens
     deps: [stages/tokens.py, qkov/analyses/tokens, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/lift.py, qkov/measures/thresholds.py, qkov/report/explorer/shards.py,
-           qkov/report/explorer/values.py,
+           qkov/measures/lift.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
+           qkov/report/explorer/shards.py, qkov/report/explorer/values.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe, data/eigen/heads.parquet]
     params: [tokens]
@@ -135,7 +135,8 @@ stages:
 
   paths:
     cmd: python -m stages.paths
-    deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/trust.py,
+    deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/spread.py,
+           qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [paths]

@@ -1,5 +1,6 @@
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import analyse
+from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
@@ -8,8 +9,8 @@ from qkov.store.parquet import write_tables
 
 @on_device
 def main(params: CorpusParams) -> None:
-    model = Model.load()
-    write_tables(analyse(model, params), model.arch.origin(corpus=params))
+    factors = Factors.load()
+    write_tables(analyse(Model.load(), factors, params), factors.arch.origin(corpus=params))
 
 
 if __name__ == "__main__":

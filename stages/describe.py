@@ -11,7 +11,8 @@ from qkov.store.parquet import write_tables
 
 @on_device
 def main(params: DescribeParams) -> None:
-    factors, corpus = Factors.load(), Corpus.load()
+    factors = Factors.load()
+    corpus = Corpus.load()
     description, tables = analyse(Model.load(), factors, corpus, params)
     save_description(description)
     write_tables(tables, factors.origin(corpus=corpus.params, describe=params))

@@ -10,7 +10,8 @@ from qkov.store.parquet import DATA, read_table, write_tables
 
 @on_device
 def main(params: InductionParams, eigen: EigenParams) -> None:
-    factors, composition = Factors.load(), read_table(DATA / "composition/scores.parquet")
+    factors = Factors.load()
+    composition = read_table(DATA / "composition/scores.parquet")
     origin = factors.origin(induction=params, eigen=eigen)
     write_tables(analyse(Model.load(), factors, composition, params, eigen), origin)
 

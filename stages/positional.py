@@ -10,7 +10,8 @@ from qkov.store.parquet import write_tables
 
 @on_device
 def main(params: PositionalParams) -> None:
-    factors, corpus = Factors.load(), Corpus.load()
+    factors = Factors.load()
+    corpus = Corpus.load()
     origin = factors.origin(corpus=corpus.params, positional=params)
     write_tables(analyse(Model.load(), factors, corpus, params), origin)
 

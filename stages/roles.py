@@ -7,7 +7,9 @@ from qkov.store.parquet import DATA, read_table, write_tables
 
 def main(params: RolesParams) -> None:
     evidence = {name: read_table(DATA / f"{name}.parquet") for name in INPUTS}
-    upstream = {key: x for rows in evidence.values() for key, x in rows.attrs["params"].items()}
+    upstream = {}  # the sections of params.yaml that the evidence was made with
+    for table in evidence.values():
+        upstream.update(table.attrs["params"])
     write_tables(analyse(evidence, params), Architecture.load().origin(**upstream, roles=params))
 
 

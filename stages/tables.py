@@ -12,12 +12,19 @@ from qkov.store.parquet import DATA, read_table, write_tables
 
 @on_device
 def main(params: TablesParams) -> None:
-    factors, corpus, description = Factors.load(), Corpus.load(), load_description()
-    trust = read_table(DATA / "describe/heads.parquet") if description else None
-    inputs = factors.digest, digest_of(DATA.glob("describe/*")), corpus.p.tolist(), params
+    factors = Factors.load()
+    corpus = Corpus.load()
+    description = load_description()
+    trust = None
+    upstream = {"factor": factors.params, "corpus": corpus.params}
+    if description:
+        trust = read_table(DATA / "describe/heads.parquet")
+        upstream |= trust.attrs["params"]
+    origin = factors.arch.origin(**upstream, tables=params)
+
+    # An interrupted run's finished heads are used again if none of these has changed.
+    inputs = (factors.digest, digest_of(DATA.glob("describe/*")), corpus.p.tolist(), params)
     resume = Resume(DATA / ".unfinished-tables", *inputs)
-    upstream = trust.attrs["params"] if trust is not None else {"corpus": corpus.params}
-    origin = factors.arch.origin(**{"factor": factors.params} | upstream, tables=params)
     write_tables(analyse(factors, corpus, description, trust, params, resume.blocks), origin)
     resume.clear()
 

@@ -12,7 +12,8 @@ from qkov.store.run import Run
 
 @on_device
 def main(params: TokensParams) -> None:
-    run, factors = Run(), Factors.load()
+    run = Run()
+    factors = Factors.load()
     scores = run.table("eigen/heads").merge(run.table("describe/heads"))
     origin = factors.origin(tokens=params)
     write_tables(analyse(factors, Corpus.load(), load_description(), scores, params), origin)

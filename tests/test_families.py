@@ -1,42 +1,50 @@
 """The whole pipeline on each architecture, and each analysis that its norms and caps reach."""
 
-import pandas as pd
+import shutil
+
 import pytest
 import torch
 
 from qkov.analyses.describe.links import Moments, link_rows
-from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.measure import Measurements, SiteTrial
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import Row
 from qkov.measures.slopes import log_p_slopes
-from qkov.models.run.model import SITES, Model
+from qkov.models.run.hooks import HOOK_SITES
+from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from qkov.store.table import collect
-from tests.made_models import FAMILIES, TODAY, VOCAB, write_huggingface
+from tests.made_models import TODAY, VOCAB, write_huggingface
 from tests.projects import STAGES, by_head, run_stages, table
 from tests.test_other_models import factor, published
 
-WHOLE = [*TODAY, "gpt_neox", "gpt_neo", "opt", "gptj", "falcon"]
+# Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
+WHOLE = ["qwen3", "gemma2", "gpt_neo"]
 QUICK = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 3, "bugs.found": 2}
 
 
-@pytest.fixture(scope="module")
-def run(once):
-    def build(family):
-        def fill(folder):
-            model = write_huggingface(folder / "m", family, **FAMILIES[family])
-            factor(folder, model, STAGES, **QUICK, **{"corpus.run_tokens": 1536})
-
-        return once(family, fill)
-
-    return build
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("family", WHOLE)
-def test_the_whole_pipeline(run, family):
-    folder = run(family)
+def test_the_whole_pipeline(factored, family, tmp_path):
+    folder = shutil.copytree(factored(family), tmp_path / "run")
+    run_stages(folder, STAGES[STAGES.index("corpus") :], QUICK | {"corpus.run_tokens": 1536})
+    for name in ("qk", "ov", "bigram"):
+        assert table(folder, f"tables/{name}")["token_id"].max() < VOCAB
+    is_rotary = family != "gpt_neo"
+    if is_rotary:  # where the first layer knows only tokens and distances, as a description does
+        assert by_head(folder, "describe/heads").query("layer == 0")["trust"].min() > 0.8
+    report = (folder / "reports/report.md").read_text("utf-8")
+    assert ("has no BOS token" in report) == (family == "qwen3")
+    assert ("Positions are rotary" in report) == is_rotary
+    assert ("the model's caps" in report) == (family == "gemma2")
+    assert "**approximations**" in report
+
+
+@pytest.mark.parametrize("family", [*TODAY, "gpt_neox", "gpt_neo", "opt", "gptj", "falcon"])
+def test_a_prompt_s_probability_and_pushes_are_transformers(factored, family, tmp_path):
+    folder = run_stages(shutil.copytree(factored(family), tmp_path / "run"), ["prompts"])
     tokens = table(folder, "prompts/tokens").query("prompt == 'ralph'")
     text, answer = (
         tokens.loc[tokens["part"] == part, "token_id"].tolist() for part in ("text", "answer")
@@ -51,22 +59,14 @@ def test_the_whole_pipeline(run, family):
     pushes = table(folder, "prompts/attribution").query("prompt == 'ralph'")["push"]
     for total in (pushes.sum(), summary["explained"]):
         assert total == pytest.approx(float(uncapped[answer[0]] - uncapped.mean()), abs=1e-4)
-    for name in ("qk", "ov", "bigram"):
-        assert table(folder, f"tables/{name}")["token_id"].max() < VOCAB
-    is_rotary = family not in ("gpt_neo", "opt")
-    if is_rotary:  # where the first layer knows only tokens and distances, as a description does
-        assert by_head(folder, "describe/heads").query("layer == 0")["trust"].min() > 0.8
-    report = (folder / "reports/report.md").read_text("utf-8")
-    assert ("has no BOS token" in report) == (family == "qwen3") == (text[0] != 0)
-    assert ("Positions are rotary" in report) == is_rotary
-    assert ("the model's caps" in report) == (family == "gemma2")
-    assert "**approximations**" in report
+    assert (text[0] != 0) == (family == "qwen3")
+    assert table(folder, "factor/vocabulary")["token_id"].max() == VOCAB - 1
 
 
 @pytest.mark.parametrize("family", TODAY)
-def test_first_layer_qk_tables_are_the_model_s_own_scores(run, family):
+def test_first_layer_qk_tables_are_the_model_s_own_scores(factored, family):
     """For a source one back, beside the destination's score for an earlier token."""
-    folder, dest, sources = run(family), 50, [100, 200, 300]
+    folder, dest, sources = factored(family), 50, [100, 200, 300]
     real = published(folder / "m")
     real.model.layers[0].self_attn.attn_logit_softcapping = None
     texts = torch.tensor([[7, source, dest] for source in sources])
@@ -83,13 +83,13 @@ def test_first_layer_qk_tables_are_the_model_s_own_scores(run, family):
         assert torch.allclose(
             qk.top(torch.tensor(sources), 3)[0], dense[sources].topk(3).values, atol=1e-4
         )
-        largest = torch.linalg.eigvals(dense.double()).abs().max()
+        largest = torch.linalg.eigvals(dense).abs().max()
         assert abs(circuits.qk((0, n)).eigenvalues()[0]) == pytest.approx(float(largest), rel=1e-3)
 
 
 @pytest.mark.parametrize("family", TODAY)
-def test_block0_is_the_model_s_own_first_block(run, family, tmp_path):
-    files = run(family) / "m"
+def test_block0_is_the_model_s_own_first_block(factored, family, tmp_path):
+    files = factored(family) / "m"
     factor(tmp_path, files, **{"factor.embedding": "block0"})
     alone = published(files)(torch.arange(VOCAB)[:, None], output_hidden_states=True)
     stream = alone.hidden_states[1][:, 0]
@@ -98,8 +98,8 @@ def test_block0_is_the_model_s_own_first_block(run, family, tmp_path):
 
 
 @pytest.mark.parametrize("family", TODAY)
-def test_patching_an_output_is_a_hook_in_transformers(run, family):
-    folder, row = run(family), Row([5, 9, 300, 41, 17], [5, 9, 77, 41, 17], 30, 31)
+def test_patching_an_output_is_a_hook_in_transformers(factored, family):
+    folder, row = factored(family), Row([5, 9, 300, 41, 17], [5, 9, 77, 41, 17], 30, 31)
     real, seen = published(folder / "m"), []
 
     def lead(ids, hook):
@@ -114,37 +114,91 @@ def test_patching_an_output_is_a_hook_in_transformers(run, family):
     clean = lead(row.text, lambda _, inputs: seen.append(inputs[0].clone()))
     contrast, patched = lead(row.contrast, lambda *_: None), lead(row.contrast, take_first_head)
     measured = Measurements(Model.load(folder / "data/factor"), [row])
-    found = measured.sites(pd.DataFrame([{"layer": 0, "head": 0, "site": "output"}]))
+    (found,) = measured.sites([SiteTrial(Head(0, 0), "output")]).values()
     assert measured.gap == pytest.approx(clean - contrast, abs=1e-4)
-    assert found["effect"].item() * measured.gap == pytest.approx(patched - contrast, abs=1e-4)
+    assert found.effect * measured.gap == pytest.approx(patched - contrast, abs=1e-4)
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gemma3_text"])
-def test_slopes_are_autograd_s_through_caps_and_16_bit_weights(run, family):
-    model, ids = Model.load(run(family) / "data/factor"), torch.tensor([0, 17, 300, 41])
-    real = published(run(family) / "m")
+def test_slopes_are_autograd_s_through_caps_and_16_bit_weights(factored, family):
+    model, ids = Model.load(factored(family) / "data/factor"), torch.tensor([0, 17, 300, 41])
+    real = published(factored(family) / "m")
     start = model.embed(ids).requires_grad_()
     expected = real(inputs_embeds=start[None]).logits[0].log_softmax(-1)[:, 99].sum()
-    final = model.resume(0, start)
+    final = model.run_from(0, start)
     slopes = log_p_slopes(model, final.detach(), lambda *_: torch.full((4, 1), 99))[:, 0]
     (found,) = torch.autograd.grad(model.norm(final), start, slopes)
     assert torch.allclose(found, torch.autograd.grad(expected, start)[0], atol=1e-4)
 
 
+def record_modules(real, ids, **options):
+    """Each module's input and output, with a row for every token but the first of each text."""
+    inputs = {}
+    outputs = {}
+
+    def by_token(value):
+        if value.ndim == 4 and value.shape[2] == ids.shape[1]:  # Gemma 3 has heads first
+            value = value.transpose(1, 2)
+        return value[:, 1:].flatten(0, 1).flatten(1)
+
+    def record(module, given, output):
+        inputs[module] = by_token(given[0])
+        outputs[module] = by_token(output)
+
+    for name, module in real.model.layers.named_modules():
+        if name.endswith(("norm", "proj")):
+            module.register_forward_hook(record)
+    real(ids, attention_mask=torch.ones_like(ids), **options)
+    return inputs, outputs
+
+
 @pytest.mark.parametrize("family", TODAY)
-def test_a_link_s_share_counts_every_norm_on_its_way(run, family):
-    model = Model.load(run(family) / "data/factor")
+def test_a_link_s_share_counts_every_norm_on_its_way(factored, family):
+    """From L0H1 to L1H2, with every quantity taken from transformers, and no rotation."""
+    model = Model.load(factored(family) / "data/factor")
+    model.weights.extras["frequencies"].zero_()
     ids = torch.randint(VOCAB, (8, 60), generator=torch.Generator().manual_seed(0))
-    trace, moments, w = model.trace(ids, *SITES), Moments(model), model.weights
-    moments.add(trace)
+    moments = Moments(model)
+    moments.add(model.trace(ids, *HOOK_SITES))
     links = collect(link_rows(moments))["describe/links"].query("from_head == 1 and to_head == 2")
-    output, stream = trace["output"][0], trace["stream"][1]
-    written = (output / model.write_scale(0, output))[:, 1] @ w.W_O[0, 1]
-    values, whole = ((x @ w.W_V[1, 1])[:, 1:] for x in (written, stream))
-    real = trace["value"][1][:, 2, 1:]
-    squared_scale = (real / whole).median(-1).values.square().mean()  # averaged, by definition
-    expected = squared_scale * values.var((0, 1)).sum() / real.var((0, 1)).sum()
-    assert links["share"].iloc[2] == pytest.approx(float(expected), rel=1e-3)
+
+    real = published(factored(family) / "m")
+    earlier, later = real.model.layers
+    inputs, outputs = record_modules(real, ids, position_ids=torch.zeros_like(ids))
+
+    def norm_factors(norm, like):
+        """What it multiplied each entry by: a gain for each dimension, over each token's scale."""
+        return (outputs[norm] / inputs[norm]).reshape_as(like) if norm else torch.ones_like(like)
+
+    o_proj = earlier.self_attn.o_proj
+    d_head = model.arch.d_head
+    own = slice(d_head, 2 * d_head)
+    written = inputs[o_proj][:, own] @ o_proj.weight[:, own].T
+    if family != "qwen3":
+        written *= norm_factors(earlier.post_attention_layernorm, written)
+    stream_factors = norm_factors(getattr(later, "input_layernorm", None), written)
+    whole = {}
+    part = {}
+    for name, number in (("q", 2), ("k", 1), ("v", 1)):  # the head, and its group
+        projection = getattr(later.self_attn, f"{name}_proj")
+        own = slice(number * d_head, (number + 1) * d_head)
+        factors = norm_factors(getattr(later.self_attn, f"{name}_norm", None), outputs[projection])
+        whole[name] = (outputs[projection] * factors)[:, own]
+        as_for_first_token = ((written * stream_factors[0]) @ projection.weight.T * factors[0])[
+            :, own
+        ]
+        by_token = stream_factors[:, 0] * factors[:, own.start]
+        part[name] = as_for_first_token * (by_token / by_token[0]).square().mean().sqrt()
+
+    def variance(queries, keys):
+        return ((queries - queries.mean(0)) @ (keys - keys.mean(0)).T).square().mean()
+
+    expected = [
+        variance(part["q"], whole["k"]) / variance(whole["q"], whole["k"]),
+        variance(whole["q"], part["k"]) / variance(whole["q"], whole["k"]),
+        part["v"].var(0).sum() / whole["v"].var(0).sum(),
+    ]
+    assert links["share"].tolist() == pytest.approx(list(map(float, expected)), rel=1e-3)
 
 
 def test_gemma_3_beside_its_vision_model_and_with_an_image_token_too_many(tmp_path):
@@ -165,14 +219,15 @@ def test_gemma_3_beside_its_vision_model_and_with_an_image_token_too_many(tmp_pa
     assert torch.allclose(model.logits(model(ids)).log_softmax(-1), expected, atol=2e-4)
 
 
-def test_the_model_is_stored_once(run):
+def test_the_model_is_stored_once(factored):
     """MLPs stay in the published file, and a group's keys and values are not repeated."""
-    folder = run("qwen3") / "data/factor"
+    folder = factored("qwen3") / "data/factor"
     model = Model.load(folder)
     assert model.weights.W_K.shape == model.weights.W_V.shape == (2, 2, 32, 16)
     assert {x.ndim for x in model.mlps.tensors.values()} == {1}
 
 
+@pytest.mark.slow
 def test_a_large_model_gets_less_work_and_the_report_says_so(scratch):
     assert "Left out for its size" not in (scratch / "reports/report.md").read_text("utf-8")
     file = scratch / "data/factor/weights.json"

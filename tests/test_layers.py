@@ -10,7 +10,6 @@ from torch.nn.functional import cross_entropy
 
 from qkov.analyses.composition.work import composition_scores, random_scores
 from qkov.analyses.paths.orders import freeze, window_rows
-from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
@@ -78,8 +77,8 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     frozen, _ = freeze(model, trace)
     rows = window_rows(model, torch.tensor(IDS), trace)
     saved = [0, 0, 0]
-    for row in rows[ORDERS]:  # each run adds the head outputs of the run before
-        x, outputs = trace["stream"][0], []
+    for row in rows.orders:  # each run adds the head outputs of the run before
+        x, outputs = trace.stream[0], []
         for layer in range(3):
             outputs.append(frozen.write(layer, x).sum(0))
             x = x + saved[layer] + w.b_O[layer]
@@ -89,10 +88,10 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     assert row["loss"] == pytest.approx(
         float(cross_entropy(plain_logits(state, IDS)[:-1], targets)), abs=1e-4
     )
-    for order, parts in ((1, HEADS), (2, VIRTUAL_HEADS)):
+    for order, parts in ((1, rows.heads), (2, rows.virtual_heads)):
         for column in ("gain", "bos_gain"):
-            assert sum(x[column] for x in rows[parts]) == pytest.approx(
-                rows[ORDERS][order][column], abs=1e-4
+            assert sum(x[column] for x in parts) == pytest.approx(
+                rows.orders[order][column], abs=1e-4
             )
 
 
@@ -112,9 +111,9 @@ def test_the_last_order_is_the_model_s_loss_on_the_corpus(small):
 def test_heads_that_only_look_at_bos_pass_everything_through_it(small):
     model = Model.load(small / "data/factor")
     trace = model.trace(IDS, "stream", "pattern")
-    for pattern in trace["pattern"]:
+    for pattern in trace.pattern:
         pattern.zero_()[..., 0] = 1
-    for row in window_rows(model, torch.tensor(IDS), trace)[ORDERS][1:]:
+    for row in window_rows(model, torch.tensor(IDS), trace).orders[1:]:
         assert row["bos_gain"] == pytest.approx(row["gain"], abs=1e-3)
 
 

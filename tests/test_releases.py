@@ -25,6 +25,7 @@ from tests.projects import call, run_stages, table
 from tests.releases import interface
 from tests.test_other_models import factor
 
+pytestmark = pytest.mark.slow
 RECORDS = ROOT / "tests/data"
 
 

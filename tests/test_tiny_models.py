@@ -81,9 +81,9 @@ def test_one_layer_logits_are_the_direct_path_plus_skip_trigram_terms(tiny):
     w, ids = model.weights, [0, *model.vocabulary.encode("You need to keep this in")]
     trace, positions = model.trace(ids, "stream", "pattern"), w.extras["W_pos"][: len(ids)]
     token_scale = model.norm_scale(w.W_E[ids])
-    first_scale, last_scale = map(model.norm_scale, trace["stream"])
+    first_scale, last_scale = map(model.norm_scale, (trace.embedding, trace.final))
     total = token_scale * factors.bigram().rows(ids) + (positions + w.b_O[0]) @ w.W_U
-    for head, pattern in zip(factors.arch.heads(), trace["pattern"][0], strict=True):
+    for head, pattern in zip(factors.arch.heads(), trace.pattern[0], strict=True):
         from_tokens = token_scale * factors.ov(head).rows(ids)
         from_positions = positions @ w.W_V[head] @ w.W_O[head] @ w.W_U
         total += pattern @ ((from_tokens + from_positions) / first_scale)
@@ -104,9 +104,19 @@ def test_the_two_layer_circuit_is_found_from_weights_and_confirmed_by_ablation(t
 
 
 def test_bigram_agreement_counts_the_output_bias(tiny):
+    """The direct path, from the published tensors, beside the corpus's counts."""
+    state = {name: tensor.double() for name, tensor in state_of(1).items()}
+    followers = table(tiny(1), "corpus_stats/followers")
     rows = table(tiny(1), "tables/bigram_agreement")
-    assert (rows["overlap"] @ rows["count"]) / rows["count"].sum() == pytest.approx(0.18, abs=0.005)
-    assert (rows["table_next"] == rows["corpus_next"]).sum() == 11
+    assert len(rows) == 100
+    for row in rows.itertuples():
+        counts = torch.zeros(4096).double()
+        for follower in followers[followers["source_id"] == row.source_id].itertuples():
+            counts[follower.token_id] = follower.count
+        normed = torch.nn.functional.layer_norm(state["embed.W_E"][row.source_id], [128])
+        p = (normed @ state["unembed.W_U"] + state["unembed.b_U"]).softmax(0)
+        shared = torch.minimum(p, counts / counts.sum()).sum()
+        assert row.overlap == pytest.approx(float(shared), abs=1e-4)
 
 
 def test_a_head_s_self_shares_have_one_value(tiny):

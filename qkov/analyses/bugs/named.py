@@ -1,7 +1,7 @@
 """A skip-trigram bug that the user names: two phrases that share a source."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
@@ -9,57 +9,77 @@ from qkov.analyses.bugs.params import Case
 from qkov.analyses.bugs.tables import NAMED, REPAIRS
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.pushes import SITES, Pushes, pushes
+from qkov.measures.pushes import Pushes, pushes, trace_for_pushes
+from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.store.table import Rows
 
 
-def _repairs(lead: Pushes, heads: list[Head]) -> list[dict[str, Any]]:
-    return [
-        *({"component": "head", **h._asdict(), "push": float(lead.heads[h].sum())} for h in heads),
-        *({"component": "mlp", "layer": layer, "push": x} for layer, x in enumerate(lead.mlp)),
-        {"component": "direct", "push": lead.direct},
-        {"component": "bias", "push": lead.bias},
-    ]
+class PhraseRun(NamedTuple):
+    dest: int
+    source_at: int  # the source's last position
+    trace: Trace
+    pushes: list[Pushes]  # on the first phrase's answer, and on the second's
+
+
+def _run_phrase(model: Model, ids: list[int], source: int, outs: list[int]) -> PhraseRun:
+    source_at = max(position for position, token in enumerate(ids) if token == source)
+    trace = trace_for_pushes(model, ids)
+    return PhraseRun(ids[-1], source_at, trace, [pushes(model, trace, out) for out in outs])
+
+
+def _likeliest_head(heads: list[Head], runs: list[PhraseRun]) -> Head:
+    """The one whose weakest push through the source, of the four, is the strongest."""
+    through_source = [parts.heads[..., run.source_at] for run in runs for parts in run.pushes]
+    return heads[int(torch.stack(through_source).amin(0).argmax())]
+
+
+def _repairs(lead: Pushes, heads: list[Head]) -> Iterator[dict[str, object]]:
+    for head in heads:
+        yield {"component": "head", **head._asdict(), "push": float(lead.heads[head].sum())}
+    for layer, push in enumerate(lead.mlp):
+        yield {"component": "mlp", "layer": layer, "push": push}
+    yield {"component": "direct", "push": lead.direct}
+    yield {"component": "bias", "push": lead.bias}
 
 
 def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[Rows]:
     """A source that the model splits is read at its last piece, and an answer by its first."""
-    arch, vocabulary, key = model.arch, model.vocabulary, f"params.yaml: bugs.cases.{name}"
-    phrases, labels, heads = (case.first, case.second), vocabulary.labels, arch.heads()
+    arch = model.arch
+    vocabulary = model.vocabulary
+    phrases = (case.first, case.second)
     source = vocabulary.pieces(case.source)[-1]
     outs = [vocabulary.pieces(phrase.answer)[0] for phrase in phrases]
     texts = case.encode(name, vocabulary, arch.context)
-    places = [max(n for n, token in enumerate(ids) if token == source) for ids in texts]
-    traces = [model.trace(ids, *SITES) for ids in texts]
-    found = [[pushes(model, trace, out) for out in outs] for trace in traces]
-
-    if case.head == "auto":  # the head whose weakest push through the source is the strongest
-        through = [
-            one.heads[..., place] for pair, place in zip(found, places, strict=True) for one in pair
-        ]
-        head = heads[int(torch.stack(through).amin(0).argmax())]
+    runs = [_run_phrase(model, ids, source, outs) for ids in texts]
+    if case.head == "auto":
+        head = _likeliest_head(arch.heads(), runs)
     else:
-        (head,) = arch.heads(case.head, f"{key}.head")
-    qk, ov = (circuit.rows([source])[0] for circuit in (factors.qk(head), factors.ov(head)))
-    same = {"source": labels[source], "qk_median": float(qk.median()), **head._asdict()}
-    same["ov_median"] = float(ov.median())
+        (head,) = arch.heads(case.head, f"params.yaml: bugs.cases.{name}.head")
+    qk = factors.qk(head).rows([source])[0]
+    ov = factors.ov(head).rows([source])[0]
 
-    for n, (ids, trace, place) in enumerate(zip(texts, traces, places, strict=True)):
-        p = model.logits(trace["stream"][-1][-1]).double().softmax(-1)
-        which = {"case": name, "phrase": n + 1}
-        phrase = {"text": phrases[n].text, "dest": labels[ids[-1]], "qk": float(qk[ids[-1]])}
-        for m, (out, push) in enumerate(zip(outs, found[n], strict=True)):
-            output = {
-                "out": labels[out],
-                "answer": phrases[m].answer,
-                "is_right": m == n,
+    for index, run in enumerate(runs):
+        which = {"case": name, "phrase": index + 1}
+        p = model.logits(run.trace.final[-1]).double().softmax(-1)
+        for answer_index, (out, parts) in enumerate(zip(outs, run.pushes, strict=True)):
+            row = {
+                **head._asdict(),
+                "source": vocabulary.labels[source],
+                "text": phrases[index].text,
+                "dest": vocabulary.labels[run.dest],
+                "out": vocabulary.labels[out],
+                "answer": phrases[answer_index].answer,
+                "is_right": answer_index == index,
+                "qk": float(qk[run.dest]),
+                "qk_median": float(qk.median()),
                 "ov": float(ov[out]),
-                "attention": float(push.attention[head][place]),
-                "push": float(push.heads[head][place]),
-                "head_push": float(push.heads[head].sum()),
+                "ov_median": float(ov.median()),
+                "attention": float(parts.attention[head][run.source_at]),
+                "push": float(parts.heads[head][run.source_at]),
+                "head_push": float(parts.heads[head].sum()),
                 "probability": float(p[out]),
             }
-            yield NAMED.rows([which | same | phrase | output])
-        lead = pushes(model, trace, outs[n], outs[1 - n])
-        yield REPAIRS.rows([which | row for row in _repairs(lead, heads)])
+            yield NAMED.rows([which | row])
+        lead = pushes(model, run.trace, token=outs[index], versus=outs[1 - index])
+        yield REPAIRS.rows([which | row for row in _repairs(lead, arch.heads())])

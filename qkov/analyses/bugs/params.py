@@ -1,4 +1,4 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, field_validator
 
@@ -9,7 +9,7 @@ from qkov.runtime.errors import QkovError
 MOST_CASES = 100
 
 
-def _head(value: Any) -> str:
+def _head(value: object) -> str:
     return "auto" if value == "auto" else head(value)
 
 
@@ -26,7 +26,8 @@ class Case(Section):
 
     def encode(self, name: str, vocabulary: Vocabulary, context: int) -> list[list[int]]:
         """The two texts, each of which must have the source's last piece."""
-        source, texts = vocabulary.pieces(self.source)[-1], []
+        source = vocabulary.pieces(self.source)[-1]
+        texts = []
         for part, phrase in (("first", self.first), ("second", self.second)):
             key = f"params.yaml: bugs.cases.{name}.{part}.text"
             texts.append(vocabulary.prompt(phrase.text, context, key))

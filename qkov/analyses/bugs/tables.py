@@ -1,6 +1,7 @@
 from qkov.store.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
 
-CASE, PHRASE = (TEXT, "The case's name"), (INT, "1 for its first phrase, 2 for its second")
+CASE = (TEXT, "The case's name")
+PHRASE = (INT, "1 for its first phrase, 2 for its second")
 NAMED = Table(
     "bugs/named",
     "Your cases: each phrase with each answer.",

@@ -17,7 +17,8 @@ class CorpusParams(Section):
 
     def files(self) -> list[Path]:
         files = text_files(Path(self.path), KEY)
-        if (size := sum(file.stat().st_size for file in files)) > MOST_CORPUS_CHARACTERS:
+        size = sum(file.stat().st_size for file in files)
+        if size > MOST_CORPUS_CHARACTERS:
             raise QkovError(
                 f"{KEY} holds {size / 1e9:.1f} GB, but the limit is "
                 f"{MOST_CORPUS_CHARACTERS / 1e9:.0f} GB. Give a sample of it."

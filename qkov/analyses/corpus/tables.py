@@ -41,3 +41,17 @@ ATTENTION = Table(
         "attention": (FLOAT, "The mean over the queries that reach so far"),
     },
 )
+TRUST_SUMS = Table(
+    "corpus_stats/trust_sums",
+    "The sums of products that `paths/trust` is made from, for each window.",
+    {
+        "window": (INT, "The sequence"),
+        **HEAD,
+        "qk_product": (FLOAT, "Real attention times the QK table's, both less uniform attention"),
+        "qk_real": (FLOAT, "The real side times itself"),
+        "qk_table": (FLOAT, "The table's side times itself"),
+        "ov_product": (FLOAT, "Real pushes times the OV table's"),
+        "ov_real": (FLOAT, "The real side times itself"),
+        "ov_table": (FLOAT, "The table's side times itself"),
+    },
+)

@@ -1,60 +1,87 @@
+"""Count the corpus's tokens, and run the model once over windows from all through it."""
+
 from collections.abc import Iterator
 
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.corpus.params import KEY, CorpusParams
+from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
+from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
 from qkov.store.digest import unchanged
 from qkov.store.table import Rows, long_form
 
 PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
+TRACED_TOKENS = 512  # a trace holds every layer's patterns
 
 
-def _measure(model: Model, windows: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean prediction, and each head's total attention at each distance, per window."""
-    arch, first = model.arch, model.arch.first
-    prediction = torch.zeros(arch.vocab, dtype=torch.float64)
-    by_distance = torch.zeros(arch.n_layers, arch.n_heads, windows.shape[1] - first)
-
-    def add_up(layer: int, pattern: Tensor) -> None:
-        total = pattern.sum(0)[:, first:, first:]
-        steps = [total.diagonal(-back, -2, -1).sum(-1) for back in range(total.shape[-1])]
-        by_distance[layer] += torch.stack(steps, dim=-1)
-
-    for ids in progress("corpus", batches(windows, 512), "batch"):
-        for logits in model.predictions(model(ids, pattern=add_up)):
-            prediction += logits.softmax(-1).sum(0)
-    return prediction / windows.numel(), by_distance / len(windows)
+def _by_distance(pattern: Float[Tensor, "head pos pos"]) -> Float[Tensor, "head distance"]:
+    """The sum of each diagonal."""
+    positions = torch.arange(pattern.shape[-1])
+    source_at = positions[:, None] - positions  # [destination, distance]
+    by_dest = pattern.gather(-1, source_at.clamp(min=0).expand_as(pattern))
+    return (by_dest * (source_at >= 0)).sum(-2)
 
 
-def analyse(model: Model, params: CorpusParams) -> Iterator[Rows]:
-    arch, vocabulary = model.arch, model.vocabulary
+class Totals:
+    """Sums over the windows."""
+
+    def __init__(self, model: Model, factors: Factors, length: int) -> None:
+        arch = model.arch
+        self.model = model
+        self.prediction = torch.zeros(arch.vocab, dtype=torch.float64)
+        self.by_distance = torch.zeros(arch.n_layers, arch.n_heads, length)  # with BOS left out
+        self.raw_trust = RawTrust(model, factors)
+
+    def add(self, ids: Int[Tensor, "window pos"]) -> None:
+        text = slice(self.model.arch.first, None)
+        trace = self.model.trace(ids, "value", "pattern", "output")
+        for layer, pattern in enumerate(trace.pattern):
+            self.by_distance[layer] += _by_distance(pattern[..., text, text].sum(0))
+        for logits in self.model.logit_batches(trace.final):
+            self.prediction += logits.softmax(-1).sum(0)
+        self.raw_trust.add(ids, trace)
+
+
+def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Rows]:
+    arch = model.arch
+    vocabulary = model.vocabulary
     run_tokens = arch.amount("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
-    with unchanged(params.files, KEY) as inputs:
+    with unchanged(params.files, KEY) as fingerprint:
         files = params.files()
-        params.size()
         text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
         windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
-        prediction, by_distance = _measure(model, windows)
+        length = windows.shape[1] - arch.first
+        totals = Totals(model, factors, length)
+        for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
+            totals.add(ids)
 
-    total, length = int(text.counts.sum()), by_distance.shape[-1]
-    p = (text.counts + PRIOR_TOKENS * prediction.numpy(force=True)) / (total + PRIOR_TOKENS)
-    on_bos = (1 - by_distance.sum(-1) / length).clamp(min=0) * arch.first
-    reaching = torch.arange(length, 0, -1)  # the queries that reach so far back
-    rows, followers = text.followers.nonzero()
+    n_tokens = int(text.counts.sum())
+    sizes = {"files": len(files), "tokens": n_tokens, "run_tokens": len(windows) * length}
+    facts = {"corpus": sizes, **fingerprint}
+
+    mean_prediction = (totals.prediction / windows.numel()).numpy(force=True)
+    p = (text.counts + PRIOR_TOKENS * mean_prediction) / (n_tokens + PRIOR_TOKENS)
     tokens = {"token_id": range(arch.vocab), "token": vocabulary.labels}
-    pairs = {"source_id": text.common[rows], "token_id": followers}
-    sizes = {"files": len(files), "tokens": total, "run_tokens": len(windows) * length}
-    for table, data in {
-        FREQUENCIES: tokens | {"count": text.counts, "p": p},
-        FOLLOWERS: pairs | {"count": text.followers[rows, followers]},
-        WINDOWS: long_form("window", "position", token_id=windows),
-        HEADS: long_form("layer", "head", bos_attention=on_bos),
-        ATTENTION: long_form("layer", "head", "distance", attention=by_distance / reaching),
-    }.items():
-        yield table.rows(data, corpus=sizes, **inputs)
+    yield FREQUENCIES.rows(tokens | {"count": text.counts, "p": p}, **facts)
+
+    common, follower = text.followers.nonzero()
+    pairs = {"source_id": text.common[common], "token_id": follower}
+    yield FOLLOWERS.rows(pairs | {"count": text.followers[common, follower]}, **facts)
+    yield WINDOWS.rows(long_form("window", "position", token_id=windows), **facts)
+
+    per_window = totals.by_distance / len(windows)
+    off_text = (1 - per_window.sum(-1) / length).clamp(min=0)
+    on_bos = torch.zeros_like(off_text) if arch.bos is None else off_text
+    yield HEADS.rows(long_form("layer", "head", bos_attention=on_bos), **facts)
+
+    queries_reaching = length - torch.arange(length)  # so far back
+    attention = per_window / queries_reaching
+    yield ATTENTION.rows(long_form("layer", "head", "distance", attention=attention), **facts)
+    yield totals.raw_trust.rows(**facts)

@@ -1,67 +1,103 @@
 """Induction as the running model shows it, on random tokens that come twice."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from qkov.circuits.components import Head
+from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
+from qkov.models.run.shapes import Pattern, PerHead, Stream
+
+FIRST_COPY = 0
+SECOND_COPY = 1
+
+
+def _repeated(model: Model, most_length: int, count: int) -> Int[Tensor, "sequence pos"]:
+    """Seeded. Within a copy no token comes twice, and none is a special one."""
+    arch = model.arch
+    special = model.vocabulary.tokenizer.get_added_tokens_decoder()
+    ordinary = torch.tensor([token for token in range(arch.vocab) if token not in special])
+    length = min(most_length, (arch.context - arch.first) // 2, len(ordinary))
+    generator = torch.Generator().manual_seed(0)
+    sequences = []
+    for _ in range(count):
+        shuffled = torch.randperm(len(ordinary), generator=generator, device="cpu")
+        copy = ordinary[shuffled[:length]].tolist()
+        sequences.append(model.vocabulary.start + copy + copy)
+    return torch.tensor(sequences)
+
+
+def _replaced_by(mean: Tensor, output: Tensor) -> Tensor:
+    return mean.expand_as(output)
 
 
 class RepeatedTokens:
     """Runs the sequences once, and keeps each head's scores and its mean output."""
 
     def __init__(self, model: Model, length: int, count: int) -> None:
-        arch, vocabulary, self.model = model.arch, model.vocabulary, model
-        special = vocabulary.tokenizer.get_added_tokens_decoder()
-        ordinary = torch.tensor([token for token in range(arch.vocab) if token not in special])
-        self.length = length = min(length, (arch.context - arch.first) // 2, len(ordinary))
-        generator = torch.Generator().manual_seed(0)
-        orders = (
-            torch.randperm(len(ordinary), generator=generator, device="cpu") for _ in range(count)
-        )
-        drawn = (order[:length] for order in orders)
-        self.batches = batches([vocabulary.start + 2 * ordinary[x].tolist() for x in drawn])
-
-        steps = {"previous_token": 1, "duplicate_token": length, "induction": length - 1}
-        self.scores = {name: torch.zeros(arch.n_layers, arch.n_heads) for name in steps}
+        arch = model.arch
+        self.model = model
+        self.ids = _repeated(model, length, count)
+        self.length = (self.ids.shape[1] - arch.first) // 2
+        self.scores = {
+            name: torch.zeros(arch.n_layers, arch.n_heads)
+            for name in ("previous_token", "duplicate_token", "induction")
+        }
         self.mean_output = torch.zeros(arch.n_layers, arch.n_heads, arch.d_head)
+        finals = [
+            model(ids, pattern=self._add_scores, output=self._add_output)
+            for ids in batches(self.ids)
+        ]
+        self.first_copy = self._loss(finals, FIRST_COPY)
+        self.second_copy = self._loss(finals, SECOND_COPY)
 
-        def score(layer: int, pattern: Tensor) -> None:
-            for name, back in steps.items():
-                attention = pattern[..., arch.first :, arch.first :].diagonal(-back, -2, -1)
-                counted = attention if name == "previous_token" else attention[..., -length:]
-                self.scores[name][layer] += counted.mean(-1).sum(0) / count
+    def _add_scores(self, layer: int, pattern: Pattern) -> None:
+        text = slice(self.model.arch.first, None)
+        second_copy = slice(-self.length, None)
 
-        def average(layer: int, output: Tensor) -> None:
-            self.mean_output[layer] += output[:, :, arch.first :].mean(2).sum(0) / count
+        def attention_back(distance: int) -> Tensor:
+            return pattern[..., text, text].diagonal(-distance, dim1=-2, dim2=-1)
 
-        finals = [model(ids, pattern=score, output=average) for ids in self.batches]
-        self.first_copy, self.second_copy = (self._loss(finals, copy) for copy in (0, 1))
+        by_score = {
+            "previous_token": attention_back(1),
+            "duplicate_token": attention_back(self.length)[..., second_copy],
+            "induction": attention_back(self.length - 1)[..., second_copy],
+        }
+        for name, attention in by_score.items():
+            self.scores[name][layer] += attention.mean(-1).sum(0) / len(self.ids)
 
-    def _loss(self, finals: list[Tensor], copy: int) -> float:
+    def _add_output(self, layer: int, output: PerHead) -> None:
+        on_text = output[:, :, self.model.arch.first :]
+        self.mean_output[layer] += on_text.mean(2).sum(0) / len(self.ids)
+
+    def _loss(self, finals: list[Stream], copy: int) -> float:
         """A copy's first token is left out: nothing says that the repeat is about to begin."""
         start = self.model.arch.first + copy * self.length
-        end, ids = start + self.length, torch.cat(list(self.batches))
+        end = start + self.length
         final = torch.cat(finals)[:, start : end - 1]
-        return float(self.model.losses(final, ids[:, start + 1 : end]).mean())
+        return float(self.model.losses(final, self.ids[:, start + 1 : end]).mean())
 
     def ablated_losses(self, groups: Sequence[Sequence[Head]]) -> list[float]:
         """Loss on the second copy, with each group's outputs replaced by their means in turn.
 
         The layers below a group's first head run once for all of them.
         """
-        model, losses = self.model, {}
-        streams, reached = [model.embed(ids) for ids in self.batches], 0
-        for n, group in sorted(enumerate(groups), key=lambda pair: min(pair[1])):
-
-            def ablate(layer: int, output: Tensor, group: Sequence[Head] = group) -> None:
-                for head in group:
-                    if head.layer == layer:
-                        output[:, head.head] = self.mean_output[head]
-
-            for layer in range(reached, reached := min(group).layer):
-                streams = [model.step(layer, x) for x in streams]
-            losses[n] = self._loss([model.resume(reached, x, output=ablate) for x in streams], 1)
-        return [losses[n] for n in range(len(groups))]
+        model = self.model
+        streams = [model.embed(ids) for ids in batches(self.ids)]
+        reached = 0  # the layer that the streams are about to enter
+        losses = {}
+        for index in sorted(range(len(groups)), key=lambda index: min(groups[index])):
+            group = groups[index]
+            while reached < min(group).layer:
+                streams = [model.run_layer(reached, stream) for stream in streams]
+                reached += 1
+            hooks = changing(
+                model, {head: partial(_replaced_by, self.mean_output[head]) for head in group}
+            )
+            finals = [model.run_from(reached, stream, **hooks) for stream in streams]
+            losses[index] = self._loss(finals, SECOND_COPY)
+        return [losses[index] for index in range(len(groups))]

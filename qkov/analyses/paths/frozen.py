@@ -20,9 +20,10 @@ class Frozen:
     W_V: Float[Tensor, "layer head d_model d_head"]
     W_O: Float[Tensor, "layer head d_head d_model"]
 
-    def write(self, layer: int, x: Stream) -> Float[Tensor, "head pos d_model"]:
-        """What each head of the layer writes, if the stream holds x."""
-        return self.patterns[layer] @ (x / self.scales[layer] @ self.W_V[layer]) @ self.W_O[layer]
+    def write(self, layer: int, stream: Stream) -> Float[Tensor, "head pos d_model"]:
+        """What each head of the layer writes, if the stream holds this."""
+        values = (stream / self.scales[layer]) @ self.W_V[layer]
+        return self.patterns[layer] @ values @ self.W_O[layer]
 
     def pull_back(self, layer: int, gradient: Stream) -> Float[Tensor, "head pos d_model"]:
         """The transpose of `write`: gradient . write(x)[h] is pull_back(gradient)[h] . x."""
@@ -54,6 +55,7 @@ def mean_descent(
     """
     descent = torch.zeros_like(before)
     for node, weight in zip(NODES, NODE_WEIGHTS, strict=True):
-        descent.sub_(before.add(step, alpha=(node + 1) / 2).softmax(-1), alpha=weight / 2)
+        along = (node + 1) / 2  # Gauss-Legendre's nodes run from -1 to 1
+        descent.sub_(before.add(step, alpha=along).softmax(-1), alpha=weight / 2)
     descent[torch.arange(len(targets)), targets] += 1
     return descent / len(targets)

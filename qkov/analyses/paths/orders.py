@@ -1,75 +1,104 @@
 """Loss by path order, and the share of each head and virtual head in it."""
 
-from typing import Any
+from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
-from qkov.analyses.paths.frozen import Frozen, mean_descent
-from qkov.analyses.paths.tables import HEADS, ORDERS, VIRTUAL_HEADS
-from qkov.circuits.components import Head
-from qkov.models.run.model import Model, Trace
-from qkov.store.table import Table
+from qkov.analyses.paths.frozen import Frozen, Stream, mean_descent
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
 
-RowsByTable = dict[Table, list[dict[str, Any]]]
+Record = dict[str, float]
 
 
-def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Tensor]]:
+class WindowRows(NamedTuple):
+    orders: list[Record]
+    heads: list[Record]
+    virtual_heads: list[Record]
+
+
+def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Stream]]:
     """The frozen model, and its stream without head outputs, before each layer and at the end."""
-    weights, stream = model.weights, trace["stream"]
-    direct = [stream[0] + weights.b_O[:layer].sum(0) for layer in range(len(stream))]
-    scales = [model.norm_scale(x) for x in stream]
-    return Frozen(trace["pattern"], scales, weights.W_V, weights.W_O), direct
+    weights = model.weights
+    streams = [*trace.stream, trace.final]
+    direct = [trace.embedding + weights.b_O[:layer].sum(0) for layer in range(len(streams))]
+    scales = [model.norm_scale(stream) for stream in streams]
+    return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct
 
 
-def _head_rows(
-    frozen: Frozen, direct: list[Tensor], descents: list[Tensor], bos: int
-) -> RowsByTable:
-    """A path passes through BOS if it starts there, since BOS can attend to nothing else."""
-    rows: RowsByTable = {HEADS: [], VIRTUAL_HEADS: []}
-    layers = range(len(frozen.patterns))
-    written = [frozen.write(layer, direct[layer]) for layer in layers]
-    from_bos = [frozen.write(layer, _only_bos(direct[layer], bos)) for layer in layers]
-    for layer in layers:
-        gains = [(terms[layer] * descents[0]).sum((1, 2)).tolist() for terms in (written, from_bos)]
-        for head, (gain, bos_gain) in enumerate(zip(*gains, strict=True)):
-            rows[HEADS].append(Head(layer, head)._asdict() | {"gain": gain, "bos_gain": bos_gain})
-        if not layer:
-            continue
-        wanted = frozen.pull_back(layer, descents[1]).flatten(1).T
-        for earlier in range(layer):
-            total, part = (terms[earlier].flatten(1) @ wanted for terms in (written, from_bos))
-            rows[VIRTUAL_HEADS] += [
-                {"from_layer": earlier, "from_head": a, "to_layer": layer, "to_head": b}
-                | {"gain": float(total[a, b]), "bos_gain": float(part[a, b])}
-                for a in range(len(total))
-                for b in range(len(total))
-            ]
+def _head_rows(written: list[Tensor], from_bos: list[Tensor], descent: Stream) -> list[Record]:
+    """Order 1: what each head writes when it reads the embedding alone."""
+    rows: list[Record] = []
+    for layer in range(len(written)):
+        gains = (written[layer] * descent).sum((1, 2)).tolist()
+        bos_gains = (from_bos[layer] * descent).sum((1, 2)).tolist()
+        for head, gain in enumerate(gains):
+            rows.append({"layer": layer, "head": head, "gain": gain, "bos_gain": bos_gains[head]})
     return rows
 
 
-def _only_bos(x: Tensor, bos: int) -> Tensor:
-    return x * (torch.arange(len(x)) < bos)[:, None]
+def _virtual_head_rows(
+    frozen: Frozen, written: list[Tensor], from_bos: list[Tensor], descent: Stream
+) -> list[Record]:
+    """Order 2: what a later head writes when it reads that."""
+    rows: list[Record] = []
+    for later in range(1, len(written)):
+        wanted = frozen.pull_back(later, descent).flatten(1).T
+        for earlier in range(later):
+            gains = (written[earlier].flatten(1) @ wanted).tolist()
+            bos_gains = (from_bos[earlier].flatten(1) @ wanted).tolist()
+            for writer, reader in product(range(len(gains)), repeat=2):
+                row = {
+                    "from_layer": earlier,
+                    "from_head": writer,
+                    "to_layer": later,
+                    "to_head": reader,
+                    "gain": gains[writer][reader],
+                    "bos_gain": bos_gains[writer][reader],
+                }
+                rows.append(row)
+    return rows
 
 
-def window_rows(model: Model, ids: Tensor, trace: Trace) -> RowsByTable:
+def window_rows(model: Model, ids: Tensor, trace: Trace) -> WindowRows:
+    """A path passes through BOS if it starts there, since BOS can attend to nothing else."""
     frozen, direct = freeze(model, trace)
-    weights, bos, targets, scale = model.weights, model.arch.first, ids[1:], frozen.scales[-1]
-    terms, from_bos = frozen.by_order(direct), frozen.by_order([_only_bos(x, bos) for x in direct])
-    model_loss = float(model.losses(trace["stream"][-1][:-1], targets).mean())
-    scores = (terms[0] / scale)[:-1] @ weights.W_U + weights.b_U
-    orders = [
-        {"order": 0, "loss": float(cross_entropy(scores, targets)), "gain": 0.0, "bos_gain": 0.0}
-    ]
-    descents = []
+    is_bos = torch.arange(len(ids)) < model.arch.first
+    bos_alone = [stream * is_bos[:, None] for stream in direct]
+    terms = frozen.by_order(direct)
+    bos_terms = frozen.by_order(bos_alone)
+
+    W_U = model.weights.W_U
+    targets = ids[1:]
+    final_scale = frozen.scales[-1]
+    model_loss = float(model.losses(trace.final[:-1], targets).mean())
+
+    # Add one order's paths at a time to the logits.
+    logits = (terms[0] / final_scale)[:-1] @ W_U + model.weights.b_U
+    loss = float(cross_entropy(logits, targets))
+    orders = [{"order": 0, "loss": loss, "model_loss": model_loss, "gain": 0, "bos_gain": 0}]
+    descents: dict[int, Stream] = {}  # by order: how the stream would best move
     for order in range(1, len(terms)):
-        step = (terms[order] / scale)[:-1] @ weights.W_U
-        descent = mean_descent(scores, step, targets) @ weights.W_U.T
-        descents.append(torch.cat([descent, torch.zeros_like(descent[:1])]) / scale)
-        scores += step
-        loss = float(cross_entropy(scores, targets))
-        gain, bos_gain = orders[-1]["loss"] - loss, float((descents[-1] * from_bos[order]).sum())
-        orders.append({"order": order, "loss": loss, "gain": gain, "bos_gain": bos_gain})
-    with_model = [row | {"model_loss": model_loss} for row in orders]
-    return {ORDERS: with_model, **_head_rows(frozen, direct, descents, bos)}
+        step = (terms[order] / final_scale)[:-1] @ W_U
+        descent = mean_descent(logits, step, targets) @ W_U.T
+        descents[order] = pad(descent, (0, 0, 0, 1)) / final_scale  # the last has no target
+        logits += step
+        loss = float(cross_entropy(logits, targets))
+        row = {
+            "order": order,
+            "loss": loss,
+            "model_loss": model_loss,
+            "gain": orders[-1]["loss"] - loss,
+            "bos_gain": float((descents[order] * bos_terms[order]).sum()),
+        }
+        orders.append(row)
+
+    layers = range(model.arch.n_layers)
+    written = [frozen.write(layer, direct[layer]) for layer in layers]
+    from_bos = [frozen.write(layer, bos_alone[layer]) for layer in layers]
+    heads = _head_rows(written, from_bos, descents[1]) if 1 in descents else []
+    pairs = _virtual_head_rows(frozen, written, from_bos, descents[2]) if 2 in descents else []
+    return WindowRows(orders, heads, pairs)

@@ -36,16 +36,17 @@ class Prompt(Section):
                 f"{quote(vocabulary.labels[answer[0]])}, so there is no difference to explain. "
                 "Move what they share to the end of the text."
             )
-        extra = max(len(answer), len(versus)) - 1
-        text, contrast = (
-            vocabulary.prompt(given, context, f"{key}.{part}", extra) if given else []
-            for part, given in (("text", self.text), ("contrast", self.contrast))
-        )
+        extra = max(len(answer), len(versus)) - 1  # all but an answer's last piece are run too
+        text = vocabulary.prompt(self.text, context, f"{key}.text", extra)
+        contrast = []
+        if self.contrast:
+            contrast = vocabulary.prompt(self.contrast, context, f"{key}.contrast", extra)
         return Encoded(text, answer, contrast, versus)
 
 
 def check_size(prompts: list[Encoded], heads: int) -> None:
-    if (tokens := sum(len(prompt.text) for prompt in prompts)) * heads > MOST_PUSHES:
+    tokens = sum(len(prompt.text) for prompt in prompts)
+    if tokens * heads > MOST_PUSHES:
         raise QkovError(
             f"params.yaml: prompts has {tokens:,} tokens in all, but with {heads} heads the limit "
             f"is {MOST_PUSHES // heads:,}. Use fewer or shorter prompts."

@@ -1,10 +1,12 @@
+"""For each prompt: what the model predicts, and which parts push the answer."""
+
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 import torch
 
 from qkov.analyses.prompts.params import Encoded, Prompt, PromptsParams, check_size
+from qkov.analyses.prompts.step import strongest_step
 from qkov.analyses.prompts.tables import (
     ATTRIBUTION,
     CONTRAST_ATTRIBUTION,
@@ -12,112 +14,86 @@ from qkov.analyses.prompts.tables import (
     SUMMARY,
     TOKENS,
 )
-from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.pushes import SITES, Pushes, pushes
-from qkov.models.run.model import Model, Trace
+from qkov.measures.pushes import pushes, trace_for_pushes
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
 from qkov.store.table import Rows, long_form
 
 
-def _probability(model: Model, text: list[int], answer: list[int]) -> float | None:
-    """The product of the probabilities of the answer's pieces."""
-    if not text or not answer:
+def _probability(model: Model, text: list[int], trace: Trace, answer: list[int]) -> float | None:
+    """The product of the probabilities of the answer's pieces. `trace` is the text's."""
+    if not answer:
         return None
-    final = model(text + answer[:-1])[len(text) - 1 :]
-    log_p = model.logits(final).double().log_softmax(-1)
+    final = trace.final if len(answer) == 1 else model(text + answer[:-1])
+    log_p = model.logits(final[len(text) - 1 :]).double().log_softmax(-1)
     return float(log_p[torch.arange(len(answer)), answer].sum().exp())
 
 
-def _attribution(found: Pushes) -> pd.DataFrame:
-    heads = long_form("layer", "head", "position", attention=found.attention, push=found.heads)
-    last = {"position": found.heads.shape[-1] - 1}
-    others = [
-        {"component": "direct", "push": found.direct} | last,
-        *({"component": "mlp", "layer": n, "push": x} | last for n, x in enumerate(found.mlp)),
-        {"component": "bias", "push": found.bias},
+def _attribution(model: Model, ids: Encoded, trace: Trace) -> pd.DataFrame:
+    parts = pushes(model, trace, ids.answer[0], ids.versus[0] if ids.versus else None)
+    heads = long_form("layer", "head", "position", attention=parts.attention, push=parts.heads)
+    last = len(trace.final) - 1
+    direct = {"component": "direct", "position": last, "push": parts.direct}
+    mlps = [
+        {"component": "mlp", "layer": layer, "position": last, "push": push}
+        for layer, push in enumerate(parts.mlp)
     ]
-    return pd.concat([pd.DataFrame(heads).assign(component="head"), pd.DataFrame(others)])
+    bias = {"component": "bias", "push": parts.bias}
+    others = pd.DataFrame([direct, *mlps, bias])
+    return pd.concat([pd.DataFrame(heads).assign(component="head"), others])
 
 
-def _skip_trigram(model: Model, factors: Factors, ids: Encoded, trace: Trace) -> dict[str, Any]:
-    """The largest push on the answer that comes from one head's reading of one token."""
-    first, labels, out = model.arch.first, model.vocabulary.labels, ids.answer[0]
-    found = pushes(model, trace, out)
-    on_text = found.heads[..., first:]
-    layer, number, place = map(int, torch.unravel_index(on_text.argmax(), on_text.shape))
-    head, place, final = Head(layer, number), place + first, trace["stream"][-1][-1]
-    source, attention, scale = (
-        ids.text[place],
-        found.attention[head][place],
-        model.norm_scale(final),
-    )
-    qk, ov = (
-        factors.qk(head).block(ids.text, ids.text[-1:])[:, 0],
-        factors.ov(head).rows([source])[0],
-    )
-    others = [float(qk[n]) for n in range(first, len(qk)) if ids.text[n] != source]
-    scale = scale * model.write_scale(layer, trace["output"][layer])[0, -1]
-    value = model.read(trace["stream"][layer][place]) @ factors.W_V(head)
-    normed = model.norm(final)
-    without = normed - attention * value @ model.weights.W_O[head] / scale
-    p, p_without = (model.cap(model.uncapped(x), x).double().softmax(-1) for x in (normed, without))
-    return head._asdict() | {
-        "source": labels[source],
-        "dest": labels[ids.text[-1]],
-        "out": labels[out],
-        "qk": float(qk[place]),
-        "qk_others": max(others, default=None),
-        "ov": float(ov[out]),
-        "ov_rank": 1 + int((ov > ov[out]).sum()),
-        "attention": float(attention),
-        "push": float(found.heads[head][place]),
-        "final_scale": float(scale),
-        "probability": float(p[out]),
-        "probability_without": float(p_without[out]),
+def _summary(model: Model, prompt: Prompt, ids: Encoded, trace: Trace) -> dict[str, object]:
+    vocabulary = model.vocabulary
+    logits = model.logits(trace.final[-1]).double()
+    p = logits.softmax(-1)
+    uncapped = model.uncapped_logits(model.norm(trace.final[-1])).double()
+    explained = uncapped[ids.answer[0]] - (uncapped[ids.versus[0]] if ids.versus else 0)
+    cut_together = vocabulary.encode(prompt.text + prompt.answer)
+    return {
+        **prompt.model_dump(),
+        "probability": _probability(model, ids.text, trace, ids.answer),
+        "logit": float(logits[ids.answer[0]]),
+        "contrast_probability": None,
+        "versus_probability": _probability(model, ids.text, trace, ids.versus),
+        "explained": float(explained),
+        "top_token": vocabulary.labels[int(p.argmax())],
+        "top_probability": float(p.max()),
+        "retokenized": cut_together != vocabulary.encode(prompt.text) + ids.answer,
     }
 
 
 def _explain(
     model: Model, factors: Factors, name: str, prompt: Prompt, ids: Encoded
 ) -> Iterator[Rows]:
-    vocabulary, trace = model.vocabulary, model.trace(ids.text, *SITES)
-    final = trace["stream"][-1][-1]
-    scores, uncapped = model.logits(final).double(), model.uncapped(model.norm(final)).double()
-    p, first, versus = scores.softmax(-1), ids.answer[0], next(iter(ids.versus), None)
-    together = vocabulary.encode(prompt.text + prompt.answer)
-    single = len(ids.answer) == 1
-    summary = prompt.model_dump() | {
-        "prompt": name,
-        "probability": float(p[first]) if single else _probability(model, ids.text, ids.answer),
-        "logit": float(scores[first]),
-        "contrast_probability": _probability(model, ids.contrast, ids.answer),
-        "versus_probability": _probability(model, ids.text, ids.versus),
-        "explained": float(uncapped[first] - (0 if versus is None else uncapped[versus])),
-        "top_token": vocabulary.labels[int(p.argmax())],
-        "top_probability": float(p.max()),
-        "retokenized": together != vocabulary.encode(prompt.text) + ids.answer,
-    }
-    yield SUMMARY.rows([summary])
-    yield ATTRIBUTION.rows(_attribution(pushes(model, trace, first, versus)).assign(prompt=name))
+    trace = trace_for_pushes(model, ids.text)
+    summary = {"prompt": name} | _summary(model, prompt, ids, trace)
+    yield ATTRIBUTION.rows(_attribution(model, ids, trace).assign(prompt=name))
     if ids.contrast:
-        on_contrast = pushes(model, model.trace(ids.contrast, *SITES), first, versus)
-        yield CONTRAST_ATTRIBUTION.rows(_attribution(on_contrast).assign(prompt=name))
+        on_contrast = trace_for_pushes(model, ids.contrast)
+        summary["contrast_probability"] = _probability(model, ids.contrast, on_contrast, ids.answer)
+        yield CONTRAST_ATTRIBUTION.rows(_attribution(model, ids, on_contrast).assign(prompt=name))
+    yield SUMMARY.rows([summary])
     if model.arch.n_layers and len(ids.text) > model.arch.first:
-        yield SKIP_TRIGRAM.rows([{"prompt": name} | _skip_trigram(model, factors, ids, trace)])
+        yield SKIP_TRIGRAM.rows([{"prompt": name} | strongest_step(model, factors, ids, trace)])
+    labels = model.vocabulary.labels
     tokens = [
-        {"part": part, "position": n, "token_id": token, "token": vocabulary.labels[token]}
+        {"part": part, "position": position, "token_id": token, "token": labels[token]}
         for part, sequence in vars(ids).items()
-        for n, token in enumerate(sequence)
+        for position, token in enumerate(sequence)
     ]
     yield TOKENS.rows(pd.DataFrame(tokens).assign(prompt=name))
 
 
 def analyse(model: Model, factors: Factors, params: PromptsParams) -> Iterator[Rows]:
-    prompts, arch = params.root, model.arch
-    ids = {name: one.encode(name, model.vocabulary, arch.context) for name, one in prompts.items()}
-    check_size(list(ids.values()), len(arch.heads()))
-    yield from (
-        table.rows() for table in (SUMMARY, ATTRIBUTION, CONTRAST_ATTRIBUTION, SKIP_TRIGRAM, TOKENS)
-    )
+    prompts = params.root
+    encoded = {
+        name: prompt.encode(name, model.vocabulary, model.arch.context)
+        for name, prompt in prompts.items()
+    }
+    check_size(list(encoded.values()), len(model.arch.heads()))
+    for table in (SUMMARY, ATTRIBUTION, CONTRAST_ATTRIBUTION, SKIP_TRIGRAM, TOKENS):
+        yield table.rows()  # so that each is written, even with no prompts
     for name, prompt in prompts.items():
-        yield from _explain(model, factors, name, prompt, ids[name])
+        yield from _explain(model, factors, name, prompt, encoded[name])

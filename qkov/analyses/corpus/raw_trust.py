@@ -1,0 +1,85 @@
+"""Every head's raw tables beside the running model, window by window.
+
+The paths stage reports this. It is measured here, so that the corpus runs through the model once.
+"""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from qkov.analyses.corpus.tables import TRUST_SUMS
+from qkov.circuits.arrays import times
+from qkov.circuits.circuit import Factor
+from qkov.circuits.components import Head
+from qkov.circuits.factors import Factors
+from qkov.measures.trust import SUM_NAMES, Sums, attention_sums, push_sums
+from qkov.models.run.attention import causal_softmax, each_head
+from qkov.models.run.hooks import Trace
+from qkov.models.run.model import Model
+from qkov.models.run.norms import capped
+from qkov.models.run.shapes import PerHead
+from qkov.store.table import Rows, long_form
+
+
+def _side_of_each_head(by_head: list[Factor], text: Int[Tensor, "window pos"]) -> PerHead:
+    """A layer's heads read the same embedding, so one product serves them all."""
+    matrices = torch.stack([factor.matrix.T for factor in by_head]).mT
+    vectors = each_head(by_head[0].tokens.vectors[text], matrices)
+    for head, factor in enumerate(by_head):
+        if factor.scales is not None:
+            vectors[:, head] /= factor.scales[text][..., None]
+    return vectors
+
+
+class RawTrust:
+    def __init__(self, model: Model, factors: Factors) -> None:
+        self.model = model
+        self.factors = factors
+        over_vocabulary = factors.outputs.product(factors.outputs).float()
+        self.grams = [times(W_O, over_vocabulary) @ W_O.mT for W_O in model.weights.W_O]
+        self.sums: dict[str, list[Float[Tensor, "window layer head 3"]]] = {"qk": [], "ov": []}
+
+    def _heads(self, layer: int) -> list[Head]:
+        return [Head(layer, head) for head in range(self.model.arch.n_heads)]
+
+    def _qk_sums(self, layer: int, text: Tensor, pattern: Tensor) -> Sums:
+        arch = self.model.arch
+        circuits = [self.factors.qk(head) for head in self._heads(layer)]
+        queries = _side_of_each_head([circuit.targets for circuit in circuits], text)
+        keys = _side_of_each_head([circuit.sources for circuit in circuits], text)
+        scores = capped(queries @ keys.mT, arch.score_cap)
+        return attention_sums(pattern, causal_softmax(scores, arch.layers[layer].window))
+
+    def _ov_sums(self, layer: int, text: Tensor, pattern: Tensor, trace: Trace) -> Sums:
+        model = self.model
+        on_text = slice(model.arch.first, None)
+        sources = [self.factors.ov(head).sources for head in self._heads(layer)]
+        final_scale = model.norm_scale(trace.final)[:, None]
+        output_scale = model.attention.output_scale(layer, trace.output[layer])
+        return push_sums(
+            pattern / (final_scale * output_scale)[:, :, on_text],
+            values=trace.value[layer][:, :, on_text],
+            table_values=_side_of_each_head(sources, text),
+            gram=self.grams[layer],
+        )
+
+    def add(self, ids: Int[Tensor, "window pos"], trace: Trace) -> None:
+        arch = self.model.arch
+        on_text = slice(arch.first, None)
+        text = ids[:, on_text]
+        qk = torch.zeros(len(ids), arch.n_layers, arch.n_heads, len(SUM_NAMES))
+        ov = torch.zeros_like(qk)
+        for layer, with_bos in enumerate(trace.pattern):
+            pattern = with_bos[..., on_text, on_text]
+            qk[:, layer] = self._qk_sums(layer, text, pattern)
+            ov[:, layer] = self._ov_sums(layer, text, pattern, trace)
+        self.sums["qk"].append(qk)
+        self.sums["ov"].append(ov)
+
+    def rows(self, **facts: object) -> Rows:
+        columns = {
+            f"{circuit}_{name}": sums
+            for circuit, by_batch in self.sums.items()
+            for name, sums in zip(SUM_NAMES, torch.cat(by_batch).unbind(-1), strict=True)
+        }
+        return TRUST_SUMS.rows(long_form("window", "layer", "head", **columns), **facts)
