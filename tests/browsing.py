@@ -13,6 +13,11 @@ from playwright.sync_api import sync_playwright
 from qkov.report.tokens import visible
 from tests.projects import by_head, run_stages
 
+CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
+NO_CHROMIUM = (
+    "The explorer's tests need Chromium. Install it (`sudo apt-get install chromium`), or set "
+    "QKOV_CHROMIUM to the path of a Chromium or Chrome program."
+)
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
@@ -22,18 +27,24 @@ READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
     [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
 
 
+def chromium():
+    chosen = os.environ.get("QKOV_CHROMIUM")
+    for name in [chosen] if chosen else CHROMIUM_NAMES:
+        if path := shutil.which(name):
+            return path
+    pytest.fail(NO_CHROMIUM, pytrace=False)
+
+
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = os.environ.get("QKOV_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
-    if not path:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("No Chromium: set QKOV_CHROMIUM.")
+    path = chromium()
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def site(small, tmp_path_factory):
+    """The small model's explorer, written in a folder whose name a link has to escape."""
     folder = shutil.copytree(small, tmp_path_factory.mktemp("explorer") / "mon projet #1")
     return run_stages(folder, ["explorer"])
 
@@ -41,7 +52,8 @@ def site(small, tmp_path_factory):
 @pytest.fixture
 def visit(browser):
     """Opens a link afresh. A script error, or a request for anything but a file, fails the test."""
-    page, problems = browser.new_page(offline=True), []
+    page = browser.new_page(offline=True)
+    problems = []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
 

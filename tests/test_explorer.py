@@ -10,10 +10,19 @@ from playwright.sync_api import expect
 from qkov.api import Circuits
 from qkov.report.explorer import rows
 from qkov.report.figures.heads import ROLES
+from qkov.report.reliability import without_noisy_outputs
 from qkov.report.tokens import visible
-from tests.browsing import assert_entries, of_head, rewrite, shown_rows
+from qkov.store.run import Run
+from tests.browsing import assert_entries, chromium, of_head, rewrite, shown_rows
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, by_head, outputs, run_stages, table
+
+
+def test_missing_chromium_is_a_failure_that_says_how_to_get_it(monkeypatch):
+    monkeypatch.delenv("QKOV_CHROMIUM", raising=False)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(pytest.fail.Exception, match=r"apt-get install chromium.*QKOV_CHROMIUM"):
+        chromium()
 
 
 def test_the_map_shows_each_role_and_loads_no_rows(scratch, visit):
@@ -95,8 +104,8 @@ def test_a_run_with_parts_left_out(scratch, visit):
 
 def test_a_model_without_layers_shows_its_bigrams(tmp_path, visit):
     write_legacy(tmp_path / "models/flat", legacy_state(layers=0))
-    stages = [stage for stage in STAGES if stage not in ("report", "explorer")]
-    run_stages(tmp_path, [*stages, "explorer"], SMALL | {"model.name": "models/flat"})
+    stages = [stage for stage in STAGES if stage not in ("bugs", "report")]
+    run_stages(tmp_path, stages, SMALL | {"model.name": "models/flat"})
     source = table(tmp_path, "corpus_stats/frequencies").nlargest(1, "p")["token"].item()
     first = shown_rows(visit(tmp_path), "rows")[0]
     assert_entries(first[1], table(tmp_path, "tables/bigram"), source, 5)
@@ -137,6 +146,29 @@ def test_a_suppressing_head_shows_what_it_lowers(scratch, visit):
     first = shown_rows(visit(scratch, head="L1H1"), "lowered")[0]
     lowest = Circuits(scratch).ov("L1H1").top(first[0][0][0], 4, negative=True)
     assert_entries(first[2], lowest, lowest["source"][0], 4, 0.051)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "warning"),
+    [
+        ("direct_share", 0.1, "mostly for later layers"),
+        ("copy_score", -0.6, "lowers what it reads"),
+    ],
+)
+def test_noisy_outputs_are_left_out_of_every_page(site, scratch, visit, column, value, warning):
+    output = of_head(site, "tables/skip_trigrams")["out"].iloc[0]
+    assert visit(site, token=output).locator("#output").count() == 1
+    assert visit(site, head="L1H1").locator("#work").count() == 1
+    heads = Run(site / "data").table("roles/heads")
+    assert not without_noisy_outputs(Run(site / "data"), heads).empty
+
+    rewrite(scratch, "roles/heads", column, lambda old: [value] * len(old))
+    run_stages(scratch, ["explorer"])
+    assert visit(scratch, token=output).locator("#output").count() == 0
+    page = visit(scratch, head="L1H1")
+    assert page.locator("#work").count() == 0
+    assert warning in page.inner_text("#rows .warning")
+    assert without_noisy_outputs(Run(scratch / "data"), heads).empty
 
 
 def test_a_long_versus_prompt_states_its_finding_on_one_scale_and_marks_its_contrast(

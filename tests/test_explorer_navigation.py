@@ -119,6 +119,13 @@ def test_ordinary_searches_find_rows_or_say_why_not(site, visit):
         assert cause in page.inner_text(".warning")
 
 
+def test_an_address_that_names_no_token_is_read_as_a_search(site, visit):
+    labels = table(site, "factor/vocabulary")["token"]
+    for written, meant in (("599", labels[599]), ("␣of", " of"), ("5", "5")):
+        assert visit(site, token=written).inner_text("h1") == visible(meant)
+    assert "those end at 599" in visit(site, token="600").inner_text(".warning")
+
+
 def test_back_keeps_the_reader_s_place(site, visit):
     page = visit(site, head="L1H1")
     page.locator("#rows").get_by_role("button", name="Show more").click()

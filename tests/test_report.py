@@ -44,6 +44,7 @@ def test_tables_are_whole_and_findings_come_from_the_sections(small):
     assert len(links) > 3 and set(links) <= headings
 
 
+@pytest.mark.slow
 def test_sections_with_nothing_to_show_have_no_heading(scratch):
     changes = {"examples.tokens": [], "bugs.cases": {}, "bugs.found": 0}
     run_stages(scratch, ["examples", "bugs", "report"], changes)
@@ -60,6 +61,7 @@ def test_the_sum_says_how_many_heads_it_has(scratch):
     assert "In the sum of all 9 heads' OV circuits, 50%" in report(scratch)
 
 
+@pytest.mark.slow
 def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
     prompts = {f"p{n}": {"text": f"one of {n}", "answer": " the"} for n in range(50)}
     before = report(scratch).count("\n#")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import jinja2
 import pandas as pd
@@ -13,49 +13,71 @@ from qkov.measures.thresholds import DESCRIBED
 from qkov.report.tokens import LEGEND, code, codes
 from qkov.store.run import records
 
-Values = dict[str, Any]  # what a template is filled with
-WRAP = re.compile(r" *\n(?!\||- ) *")
+Values = dict[str, object]  # what a template is filled with
+
+TINY_PROBABILITY = 1e-4  # anything less would be 0 to four places
+NUMBER_WORDS = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
+MOST_LISTED = 6
+
+BLANK_LINE = re.compile(r"\n *\n")
+WRAP = re.compile(r" *\n(?!\||- ) *")  # a line break before anything but a row or a list's item
+EMPTY_TABLE = re.compile(r"\|.*\n[-|: ]+")  # a header and its rule
 
 
-def number(value: Any, form: str = ".2f") -> str:
+class Named(Protocol):
+    """A row of any table about heads."""
+
+    name: str
+
+
+def number(value: float | None, form: str = ".2f") -> str:
     if pd.isna(value):
         return "n/a"
     text = format(value, form)
-    return text if text.strip("+-0.%") else format(0.0, form)  # never "-0.00"
+    rounds_to_zero = not text.strip("+-0.%")
+    return format(0.0, form) if rounds_to_zero else text  # never "-0.00"
 
 
-def signed(value: Any) -> str:
+def signed(value: float | None) -> str:
     return number(value, "+.2f")
 
 
-def probability(value: Any) -> str:
-    return number(value, ".1e" if pd.notna(value) and 0 < value < 1e-4 else ".4f")
-
-
-def large(count: float) -> str:
-    for size, word in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
-        if count >= size:
-            return f"{count / size:#.3g}".rstrip(".") + f" {word}"
-    return f"{count:,.0f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listing(items: Iterable[str], most: int = 6) -> str:
-    """As in "a, b and c". A long list ends with how many more there are."""
-    names = list(items)
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
+def probability(value: float | None) -> str:
+    is_tiny = pd.notna(value) and 0 < value < TINY_PROBABILITY
+    return number(value, ".1e" if is_tiny else ".4f")
 
 
 def commas(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def names(heads: Iterable[Any], most: int = 6) -> str:
+def large(count: float) -> str:
+    """As in "2.53 billion"."""
+    for word, size in NUMBER_WORDS.items():
+        if count >= size:
+            three_digits = f"{count / size:#.3g}".rstrip(".")
+            return f"{three_digits} {word}"
+    return commas(count)
+
+
+def counted(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def listing(items: Iterable[str], most: int = MOST_LISTED) -> str:
+    """As in "a, b and c". A long list ends with how many more there are."""
+    words = list(items)
+    if not words:
+        return "none"
+    if len(words) > most:
+        kept = words[: most - 1]
+        words = [*kept, f"{len(words) - len(kept)} more"]
+    *leading, last = words
+    return f"{', '.join(leading)} and {last}" if leading else last
+
+
+def names(heads: Iterable[Named], most: int = MOST_LISTED) -> str:
     return listing((head.name for head in heads), most)
 
 
@@ -66,19 +88,19 @@ def phrase(text: str) -> str:
 
 def anchor(section: object) -> str:
     """The name that GitHub gives to a section's first heading."""
-    title = next(line for line in str(section).splitlines() if line.startswith("## "))
-    return re.sub(r"[^\w -]", "", title[3:].lower()).replace(" ", "-")
+    heading = next(line for line in str(section).splitlines() if line.startswith("## "))
+    title = heading.removeprefix("## ").lower()
+    return re.sub(r"[^\w -]", "", title).replace(" ", "-")
 
 
-def each(items: Iterable[Any], macro: Callable[[Any], str]) -> list[str]:
+def each(items: Iterable[object], macro: Callable[[object], str]) -> list[str]:
     """Jinja's own `map` takes only the name of a filter."""
     return [macro(item) for item in items]
 
 
-FILTERS = (
-    *(code, codes, phrase, records, listing, names, each, anchor),
-    *(number, signed, probability, large, commas, counted),
-)
+TEXT_FILTERS = (code, codes, phrase, anchor)
+LIST_FILTERS = (records, listing, names, each)
+NUMBER_FILTERS = (number, signed, probability, large, commas, counted)
 
 
 @cache
@@ -90,7 +112,8 @@ def templates(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update({function.__name__: function for function in FILTERS})
+    for function in (*TEXT_FILTERS, *LIST_FILTERS, *NUMBER_FILTERS):
+        environment.filters[function.__name__] = function
     environment.globals.update(LEGEND=LEGEND, DESCRIBED=DESCRIBED)
     return environment
 
@@ -101,6 +124,6 @@ def tidy(text: str) -> str:
     A blank line ends a block. Within one, a line continues the line above, unless its very first
     characters are the "|" of a table's row or the "- " of a list's item.
     """
-    blocks = (WRAP.sub(" ", block.strip()) for block in re.split(r"\n *\n", text))
-    kept = (block for block in blocks if block and not re.fullmatch(r"\|.*\n[-|: ]+", block))
+    blocks = [WRAP.sub(" ", block.strip()) for block in BLANK_LINE.split(text)]
+    kept = [block for block in blocks if block and not EMPTY_TABLE.fullmatch(block)]
     return "\n\n".join(kept) + "\n"

@@ -1,17 +1,21 @@
 """The report: findings first, then the sections that they come from."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from qkov.report.gallery import Gallery, LiveGallery
-from qkov.report.markdown import templates, tidy
+from qkov.report.markdown import Values, templates, tidy
 from qkov.report.sections.bigrams import bigrams
 from qkov.report.sections.bugs import bugs
 from qkov.report.sections.copying import copying
 from qkov.report.sections.effects import effects, links
+from qkov.report.sections.examples import examples
 from qkov.report.sections.induction import induction
 from qkov.report.sections.model import model
 from qkov.report.sections.paths import paths
@@ -19,52 +23,86 @@ from qkov.report.sections.positions import positions
 from qkov.report.sections.prompts import prompts, worked
 from qkov.report.sections.relations import relations
 from qkov.report.sections.roles import roles
-from qkov.report.sections.skip_trigrams import examples, skip_trigrams
+from qkov.report.sections.skip_trigrams import skip_trigrams
 from qkov.report.sections.tasks import tasks
 from qkov.report.sections.trust import trust
 from qkov.store.atomic import write_json, write_text
 from qkov.store.run import Run
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Section = Callable[[Run, Gallery], Values]
+
 TEMPLATES = Path(__file__).with_name("templates")
-SECTIONS = (
-    *(trust, effects, worked, skip_trigrams, examples, relations, tasks, induction, links),
-    *(roles, copying, positions, prompts, bugs, paths, bigrams, model),
+SECTIONS: tuple[Section, ...] = (
+    trust,
+    effects,
+    worked,
+    skip_trigrams,
+    examples,
+    relations,
+    tasks,
+    induction,
+    links,
+    roles,
+    copying,
+    positions,
+    prompts,
+    bugs,
+    paths,
+    bigrams,
+    model,
 )
-WITHOUT_LAYERS = (model, bigrams)
+WITHOUT_LAYERS: tuple[Section, ...] = (model, bigrams)
 
 
-def _rounded(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Nested mappings of short numbers, which DVC shows best. It takes NaN for a change."""
-    return {
-        key: _rounded(x)
-        if isinstance(x, dict)
-        else int(x)
-        if isinstance(x, Integral)
-        else float(f"{x:.4g}")
-        for key, x in metrics.items()
-        if isinstance(x, dict) or pd.notna(x)
-    }
+def _sections_for(run: Run) -> tuple[Section, ...]:
+    return SECTIONS if run.arch.n_layers else WITHOUT_LAYERS
 
 
-def report_figures(run: Run) -> dict[str, Any]:
+def _rounded(metrics: Values) -> Values:
+    """Short numbers, which DVC shows best. NaN is left out, since DVC takes it for a change."""
+    rounded: Values = {}
+    for key, value in metrics.items():
+        if isinstance(value, dict):
+            rounded[key] = _rounded(value)
+        elif isinstance(value, Integral):
+            rounded[key] = int(value)
+        elif pd.notna(value):
+            rounded[key] = float(f"{value:.4g}")
+    return rounded
+
+
+def report_figures(run: Run) -> dict[str, Figure]:
     gallery = LiveGallery()
-    for select in SECTIONS if run.arch.n_layers else WITHOUT_LAYERS:
-        select(run, gallery)
+    for section in _sections_for(run):
+        section(run, gallery)
     return gallery.figures
+
+
+def _compose(run: Run, gallery: Gallery) -> tuple[str, Values]:
+    """The report's markdown, and the metrics that its sections give."""
+    environment = templates(TEMPLATES)
+    rendered = []
+    metrics: Values = {}
+    for section in _sections_for(run):
+        values = section(run, gallery)
+        template = environment.get_template(f"{section.__name__}.md.jinja")
+        # A module, unlike text, lets the outer template read the `finding` that this one sets.
+        rendered.append(template.make_module({"arch": run.arch, **values}))
+        section_metrics = values.get("metrics")
+        if isinstance(section_metrics, dict):
+            metrics |= section_metrics
+    text = environment.get_template("report.md.jinja").render(arch=run.arch, sections=rendered)
+    return tidy(text), _rounded(metrics)
 
 
 def write_report(run: Run, folder: Path) -> None:
     """Nothing is written until everything is ready, so a failure leaves the last report whole."""
     gallery = Gallery(folder / "figures")
-    environment, sections = templates(TEMPLATES), []
-    metrics: dict[str, Any] = {}
-    for select in SECTIONS if run.arch.n_layers else WITHOUT_LAYERS:
-        values = select(run, gallery)
-        template = environment.get_template(f"{select.__name__}.md.jinja")
-        sections.append(template.make_module({"arch": run.arch, **values}))
-        metrics |= values.get("metrics", {})
-    text = environment.get_template("report.md.jinja").render(arch=run.arch, sections=sections)
+    text, metrics = _compose(run, gallery)
     gallery.write()
-    write_json(folder / "metrics/summary.json", _rounded(metrics))
-    write_text(folder / "report.md", tidy(text))
+    write_json(folder / "metrics/summary.json", metrics)
+    write_text(folder / "report.md", text)
     gallery.remove_stale()

@@ -1,107 +1,93 @@
-"""What the running model showed of each head, and of each task and relation."""
+"""What each head does on the corpus: where it looks, what it writes, and whom it feeds."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
-import pandas as pd
+import numpy as np
 
 from qkov.measures.thresholds import SUPPRESSES
-from qkov.report.explorer.shards import token_rows
-from qkov.report.explorer.values import by_head, plain, rounded
-from qkov.report.sections.tasks import can_do, task_circuit
+from qkov.report.explorer import shards
+from qkov.report.explorer.ranked import RankedTable
+from qkov.report.explorer.values import Record, rounded
+from qkov.report.sections.effects import strong_links
 from qkov.report.tokens import visible
-from qkov.store.run import Run, head_names, records
+from qkov.store.run import Run, records
 
-LINKS_EACH, LEAST_SHARE, LOWERED, EXAMPLES, HEADS_EACH = 4, 0.02, 200, 6, 10
+ByHead = dict[str, list[object]]  # by the head's name; a head with nothing gives an empty list
 
-
-def _passages(rows: Any) -> list[dict[str, Any]]:
-    masks = [rows["rank"] == rank for rank in sorted({*rows["rank"]})] if rows else []
-    return [
-        {"tokens": rows["token_id"][mask].tolist()}
-        | {column: rounded(rows[column][mask], 3) for column in ("attention", "described")}
-        for mask in masks
-    ]
+LINKS_EACH = 4  # for each of queries, keys and values, and in each direction
+SKIP_TRIGRAMS_EACH = 6
+LOWERED_EACH = 200
+COMMON_TOKENS = 2_000  # among which the sources of those are chosen
 
 
-def _links(run: Run) -> dict[tuple[str, str], list[list[Any]]]:
-    """By head and direction: the kind, the other head and the share."""
-    links = run.table("describe/links").query(f"share >= {LEAST_SHARE}")
-    links = links.assign(earlier=head_names(links, "from_"), later=head_names(links, "to_"))
-    found: dict[tuple[str, str], list[list[Any]]] = defaultdict(list)
-    for x in records(links.sort_values("share", ascending=False, kind="stable")):
-        for key, other in (((x.later, "fed_by"), x.earlier), ((x.earlier, "feeds"), x.later)):
-            if sum(kind == x.kind for kind, *_ in found[key]) < LINKS_EACH:
-                found[key].append([x.kind, other, round(x.share, 3)])
-    return found
-
-
-def _lowered(run: Run) -> dict[tuple[int, int], list[list[Any]]]:
-    """The commonest sources of each head that suppresses."""
-    heads = run.table("roles/heads").query(f"copy_score <= {SUPPRESSES}")[["layer", "head"]]
-    p = run.table("corpus_stats/frequencies")["p"]
-    common, columns = (
-        p.nlargest(10 * LOWERED).index.tolist(),
-        ["layer", "head", "source_id", "rank", "token_id", "score"],
-    )
-    sides = (run.rows(f"tokens/{x}", columns, source_id=common).merge(heads) for x in ("qk", "ov"))
-    found = defaultdict(list)
-    for layer, head, *row in sorted(token_rows(*sides), key=lambda row: -p[row[2]]):
-        found[layer, head].append(row)
-    return {head: rows[:LOWERED] for head, rows in found.items()}
-
-
-def head_evidence(run: Run) -> dict[str, dict[str, Any]]:
-    passages, links, lowered = by_head(run, "describe/passages"), _links(run), _lowered(run)
-    examples = defaultdict(list)
-    for x in records(run.table("describe/examples").groupby("name").head(EXAMPLES)):
-        examples[x.name].append(
-            [x.source_id, x.dest_id, x.out_id, round(x.gain, 2), visible(x.text, False)]
-        )
-    return {
-        str(head): {
-            "passages": _passages(passages.get(str(head))),
-            "at_work": examples[str(head)],
-            "lowered": lowered.get(head, []),
-            **{way: links[str(head), way] for way in ("fed_by", "feeds")},
-        }
-        for head in run.arch.heads()
-    }
-
-
-def _shown(rows: pd.DataFrame, *texts: str) -> list[dict[str, Any]]:
-    return [row | {x: visible(row[x] or "", False) for x in texts} for row in plain(rows)]
-
-
-def task_pages(run: Run) -> list[dict[str, Any]]:
-    summary, heads, problems = (
-        run.table(f"patching/{x}") for x in ("summary", "heads", "problems")
-    )
-    pages = _shown(summary, "example_text", "example_contrast")
-    for page, task in zip(pages, records(summary), strict=True):
-        page["problems"] = _shown(
-            problems[problems["task"] == task.task].head(20), "place", "problem"
-        )
-        page["can_do"] = can_do(task)
-        if page["can_do"]:
-            members, edges = task_circuit(run, task.task)
-            page["heads"] = plain(members[["name", "effect", "error", "direct", "exact", "token"]])
-            strongest = edges.sort_values("effect", key=abs, ascending=False, kind="stable")
-            page["edges"] = plain(strongest[["writer", "reader", "kind", "effect"]])
-            page["sites"] = {
-                site: {"effect": rounded(rows["effect"], 3), "exact": rows["exact"].tolist()}
-                for site, rows in heads[heads["task"] == task.task].groupby("site", sort=False)
+def _passages(run: Run) -> ByHead:
+    """Each with its tokens, and the real and the described attention on them."""
+    table = run.table("describe/passages")
+    tokens = table["token_id"].to_numpy()
+    attention = table["attention"].to_numpy()
+    described = table["described"].to_numpy()
+    passages: ByHead = defaultdict(list)
+    names = table["name"].to_numpy()
+    for rows in table.groupby(["layer", "head", "rank"]).indices.values():
+        name = names[rows[0]]
+        passages[name].append(
+            {
+                "tokens": tokens[rows].tolist(),
+                "attention": rounded(attention[rows], digits=3),
+                "described": rounded(described[rows], digits=3),
             }
-    return pages
+        )
+    return passages
 
 
-def relation_pages(run: Run) -> list[dict[str, Any]]:
-    heads = run.table("relations/heads")
-    return [
-        {
-            "relation": name,
-            "pairs": plain(pairs),
-            "heads": plain(heads[heads["relation"] == name].head(HEADS_EACH)),
-        }
-        for name, pairs in run.table("relations/pairs").groupby("relation")
-    ]
+def _at_work(run: Run) -> ByHead:
+    """The skip-trigrams that help most: their three tokens, the gain and the passage."""
+    at_work: ByHead = defaultdict(list)
+    for row in records(run.table("describe/examples").groupby("name").head(SKIP_TRIGRAMS_EACH)):
+        passage = visible(row.text, spaces=False)
+        gain = round(row.gain, 2)
+        at_work[row.name].append([row.source_id, row.dest_id, row.out_id, gain, passage])
+    return at_work
+
+
+def _links(run: Run, this_end: str, other_end: str) -> ByHead:
+    """The kind, the other head and the share. One end is "feeder", and the other "reader"."""
+    strongest = strong_links(run).groupby([this_end, "kind"]).head(LINKS_EACH)
+    links: ByHead = defaultdict(list)
+    for link in strongest.to_dict("records"):
+        links[link[this_end]].append([link["kind"], link[other_end], round(link["share"], 3)])
+    return links
+
+
+def _lowered(run: Run) -> ByHead:
+    """Rows for the commonest sources of each head that suppresses.
+
+    For such a head, the tokens stage stores the lowest outputs in place of the highest.
+    """
+    frequencies = run.table("corpus_stats/frequencies")["p"]
+    common = frequencies.nlargest(COMMON_TOKENS).index.tolist()
+    qk = RankedTable(run, "tokens/qk", source_id=common)
+    ov = RankedTable(run, "tokens/ov", source_id=common)  # it has the same rows
+    commonest_first = np.argsort(-frequencies.to_numpy()[ov.sources], kind="stable")
+    lowered: ByHead = defaultdict(list)
+    for number, head in enumerate(records(run.table("roles/heads"))):
+        if head.copy_score <= SUPPRESSES:
+            rows = commonest_first[ov.heads[commonest_first] == number][:LOWERED_EACH]
+            looks = qk.entries(rows, shards.DIGITS)
+            lowers = ov.entries(rows, shards.DIGITS)
+            lowered[head.name] += zip(ov.sources[rows].tolist(), looks, lowers, strict=True)
+    return lowered
+
+
+def by_head(run: Run) -> Iterator[Record]:
+    """In the model's order."""
+    parts = {
+        "passages": _passages(run),
+        "at_work": _at_work(run),
+        "lowered": _lowered(run),
+        "fed_by": _links(run, this_end="reader", other_end="feeder"),
+        "feeds": _links(run, this_end="feeder", other_end="reader"),
+    }
+    for head in run.arch.heads():
+        yield {key: part[str(head)] for key, part in parts.items()}

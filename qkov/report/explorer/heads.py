@@ -1,74 +1,83 @@
 """What a head's page shows, beyond the scores that the map already has."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from qkov.report.explorer.evidence import head_evidence
-from qkov.report.explorer.rows import (
-    EXAMPLES_TOP,
-    TOP,
-    commonest,
-    entries,
-    joined,
-    kept_rows,
-    share,
-)
-from qkov.report.explorer.values import by_head, rounded
+from qkov.report.explorer import evidence
+from qkov.report.explorer.rows import EXAMPLES_TOP, commonest, read_top, rows_of, sources_each
+from qkov.report.explorer.values import Record, rounded
 from qkov.store.run import Run
-from qkov.store.table import HEAD
 
-DISTANCES = 16
+DISTANCES = 16  # in the chart of attention by distance
 
 
-def _disc(values: Any) -> dict[str, Any]:
-    points = np.stack([values["real"], values["imag"]], axis=1)
+def _disc(eigenvalues: pd.DataFrame) -> Record:
+    """Points within the unit circle, and the magnitude that its rim stands for."""
+    points = np.column_stack([eigenvalues["real"], eigenvalues["imag"]])
     points = points[np.isfinite(points).all(axis=1)]
-    radius = float(np.hypot(*points.T).max(initial=0))
-    return {"radius": float(f"{radius:.3g}"), "points": rounded(points / (radius or 1), 3)}
+    radius = float(np.hypot(points[:, 0], points[:, 1]).max(initial=0))
+    return {"radius": float(f"{radius:.3g}"), "points": rounded(points / (radius or 1), digits=3)}
 
 
-def _profile(rows: Any) -> dict[str, Any]:
-    near = rows["distance"] < DISTANCES
-    return {
-        basis: rounded(rows["attention"][near & (rows["basis"] == basis)], 4)
-        for basis in ("weights", "text")
-    }
+def _discs(run: Run) -> dict[object, Record]:
+    return {name: _disc(rows) for name, rows in run.table("eigen/eigenvalues").groupby("name")}
 
 
-def _notable(rows: Any, most: int) -> dict[int, str]:
-    """Each notable source's copy pattern, best first."""
-    pairs = zip(rows["source_id"][:most], rows["pattern"][:most], strict=True) if rows else ()
-    return {int(source): pattern if isinstance(pattern, str) else "" for source, pattern in pairs}
+def _profiles(run: Run) -> dict[object, Record]:
+    """Each head's attention by distance, from positions alone and on text."""
+    attention = run.table("positional/attention")
+    near = attention[attention["distance"] < DISTANCES]
+    profiles: dict[object, Record] = defaultdict(lambda: {"weights": [], "text": []})
+    for (name, basis), values in near.groupby(["name", "basis"])["attention"]:
+        profiles[name][basis] = rounded(values, digits=4)
+    return profiles
 
 
-def head_pages(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
-    """`rows` is None for a head that tables.heads leaves out."""
-    most = share(run.about("tables/skip_trigrams")["heads"])
+def _notable_sources(run: Run, most: int) -> dict[str, dict[int, str]]:
+    """Each head's notable sources, best first, each with its pattern of copying or ""."""
+    rows = run.table("tables/skip_trigrams").groupby("name").head(most)
+    notable: dict[str, dict[int, str]] = defaultdict(dict)
+    patterns = rows["pattern"].fillna("")
+    for name, source, pattern in zip(rows["name"], rows["source_id"], patterns, strict=True):
+        notable[name][source] = pattern
+    return notable
+
+
+def _table_rows(run: Run) -> Iterator[Record]:
+    """For each head: its notable sources, then the commonest. None if `tables.heads` lacks it."""
+    most = sources_each(run.about("tables/skip_trigrams")["heads"])
     common = commonest(run, most)
-    examples = [by_head(run, f"examples/{side}") for side in ("qk", "ov")]
-    named = run.table("examples/tokens")["source_id"].unique().tolist()
-    eigenvalues, attention, skip_trigrams = (
-        by_head(run, name)
-        for name in ("eigen/eigenvalues", "positional/attention", "tables/skip_trigrams")
-    )
-    evidence = head_evidence(run)
-    notables = {name: _notable(rows, most) for name, rows in skip_trigrams.items()}
-    wanted = set(common).union(*notables.values())
-    tables = [kept_rows(run, f"tables/{side}", wanted).groupby(list(HEAD)) for side in ("qk", "ov")]
-    for head in run.arch.heads():
-        name, rows, notable = str(head), None, notables.get(str(head), {})
-        if head in tables[0].indices:
-            sources = list(dict.fromkeys([*notable, *common]))
-            parts = (table.get_group(head) for table in tables)
-            rows = joined(sources, *(entries(x[x["source_id"].isin(sources)], TOP) for x in parts))
-        own = [entries(side[name], EXAMPLES_TOP) for side in examples if named]
-        page = {
-            "disc": _disc(eigenvalues[name]),
-            "profile": _profile(attention[name]),
-            "patterns": list(notable.values()),
-            "rows": rows,
-            "examples": joined(named, *own),
+    notable = _notable_sources(run, most)
+    in_any_head = set(common).union(*notable.values())
+    qk = read_top(run, "tables/qk", in_any_head)
+    ov = read_top(run, "tables/ov", in_any_head)
+    tabulated = set(np.unique(qk.heads))
+    for number, head in enumerate(run.arch.heads()):
+        patterns = notable[str(head)]
+        sources = list(dict.fromkeys([*patterns, *common]))
+        yield {
+            "patterns": list(patterns.values()),
+            "rows": rows_of(number, sources, qk, ov) if number in tabulated else None,
         }
-        yield name, page | evidence[name]
+
+
+def _example_rows(run: Run) -> Iterator[Record]:
+    """For each head, its rows for the user's tokens."""
+    sources = run.table("examples/tokens")["source_id"].unique().tolist()
+    qk = read_top(run, "examples/qk", sources, EXAMPLES_TOP)
+    ov = read_top(run, "examples/ov", sources, EXAMPLES_TOP)
+    for number in range(len(run.arch.heads())):
+        yield {"examples": rows_of(number, sources, qk, ov)}
+
+
+def head_pages(run: Run) -> Iterator[tuple[str, Record]]:
+    discs = _discs(run)
+    profiles = _profiles(run)
+    parts = zip(_table_rows(run), _example_rows(run), evidence.by_head(run), strict=True)
+    for head, (rows, examples, on_corpus) in zip(run.arch.heads(), parts, strict=True):
+        name = str(head)
+        charts: Record = {"disc": discs[name], "profile": profiles[name]}
+        yield name, charts | rows | examples | on_corpus

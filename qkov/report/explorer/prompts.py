@@ -1,41 +1,49 @@
 """What a prompt's page shows."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import pandas as pd
 
-from qkov.report.explorer.values import plain, rounded
+from qkov.report.explorer.values import Record, plain, rounded
 from qkov.report.tokens import visible
 from qkov.store.run import Run
 
+SENTENCES = ("prompt", "text", "contrast")  # the columns that hold the user's words
+DIGITS = 5  # the page sums over heads and positions, so it needs more than it shows
 
-def prompt_list(run: Run) -> list[dict[str, Any]]:
+
+def prompt_list(run: Run) -> list[Record]:
     """The summary's rows, with their sentences as the report shows them."""
     rows = plain(run.table("prompts/summary"))
-    sentences = ("prompt", "text", "contrast")
-    return [
-        row | {"shown": {key: visible(row[key], False) for key in sentences if row[key]}}
-        for row in rows
-    ]
+    for row in rows:
+        row["shown"] = {key: visible(str(row[key]), spaces=False) for key in SENTENCES if row[key]}
+    return rows
 
 
-def _grids(parts: pd.DataFrame, length: int) -> dict[str, Any]:
-    """By head, then by position."""
-    heads = parts[parts["component"] == "head"].sort_values(["layer", "head", "position"])
-    return {x: rounded(heads[x].to_numpy().reshape(-1, length), 5) for x in ("attention", "push")}
+def _prompt_rows(run: Run, table: str, prompt: str) -> pd.DataFrame:
+    rows = run.table(f"prompts/{table}")
+    return rows[rows["prompt"] == prompt]
 
 
-def prompt_pages(run: Run) -> Iterator[dict[str, Any]]:
-    """In the summary's order."""
-    tables = [run.table(f"prompts/{x}") for x in ("tokens", "attribution", "contrast_attribution")]
-    for name in run.table("prompts/summary")["prompt"]:
-        tokens, on_text, on_contrast = (table[table["prompt"] == name] for table in tables)
-        ids = {part: rows.tolist() for part, rows in tokens.groupby("part")["token_id"]}
-        totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
-        sides = {"text": on_text, "contrast": on_contrast}
-        yield {
-            "tokens": ids,
-            "totals": dict(zip(totals.index, rounded(totals, 5), strict=True)),
-            **{part: _grids(rows, len(ids[part])) for part, rows in sides.items() if part in ids},
-        }
+def _grids(attribution: pd.DataFrame, length: int) -> Record:
+    """Attention and pushes, by head and then by position."""
+    heads = attribution[attribution["component"] == "head"]
+    heads = heads.sort_values(["layer", "head", "position"])
+    return {
+        column: rounded(heads[column].to_numpy().reshape(-1, length), DIGITS)
+        for column in ("attention", "push")
+    }
+
+
+def prompt_page(run: Run, prompt: str) -> Record:
+    tokens = _prompt_rows(run, "tokens", prompt)
+    ids = {part: column.tolist() for part, column in tokens.groupby("part")["token_id"]}
+    on_text = _prompt_rows(run, "attribution", prompt)
+    totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
+    page: Record = {
+        "tokens": ids,
+        "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
+        "text": _grids(on_text, len(ids["text"])),
+    }
+    if "contrast" in ids:
+        on_contrast = _prompt_rows(run, "contrast_attribution", prompt)
+        page["contrast"] = _grids(on_contrast, len(ids["contrast"]))
+    return page

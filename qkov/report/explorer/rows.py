@@ -1,56 +1,46 @@
 """A bounded share of the top-k tables, which may be far too large to show whole.
 
-A row is a source's id, then the ids and the scores of its best tokens in each table.
+A row is a source's id, and then its entries in each table.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
-from qkov.report.explorer.values import rounded
+from qkov.report.explorer.ranked import NO_HEAD, RankedTable
 from qkov.store.run import Run
-from qkov.store.table import HEAD
 
-TOP, EXAMPLES_TOP = 5, 10
-SOURCES_IN_ALL, SOURCES_IN_ONE = 30_000, 2_000
-Entries = dict[int, tuple[list[int], list[float | None]]]
+TOP = 5  # entries in a row
+EXAMPLES_TOP = 10  # and in a row for one of the user's tokens
+DIGITS = 2  # of a score
+SOURCES_IN_ALL = 30_000  # over all the heads
+SOURCES_IN_ONE = 2_000
 
 
-def share(tables: int) -> int:
-    """How many common sources, and at most how many notable ones, each table keeps."""
-    return max(1, min(SOURCES_IN_ONE, SOURCES_IN_ALL // max(1, tables)))
+def sources_each(n_heads: int) -> int:
+    """How many common sources, and at most how many notable ones, each head keeps."""
+    even_share = SOURCES_IN_ALL // max(1, n_heads)
+    return max(1, min(SOURCES_IN_ONE, even_share))
 
 
 def commonest(run: Run, count: int) -> list[int]:
     """Of the bigram table's sources, which every head's tables have too."""
     sources = run.rows("tables/bigram", ["source_id"], rank=[1])["source_id"].to_numpy()
-    p = run.table("corpus_stats/frequencies")["p"].to_numpy()
-    return list(map(int, sources[np.argsort(-p[sources], kind="stable")[:count]]))
+    frequencies = run.table("corpus_stats/frequencies")["p"].to_numpy()
+    commonest_first = sources[np.argsort(-frequencies[sources], kind="stable")]
+    return [int(source) for source in commonest_first[:count]]
 
 
-def entries(columns: Mapping[str, Any] | pd.DataFrame, top: int) -> Entries:
-    """From a table in long form, which has the same ranks for every source."""
-    source, rank = np.asarray(columns["source_id"]), np.asarray(columns["rank"])
-    order, k = np.lexsort((rank, source)), int(rank.max())
-    ids, scores = (
-        np.asarray(columns[c])[order].reshape(-1, k)[:, :top] for c in ("token_id", "score")
-    )
-    pairs = zip(ids.tolist(), rounded(scores, 2), strict=True)
-    return dict(zip(source[order][::k].tolist(), pairs, strict=True))
+def read_top(run: Run, name: str, sources: Iterable[int], top: int = TOP) -> RankedTable:
+    """The first ranks of these sources."""
+    return RankedTable(run, name, source_id=list(sources), rank=list(range(1, top + 1)))
 
 
-def joined(sources: Iterable[int], *tables: Entries) -> list[list[Any]]:
-    return [[source, *(table[source] for table in tables)] for source in sources]
+def rows_of(head: int, sources: list[int], *tables: RankedTable) -> list[tuple[object, ...]]:
+    by_table = [table.entries(table.rows_of(head, sources), DIGITS) for table in tables]
+    return list(zip(sources, *by_table, strict=True))
 
 
-def kept_rows(run: Run, name: str, sources: Iterable[int]) -> pd.DataFrame:
-    """The first ranks of these sources, without their text."""
-    columns = ["source_id", "rank", "token_id", "score", *(HEAD if name != "tables/bigram" else ())]
-    return run.rows(name, columns, source_id=list(sources), rank=[*range(1, TOP + 1)])
-
-
-def bigram_rows(run: Run) -> list[list[Any]]:
+def bigram_rows(run: Run) -> list[tuple[object, ...]]:
     sources = commonest(run, SOURCES_IN_ONE if run.arch.n_layers else SOURCES_IN_ALL)
-    return joined(sources, entries(kept_rows(run, "tables/bigram", sources), TOP))
+    return rows_of(NO_HEAD, sources, read_top(run, "tables/bigram", sources))

@@ -1,38 +1,35 @@
 """Every token's rows, in files that the explorer loads one at a time."""
 
-from collections import defaultdict
-from typing import Any
+import math
 
-import pandas as pd
+import numpy as np
 
-from qkov.report.explorer.values import rounded, script
+from qkov.report.explorer.ranked import RankedTable
+from qkov.report.explorer.values import script
 from qkov.store.atomic import write_bytes
 from qkov.store.run import Run
 
-SHARD_TOKENS = 1024
 SHARDS = "tokens/shards"
+SHARD_TOKENS = 1024
+DIGITS = 1  # of a score: these files are much of the explorer's size
 
 
-def token_rows(qk: pd.DataFrame, ov: pd.DataFrame) -> list[tuple[int, int, int, Any, Any]]:
-    """Layer, head, source, and (ids, scores) from each table. Both have the same sources."""
-    if ov.empty:
-        return []
-    sides = []
-    for table in (qk, ov):
-        table = table.sort_values(["layer", "head", "source_id", "rank"])
-        ids, scores = (
-            table[x].to_numpy().reshape(-1, table["rank"].max()) for x in ("token_id", "score")
-        )
-        sides.append(zip(ids.tolist(), rounded(scores, 1), strict=True))
-    places = (table.loc[table["rank"] == 1, x].tolist() for x in ("layer", "head", "source_id"))
-    return list(zip(*places, *sides, strict=True))
+def _shard(qk: RankedTable, ov: RankedTable, number: int) -> list[list[object]]:
+    """For each of its tokens, a list of: a head's number, its QK entries and its OV entries."""
+    rows = np.flatnonzero(ov.sources // SHARD_TOKENS == number)  # both tables have the same rows
+    places = (ov.sources[rows] % SHARD_TOKENS).tolist()
+    contents = zip(
+        ov.heads[rows].tolist(), qk.entries(rows, DIGITS), ov.entries(rows, DIGITS), strict=True
+    )
+    shard: list[list[object]] = [[] for _ in range(SHARD_TOKENS)]
+    for place, content in zip(places, contents, strict=True):
+        shard[place].append(content)
+    return shard
 
 
 def write_shards(run: Run) -> None:
-    """A shard has, for each of its tokens, a list of: the head's number, then its two rows."""
-    by_token = defaultdict(list)
-    for layer, head, source, *rows in token_rows(run.table("tokens/qk"), run.table("tokens/ov")):
-        by_token[source].append([layer * run.arch.n_heads + head, *rows])
-    for n, start in enumerate(range(0, run.arch.vocab, SHARD_TOKENS)):
-        shard = [by_token[token] for token in range(start, start + SHARD_TOKENS)]
-        write_bytes(run.data / SHARDS / f"tokens-{n}.js", script(f"tokens-{n}", shard))
+    qk = RankedTable(run, "tokens/qk")
+    ov = RankedTable(run, "tokens/ov")
+    for number in range(math.ceil(run.arch.vocab / SHARD_TOKENS)):
+        name = f"tokens-{number}"
+        write_bytes(run.data / SHARDS / f"{name}.js", script(name, _shard(qk, ov, number)))

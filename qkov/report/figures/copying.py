@@ -1,30 +1,53 @@
 """Eigenvalue discs and copy scores."""
 
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
-from qkov.report.figures.style import BLUE, GREY, RED, WIDTH, Figure
+from qkov.report.figures.style import (
+    BLUE,
+    GREY,
+    RED,
+    WIDTH,
+)
 
-DECADES = 3
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+DISCS_IN_A_ROW = 5
+DECADES = 3  # of magnitude, from a disc's centre to its rim
+MOST_BARS = 16  # more heads are drawn as points, by layer
+LAYER_WIDTH = 0.7  # over which a layer's points are spread
 
 
-def discs(figure: Figure, values: pd.DataFrame) -> None:
+def _disc(axes: Axes, title: str, eigenvalues: pd.DataFrame) -> None:
+    values = eigenvalues["real"].to_numpy() + 1j * eigenvalues["imag"].to_numpy()
+    beside_largest = abs(values) / abs(values).max()
+    radii = DECADES + np.log10(np.maximum(beside_largest, 10.0**-DECADES))
+    colours = GREY if title.startswith("random") else np.where(values.real > 0, BLUE, RED)
+    axes.scatter(np.angle(values), radii, s=10, c=colours, alpha=0.7, linewidths=0, zorder=3)
+    axes.set(title=title, ylim=(0, DECADES + 0.2))
+    right_angles = np.arange(4) * np.pi / 2
+    axes.set_xticks(right_angles, ["+", "", "−", ""])
+    axes.set_yticks(range(1, DECADES + 1), [""] * DECADES)
+    axes.tick_params(pad=-3)
+    axes.spines["polar"].set_visible(False)
+
+
+def discs(figure: Figure, eigenvalues: pd.DataFrame) -> None:
     """One disc for each `title`. The rim is that head's largest magnitude."""
-    groups = list(values.groupby("title", sort=False))
-    columns = min(5, len(groups))
-    rows = -(-len(groups) // columns)
-    figure.set_size_inches(WIDTH, 1.95 * rows + 0.4)
-    for n, (title, head) in enumerate(groups, start=1):
-        z = head["real"].to_numpy() + 1j * head["imag"].to_numpy()
-        radius = np.log10(np.maximum(abs(z) / abs(z).max(), 10.0**-DECADES)) + DECADES
-        colours = GREY if str(title).startswith("random") else np.where(z.real > 0, BLUE, RED)
-        axes = figure.add_subplot(rows, columns, n, projection="polar")
-        axes.scatter(np.angle(z), radius, s=10, c=colours, alpha=0.7, linewidths=0, zorder=3)
-        axes.set(title=title, ylim=(0, DECADES + 0.2))
-        axes.set_xticks(np.arange(4) * np.pi / 2, ["+", "", "−", ""])
-        axes.set_yticks(range(1, DECADES + 1), [""] * DECADES)
-        axes.tick_params(pad=-3)
-        axes.spines["polar"].set_visible(False)
+    by_title = eigenvalues.groupby("title", sort=False)
+    n_columns = min(DISCS_IN_A_ROW, len(by_title))
+    n_rows = math.ceil(len(by_title) / n_columns)
+    figure.set_size_inches(WIDTH, 1.95 * n_rows + 0.4)
+    for place, (title, of_head) in enumerate(by_title, start=1):
+        axes = figure.add_subplot(n_rows, n_columns, place, projection="polar")
+        _disc(axes, str(title), of_head)
     figure.supxlabel(
         "Angle: direction in the complex plane. Radius: log magnitude, ×10 from ring to ring, "
         "with the head's largest on the outer ring.",
@@ -32,16 +55,20 @@ def discs(figure: Figure, values: pd.DataFrame) -> None:
     )
 
 
-def scores(figure: Figure, heads: pd.DataFrame, band: tuple[float, float]) -> None:
+def scores(figure: Figure, heads: pd.DataFrame, random_range: tuple[float, float]) -> None:
     axes = figure.subplots()
-    axes.axhspan(*band, color=GREY, alpha=0.35, linewidth=0, label="range of the random heads")
+    axes.axhspan(
+        *random_range, color=GREY, alpha=0.35, linewidth=0, label="range of the random heads"
+    )
     colours = np.where(heads["copy_score"] > 0, BLUE, RED)
-    if len(heads) <= 16:
+    if len(heads) <= MOST_BARS:
         axes.bar(heads["name"], heads["copy_score"], color=colours)
         axes.set_xlabel("Head")
     else:
-        x = heads["layer"] + 0.7 * ((heads["head"] + 0.5) / (heads["head"].max() + 1) - 0.5)
-        axes.scatter(x, heads["copy_score"], c=colours, s=16)
+        n_heads = heads["head"].max() + 1
+        from_middle = (heads["head"] + 0.5) / n_heads - 0.5
+        places = heads["layer"] + LAYER_WIDTH * from_middle
+        axes.scatter(places, heads["copy_score"], c=colours, s=16)
         axes.set(xlabel="Layer (its heads from left to right)", xticks=heads["layer"].unique())
     axes.axhline(0, color="black", linewidth=0.5)
     axes.set(ylabel="Copy score", ylim=(-1.08, 1.08))

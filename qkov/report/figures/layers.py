@@ -1,53 +1,70 @@
 """Pictures of how layers work together."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
 import pandas as pd
 
-from qkov.report.figures.style import BLUE, GREY, WIDTH, Figure
+from qkov.report.figures.style import (
+    BLUE,
+    GREY,
+    WIDTH,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LOSS = "Loss (nats per token)"
+RUNGS = ["Position", "+ the two tokens", "+ the token before"]
+BAR_WIDTH = 0.4
 
 
 def substitution_losses(figure: Figure, trials: pd.DataFrame) -> None:
+    """The loss as more heads are replaced, and as their descriptions know more."""
     figure.set_size_inches(WIDTH, 2.8)
     by_count, by_rung = figure.subplots(1, 2, sharey=True)
-    own, every = trials["model_loss"].iloc[0], trials[trials["heads"] == trials["heads"].max()]
-    whole = trials[trials["terms"] == trials["terms"].iloc[-1]]
-    by_count.plot([0, *whole["heads"]], [own, *whole["loss"]], "o-", color=BLUE)
-    by_count.set(xlabel="Heads replaced, best described first", xticks=[0, *whole["heads"]])
-    by_count.set_ylabel("Loss (nats per token)")
-    by_rung.plot(
-        ["Position", "+ the two tokens", "+ the token before"], every["loss"], "o-", color=BLUE
-    )
-    by_rung.set(xlabel="What the descriptions know, with all heads replaced", xlim=(-0.5, 2.5))
+    model_loss = trials["model_loss"].iloc[0]
+
+    with_all_terms = trials[trials["terms"] == trials["terms"].iloc[-1]]
+    counts = [0, *with_all_terms["heads"]]
+    by_count.plot(counts, [model_loss, *with_all_terms["loss"]], "o-", color=BLUE)
+    by_count.set(xlabel="Heads replaced, best described first", xticks=counts, ylabel=LOSS)
+
+    with_all_heads = trials[trials["heads"] == trials["heads"].max()]
+    by_rung.plot(RUNGS, with_all_heads["loss"], "o-", color=BLUE)
+    by_rung.set_xlabel("What the descriptions know, with all heads replaced")
+    by_rung.set_xlim(-0.5, len(RUNGS) - 0.5)
+
     for axes in (by_count, by_rung):
-        axes.axhline(own, color=GREY, linestyle="--", label="the untouched model")
+        axes.axhline(model_loss, color=GREY, linestyle="--", label="the untouched model")
     by_count.legend()
 
 
+def _loss_by_order(axes: Axes, orders: pd.DataFrame) -> None:
+    errors = orders["loss_error"].fillna(0)
+    axes.errorbar(orders["order"], orders["loss"], yerr=errors, fmt="o-", color=BLUE, capsize=3)
+    axes.axhline(orders["model_loss"].iloc[0], color=GREY, linestyle="--", label="the model")
+    axes.set(xlabel="Paths up to this order", ylabel=LOSS, xticks=orders["order"])
+    axes.legend()
+
+
+def _gain_by_head(axes: Axes, heads: pd.DataFrame) -> None:
+    places = np.arange(len(heads))
+    left = places - BAR_WIDTH / 2
+    right = places + BAR_WIDTH / 2
+    errors = heads["gain_error"].fillna(0)
+    axes.bar(left, heads["gain"], BAR_WIDTH, yerr=errors, color=BLUE, label="all paths")
+    axes.bar(right, heads["bos_gain"], BAR_WIDTH, color=GREY, label="of which from BOS")
+    axes.axhline(0, color="black", linewidth=0.5)
+    axes.set_xticks(places, heads["name"], rotation=90)
+    axes.set(xlabel="Head", ylabel="Share of the gain at order 1 (nats)")
+    axes.legend()
+
+
 def path_orders(figure: Figure, orders: pd.DataFrame, heads: pd.DataFrame) -> None:
-    losses, shares = figure.subplots(1, 2, width_ratios=(1, 2))
-    losses.errorbar(
-        orders["order"],
-        orders["loss"],
-        orders["loss_error"].fillna(0),
-        fmt="o-",
-        color=BLUE,
-        capsize=3,
-    )
-    losses.axhline(orders["model_loss"].iloc[0], color=GREY, linestyle="--", label="the model")
-    losses.set(
-        xlabel="Paths up to this order", ylabel="Loss (nats per token)", xticks=orders["order"]
-    )
-    losses.legend()
-    x = heads.index.to_numpy()
-    shares.bar(
-        x - 0.2,
-        heads["gain"],
-        0.4,
-        yerr=heads["gain_error"].fillna(0),
-        color=BLUE,
-        label="all paths",
-    )
-    shares.bar(x + 0.2, heads["bos_gain"], 0.4, color=GREY, label="of which from BOS")
-    shares.axhline(0, color="black", linewidth=0.5)
-    shares.set_xticks(x, heads["name"], rotation=90)
-    shares.set(xlabel="Head", ylabel="Share of the gain at order 1 (nats)")
-    shares.legend()
+    losses, gains = figure.subplots(1, 2, width_ratios=(1, 2))
+    _loss_by_order(losses, orders)
+    _gain_by_head(gains, heads)

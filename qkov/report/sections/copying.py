@@ -5,46 +5,55 @@ import pandas as pd
 from qkov.report.figures import copying as draw
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values, signed
+from qkov.report.ordering import highest_first
 from qkov.store.run import Run, records
 
-STRONG = 0.9
+STRONG = 0.9  # a copy score beyond this, either way, is named in the text
+HIGHEST_SHOWN = 6
+LOWEST_SHOWN = 3
 
 
-def _ends(heads: pd.DataFrame, top: int, bottom: int) -> pd.DataFrame:
-    """From heads in order, the first and the last few."""
-    return heads if len(heads) <= top + bottom else pd.concat([heads.head(top), heads.tail(bottom)])
+def _both_ends(ranked: pd.DataFrame) -> pd.DataFrame:
+    if len(ranked) <= HIGHEST_SHOWN + LOWEST_SHOWN:
+        return ranked
+    return pd.concat([ranked.head(HIGHEST_SHOWN), ranked.tail(LOWEST_SHOWN)])
 
 
 def _discs(run: Run, shown: pd.DataFrame) -> pd.DataFrame:
-    values, random = run.table("eigen/eigenvalues"), run.table("eigen/random").query("sample == 0")
-    parts = [
-        values[values["name"] == head.name].assign(title=f"{head.name}  {signed(head.copy_score)}")
-        for head in records(shown)
-    ]
-    parts.append(random.assign(title=f"random  {signed(random['copy_score'].iloc[0])}"))
-    return pd.DataFrame(pd.concat(parts), columns=["title", "real", "imag"])
+    """The eigenvalues of these heads and of one random head, each with its disc's title."""
+    eigenvalues = run.table("eigen/eigenvalues")
+    discs = []
+    for head in records(shown):
+        of_head = eigenvalues[eigenvalues["name"] == head.name]
+        discs.append(of_head.assign(title=f"{head.name}  {signed(head.copy_score)}"))
+    random = run.table("eigen/random").query("sample == 0")
+    discs.append(random.assign(title=f"random  {signed(random['copy_score'].iloc[0])}"))
+    return pd.DataFrame(pd.concat(discs), columns=["title", "real", "imag"])
 
 
 def copying(run: Run, gallery: Gallery) -> Values:
-    every, random = run.table("eigen/heads"), run.table("eigen/random")["copy_score"]
-    scored = every.dropna(subset="copy_score")
+    heads = run.table("eigen/heads")
+    scored = heads.dropna(subset="copy_score")
     if scored.empty:
         return {"shown": []}
-    heads = scored.sort_values("copy_score", ascending=False, kind="stable")
-    shown, copiers = _ends(heads, 6, 3), heads[heads["copy_score"] > STRONG]
-    band = (float(random.min()), float(random.max()))
+    ranked = highest_first(scored, "copy_score")
+    shown = _both_ends(ranked)
+    copiers = ranked[ranked["copy_score"] > STRONG]
+    suppressors = ranked[ranked["copy_score"] < -STRONG]
+    random_scores = run.table("eigen/random")["copy_score"]
+    random_range = (float(random_scores.min()), float(random_scores.max()))
     scores = scored[["name", "layer", "head", "copy_score"]]
     return {
-        "about": run.about("eigen/heads"),
-        "heads": len(every),
+        "origin": run.about("eigen/heads"),
+        "heads": len(heads),
         "strong": STRONG,
-        "random_scores": band,
+        "random_scores": random_range,
         "shown": records(shown),
         "copiers": records(copiers),
-        "suppressors": records(heads[heads["copy_score"] < -STRONG].iloc[::-1]),
-        "kind_copiers": records(heads[heads["copies_kind"]]),
-        "zero_heads": records(every[every["copy_score"].isna()]),
+        "suppressors": list(reversed(records(suppressors))),
+        "kind_copiers": records(ranked[ranked["copies_kind"]]),
+        "zero_heads": records(heads[heads["copy_score"].isna()]),
         "eigenvalues_figure": gallery.add("eigenvalues", draw.discs, _discs(run, shown)),
-        "scores_figure": gallery.add("copy_scores", draw.scores, scores, band),
-        "metrics": {"copying_heads": len(copiers), "mean_copy_score": heads["copy_score"].mean()},
+        "scores_figure": gallery.add("copy_scores", draw.scores, scores, random_range),
+        "metrics": {"copying_heads": len(copiers), "mean_copy_score": ranked["copy_score"].mean()},
     }

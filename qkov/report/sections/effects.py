@@ -4,42 +4,50 @@ import pandas as pd
 
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.report.ordering import highest_first
 from qkov.store.run import Run, head_names, records
 
-SHOWN, LINKED, FEEDERS = 8, 6, 2
-LEAST_SHARE = 0.02
+HEADS_SHOWN = 8
+BY_WHOLE_EFFECT = 5  # of those; the rest are chosen by their direct effect
+READERS_SHOWN = 6
+INDUCTION_READERS = 3  # of those, at most; the rest are chosen by their effect
+FEEDERS_EACH = 2  # for each of a head's queries, keys and values
+LEAST_SHARE = 0.02  # of what a head reads, for a link to be shown
 
 
 def effects(run: Run, _: Gallery) -> Values:
     heads = run.table("roles/heads").assign(exact=run.table("describe/heads")["exact"])
     heads = heads.dropna(subset="effect")
     # The largest effects are often all in the first layer, which would hide the rest.
-    direct = heads.assign(direct=heads["effect"] * heads["direct_share"])
-    chosen = pd.concat([heads.nlargest(SHOWN // 2 + 1, "effect"), direct.nlargest(SHOWN, "direct")])
-    chosen = chosen.drop_duplicates("name").head(SHOWN)
-    leaders = pd.concat([heads.nlargest(1, "effect"), direct.nlargest(1, "direct")])
-    return {
-        "rows": records(chosen.sort_values("effect", ascending=False, kind="stable")),
-        "leaders": records(leaders.drop_duplicates("name")),
-    }
+    heads = heads.assign(direct=heads["effect"] * heads["direct_share"])
+    by_effect = heads.nlargest(BY_WHOLE_EFFECT, "effect")
+    by_direct = heads.nlargest(HEADS_SHOWN, "direct")
+    shown = pd.concat([by_effect, by_direct]).drop_duplicates("name").head(HEADS_SHOWN)
+    leaders = pd.concat([by_effect.head(1), by_direct.head(1)]).drop_duplicates("name")
+    return {"rows": records(highest_first(shown, "effect")), "leaders": records(leaders)}
+
+
+def strong_links(run: Run) -> pd.DataFrame:
+    """The largest share first, with the names of the earlier `feeder` and the later `reader`."""
+    every_link = run.table("describe/links")
+    strong = highest_first(every_link[every_link["share"] >= LEAST_SHARE], "share")
+    return strong.assign(feeder=head_names(strong, "from_"), reader=head_names(strong, "to_"))
 
 
 def links(run: Run, _: Gallery) -> Values:
-    """By target head, since the largest shares overall tend to come from one early head."""
-    every, heads = run.table("describe/links"), run.table("roles/heads")
-    every = every.assign(feeder=head_names(every, "from_"), name=head_names(every, "to_"))
-    every = every[every["share"] >= LEAST_SHARE].sort_values(
-        "share", ascending=False, kind="stable"
-    )
-    later = heads[heads["name"].isin(every["name"])]
-    induction = later[later["role"] == "induction"].nlargest(LINKED // 2, "induction")
-    targets = pd.concat([induction, later.nlargest(LINKED, "effect")]).drop_duplicates("name")
-    feeders = every.groupby(["name", "kind"]).head(FEEDERS)
-    scores = run.table("composition/scores")
-    on_keys = scores.loc[scores["kind"] == "K", "score"]
+    """By the later head, since the largest shares overall tend to come from one early head."""
+    strong = strong_links(run)
+    heads = run.table("roles/heads")
+    readers = heads[heads["name"].isin(strong["reader"])]
+    induction = readers[readers["role"] == "induction"].nlargest(INDUCTION_READERS, "induction")
+    by_effect = readers.nlargest(READERS_SHOWN, "effect")
+    shown = pd.concat([induction, by_effect]).drop_duplicates("name").head(READERS_SHOWN)
+    into_shown = strong[strong["reader"].isin(shown["name"])].groupby(["reader", "kind"])
+    composition = run.table("composition/scores")
+    on_keys = composition.loc[composition["kind"] == "K", "score"]
     return {
         "least_share": LEAST_SHARE,
-        "targets": records(targets.head(LINKED)),
-        "feeders": {key: records(rows) for key, rows in feeders.groupby(["name", "kind"])},
+        "targets": records(shown),
+        "feeders": {key: records(rows.head(FEEDERS_EACH)) for key, rows in into_shown},
         "metrics": {"max_k_composition": on_keys.max()},
     }

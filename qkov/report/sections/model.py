@@ -1,7 +1,6 @@
 """What was read, how far its tables are exact, and what a large model was spared."""
 
 from collections import Counter
-from typing import Any
 
 from qkov.params.scaling import GPT2_WEIGHTS, SCALED, amount
 from qkov.report.gallery import Gallery
@@ -19,13 +18,15 @@ MADE_WITH = {  # a table of each stage that scales its work
 NOTICEABLE = 0.9  # of GPT-2's amount
 
 
-def _left_out(run: Run) -> list[dict[str, Any]]:
-    rows = []
+def _left_out(run: Run) -> list[Values]:
+    """The work that `auto` made noticeably less of, because the model is large."""
+    rows: list[Values] = []
     for key, scaled in SCALED.items():
         section, name = key.split(".")
-        value = run.about(MADE_WITH[section])["params"][section].get(name)
-        here, usual = run.arch.amount(key, "auto"), amount(key, "auto", GPT2_WEIGHTS)
-        if value == "auto" and here < NOTICEABLE * usual:
+        setting = run.about(MADE_WITH[section])["params"][section].get(name)
+        here = run.arch.amount(key, "auto")
+        usual = amount(key, "auto", GPT2_WEIGHTS)
+        if setting == "auto" and here < NOTICEABLE * usual:
             rows.append({"key": key, "what": scaled.what, "here": here, "usual": usual})
     return rows
 

@@ -5,53 +5,61 @@ import pandas as pd
 from qkov.report.figures.prompts import pushes
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
-from qkov.report.sections.trust import with_trust
+from qkov.report.reliability import with_trust
 from qkov.store.run import Run, records
 
 HEADS_SHOWN = 8
-OTHERS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
+OTHER_COMPONENTS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
 
 
-def _pushes_figure(run: Run, gallery: Gallery, name: str) -> str:
-    tokens, parts = run.table("prompts/tokens"), run.table("prompts/attribution")
-    tokens, parts = tokens[tokens["prompt"] == name], parts[parts["prompt"] == name]
-    heads = parts[parts["component"] == "head"].astype({"position": int})
-    totals = heads.groupby("name")["push"].sum()
-    top = totals[totals.abs().nlargest(HEADS_SHOWN).index].sort_values(ascending=False)
-    rest = {"other heads": totals.drop(top.index).sum()} if len(totals) > len(top) else {}
-    rest |= {
-        OTHERS[str(kind)]: x
-        for kind, x in parts.groupby("component")["push"].sum().items()
-        if kind != "head"
-    }
-    bars = pd.DataFrame([*top.items(), *rest.items()], columns=["name", "push"])
-    grid = heads.pivot(index="name", columns="position", values="push").loc[top.index]
-    text = tokens.loc[tokens["part"] == "text", "token"].tolist()
-    return gallery.add(f"prompt_{slug(name)}", pushes, bars, grid, text)
+def _pushes_figure(run: Run, gallery: Gallery, prompt: str) -> str:
+    attribution = run.table("prompts/attribution")
+    attribution = attribution[attribution["prompt"] == prompt]
+    is_head = attribution["component"] == "head"
+    heads = attribution[is_head].astype({"position": int})
+
+    by_head = heads.groupby("name")["push"].sum()
+    strongest = by_head[by_head.abs().nlargest(HEADS_SHOWN).index].sort_values(ascending=False)
+    bars = dict(strongest.items())
+    if len(by_head) > len(strongest):
+        bars["other heads"] = by_head.drop(strongest.index).sum()
+    for component, push in attribution[~is_head].groupby("component")["push"].sum().items():
+        bars[OTHER_COMPONENTS[str(component)]] = push
+    totals = pd.DataFrame(bars.items(), columns=["name", "push"])
+
+    by_source = heads.pivot(index="name", columns="position", values="push").loc[strongest.index]
+    tokens = run.table("prompts/tokens")
+    text = tokens.loc[(tokens["prompt"] == prompt) & (tokens["part"] == "text"), "token"].tolist()
+    return gallery.add(f"prompt_{slug(prompt)}", pushes, totals, by_source, text)
 
 
 def worked(run: Run, gallery: Gallery) -> Values:
     """The prompt whose probability owes most to one skip-trigram that the tables also show."""
-    rows = with_trust(run, run.table("prompts/skip_trigram"))
-    rows = rows.assign(owed=rows["probability"] - rows["probability_without"]).query("owed > 0")
-    rows = rows.assign(in_tables=rows["qk"] > rows["qk_others"])
-    if rows.empty:
+    steps = with_trust(run, run.table("prompts/skip_trigram"))
+    steps = steps.assign(
+        owed=steps["probability"] - steps["probability_without"],
+        in_tables=steps["qk"] > steps["qk_others"],
+    )
+    helpful = steps[steps["owed"] > 0]
+    if helpful.empty:
         return {"step": None}
-    step = records(rows.sort_values(["in_tables", "owed"], kind="stable"))[-1]
+    best_last = helpful.sort_values(["in_tables", "owed"], kind="stable")
+    step = records(best_last)[-1]
     summary = run.table("prompts/summary")
     (prompt,) = records(summary[summary["prompt"] == step.prompt])
     return {"step": step, "prompt": prompt, "figure": _pushes_figure(run, gallery, step.prompt)}
 
 
 def prompts(run: Run, _: Gallery) -> Values:
-    summary, parts = run.table("prompts/summary"), run.table("prompts/attribution")
-    totals = parts.groupby(["prompt", "name"], as_index=False)[["push"]].sum()
-    leaders = totals.sort_values("push", kind="stable").groupby("prompt").tail(1)
-    answers = run.table("prompts/tokens").query("part == 'answer'")
+    summary = run.table("prompts/summary")
+    attribution = run.table("prompts/attribution")
+    by_head = attribution.groupby(["prompt", "name"], as_index=False)[["push"]].sum()
+    leaders = by_head.sort_values("push", kind="stable").groupby("prompt").tail(1)
+    answer_tokens = run.table("prompts/tokens").query("part == 'answer'")
     probabilities = summary.set_index("prompt")["probability"].to_dict()
     return {
         "prompts": records(summary),
-        "leaders": {row.prompt: row for row in records(leaders)},
-        "several_tokens": answers["position"].any(),
+        "leaders": {head.prompt: head for head in records(leaders)},
+        "several_tokens": (answer_tokens["position"] > 0).any(),
         "metrics": {"p": probabilities} if probabilities else {},
     }

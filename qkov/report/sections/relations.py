@@ -1,34 +1,52 @@
 """Heads that map one word to another."""
 
+import pandas as pd
+
 from qkov.report.figures.heads import relation_map
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
+from qkov.report.ordering import highest_first
 from qkov.store.run import Run, records
 
-MOST_RELATIONS, HEADS_EACH = 12, 3
+MOST_RELATIONS = 12
+HEADS_EACH = 3  # in the figure
+
+
+def _best_heads(clear: pd.DataFrame, used: pd.DataFrame) -> pd.DataFrame:
+    """Each relation's best head, with a pair that it gets right, and the number of pairs.
+
+    The stored table lists each relation's best heads first.
+    """
+    right = used[used["guess"] == used["out"]]
+    examples = right.groupby("relation")[["source", "out"]].first()
+    best = clear.groupby("relation").head(1).join(examples, on="relation")
+    best["pairs"] = best["relation"].map(used["relation"].value_counts())
+    # As text, the verdict "one way" is higher than "both ways".
+    return highest_first(best, "verdict", "pairs").head(MOST_RELATIONS)
+
+
+def _figure(gallery: Gallery, heads: pd.DataFrame, shown: list[str]) -> str:
+    """Every head that is among the best at one of these relations, on all of them."""
+    heads = heads[heads["relation"].isin(shown)]
+    leaders = heads.dropna(subset="verdict").groupby("relation").head(HEADS_EACH)
+    cells = heads[heads["name"].isin(leaders["name"])]
+    cells = cells.sort_values(["layer", "head"], kind="stable")
+    return gallery.add("relations", relation_map, cells, shown)
 
 
 def relations(run: Run, gallery: Gallery) -> Values:
-    """The table lists each relation's best heads first."""
-    heads, pairs = run.table("relations/heads"), run.table("relations/pairs")
-    used, clear = pairs[pairs["used"]], heads.dropna(subset="verdict")
+    heads = run.table("relations/heads")
+    pairs = run.table("relations/pairs")
+    used = pairs[pairs["used"]]
+    clear = heads.dropna(subset="verdict")
     values: Values = {
         "best": [],
-        "unclear": sorted({*heads["relation"]} - {*clear["relation"]}),
-        "unspelt": sorted({*pairs["relation"]} - {*heads["relation"]}),
+        "unclear": sorted(set(heads["relation"]) - set(clear["relation"])),
+        "unspelt": sorted(set(pairs["relation"]) - set(heads["relation"])),
         "left_out": len(pairs) - len(used),
     }
-    if clear.empty:
-        return values
-    example = used[used["guess"] == used["out"]].groupby("relation")[["source", "out"]].first()
-    best = clear.groupby("relation").head(1).join(example, on="relation")
-    best["pairs"] = best["relation"].map(used["relation"].value_counts())
-    best = best.sort_values(["verdict", "pairs"], ascending=False, kind="stable").head(
-        MOST_RELATIONS
-    )
-    shown = best["relation"].tolist()
-    names = clear[clear["relation"].isin(shown)].groupby("relation").head(HEADS_EACH)["name"]
-    cells = heads[heads["name"].isin(names) & heads["relation"].isin(shown)]
-    cells = cells.sort_values(["layer", "head"], kind="stable")
-    figure = gallery.add("relations", relation_map, cells, shown)
-    return values | {"best": records(best), "figure": figure}
+    if not clear.empty:
+        best = _best_heads(clear, used)
+        values["best"] = records(best)
+        values["figure"] = _figure(gallery, heads, best["relation"].tolist())
+    return values

@@ -1,122 +1,100 @@
-"""The most notable skip-trigrams, and rows for the user's own tokens."""
+"""The skip-trigrams that help most in the corpus, and the most notable ones in the tables."""
 
-from typing import Any
+import math
+from typing import Protocol
 
 import pandas as pd
 
-from qkov.measures.thresholds import DESCRIBED, DIRECT, SUPPRESSES
+from qkov.measures.thresholds import DESCRIBED
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
-from qkov.report.sections.trust import with_trust
+from qkov.report.ordering import highest_first
+from qkov.report.reliability import trust_weight, with_trust, without_noisy_outputs
 from qkov.store.run import Run, records
 
-SHOWN, EACH_KIND = 4, {"other": 5, "finishes a word": 1, "copies": 1}
-LEAST_ATTENTION, MOSTLY_DIRECT = 0.3, 0.5
-LEAST_QK_TRUST = 0.3  # below it, a head's top destinations are noise
-PLACE = ["layer", "head", "source_id"]
+AT_WORK_SHOWN = {"other": 5, "finishes a word": 1, "copies": 1}  # rows of each kind
+NOTABLE_SHOWN = 4
+TOKENS_SHOWN = 3  # destinations, and outputs, in each notable row
+LEAST_ATTENTION = 0.3
+MOSTLY_DIRECT = 0.5  # the direct share that a notable row's head must have
+STEM_LETTERS = 4  # words that share so many first letters are forms of one word
+LETTER = r"[^\W\d]"
+ROW_KEY = ["layer", "head", "source_id"]
 
 
-def _weight(trust: "pd.Series[float]") -> "pd.Series[float]":
-    """No trust, or less, counts as 0."""
-    return trust.astype(float).fillna(0).clip(lower=0)
+class TableRow(Protocol):
+    """Names one row of one head's table."""
+
+    layer: int
+    head: int
+    source_id: int
 
 
-def _is_alike(source: str, tokens: list[str]) -> bool:
-    start = source.strip().lower()[:4]
-    return any(token.strip().lower()[:4] == start for token in tokens[:3])
+def tokens_in(table: pd.DataFrame, row: TableRow) -> list[str]:
+    """Those of the row's head and source, best first."""
+    in_row = (table[ROW_KEY] == [row.layer, row.head, row.source_id]).all(axis=1)
+    return table.loc[in_row, "token"].tolist()
+
+
+def _bare(token: str) -> str:
+    return token.strip().lower()
+
+
+def is_copy(source: str, output: str) -> bool:
+    """Whether the output is the source again, in any case and with any ending."""
+    return _bare(source)[:STEM_LETTERS] == _bare(output)[:STEM_LETTERS]
 
 
 def _kind(source: str, dest: str, out: str) -> str:
-    source, dest, out = (token.strip().lower() for token in (source, dest, out))
-    if source.startswith(dest + out[:1]) or source == dest + out:
+    word_continued = _bare(dest) + _bare(out)[:1]
+    if _bare(source).startswith(word_continued):
         return "finishes a word"
-    return "copies" if _is_alike(source, [out]) else "other"
+    return "copies" if is_copy(source, out) else "other"
 
 
 def _at_work(run: Run) -> pd.DataFrame:
     """Each from a head of its own, and about words: a bracket that closes is shown only once."""
-    rows = _readable(run, run.table("describe/examples"))
-    rows = rows[rows["attention"] >= LEAST_ATTENTION].sort_values(
-        "gain", ascending=False, kind="stable"
-    )
-    kinds = list(map(_kind, rows["source"], rows["dest"], rows["out"]))
-    rows = rows.assign(kind=kinds).drop_duplicates("source_id").drop_duplicates("out_id")
-    is_word = rows["source"].str.fullmatch(r" [^\W\d]{2,}") & rows["out"].str.contains(
-        r"[^\W\d]{2}"
-    )
-    rows = rows[is_word | ((~is_word).cumsum() == 1)].drop_duplicates(["name", "kind"])
-    return pd.concat([rows[rows["kind"] == kind].head(most) for kind, most in EACH_KIND.items()])
-
-
-def _readable(run: Run, rows: pd.DataFrame, ranking: str = "raw") -> pd.DataFrame:
-    """With their trust, and without the heads whose top outputs mean nothing.
-
-    Those write mostly for later layers, or lower one token and so raise all others a little.
-    """
-    suppressors = run.table("roles/heads").query(f"copy_score <= {SUPPRESSES}")["name"]
-    rows = with_trust(run, rows[~rows["name"].isin(suppressors)], ranking)
-    return rows[~(rows["direct_share"] < DIRECT)]
+    rows = without_noisy_outputs(run, run.table("describe/examples"))
+    rows = highest_first(rows[rows["attention"] >= LEAST_ATTENTION], "gain")
+    rows = rows.drop_duplicates("source_id").drop_duplicates("out_id")
+    rows = rows.assign(kind=list(map(_kind, rows["source"], rows["dest"], rows["out"])))
+    reads_a_word = rows["source"].str.fullmatch(f" {LETTER}{{2,}}")
+    raises_letters = rows["out"].str.contains(f"{LETTER}{{2}}")
+    is_about_words = reads_a_word & raises_letters
+    others_so_far = (~is_about_words).cumsum()
+    rows = rows[is_about_words | (others_so_far == 1)].drop_duplicates(["name", "kind"])
+    by_kind = [rows[rows["kind"] == kind].head(most) for kind, most in AT_WORK_SHOWN.items()]
+    return pd.concat(by_kind)
 
 
 def _notable(run: Run, ranking: str) -> pd.DataFrame:
-    rows = _readable(run, run.table("tables/skip_trigrams"), ranking)
-    rows = rows[(rows[["qk_trust", "ov_trust"]] >= DESCRIBED).all(axis=1)]
-    rows = rows[~(rows["direct_share"] < MOSTLY_DIRECT)]
-    rows = rows[rows["source"].str.fullmatch(r" [^\W\d]{4,}")].copy()
+    """The best rows about whole words, spread over the heads that can be trusted."""
+    rows = with_trust(run, without_noisy_outputs(run, run.table("tables/skip_trigrams")), ranking)
+    is_trusted = (rows["qk_trust"] >= DESCRIBED) & (rows["ov_trust"] >= DESCRIBED)
+    is_indirect = rows["direct_share"] < MOSTLY_DIRECT
+    rows = rows[is_trusted & ~is_indirect]
+    rows = rows[rows["source"].str.fullmatch(f" {LETTER}{{4,}}")]
     # QK scores are on each head's own scale, so a row counts by its standing within its head.
     # OV entries are comparable, and keep out the heads whose pushes are too faint to matter.
     standing = rows["score"] / rows.groupby("name")["score"].transform("max")
-    rows["order"] = standing * rows["ov"] * _weight(rows["qk_trust"]) * _weight(rows["ov_trust"])
-    rows = rows.sort_values("order", ascending=False, kind="stable").drop_duplicates("source_id")
-    per_head = -(-SHOWN // max(1, rows["name"].nunique()))
-    return rows.groupby("name").head(per_head).head(SHOWN)
-
-
-def _tokens(table: pd.DataFrame, row: Any) -> list[str]:
-    """Those of the row's head and source, best first."""
-    own = (table[PLACE] == [row.layer, row.head, row.source_id]).all(axis=1)
-    return table.loc[own, "token"].tolist()
+    merit = standing * rows["ov"] * trust_weight(rows["qk_trust"]) * trust_weight(rows["ov_trust"])
+    rows = highest_first(rows.assign(merit=merit), "merit").drop_duplicates("source_id")
+    per_head = math.ceil(NOTABLE_SHOWN / max(1, rows["name"].nunique()))
+    return rows.groupby("name").head(per_head).head(NOTABLE_SHOWN)
 
 
 def skip_trigrams(run: Run, _: Gallery) -> Values:
-    every, about = run.table("tables/skip_trigrams"), run.about("tables/skip_trigrams")
-    best = _notable(run, about["ranking"])
-    wanted = {column: best[column].tolist() for column in PLACE}
-    qk, ov = (run.rows(f"tables/{side}", **wanted, rank=[1, 2, 3]) for side in ("qk", "ov"))
+    origin = run.about("tables/skip_trigrams")
+    notable = _notable(run, origin["ranking"])
+    wanted = {column: notable[column].tolist() for column in ROW_KEY}
+    ranks = list(range(1, TOKENS_SHOWN + 1))
+    qk = run.rows("tables/qk", **wanted, rank=ranks)
+    ov = run.rows("tables/ov", **wanted, rank=ranks)
+    copy_patterns = run.table("tables/skip_trigrams")["pattern"]
     return {
-        "about": about,
-        "ranking": about["ranking"],
+        "origin": origin,
+        "ranking": origin["ranking"],
         "at_work": records(_at_work(run)),
-        "rows": [(row, _tokens(qk, row), _tokens(ov, row)) for row in records(best)],
-        "metrics": {"notable_copying": every["pattern"].count() / max(1, len(every))},
-    }
-
-
-def examples(run: Run, _: Gallery) -> Values:
-    """For each token, the best head that copies it, and the best that raises something else."""
-    tokens, qk, ov = (run.table(f"examples/{name}") for name in ("tokens", "qk", "ov"))
-    firsts = _readable(run, ov[ov["rank"] == 1], qk.attrs["ranking"])
-    firsts = firsts.assign(
-        order=firsts["score"] * _weight(firsts["ov_trust"]) * (0.25 + _weight(firsts["qk_trust"]))
-    )
-    raised = ov.groupby(PLACE)["token"].agg(list)
-    copies = [_is_alike(x.source, raised[x.layer, x.head, x.source_id]) for x in records(firsts)]
-    # For a token that a head ignores, its row is faint beside its notable ones, and is noise.
-    usual = run.table("tables/skip_trigrams").groupby("name")["ov"].median()
-    is_strong = firsts["score"] >= firsts["name"].map(usual).astype(float)
-    is_strong &= firsts["ov_trust"] >= DESCRIBED
-    firsts = firsts.assign(copies=copies)[is_strong | pd.Series(copies, firsts.index, bool)]
-    firsts = firsts.sort_values("order", ascending=False, kind="stable").drop_duplicates(
-        ["source_id", "copies"]
-    )
-    texts = dict(list(tokens.groupby("text", sort=False)))
-    best = [
-        row
-        for x in tokens["source_id"].unique()
-        for row in records(firsts[firsts["source_id"] == x])
-    ]
-    return {
-        "split": {text: pieces["source"] for text, pieces in texts.items() if len(pieces) > 1},
-        "least_trust": LEAST_QK_TRUST,
-        "rows": [(row, _tokens(qk, row)[:4], _tokens(ov, row)[:4]) for row in best],
+        "rows": [(row, tokens_in(qk, row), tokens_in(ov, row)) for row in records(notable)],
+        "metrics": {"notable_copying": copy_patterns.count() / max(1, len(copy_patterns))},
     }

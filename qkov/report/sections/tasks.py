@@ -1,53 +1,77 @@
 """Each task's circuit, from patching."""
 
-from typing import Any
+from typing import Protocol
 
 import pandas as pd
 
 from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
+from qkov.report.ordering import strongest_first
 from qkov.store.run import Run, head_names, records
 
-ABLE, SHOWN = 0.7, 5  # the share of rows that must be right; heads in the table
+LEAST_ACCURACY = 0.7  # the share of a task's rows that a model must get right to be able to do it
+HEADS_SHOWN = 5
 
 
-def can_do(task: Any) -> bool:
-    return bool(pd.notna(task.kept) and task.clean > task.contrast and task.accuracy >= ABLE)
+class TaskSummary(Protocol):
+    """A row of patching/summary."""
+
+    task: str
+    accuracy: float
+    clean: float
+    contrast: float
+    kept: float | None
 
 
-def task_circuit(run: Run, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Its heads, with each one's sentence and the token where it acts most, and its edges."""
-    heads, edges, places = (run.table(f"patching/{x}") for x in ("heads", "edges", "positions"))
-    heads = heads[(heads["task"] == name) & (heads["site"] == "output") & heads["in_circuit"]]
-    places = places[places["task"] == name].sort_values("effect", key=abs, kind="stable")
-    heads = heads.join(places.groupby("name")[["token", "from_end"]].last(), on="name")
-    heads = heads.join(run.table("roles/heads").set_index("name")["sentence"], on="name")
-    edges = edges[(edges["task"] == name) & edges["in_circuit"]]
-    return heads, edges.assign(writer=head_names(edges, "from_"), reader=head_names(edges, "to_"))
+def can_do(task: TaskSummary) -> bool:
+    has_circuit = pd.notna(task.kept)
+    return bool(has_circuit and task.clean > task.contrast and task.accuracy >= LEAST_ACCURACY)
 
 
-def _one_task(run: Run, gallery: Gallery, task: Any) -> Values:
-    problems = run.table("patching/problems")
-    problems = problems[problems["task"] == task.task]
-    values = {"row": task, "can_do": can_do(task), "problems": records(problems)}
+def task_rows(run: Run, table: str, task: str) -> pd.DataFrame:
+    """One task's part of a table of the patching stage."""
+    rows = run.table(f"patching/{table}")
+    return rows[rows["task"] == task]
+
+
+def circuit_heads(run: Run, task: str) -> pd.DataFrame:
+    """With each one's sentence, and the token where it acts most."""
+    heads = task_rows(run, "heads", task)
+    heads = heads[(heads["site"] == "output") & heads["in_circuit"]]
+    strongest_last = task_rows(run, "positions", task).sort_values("effect", key=abs, kind="stable")
+    acts_most_at = strongest_last.groupby("name")[["token", "from_end"]].last()
+    sentences = run.table("roles/heads").set_index("name")["sentence"]
+    return heads.join(acts_most_at, on="name").join(sentences, on="name")
+
+
+def circuit_edges(run: Run, task: str) -> pd.DataFrame:
+    """With the names of each one's `writer` and `reader`."""
+    edges = task_rows(run, "edges", task)
+    edges = edges[edges["in_circuit"]]
+    return edges.assign(writer=head_names(edges, "from_"), reader=head_names(edges, "to_"))
+
+
+def _one_task(run: Run, gallery: Gallery, task: TaskSummary) -> Values:
+    name = task.task
+    problems = task_rows(run, "problems", name)
+    values: Values = {"row": task, "can_do": can_do(task), "problems": records(problems)}
     if not can_do(task):
         return values
-    every = run.table("patching/heads")
-    every = every.loc[every["task"] == task.task, ["site", "layer", "head", "effect", "exact"]]
-    heads, edges = task_circuit(run, task.task)
+    effects = task_rows(run, "heads", name)[["site", "layer", "head", "effect", "exact"]]
+    heads = circuit_heads(run, name)
     return values | {
         "heads": records(heads),
-        "strongest": records(heads.sort_values("effect", key=abs, ascending=False).head(SHOWN)),
-        "estimated": not every["exact"].all(),
-        "maps": gallery.add(f"task_{slug(task.task)}", effect_maps, every),
-        "circuit": gallery.add(f"circuit_{slug(task.task)}", circuit, heads, edges),
+        "strongest": records(strongest_first(heads, "effect").head(HEADS_SHOWN)),
+        "estimated": not effects["exact"].all(),
+        "maps": gallery.add(f"task_{slug(name)}", effect_maps, effects),
+        "circuit": gallery.add(f"circuit_{slug(name)}", circuit, heads, circuit_edges(run, name)),
     }
 
 
 def tasks(run: Run, gallery: Gallery) -> Values:
-    summary = run.table("patching/summary")
+    summary = records(run.table("patching/summary"))
     return {
-        "tasks": [_one_task(run, gallery, task) for task in records(summary)],
-        "metrics": {"kept": dict(zip(summary["task"], summary["kept"], strict=True))},
+        "tasks": [_one_task(run, gallery, task) for task in summary],
+        "metrics": {"kept": {task.task: task.kept for task in summary}},
     }

@@ -1,86 +1,114 @@
-// Draws the page that the address names. A page is its title, then its blocks.
+// Draws the page that the address names. A page is a list: its title, and then its blocks.
 "use strict";
 
 const main = document.querySelector("main");
-const go = document.querySelector("#go");
-let visits = 0;
+const searchForm = document.querySelector("#go");
+let latestVisit = 0;
 
-async function pageAt(place) {
+async function loadOverview() {
   run ??= await load("overview");
   document.querySelector("#model").textContent = run.model;
   document.querySelector("#legend").textContent = run.legend;
-  document.querySelectorAll(".of-heads").forEach((item) => (item.hidden = !run.layers));
+  for (const item of document.querySelectorAll(".of-heads")) item.hidden = !run.layers;
+}
+
+async function pageAt(place) {
+  await loadOverview();
   const query = place.get("q") ?? "";
   if (place.has("prompt")) return promptPage(place.get("prompt"), place.get("head") ?? "");
   if (place.has("head")) return headPage(place.get("head"), query);
-  if (place.has("token")) return tokenPage(place.get("token"));
+  if (place.has("token")) {
+    const id = tokenId(place.get("token"));
+    if (id !== undefined) return tokenPage(id);
+    // Anything but a token's exact text is read as a search would read it.
+    return pageAt(new URLSearchParams(placeFor(place.get("token"))));
+  }
   if (place.has("find")) return findPage(place.get("find"));
   if (place.has("task")) return taskPage(place.get("task"), place.get("site"));
   if (place.has("relation")) return relationPage(place.get("relation"));
   if (place.has("prompts")) return promptsPage();
   if (place.has("tasks")) return tasksPage();
   if (place.has("relations")) return relationsPage();
-  return place.has("bigrams") || !run.layers ? bigramsPage(query) : mapPage(place.get("by"));
+  if (place.has("bigrams") || !run.layers) return bigramsPage(query);
+  return mapPage(place.get("by"));
 }
 
-// Each entry in the history keeps the reader's place: the scroll, the focus and how much is shown.
 const controls = () => [...main.querySelectorAll("a, button, input, select")];
 const pagers = () => [...main.querySelectorAll("[data-shown]")];
 
+/** Stores the reader's place in the history: the scroll, the focus and how much is shown. */
 function keepPlace() {
-  if (main.getAttribute("aria-busy") === "true" || main.dataset.address !== location.hash) return;
-  const shown = pagers().map((box) => +box.dataset.shown);
-  history.replaceState({ top: scrollY, focus: controls().indexOf(document.activeElement), shown }, "");
+  const isLoading = main.getAttribute("aria-busy") === "true";
+  if (isLoading || main.dataset.address !== location.hash) return;
+  const focus = controls().indexOf(document.activeElement);
+  const shown = pagers().map((pager) => Number(pager.dataset.shown));
+  history.replaceState({ top: scrollY, focus, shown }, "");
 }
 
-function takePlace(heading) {
+/** Goes back to the stored place or, on a first visit, to where the link points. */
+function restorePlace(heading) {
   const { top = 0, focus = -1, shown = [] } = history.state ?? {};
-  pagers().forEach((box, n) => shown[n] && box.showRows(shown[n]));
-  (controls()[focus] ?? heading).focus({ preventScroll: true });
+  pagers().forEach((pager, n) => {
+    if (shown[n]) pager.showRows(shown[n]);
+  });
+  const focused = controls()[focus] ?? heading;
+  focused.focus({ preventScroll: true });
   scrollTo(0, top);
   if (!history.state) main.querySelector("[data-landing]")?.scrollIntoView();
 }
 
 async function show() {
-  const visit = ++visits;
+  const visit = ++latestVisit;
   main.setAttribute("aria-busy", true);
-  const [title, ...blocks] = await pageAt(new URLSearchParams(location.hash.slice(1)))
-    .catch((error) => ["Nothing to show", warning(error.message)]);
-  if (visit !== visits) return; // the reader moved on while this page was loading
+  const errorPage = (error) => ["Nothing to show", warning(error.message)];
+  const [title, ...blocks] = await pageAt(currentPlace()).catch(errorPage);
+  if (visit !== latestVisit) return; // the reader moved on while this page was loading
   const heading = el("h1", { tabindex: -1 }, title);
   main.replaceChildren(el("article", {}, heading, blocks));
   document.title = `${title} · ${run?.model ?? "qkov"}`;
-  takePlace(heading);
+  restorePlace(heading);
   main.dataset.address = location.hash;
   main.setAttribute("aria-busy", false);
 }
 
-function stepHead(by) {
-  const select = document.querySelector("select#head");
-  if (!select) return document.querySelector(`a[rel=${by < 0 ? "prev" : "next"}]`)?.click();
-  select.selectedIndex = (select.selectedIndex + by + select.length) % select.length;
-  select.onchange();
+/** To the next head, or with -1 the one before: in the page's menu if it has one. */
+function stepHead(step) {
+  const menu = document.querySelector("select#head");
+  if (menu) {
+    menu.selectedIndex = (menu.selectedIndex + step + menu.length) % menu.length;
+    menu.onchange();
+  } else {
+    document.querySelector(`a[rel=${step < 0 ? "prev" : "next"}]`)?.click();
+  }
 }
 
-go.addEventListener("submit", (event) => {
+function focusSearch() {
+  const input = document.querySelector("#filter") ?? searchForm.elements.text;
+  input.focus();
+}
+
+const KEYS = { "/": focusSearch, "[": () => stepHead(-1), "]": () => stepHead(1) };
+
+function onKey(event) {
+  const isShortcut = event.metaKey || (event.ctrlKey && !event.altKey); // AltGr is Ctrl with Alt
+  const action = KEYS[event.key];
+  if (!action || isShortcut || event.target.matches("input")) return;
   event.preventDefault();
-  const text = go.elements.text.value;
+  action();
+}
+
+function onSearch(event) {
+  event.preventDefault();
+  const text = searchForm.elements.text.value;
   if (!text || !run) return;
   keepPlace();
   location.hash = address(placeFor(text));
-  go.reset();
-});
-
-addEventListener("keydown", (event) => {
-  const shortcut = event.metaKey || (event.ctrlKey && !event.altKey); // AltGr is Ctrl with Alt
-  if (shortcut || event.target.matches("input")) return;
-  if (event.key === "/") (document.querySelector("#filter") ?? go.elements.text).focus();
-  else if (event.key === "[" || event.key === "]") stepHead(event.key === "[" ? -1 : 1);
-  else return;
-  event.preventDefault();
-});
+  searchForm.reset();
+}
 
 history.scrollRestoration = "manual";
+searchForm.addEventListener("submit", onSearch);
+addEventListener("keydown", onKey);
 addEventListener("click", keepPlace);
 addEventListener("scrollend", keepPlace);
 addEventListener("hashchange", show);

@@ -9,6 +9,7 @@ function receive(name, value) {
   received.set(name, value);
 }
 
+/** Promises what data/NAME.js holds. A file is asked for once, unless that fails. */
 function load(name) {
   const request = (resolve, reject) => {
     const script = document.createElement("script");
@@ -25,17 +26,25 @@ function load(name) {
   return requested.get(name);
 }
 
-/** Reads L9H9, l9h9 or 9.9. */
+/** Reads L9H9, l9h9 or 9.9. Gives undefined if the model has no such head. */
 function findHead(text) {
   const [, layer, head] = /^L?(\d+)[H.](\d+)$/i.exec(text.trim()) ?? [];
-  return run.heads.find((one) => one.layer === +layer && one.head === +head);
+  return run.heads.find((known) => known.layer === Number(layer) && known.head === Number(head));
 }
 
 function noSuchHead(name) {
-  const range = run.layers ? `Its heads go from L0H0 to ${run.heads.at(-1).name}.` : "It has no layers.";
-  return new Error(`This model has no head ${name}. ${range}`);
+  const known = run.layers
+    ? `Its heads go from L0H0 to ${run.heads.at(-1).name}.`
+    : "It has no layers.";
+  return new Error(`This model has no head ${name}. ${known}`);
 }
 
+/** The trust in a head's destinations, under the ranking that the tables were made with. */
+function destinationTrust(head) {
+  return run.tables.ranking === "fitted" ? head.trust : head.qk_trust;
+}
+
+/** Gives undefined for text that is not exactly one token. */
 function tokenId(text) {
   run.ids ??= new Map(run.labels.map((label, id) => [label, id]));
   return run.ids.get(text);
@@ -44,7 +53,18 @@ function tokenId(text) {
 /** A token's rows in the few heads that write most for it. */
 async function tokenRows(id) {
   const shard = await load(`tokens-${Math.floor(id / run.shard)}`);
-  return shard[id % run.shard].map(([n, ...sides]) => ({ head: run.heads[n], row: [id, ...sides] }));
+  const inHeads = shard[id % run.shard];
+  return inHeads.map(([headNumber, qk, ov]) => ({ head: run.heads[headNumber], row: [id, qk, ov] }));
+}
+
+/** A head's rows by source: its table's, those for the user's tokens, and then any others. */
+function rowsBySource(page, others = []) {
+  const rows = new Map();
+  for (const row of [...(page.rows ?? []), ...page.examples, ...others]) {
+    const [source] = row;
+    if (!rows.has(source)) rows.set(source, row);
+  }
+  return rows;
 }
 
 /** Text with its spaces and unprintable characters marked, as in the report. */

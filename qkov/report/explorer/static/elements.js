@@ -1,6 +1,7 @@
 // The pieces that pages are made of. Strings only ever become text nodes, never markup.
 "use strict";
 
+/** Children may be nested lists. Falsy ones are left out, so `condition && child` is optional. */
 function fill(node, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
   node.append(...children.flat(Infinity).filter(Boolean));
@@ -15,26 +16,9 @@ function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-function number(value, digits = 2) {
-  return value === null ? "n/a" : value.toFixed(digits).replace(/^-(?=[0.]+$)/, "");
-}
-
-const signed = (value) => number(value).replace(/^(?=\d)/, "+");
-const percent = (value) => (value === null ? "n/a" : `${number(100 * value, 0)}%`);
-const probability = (p) => (p > 0 && p < 1e-4 ? p.toExponential(1) : number(p, 4));
-const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-
+// A place, such as { head: "L9H9" }, names a page. Its address is the part of a link after "#".
 const address = (place) => `#${new URLSearchParams(place)}`;
-const link = (place, ...children) => el("a", { href: address(place) }, children);
-const code = (text) => el("code", {}, text);
-const note = (...children) => el("p", { class: "note" }, children);
-const warning = (...children) => el("p", { class: "warning" }, children);
-const whole = (text) => el("span", { class: "whole" }, text);
-const headLink = (name) => link({ head: name }, name);
-const linked = (text) => text.split(/(L\d+H\d+)/).map((part, n) => (n % 2 ? headLink(part) : part));
-const tokenList = (ids) => withArrows(el("div", { class: "entries" }, ids.map(token)));
-const section = (id, title, ...children) => el("section", { id }, el("h2", {}, title), children);
+const currentPlace = () => new URLSearchParams(location.hash.slice(1));
 
 /** Changes the address without drawing the page again. */
 function remember(place) {
@@ -42,17 +26,18 @@ function remember(place) {
   document.querySelector("main").dataset.address = location.hash;
 }
 
-/** A menu of [value, name] choices over what `draw` makes of the chosen one. The address follows it. */
-function switchable(id, title, choices, first, placeOf, draw) {
-  const select = el("select", { id }, choices.map(([value, name]) => el("option", { value }, name)));
-  if (choices.some(([value]) => value === first)) select.value = first;
-  const shown = el("div", {}, draw(select.value));
-  select.onchange = () => {
-    remember(placeOf(select.value));
-    shown.style.minHeight = `${shown.offsetHeight}px`; // or a shorter page would scroll under the pointer
-    shown.replaceChildren(...draw(select.value));
-  };
-  return el("div", { class: "switchable" }, el("div", { class: "controls" }, el("label", { for: id }, title), select), shown);
+const link = (place, ...children) => el("a", { href: address(place) }, children);
+const headLink = (name) => link({ head: name }, name);
+const code = (text) => el("code", {}, text);
+const note = (...children) => el("p", { class: "note" }, children);
+const warning = (...children) => el("p", { class: "warning" }, children);
+const unbroken = (...children) => el("span", { class: "whole" }, children);
+const section = (id, title, ...children) => el("section", { id }, el("h2", {}, title), children);
+
+/** Text in which each head's name is a link. */
+function linked(text) {
+  const textAndNamesInTurn = text.split(/(L\d+H\d+)/);
+  return textAndNamesInTurn.map((part, n) => (n % 2 ? headLink(part) : part));
 }
 
 function token(id) {
@@ -60,36 +45,76 @@ function token(id) {
   return el("a", { class: "token", href: address({ token: text }) }, visible(text));
 }
 
+function tokenList(ids) {
+  return withArrows(el("div", { class: "entries" }, ids.map(token)));
+}
+
+/** A menu of [value, name] choices over what `draw` makes of the chosen one.
+ *
+ * The address follows the choice, as `placeOf` says.
+ */
+function switchable({ id, title, choices, first, placeOf, draw }) {
+  const menu = el("select", { id }, choices.map(([value, name]) => el("option", { value }, name)));
+  if (choices.some(([value]) => value === first)) menu.value = first;
+  const shown = el("div", {}, draw(menu.value));
+  menu.onchange = () => {
+    remember(placeOf(menu.value));
+    // Or a shorter page would scroll under the pointer.
+    shown.style.minHeight = `${shown.offsetHeight}px`;
+    shown.replaceChildren(...draw(menu.value));
+  };
+  const labelled = el("div", { class: "controls" }, el("label", { for: id }, title), menu);
+  return el("div", { class: "switchable" }, labelled, shown);
+}
+
+/** A list of [name, value] pairs. */
 function facts(pairs) {
-  const rows = pairs.filter(Boolean).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]);
-  return el("dl", {}, rows);
+  const fact = ([name, value]) => [el("dt", {}, name), el("dd", {}, value)];
+  return el("dl", {}, pairs.filter(Boolean).map(fact));
 }
 
 function table(titles, rows) {
-  const head = el("tr", {}, titles.map((title) => el("th", { scope: "col" }, title)));
+  const header = el("tr", {}, titles.map((title) => el("th", { scope: "col" }, title)));
   const body = rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))));
-  const made = el("table", {}, el("thead", {}, head), el("tbody", {}, body));
-  return withArrows(el("div", { class: "scroll" }, made));
+  const whole = el("table", {}, el("thead", {}, header), el("tbody", {}, body));
+  return withArrows(el("div", { class: "scroll" }, whole));
+}
+
+const ARROWS = {
+  ArrowUp: { down: -1, right: 0 },
+  ArrowDown: { down: 1, right: 0 },
+  ArrowLeft: { down: 0, right: -1 },
+  ArrowRight: { down: 0, right: 1 },
+  Home: { down: 0, right: -Infinity },
+  End: { down: 0, right: Infinity },
+};
+
+/** The links in each row of a table. A box with no table is one row. */
+function linksByRow(box) {
+  const tableRows = [...box.querySelectorAll("tr")];
+  const rows = tableRows.length ? tableRows : [box];
+  return rows.map((row) => [...row.querySelectorAll("a")]).filter((links) => links.length);
 }
 
 /** Makes a table or a strip of links one stop for Tab, within which the arrow keys move. */
 function withArrows(box) {
-  const links = (node) => [...node.querySelectorAll("a")];
-  const lines = [...box.querySelectorAll("tr")];
-  const grid = (lines.length ? lines : [box]).map(links).filter((line) => line.length);
-  const stopAt = (stop) => grid.flat().forEach((one) => (one.tabIndex = one === stop ? 0 : -1));
-  const clamp = (list, n) => list[Math.max(0, Math.min(n, list.length - 1))];
-  const moves = {
-    ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1],
-    Home: [0, -Infinity], End: [0, Infinity],
+  const grid = linksByRow(box);
+  const nearest = (list, index) => list[Math.max(0, Math.min(index, list.length - 1))];
+  const stopAt = (stop) => {
+    for (const anchor of grid.flat()) anchor.tabIndex = anchor === stop ? 0 : -1;
   };
   stopAt(grid[0]?.[0]);
-  box.addEventListener("focusin", ({ target }) => target.matches("a") && stopAt(target));
+  box.addEventListener("focusin", ({ target }) => {
+    if (target.matches("a")) stopAt(target);
+  });
   box.addEventListener("keydown", (event) => {
-    const [move, y] = [moves[event.key], grid.findIndex((line) => line.includes(event.target))];
-    if (!move || y < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
+    const move = ARROWS[event.key];
+    const row = grid.findIndex((links) => links.includes(event.target));
+    if (!move || row < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    clamp(clamp(grid, y + move[0]), grid[y].indexOf(event.target) + move[1]).focus();
+    const column = grid[row].indexOf(event.target);
+    const newRow = nearest(grid, row + move.down);
+    nearest(newRow, column + move.right).focus();
   });
   return box;
 }

@@ -11,71 +11,142 @@ const ROLE_MEANINGS = {
   suppressing: "its OV table lowers the token that it reads",
   "none found": "none of these; its page still says what it does",
 };
-// Each score's name, and what it is for.
 const SCORES = {
-  effect: ["Effect", "How far predictions move, in nats, when the head's output is replaced by its mean."],
-  direct_share: ["Direct share", "How much of that goes straight to the logits, and not through later layers."],
-  trust: ["Trust in its description", "1 if fitted tables predict its attention exactly, 0 if not at all."],
-  qk_trust: ["Trust in its raw QK table", "The same, for the table that knows only the two tokens."],
-  ov_trust: ["Trust in its OV table", "1 if that table predicts what it really writes."],
-  copy_score: ["Copy score", "+1 if it raises the tokens that it reads, -1 if it lowers them."],
-  induction: ["Induction", "Attention on the token after an earlier copy, in random tokens that repeat."],
-  previous_token: ["Previous token", "Attention one token back, in the same random tokens."],
-  duplicate_token: ["Duplicate token", "Attention on the earlier copy itself."],
+  effect: {
+    name: "Effect",
+    meaning: "How far predictions move, in nats, when the head's output is replaced by its mean.",
+  },
+  direct_share: {
+    name: "Direct share",
+    meaning: "How much of that goes straight to the logits, and not through later layers.",
+  },
+  trust: {
+    name: "Trust in its description",
+    meaning: "1 if fitted tables predict its attention exactly, 0 if not at all.",
+  },
+  qk_trust: {
+    name: "Trust in its raw QK table",
+    meaning: "The same, for the table that knows only the two tokens.",
+  },
+  ov_trust: {
+    name: "Trust in its OV table",
+    meaning: "1 if that table predicts what it really writes.",
+  },
+  copy_score: {
+    name: "Copy score",
+    meaning: "+1 if it raises the tokens that it reads, -1 if it lowers them.",
+  },
+  induction: {
+    name: "Induction",
+    meaning: "Attention on the token after an earlier copy, in random tokens that repeat.",
+  },
+  previous_token: {
+    name: "Previous token",
+    meaning: "Attention one token back, in the same random tokens.",
+  },
+  duplicate_token: {
+    name: "Duplicate token",
+    meaning: "Attention on the earlier copy itself.",
+  },
 };
-const scoreText = (head, key) => number(head[key], key === "effect" ? 3 : 2);
+const FIRST_RANKED = 10; // heads in the list under the map, before "Show more"
 
+const scoreText = (head, key) => number(head[key], key === "effect" ? 3 : 2);
+const namedSentence = (head) => `${head.name}: ${head.sentence}`;
+
+/** A role that is named after a pairs file is drawn as a relation. */
 const roleKind = (role) => (Object.hasOwn(ROLE_MEANINGS, role) ? role : "relation");
 
 function roleLook(role) {
   const [, letter, colour] = run.roles.find(([name]) => name === roleKind(role));
-  return { letter, style: letter ? `background:${colour};color:#000` : "" };
+  return { text: letter, style: letter ? `background:${colour};color:#000` : "" };
 }
 
 function roleBadge(role) {
-  const { letter, style } = roleLook(role);
-  return el("span", { class: "role" }, el("span", { class: "swatch", style }, letter), role);
+  const { text, style } = roleLook(role);
+  return el("span", { class: "role" }, el("span", { class: "swatch", style }, text), role);
 }
 
+/** A row for each layer, with what `cell` makes of each head. */
 function headGrid(cell) {
-  const range = (count) => Array.from({ length: count }, (_, n) => n);
-  const top = el("tr", {}, el("td"), range(run.width).map((n) => el("th", { scope: "col" }, `H${n}`)));
-  const layer = (n) => el("tr", {}, el("th", { scope: "row" }, `L${n}`),
-    run.heads.filter((head) => head.layer === n).map((head) => el("td", {}, cell(head))));
-  const grid = el("table", { class: "map" }, top, range(run.layers).map(layer));
+  const titles = range(run.width).map((n) => el("th", { scope: "col" }, `H${n}`));
+  const rows = range(run.layers).map((layer) => {
+    const heads = run.heads.filter((head) => head.layer === layer);
+    const cells = heads.map((head) => el("td", {}, cell(head)));
+    return el("tr", {}, el("th", { scope: "row" }, `L${layer}`), cells);
+  });
+  const grid = el("table", { class: "map" }, el("tr", {}, el("td"), titles), rows);
   return withArrows(el("div", { class: "scroll" }, grid));
 }
 
 function roleKey() {
-  const count = (role) => run.heads.filter((head) => roleKind(head.role) === role).length;
-  return el("ul", { class: "key" }, run.roles.filter(([role]) => count(role)).map(([role]) =>
-    el("li", {}, roleBadge(role), ` (${count(role)})`, el("small", { class: "below" }, ROLE_MEANINGS[role]))));
+  const items = run.roles.map(([role]) => {
+    const count = run.heads.filter((head) => roleKind(head.role) === role).length;
+    const meaning = el("small", { class: "below" }, ROLE_MEANINGS[role]);
+    return count > 0 && el("li", {}, roleBadge(role), ` (${count})`, meaning);
+  });
+  return el("ul", { class: "key" }, items);
 }
 
-function headMap(by) {
-  const about = el("p", { id: "about", class: "note" }, "Point at a head to read what it does.");
-  const largest = by === "effect" ? Math.max(...run.heads.map((head) => head.effect)) : 1;
+/** The grid, with each head's text and style from `lookOf`, and a line about the one pointed at. */
+function pointableGrid(lookOf, key) {
+  const pointedAt = el("p", { id: "about", class: "note" }, "Point at a head to read what it does.");
   const grid = headGrid((head) => {
-    const { letter, style } = by ? { letter: scoreText(head, by), style: tint(head[by], largest) } : roleLook(head.role);
-    const cell = el("a", { href: address({ head: head.name }), style, "aria-label": `${head.name}: ${head.sentence}` }, letter);
-    cell.onfocus = cell.onmouseenter = () => about.replaceChildren(...linked(`${head.name}: ${head.sentence}`));
+    const { text, style } = lookOf(head);
+    const href = address({ head: head.name });
+    const cell = el("a", { href, style, "aria-label": namedSentence(head) }, text);
+    const describe = () => pointedAt.replaceChildren(...linked(namedSentence(head)));
+    cell.onfocus = describe;
+    cell.onmouseenter = describe;
     return cell;
   });
-  const key = by ?? (run.heads.some((head) => head.effect !== null) ? "effect" : "copy_score");
-  const ranked = [...run.heads].sort((a, b) => (b[key] ?? -Infinity) - (a[key] ?? -Infinity));
-  return [by && note(SCORES[by][1], " Full colour is ", number(largest), "; orange is negative."),
-    el("div", { class: "beside" }, grid, !by && roleKey()), about,
-    section("ranked", `Heads by ${SCORES[key][0].toLowerCase()}`, !by && note(SCORES[key][1]),
-      paged(["Head", SCORES[key][0], "What it does"], ranked,
-        (head) => [headLink(head.name), scoreText(head, key), linked(head.sentence)], 10))].filter(Boolean);
+  return [el("div", { class: "beside" }, grid, key), pointedAt];
 }
 
-function mapPage(by) {
-  const choices = [["", "Role"], ...Object.entries(SCORES).map(([key, [name]]) => [key, name])];
-  return ["Map of the heads",
-    el("p", {}, "Each square is an attention head, and each row a layer. Choose one to see where it looks ",
-      "and what it writes, or search for any word."),
-    switchable("by", "Colour and sort by", choices, by, (key) => (key ? { by: key } : {}), (key) => headMap(key || null)),
+function rankedHeads(score, explanation) {
+  const { name } = SCORES[score];
+  const ranked = bestFirst(run.heads, (head) => head[score] ?? -Infinity);
+  const cells = (head) => [headLink(head.name), scoreText(head, score), linked(head.sentence)];
+  return section("ranked", `Heads by ${name.toLowerCase()}`,
+    explanation,
+    paged(["Head", name, "What it does"], ranked, cells, FIRST_RANKED));
+}
+
+function mapByRole() {
+  const hasEffects = run.heads.some((head) => head.effect !== null);
+  const score = hasEffects ? "effect" : "copy_score";
+  return [
+    ...pointableGrid((head) => roleLook(head.role), roleKey()),
+    rankedHeads(score, note(SCORES[score].meaning)),
+  ];
+}
+
+function mapByScore(score) {
+  const largest = score === "effect" ? Math.max(...run.heads.map((head) => head.effect)) : 1;
+  const lookOf = (head) => ({ text: scoreText(head, score), style: tint(head[score], largest) });
+  return [
+    note(SCORES[score].meaning, " Full colour is ", number(largest), "; orange is negative."),
+    ...pointableGrid(lookOf),
+    rankedHeads(score),
+  ];
+}
+
+function mapPage(firstScore) {
+  const scores = Object.entries(SCORES).map(([key, { name }]) => [key, name]);
+  const map = switchable({
+    id: "by",
+    title: "Colour and sort by",
+    choices: [["", "Role"], ...scores],
+    first: firstScore,
+    placeOf: (score) => (score ? { by: score } : {}),
+    draw: (score) => (score ? mapByScore(score) : mapByRole()),
+  });
+  return [
+    "Map of the heads",
+    el("p", {}, "Each square is an attention head, and each row a layer. Choose one to see where ",
+      "it looks and what it writes, or search for any word."),
+    map,
     run.examples.sources.length && section("named", "Your tokens", tokenList(run.examples.sources)),
-    run.prompts.length && section("prompts", "Prompts", promptTable())];
+    run.prompts.length && section("prompts", "Prompts", promptTable()),
+  ];
 }

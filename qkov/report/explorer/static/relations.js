@@ -2,28 +2,56 @@
 "use strict";
 
 const VERDICTS = { "one way": "the direction", "both ways": "an association" };
-const RELATION_NOTE = "A pair is right if reading its first word raises its second more than any other pair's. A head " +
-  "that does as well with the pairs turned round knows only that the words belong together.";
 const RELATION_TITLES = ["Right", "Turned round", "By chance", "It knows"];
-const relationCells = (head) => [headLink(head.name), ...[head.accuracy, head.reversed, head.chance].map(percent),
-  VERDICTS[head.verdict] ?? "nothing clear"];
+const RELATION_NOTE =
+  "A pair is right if reading its first word raises its second more than any other pair's. A " +
+  "head that does as well with the pairs turned round knows only that the words belong together.";
+
+function relationCells(head) {
+  return [
+    headLink(head.name),
+    percent(head.accuracy),
+    percent(head.reversed),
+    percent(head.chance),
+    VERDICTS[head.verdict] ?? "nothing clear",
+  ];
+}
 
 async function relationsPage() {
   const relations = await load("relations");
-  const cells = ({ relation, heads }) =>
-    [link({ relation }, relation), ...(heads.length ? relationCells(heads[0]) : ["Too few of its words are one token"])];
-  return ["Relations", el("p", {}, RELATION_NOTE),
-    relations.length ? table(["Relation", "Best head", ...RELATION_TITLES], relations.map(cells))
-      : el("p", {}, "This run has no relations. Put a file in ", code("relations.path"), ".")];
+  const cells = ({ relation, heads }) => {
+    const best = heads.length ? relationCells(heads[0]) : ["Too few of its words are one token"];
+    return [link({ relation }, relation), ...best];
+  };
+  const list = relations.length
+    ? table(["Relation", "Best head", ...RELATION_TITLES], relations.map(cells))
+    : el("p", {}, "This run has no relations. Put a file in ", code("relations.path"), ".");
+  return ["Relations", el("p", {}, RELATION_NOTE), list];
+}
+
+/** A word of several tokens links to the page that spells it. */
+function wordLink(text) {
+  const id = tokenId(text);
+  return id === undefined ? link({ find: text }, visible(text)) : token(id);
+}
+
+function pairCells(pair) {
+  const mark = pair.guess === pair.out ? " ✓" : " ✗";
+  const guess = pair.used ? [wordLink(pair.guess), mark] : "Left out";
+  return [wordLink(pair.source), wordLink(pair.out), guess];
 }
 
 async function relationPage(name) {
-  const found = (await load("relations")).find((one) => one.relation === name);
-  if (!found) throw new Error(`This run has no relation called ${name}.`);
-  const word = (text) => (tokenId(text) === undefined ? link({ find: text }, visible(text)) : token(tokenId(text)));
-  const pair = (one) => [word(one.source), word(one.out), one.used ? [word(one.guess), one.guess === one.out ? " ✓" : " ✗"] : "Left out"];
-  return [name, el("p", {}, RELATION_NOTE),
-    found.heads.length && section("heads", "The best heads", table(["Head", ...RELATION_TITLES], found.heads.map(relationCells))),
-    section("pairs", "The pairs", note("A pair is left out unless each word is one token."),
-      paged(["First word", "Second word", "The best head's guess"], found.pairs, pair))];
+  const relations = await load("relations");
+  const page = relations.find(({ relation }) => relation === name);
+  if (!page) throw new Error(`This run has no relation called ${name}.`);
+  return [
+    name,
+    el("p", {}, RELATION_NOTE),
+    page.heads.length && section("heads", "The best heads",
+      table(["Head", ...RELATION_TITLES], page.heads.map(relationCells))),
+    section("pairs", "The pairs",
+      note("A pair is left out unless each word is one token."),
+      paged(["First word", "Second word", "The best head's guess"], page.pairs, pairCells)),
+  ];
 }

@@ -2,62 +2,88 @@
 "use strict";
 
 const PAGE_ROWS = 50;
+const MORE_ROWS = 200; // for each press of "Show more"
 
-function entries([ids, scores], isFound = () => false) {
-  const isLowered = scores[0] < 0 && scores[0] < scores.at(-1);
-  const entry = (id, n) => el("span", { class: isFound(id) ? "entry found" : "entry" },
-    token(id), el("small", {}, `${scores[n]}`));
-  return el("div", { class: "entries" }, isLowered && el("small", {}, "lowers"), ids.map(entry));
+/** One circuit's tokens in a row, with their scores. Those that pass `isMatch` are marked. */
+function entries([ids, scores], isMatch = () => false) {
+  const isLowestFirst = scores[0] < 0 && scores[0] < scores.at(-1);
+  const entry = (id, rank) => el("span", { class: isMatch(id) ? "entry found" : "entry" },
+    token(id), el("small", {}, `${scores[rank]}`));
+  return el("div", { class: "entries" }, isLowestFirst && el("small", {}, "lowers"), ids.map(entry));
 }
 
-/** A table that draws its rows a page at a time. */
-function paged(titles, items, cells, first = PAGE_ROWS) {
-  const box = el("div");
-  box.showRows = (count) => {
-    const left = items.length - count;
-    const more = el("button", { type: "button" }, `Show more (${counted(left, "row")} left)`);
-    more.onclick = () => {
-      box.showRows(count + 4 * PAGE_ROWS);
-      box.querySelectorAll("tbody tr")[count].querySelector("a").focus();
+/** A table with the `cells` of each item, which draws its rows a page at a time. */
+function paged(titles, items, cells, firstRows = PAGE_ROWS) {
+  const pager = el("div");
+  const moreButton = (shown) => {
+    const text = `Show more (${counted(items.length - shown, "row")} left)`;
+    const button = el("button", { type: "button" }, text);
+    button.onclick = () => {
+      pager.showRows(shown + MORE_ROWS);
+      const firstNewRow = pager.querySelectorAll("tbody tr")[shown];
+      firstNewRow.querySelector("a").focus();
     };
-    box.dataset.shown = count;
-    box.replaceChildren(table(titles, items.slice(0, count).map(cells)), left > 0 ? more : "");
+    return button;
   };
-  if (items.length) box.showRows(first);
-  return box;
+  pager.showRows = (count) => {
+    pager.dataset.shown = count;
+    pager.replaceChildren(table(titles, items.slice(0, count).map(cells)));
+    if (count < items.length) pager.append(moreButton(count));
+  };
+  if (items.length) pager.showRows(firstRows);
+  return pager;
 }
 
 function numbersNote(ranking) {
   const meaning = ranking === "fitted"
     ? "how much it prefers this source to an ordinary one, in nats"
     : "its attention score for this source, before the softmax";
-  return note(`The number beside a destination is ${meaning}. That beside an output is how far reading the source `,
-    "moves its logit, before the final norm scales it down.");
+  return note(`The number beside a destination is ${meaning}. That beside an output is how far `,
+    "reading the source moves its logit, before the final norm scales it down.");
 }
 
-/** Rows under a search box. The one whose source is the search comes first. */
+/** Tests a token for holding the text, in any case. Empty text matches nothing. */
+function matcher(text) {
+  const wanted = visible(text).toLowerCase();
+  return (id) => wanted !== "" && visible(run.labels[id]).toLowerCase().includes(wanted);
+}
+
+/** First the row whose source is the text, then sources that hold it, then entries that do. */
+function rowsMatching(rows, text) {
+  if (!text) return rows;
+  const isMatch = matcher(text);
+  const exact = rows.filter(([source]) => run.labels[source] === text);
+  const bySource = rows.filter(([source]) => isMatch(source));
+  const byEntry = rows.filter(([, ...circuits]) => circuits.some(([ids]) => ids.some(isMatch)));
+  return [...new Set([...exact, ...bySource, ...byEntry])];
+}
+
+/** Rows under a search box. The first few are notable, and have one of `patterns` each. */
 function searchable(titles, rows, place, query, patterns = []) {
   const input = el("input", {
-    id: "filter", type: "search", value: query.replaceAll("\n", "↵"), autocomplete: "off",
-    spellcheck: "false", placeholder: "Search these rows", "aria-label": "Search these rows",
+    id: "filter",
+    type: "search",
+    value: query.replaceAll("\n", "↵"),
+    autocomplete: "off",
+    spellcheck: "false",
+    placeholder: "Search these rows",
+    "aria-label": "Search these rows",
   });
-  const [status, results] = [el("span", { class: "note", role: "status" }), el("div")];
+  const status = el("span", { class: "note", role: "status" });
+  const results = el("div");
+  const stars = new Map(patterns.map((pattern, index) => [rows[index], `★ ${pattern}`]));
   const draw = () => {
     const text = unmarked(input.value);
-    const wanted = visible(text).toLowerCase();
-    const isFound = (id) => wanted !== "" && visible(run.labels[id]).toLowerCase().includes(wanted);
-    const standing = ([source, ...sides]) => [
-      !wanted || run.labels[source] === text, isFound(source), sides.some(([ids]) => ids.some(isFound)),
-    ].indexOf(true);
-    const found = rows.map((row, n) => ({ row, n, order: standing(row) }))
-      .filter(({ order }) => order >= 0).sort((a, b) => a.order - b.order);
-    const cells = ({ row: [source, ...sides], n }) => [
-      [el("span", { class: isFound(source) ? "found" : "" }, token(source)),
-        n < patterns.length && el("small", { class: "notable" }, `★ ${patterns[n]}`)],
-      ...sides.map((side) => entries(side, isFound)),
-    ];
-    status.textContent = (wanted ? `${found.length} of ` : "") + counted(rows.length, "row");
-    results.replaceChildren(paged(titles, found, cells));
+    const isMatch = matcher(text);
+    const cells = (row) => {
+      const [source, ...circuits] = row;
+      const name = el("span", { class: isMatch(source) ? "found" : "" }, token(source));
+      const star = stars.has(row) && el("small", { class: "notable" }, stars.get(row));
+      return [[name, star], ...circuits.map((circuit) => entries(circuit, isMatch))];
+    };
+    const matching = rowsMatching(rows, text);
+    status.textContent = (text ? `${matching.length} of ` : "") + counted(rows.length, "row");
+    results.replaceChildren(paged(titles, matching, cells));
   };
   input.oninput = () => {
     remember(input.value ? { ...place, q: unmarked(input.value) } : place);
@@ -69,23 +95,31 @@ function searchable(titles, rows, place, query, patterns = []) {
 
 /** Says how `rows` compare with a Parquet table of `sources` sources and `top_k` entries each. */
 function coverage(rows, { sources, top_k }, files) {
-  const top = rows[0][1][0].length;
-  const held = `the top ${top} for ${counted(rows.length, "source")}`;
-  const text = rows.length < sources || top < top_k
-    ? ["This page holds fewer rows than the Parquet: ", held, ", where ", code(files),
+  const [, [firstIds]] = rows[0];
+  const held = `the top ${firstIds.length} for ${counted(rows.length, "source")}`;
+  const isWhole = rows.length >= sources && firstIds.length >= top_k;
+  const text = isWhole
+    ? ["This page holds every row of ", code(files), `: ${held}.`]
+    : ["This page holds fewer rows than the Parquet: ", held, ", where ", code(files),
       ` has the top ${top_k} for ${sources.toLocaleString("en")}. `, code("qkov query"),
-      " answers for any token."]
-    : ["This page holds every row of ", code(files), `: ${held}.`];
+      " answers for any token."];
   return el("p", { class: "note coverage" }, text);
 }
 
 async function bigramsPage(query) {
   const rows = await load("bigrams");
-  return ["Bigrams",
-    el("p", {}, "The direct path goes from a token's embedding straight to the logits. ",
-      run.layers ? "It holds only what the layers leave over." : "This model has no heads, so that is all it has.",
+  const itsShare = run.layers
+    ? "It holds only what the layers leave over."
+    : "This model has no heads, so that is all it has.";
+  return [
+    "Bigrams",
+    el("p", {}, "The direct path goes from a token's embedding straight to the logits. ", itsShare,
       " The commonest sources come first."),
-    run.mlps && warning("In a model with MLPs they do most of this work, so expect this table to be noise."),
-    section("rows", "What each token raises", note("Each number is how far the source raises that output's logit."), coverage(rows, run.tables, "data/tables/bigram.parquet"),
-      searchable(["Source", "Outputs"], rows, { bigrams: "" }, query))];
+    run.mlps &&
+      warning("In a model with MLPs they do most of this work, so expect this table to be noise."),
+    section("rows", "What each token raises",
+      note("Each number is how far the source raises that output's logit."),
+      coverage(rows, run.tables, "data/tables/bigram.parquet"),
+      searchable(["Source", "Outputs"], rows, { bigrams: "" }, query)),
+  ];
 }

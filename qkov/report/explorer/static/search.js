@@ -1,43 +1,63 @@
 // From what a reader types to a page, or to the reason why there is none.
 "use strict";
 
-const HEAD_NAME = /^L?\d+[H.]\d+$/i;
+const HEAD_NAME = /^L?\d+H\d+$/i; // not 9.9, which may be meant as a number
+const ID_PREFIX = /^\s*(#|id ?)(?=\d+\s*$)/i; // as in #5 and id 5
+const DIGITS = /^ *\d+ *$/;
+const QUOTED = /^\s*["'“‘`](.+)["'”’`]\s*$/su;
+const WORD_START = /^[\p{L}\p{N}]/u;
+const LONGEST_TOKEN = 40; // in characters, of those that `spelling` tries
+
+/** The number that the text is, if that is a token's id. */
+function writtenId(text) {
+  return DIGITS.test(text) && Number(text) < run.labels.length ? Number(text) : undefined;
+}
 
 /** A word stands after a space far more often than not, so that token is tried first. */
+function forms(text) {
+  return WORD_START.test(text) ? [` ${text.trimEnd()}`, text] : [text];
+}
+
 function placeFor(typed) {
   const head = findHead(typed);
   if (head) return { head: head.name };
   const text = unmarked(typed);
-  const bare = text.replace(/^\s*["'“‘`](.+)["'”’`]\s*$/su, "$1");
-  const forms = (word) => (/^[\p{L}\p{N}]/u.test(word) ? [` ${word.trimEnd()}`, word] : [word]);
-  const [, id] = /^(?:#|id ?)(\d+)$/i.exec(text.trim()) ?? [];
-  const choices = [run.labels[id], ...forms(text), ...forms(bare), run.labels[text.trim().match(/^\d+$/)]];
-  const found = choices.find((choice) => tokenId(choice) !== undefined);
-  return found === undefined ? { find: bare } : { token: found };
+  const unquoted = text.replace(QUOTED, "$1");
+  const byText = [...forms(text), ...forms(unquoted)].find((form) => tokenId(form) !== undefined);
+  const byId = run.labels[writtenId(text.replace(ID_PREFIX, ""))];
+  // A bare number is an id only if it is not itself a token.
+  const match = ID_PREFIX.test(text) ? (byId ?? byText) : (byText ?? byId);
+  return match === undefined ? { find: unquoted } : { token: match };
 }
 
-/** The longest token that fits, again and again. The model's own cuts may differ a little. */
+/** The longest token that fits, again and again. The model's own cuts may differ a little.
+ *
+ * A character that is no token gives undefined.
+ */
 function spelling(text) {
+  const characters = Array.from(text);
+  const idOfFirst = (length) => tokenId(characters.slice(0, length).join(""));
   const ids = [];
-  let rest = Array.from(text);
-  while (rest.length) {
-    let length = Math.min(rest.length, 40);
-    while (length > 1 && tokenId(rest.slice(0, length).join("")) === undefined) length--;
-    ids.push(tokenId(rest.slice(0, length).join("")));
-    rest = rest.slice(length);
+  while (characters.length) {
+    let length = Math.min(characters.length, LONGEST_TOKEN);
+    while (length > 1 && idOfFirst(length) === undefined) length--;
+    ids.push(idOfFirst(length));
+    characters.splice(0, length);
   }
   return ids;
 }
 
 function findPage(text) {
-  const trimmed = text.trim();
-  if (HEAD_NAME.test(trimmed) && /h/i.test(trimmed)) throw noSuchHead(trimmed);
-  const ids = spelling(/^[\p{L}\p{N}]/u.test(text) ? ` ${text}` : text);
-  const known = ids.filter((id) => id !== undefined);
-  return [visible(text),
+  if (HEAD_NAME.test(text.trim())) throw noSuchHead(text.trim());
+  const pieces = spelling(WORD_START.test(text) ? ` ${text}` : text);
+  const known = pieces.filter((id) => id !== undefined);
+  const looksLikeId = DIGITS.test(text.replace(ID_PREFIX, ""));
+  return [
+    visible(text),
     warning("This is not one token in this model.",
-      /^(#|id ?)?\d+$/i.test(trimmed) && ` Nor is it a token's id: those end at ${run.labels.length - 1}.`,
-      known.length < ids.length && " Some of its characters are read only as separate bytes."),
+      looksLikeId && ` Nor is it a token's id: those end at ${run.labels.length - 1}.`,
+      known.length < pieces.length && " Some of its characters are read only as separate bytes."),
     known.length && section("pieces", "Tokens that spell it", tokenList(known)),
-    similarTokens(text)];
+    similarTokens(text),
+  ];
 }

@@ -1,72 +1,137 @@
 // One token, across the heads.
 "use strict";
 
-const [MOST_SIMILAR, FIRST_HEADS] = [24, 6];
+const MOST_SIMILAR = 24;
+const MOST_SOURCES = 10; // for each head in which the token is a destination or an output
+const FIRST_HEADS = 6; // of those heads, before "Show more"
+const FIRST_OTHER_HEADS = 3; // of the heads that write less for it
+
+// The two places in a row where a token can be an entry.
+const AS_DESTINATION = {
+  id: "destination",
+  title: "As a destination",
+  column: "Sources that it looks at (QK)",
+  entriesIn: ([, qk]) => qk,
+  trustIn: destinationTrust,
+  isNoiseIn: () => false,
+};
+const AS_OUTPUT = {
+  id: "output",
+  title: "As an output",
+  column: "Sources that raise it (OV)",
+  entriesIn: ([, , ov]) => ov,
+  trustIn: (head) => head.ov_trust,
+  isNoiseIn: (head) => head.output_noise,
+};
 
 function similarTokens(text) {
   const wanted = text.trim().toLowerCase() || text;
-  const ids = [...run.labels.keys()]
-    .filter((id) => run.labels[id] !== text && run.labels[id].toLowerCase().includes(wanted))
-    .sort((a, b) => run.labels[a].length - run.labels[b].length);
-  return ids.length && section("similar", "Tokens spelt like it",
-    tokenList(ids.slice(0, MOST_SIMILAR)));
+  const isSimilar = (id) => run.labels[id] !== text && run.labels[id].toLowerCase().includes(wanted);
+  const ids = range(run.labels.length).filter(isSimilar);
+  if (!ids.length) return null;
+  ids.sort((a, b) => run.labels[a].length - run.labels[b].length);
+  return section("similar", "Tokens spelt like it", tokenList(ids.slice(0, MOST_SIMILAR)));
 }
 
-function headCell(head, text) {
-  return [link({ head: head.name, q: text }, head.name), el("small", { class: "below wide-only" }, linked(head.sentence))];
+/** Links to this token's row on the head's page. */
+function headCell(head, id) {
+  return [
+    link({ head: head.name, q: run.labels[id] }, head.name),
+    el("small", { class: "below wide-only" }, linked(head.sentence)),
+  ];
 }
 
-/** A head can write strongly in a table and not on text, or write only for later layers. */
-const weighed = (score, trust, head) => Math.abs(score) * Math.max(0, trust) * (head.direct_share ?? 1);
-const strongestFirst = (items) => items.sort((a, b) => b.weight - a.weight);
-
-/** A head's rows by source: its table's, and those for the user's tokens. */
-const rowsOf = (page) => new Map([...page.examples, ...(page.rows ?? [])].map((row) => [row[0], row]));
-
-function asSource(id, pages, own) {
-  const held = run.heads.flatMap((head, n) => {
-    const row = rowsOf(pages[n]).get(id);
-    return row ? [{ head, row }] : [];
-  });
-  const weigh = (found) => strongestFirst(found.map((one) => ({ ...one, weight: weighed(one.row[2][1][0], one.head.ov_trust, one.head) })));
-  const others = weigh(held.filter(({ head }) => !own.some((one) => one.head === head)));
-  const cells = ({ head, row }) => [headCell(head, run.labels[id]), entries(row[1]), entries(row[2])];
-  return [section("source", "When a head reads it",
-    note(`These ${counted(own.length, "head")} write most for it.`), numbersNote(run.tokens.ranking),
-    paged(["Head", ...CIRCUITS], weigh(own), cells)),
-  others.length && section("others", "In other heads", paged(["Head", ...CIRCUITS], others, cells, 3))];
+/** What a score counts for. A table may not hold on text, or may be only for later layers. */
+function merit(score, trust, head) {
+  return Math.abs(score) * Math.max(0, trust) * (head.direct_share ?? 1);
 }
 
-function asEntry(id, pages, side, kind, title) {
-  const found = run.heads.flatMap((head, n) => {
-    if (kind === "output" && pages[n].lowered.length) return []; // its top outputs are noise
-    const hits = [...rowsOf(pages[n]).values()].filter((row) => row[side][0].includes(id))
-      .map((row) => ({ source: row[0], weight: row[side][1][row[side][0].indexOf(id)] }));
-    const best = strongestFirst(hits).slice(0, 10);
-    const trust = side === 1 ? (run.tables.ranking === "fitted" ? head.trust : head.qk_trust) : head.ov_trust;
-    return best.length ? [{ head, best, weight: weighed(best[0].weight, trust, head) }] : [];
-  });
-  const cells = ({ head, best }) => [headCell(head, run.labels[id]),
-    entries([best.map((hit) => hit.source), best.map((hit) => hit.weight)])];
-  return found.length && section(kind, `As ${side === 1 ? "a" : "an"} ${kind}`,
-    paged(["Head", title], strongestFirst(found), cells, FIRST_HEADS));
+function bestFirst(items, valueOf) {
+  return items.toSorted((a, b) => valueOf(b) - valueOf(a));
 }
 
-async function tokenPage(typed) {
-  const text = tokenId(typed) === undefined ? unmarked(typed) : typed;
-  const id = tokenId(text);
-  if (id === undefined) return /^\d+$/.test(text) && run.labels[+text] ? tokenPage(run.labels[+text]) : findPage(text);
-  const [own, bigrams, ...pages] = await Promise.all([tokenRows(id), ...["bigrams", ...run.heads.map((head) => head.name)].map(load)]);
-  const direct = !run.mlps && bigrams.find(([source]) => source === id);
-  const twin = tokenId(text.startsWith(" ") ? text.slice(1) : ` ${text}`);
-  const numbered = /^ ?\d+$/.test(text) && +text < run.labels.length;
-  return [visible(text),
-    note(`Token ${id}. `, twin !== undefined && [text.startsWith(" ") ? "With no space before it, " : "In mid-sentence, ",
-      "the model sees another token: ", token(twin), ". "], numbered && [`The token whose id is ${+text} is `, token(+text), "."]),
-    direct && section("direct", "Raises by the direct path", withArrows(entries(direct[1]))),
-    run.layers && asSource(id, pages, own),
-    asEntry(id, pages, 1, "destination", "Sources that it looks at (QK)"),
-    asEntry(id, pages, 2, "output", "Sources that raise it (OV)"),
-    similarTokens(text),
-    note("This page searches the rows that the explorer holds. ", code("qkov query"), " searches them all.")];
+/** A table of the token's row in each of some heads, with the strongest output first. */
+function sourceTable(id, heads, firstRows) {
+  const strength = ({ head, row }) => {
+    const [, scores] = AS_OUTPUT.entriesIn(row);
+    return merit(scores[0], head.ov_trust, head);
+  };
+  const cells = ({ head, row: [, qk, ov] }) => [headCell(head, id), entries(qk), entries(ov)];
+  return paged(["Head", DESTINATIONS, OUTPUTS], bestFirst(heads, strength), cells, firstRows);
+}
+
+/** `loudest` has the heads that write most for the token, and `tables` every head's rows. */
+function asSource(id, loudest, tables) {
+  const listed = new Set(loudest.map(({ head }) => head));
+  const others = tables
+    .filter(({ head, rows }) => rows.has(id) && !listed.has(head))
+    .map(({ head, rows }) => ({ head, row: rows.get(id) }));
+  return [
+    section("source", "When a head reads it",
+      note(`These ${counted(loudest.length, "head")} write most for it.`),
+      numbersNote(run.tokens.ranking),
+      sourceTable(id, loudest, PAGE_ROWS)),
+    others.length && section("others", "In other heads", sourceTable(id, others, FIRST_OTHER_HEADS)),
+  ];
+}
+
+/** Of one head's rows, the best that have the token on this side. */
+function sourcesWith(id, rows, side) {
+  const hits = [];
+  for (const [source, row] of rows) {
+    const [ids, scores] = side.entriesIn(row);
+    if (ids.includes(id)) hits.push({ source, score: scores[ids.indexOf(id)] });
+  }
+  return bestFirst(hits, (hit) => hit.score).slice(0, MOST_SOURCES);
+}
+
+function asEntry(id, tables, side) {
+  const heads = tables
+    .filter(({ head }) => !side.isNoiseIn(head))
+    .map(({ head, rows }) => ({ head, hits: sourcesWith(id, rows, side) }))
+    .filter(({ hits }) => hits.length);
+  if (!heads.length) return null;
+  const strength = ({ head, hits }) => merit(hits[0].score, side.trustIn(head), head);
+  const cells = ({ head, hits }) => [
+    headCell(head, id),
+    entries([hits.map((hit) => hit.source), hits.map((hit) => hit.score)]),
+  ];
+  return section(side.id, side.title,
+    paged(["Head", side.column], bestFirst(heads, strength), cells, FIRST_HEADS));
+}
+
+/** The token's id, and the tokens that a reader may have meant instead. */
+function tokenNote(id) {
+  const text = run.labels[id];
+  const hasSpace = text.startsWith(" ");
+  const twin = tokenId(hasSpace ? text.slice(1) : ` ${text}`);
+  const where = hasSpace ? "With no space before it, " : "In mid-sentence, ";
+  const numbered = writtenId(text);
+  return note(`Token ${id}. `,
+    twin !== undefined && [where, "the model sees another token: ", token(twin), ". "],
+    numbered !== undefined && [`The token whose id is ${numbered} is `, token(numbered), "."]);
+}
+
+function directPath(id, bigrams) {
+  const row = bigrams.find(([source]) => source === id);
+  if (!row || run.mlps) return null;
+  const [, outputs] = row;
+  return section("direct", "Raises by the direct path", withArrows(entries(outputs)));
+}
+
+async function tokenPage(id) {
+  const withRows = async (head) => ({ head, rows: rowsBySource(await load(head.name)) });
+  const [loudest, bigrams, ...tables] =
+    await Promise.all([tokenRows(id), load("bigrams"), ...run.heads.map(withRows)]);
+  return [
+    visible(run.labels[id]),
+    tokenNote(id),
+    directPath(id, bigrams),
+    run.layers && asSource(id, loudest, tables),
+    asEntry(id, tables, AS_DESTINATION),
+    asEntry(id, tables, AS_OUTPUT),
+    similarTokens(run.labels[id]),
+    note("This page searches the rows that the explorer holds. ", code("qkov query"),
+      " searches them all."),
+  ];
 }

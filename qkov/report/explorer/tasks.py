@@ -1,0 +1,56 @@
+"""What the pages of tasks and of relations show."""
+
+import pandas as pd
+
+from qkov.report.explorer.values import Record, plain, rounded
+from qkov.report.ordering import strongest_first
+from qkov.report.sections.tasks import can_do, circuit_edges, circuit_heads, task_rows
+from qkov.report.tokens import visible
+from qkov.store.run import Run, records
+
+PROBLEMS_EACH = 20  # for a task
+HEADS_EACH = 10  # for a relation
+
+
+def _with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
+    """The rows, with the sentences in these columns as the report shows them."""
+    rows = plain(table)
+    for row in rows:
+        for column in text_columns:
+            row[column] = visible(str(row[column] or ""), spaces=False)
+    return rows
+
+
+def _circuit(run: Run, task: str) -> Record:
+    heads = circuit_heads(run, task)
+    edges = strongest_first(circuit_edges(run, task), "effect")
+    sites = {
+        site: {"effect": rounded(rows["effect"], digits=3), "exact": rows["exact"].tolist()}
+        for site, rows in task_rows(run, "heads", task).groupby("site", sort=False)
+    }
+    return {
+        "heads": plain(heads[["name", "effect", "error", "direct", "exact", "token"]]),
+        "edges": plain(edges[["writer", "reader", "kind", "effect"]]),
+        "sites": sites,
+    }
+
+
+def task_pages(run: Run) -> list[Record]:
+    summary = run.table("patching/summary")
+    pages = _with_visible(summary, "example_text", "example_contrast")
+    for page, task in zip(pages, records(summary), strict=True):
+        problems = task_rows(run, "problems", task.task).head(PROBLEMS_EACH)
+        page["problems"] = _with_visible(problems, "place", "problem")
+        page["can_do"] = can_do(task)
+        if page["can_do"]:
+            page.update(_circuit(run, task.task))
+    return pages
+
+
+def relation_pages(run: Run) -> list[Record]:
+    heads = run.table("relations/heads")
+    pages: list[Record] = []
+    for relation, pairs in run.table("relations/pairs").groupby("relation"):
+        best = heads[heads["relation"] == relation].head(HEADS_EACH)
+        pages.append({"relation": relation, "pairs": plain(pairs), "heads": plain(best)})
+    return pages
