@@ -18,7 +18,8 @@ from qkov.commands.comparing.terminal import print_comparison
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, run_stages, table
 
-ANALYSES = STAGES[: STAGES.index("report")]
+NOT_NEEDED = ("tokens", "patching", "bugs", "report", "explorer")
+ANALYSES = [stage for stage in STAGES if stage not in NOT_NEEDED]
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,7 @@ def rewrite(folder, name, change):
 
 
 @pytest.mark.parametrize("most", [10**6, 700])
+@pytest.mark.slow
 def test_rows_agree_with_sets(small, scratch, monkeypatch, most):
     monkeypatch.setattr(rows, "MOST_ROWS", most)
     changes = {"tables.ranking": "paper", "tables.sources": 150, "tables.heads": ["L0H1", "L1H2"]}
@@ -82,15 +84,16 @@ def test_rows_agree_with_sets(small, scratch, monkeypatch, most):
 @pytest.mark.parametrize(
     "layout", [{}, {"row_group_size": 777}, {"row_group_size": 777, "write_statistics": False}]
 )
+@pytest.mark.slow
 def test_row_groups_change_neither_the_result_nor_the_pieces(small, scratch, monkeypatch, layout):
     def compared():
         sizes.clear()
         return compare_runs(snapshot(small), snapshot(scratch)).details.rows[:3], list(sizes)
 
     def measured(pieces, head, sources):
-        keys, scores = read(pieces, head, sources)
-        sizes.append(len(keys))
-        return keys, scores
+        piece = read(pieces, head, sources)
+        sizes.append(len(piece.keys))
+        return piece
 
     sizes, read = [], rows.Pieces.read
     monkeypatch.setattr(rows.Pieces, "read", measured)
@@ -129,6 +132,7 @@ def test_rows_are_matched_by_text_not_by_id(small, scratch):
     assert all(one.total.kept and not one.total.turnover for one in details.rows)
 
 
+@pytest.mark.slow
 def test_a_later_checkpoint_is_compared_head_by_head(small, tmp_path, shown):
     state, step = legacy_state(), legacy_state(seed=1)
     moved = {k: v + 0.2 * step[k] if ".W_" in k else v for k, v in state.items()}
@@ -157,6 +161,7 @@ def test_a_later_checkpoint_is_compared_head_by_head(small, tmp_path, shown):
         ({"layers": 0}, "no layers"),
     ],
 )
+@pytest.mark.slow
 def test_heads_of_other_models_are_not_compared(small, tmp_path, shown, shape, reason):
     other = other_model(tmp_path / "other", legacy_state(**shape))
     text = shown(small, other)
@@ -185,6 +190,7 @@ def test_scores_that_one_run_lacks_are_skipped(small, scratch, shown):
     assert "0 heads had a score move" in shown(scratch, small)
 
 
+@pytest.mark.slow
 def test_null_scores_and_no_prompts(small, scratch, shown):
     rewrite(scratch, "induction/heads", lambda frame: frame.assign(induction=None))
     run_stages(scratch, ["prompts"], {"prompts": {}})

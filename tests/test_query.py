@@ -92,6 +92,7 @@ def test_the_recipe_on_gpt2(gpt2, monkeypatch):
     assert len(names["rows"]) == 10
 
 
+@pytest.mark.slow
 def test_an_ascii_console_gets_escapes(small):
     done = call(small, "qkov", "query", "--output", " the", PYTHONIOENCODING="ascii")
     assert r"\u2423the" in done.stdout

@@ -31,9 +31,9 @@ def compare(
     with open_project(fetch) as project:
         if markdown:
             check_target(markdown, project.root)
-        found = compare_runs(project.snapshot(a), project.snapshot(b), allow_missing)
+        comparison = compare_runs(project.snapshot(a), project.snapshot(b), allow_missing)
     if markdown:
-        write_comparison(found, markdown, top, figures)
+        write_comparison(comparison, markdown, top, figures)
         print(f"Wrote {markdown}.")
     else:
-        print_comparison(found, top)
+        print_comparison(comparison, top)

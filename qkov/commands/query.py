@@ -1,9 +1,9 @@
 """qkov query"""
 
+from __future__ import annotations
+
 import csv
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,56 +13,64 @@ from qkov.inputs.pairs import read_pairs
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # slow to import, so they wait until the arguments have been checked
     import pandas as pd
 
     from qkov.api import Circuits
 
+DEFAULT_K = 10
+TOKEN_COLUMNS = {"source", "token"}
+BEFORE_A_FORMULA = (
+    r"^(?=\s*[=+@'-]|[\t\r])"  # the start of what a spreadsheet would not take as text
+)
 
-def _pairs(
-    circuits: "Circuits", path: Path, header: bool | None, heads: str | list[str]
-) -> "pd.DataFrame":
-    """Words are read as they stand in a sentence, after a space."""
+
+def _read_words(path: Path, header: bool | None) -> list[tuple[str, str]]:
+    """A file's pairs, as the words stand in a sentence: after a space."""
     file = read_pairs(path, header)
-    first = ", ".join(map(visible, file.header or file.pairs[0]))
+    first_row = ", ".join(map(visible, file.header or file.pairs[0]))
     reading = "a header; --no-header keeps it" if file.header else "a pair; --header skips it"
-    print(f"{path}: the first row ({first}) is read as {reading}.", file=sys.stderr)
-    whole = []
-    for a, b in file.pairs:
-        pieces = [circuits.pieces(f" {word}") for word in (a, b)]
-        if max(map(len, pieces)) == 1:
-            whole.append((f" {a}", f" {b}"))
+    print(f"{path}: the first row ({first_row}) is read as {reading}.", file=sys.stderr)
+    return [(f" {source}", f" {output}") for source, output in file.pairs]
+
+
+def _score_pairs(
+    circuits: Circuits, path: Path, header: bool | None, heads: str | list[str]
+) -> pd.DataFrame:
+    """A row for each head and pair, the best head first."""
+    single_tokens = []
+    for pair in _read_words(path, header):
+        spellings = [circuits.pieces(word) for word in pair]
+        if all(len(pieces) == 1 for pieces in spellings):
+            single_tokens.append(pair)
         else:
-            cut = " and ".join("|".join(map(visible, word)) for word in pieces)
-            print(f"Left out, since a word is several tokens: {cut}", file=sys.stderr)
-    if not whole:
+            cuts = ["|".join(map(visible, pieces)) for pieces in spellings]
+            reason = f"since a word is several tokens: {' and '.join(cuts)}"
+            print(f"Left out, {reason}", file=sys.stderr)
+    if not single_tokens:
         raise QkovError(f"{path}: no pair is two single tokens in this model. Use commoner words.")
-    return circuits.relation(whole, heads).merge(circuits.score_pairs(whole, heads))
+    by_head = circuits.relation(single_tokens, heads)
+    return by_head.merge(circuits.score_pairs(single_tokens, heads))
 
 
-def _by_head(pairs: "pd.DataFrame") -> "pd.DataFrame":
+def _of_first_heads(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    place_of_head = rows.groupby(["layer", "head"], sort=False).ngroup()
+    return rows[place_of_head < count]
+
+
+def _summed_over_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
     pairs = pairs.assign(reciprocal=1 / pairs["rank"], top_10=pairs["rank"] <= 10)
-    controls = ["layer", "head", "accuracy", "reversed", "chance", "margin", "verdict"]
-    return (
-        pairs.fillna({"verdict": ""})
-        .groupby(controls, as_index=False, sort=False)
-        .agg(
-            mean_reciprocal_rank=("reciprocal", "mean"),
-            median_rank=("rank", "median"),
-            in_top_10=("top_10", "mean"),
-            mean_score=("score", "mean"),
-        )
+    same_within_a_head = ["layer", "head", "accuracy", "reversed", "chance", "margin", "verdict"]
+    by_head = pairs.fillna({"verdict": ""}).groupby(same_within_a_head, as_index=False, sort=False)
+    return by_head.agg(
+        mean_reciprocal_rank=("reciprocal", "mean"),
+        median_rank=("rank", "median"),
+        in_top_10=("top_10", "mean"),
+        mean_score=("score", "mean"),
     )
 
 
-def _csv(table: "pd.DataFrame") -> str:
-    """A spreadsheet would take a token such as "=" for a formula, but not after an apostrophe."""
-    for column in {"source", "token"} & set(table):
-        table[column] = table[column].str.replace(r"^(?=\s*[=+@'-]|[\t\r])", "'", regex=True)
-    return table.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-
-
-def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
+def _with_trust(rows: pd.DataFrame, fitted: bool) -> pd.DataFrame:
     """How far each row's table holds in the running model, once the stages have measured that."""
     from qkov.store.run import Run
 
@@ -72,18 +80,43 @@ def _with_trust(rows: "pd.DataFrame", fitted: bool) -> "pd.DataFrame":
     if run.about("roles/heads")["model"] != run.arch.source:
         return rows
     heads = rows[["layer", "head"]].merge(run.table("roles/heads"), how="left")
-    on_qk = heads.get("trust" if fitted else "qk_trust")
-    trust = heads["ov_trust"].where(rows["circuit"] == "ov", on_qk)
+    # The table of an earlier release lacks some of these columns.
+    qk_trust = heads.get("trust" if fitted else "qk_trust")
+    trust = heads["ov_trust"].where(rows["circuit"] == "ov", qk_trust)
     return rows.assign(trust=trust, direct_share=heads.get("direct_share"))
 
 
-def _print(title: str, table: "pd.DataFrame") -> None:
+def _csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would take a token such as "=" for a formula, but not after an apostrophe."""
+    for column in TOKEN_COLUMNS & set(table):
+        table[column] = table[column].str.replace(BEFORE_A_FORMULA, "'", regex=True)
+    return table.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+
+
+def _print_table(title: str, table: pd.DataFrame) -> None:
     from qkov.store.run import head_names
 
     shown = table.assign(head=head_names(table)).drop(columns=["layer", "circuit"], errors="ignore")
-    for column in {"source", "token"} & set(shown):
+    for column in TOKEN_COLUMNS & set(shown):
         shown[column] = shown[column].map(visible)
-    print(f"\n{title}\n{shown.to_string(index=False, float_format='{:.2f}'.format)}")
+    print(f"\n{title}")
+    print(shown.to_string(index=False, float_format="{:.2f}".format))
+
+
+def _print_entries(model: str, entries: pd.DataFrame) -> None:
+    for circuit, rows in entries.groupby("circuit", sort=False):
+        if circuit == "qk":
+            title = "QK entries, where token is the destination"
+            rows = rows.drop(columns="direct_share", errors="ignore")  # it is about outputs
+        else:
+            title = "OV entries, where token is the output"
+        _print_table(f"{model}: {title}", rows)
+
+
+def _as_id(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise QkovError(f"With --ids the token must be a whole number, and it is {text!r}.")
+    return int(text)
 
 
 def query(
@@ -109,41 +142,40 @@ def query(
     as_csv: Annotated[bool, Option("--csv", help="The same rows as CSV.")] = False,
 ) -> None:
     """Ask the stored circuits about any token."""
-    if sum(given is not None for given in (source, dest, output, pairs)) != 1:
+    questions = [given for given in (source, dest, output, pairs) if given is not None]
+    if len(questions) != 1:
         raise QkovError("Give one of --source, --dest, --output and --pairs.")
     text = source or dest or output or ""
-    if ids and not (text.isascii() and text.isdigit()):
-        raise QkovError(f"With --ids the token must be a whole number, and it is {text!r}.")
+    token = _as_id(text) if ids else text
     if as_json and as_csv:
         raise QkovError("Give --json or --csv, not both.")
-    most = 10 if k is None else k
+    most = DEFAULT_K if k is None else k
     if pairs and (negative or most < 1):
         raise QkovError("--pairs shows the best -k heads: k must be 1 or more, with no --negative.")
+    heads = "all" if not head or head == ["all"] else head
+
     from qkov.api import Circuits
 
-    circuits, heads = Circuits(), "all" if not head or head == ["all"] else head
+    circuits = Circuits()
     if pairs:
-        table = _pairs(circuits, pairs, header, heads)
+        table = _score_pairs(circuits, pairs, header, heads)
         if k is not None:
-            table = table[table.groupby(["layer", "head"], sort=False).ngroup() < k]
-    else:
-        ask: Callable[..., pd.DataFrame] = circuits.by_output
-        if output is None:
-            ask = partial(circuits.by_source if source else circuits.by_destination, fitted=fitted)
-        table = ask(int(text) if ids else text, heads, most, negative=negative, per_head=per_head)
+            table = _of_first_heads(table, k)
+    elif output is not None:
+        table = circuits.by_output(token, heads, most, negative=negative, per_head=per_head)
         table = _with_trust(table, fitted)
+    else:
+        look_up = circuits.by_source if source else circuits.by_destination
+        table = look_up(token, heads, most, negative=negative, per_head=per_head, fitted=fitted)
+        table = _with_trust(table, fitted)
+
     model = visible(circuits.model, spaces=False)
     if as_json:
         print(table.to_json(orient="records", double_precision=7))
     elif as_csv:
         print(_csv(table), end="")
     elif pairs:
-        _print(
-            f"{model}: heads whose OV circuit takes each first word to the second",
-            _by_head(table).head(most),
-        )
+        title = f"{model}: heads whose OV circuit takes each first word to the second"
+        _print_table(title, _summed_over_pairs(table).head(most))
     else:
-        for circuit, rows in table.groupby("circuit", sort=False):
-            token = "the destination" if circuit == "qk" else "the output"
-            rows = rows.drop(columns=["direct_share"] if circuit == "qk" else [], errors="ignore")
-            _print(f"{model}: {str(circuit).upper()} entries, where token is {token}", rows)
+        _print_entries(model, table)

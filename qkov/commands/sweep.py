@@ -20,11 +20,15 @@ def sweep(
     from qkov.commands.sweeping.experiments import Sweep
     from qkov.commands.sweeping.results import check_folder, write_results
 
-    plan, outcomes = Sweep(key, values, stage or []), []
+    plan = Sweep(key, values, stage or [])
     check_folder(out, plan.root)
+    outcomes = []
     for outcome in plan.run():
         outcomes.append(outcome)
+        # After every run, so that an interrupted sweep keeps those that have finished.
         write_results(out, key, plan.values, outcomes)
     print(f"Wrote {out / 'heads.parquet'} and {out / 'report.md'}.")
-    if failed := [f"{key}={one.value} failed: {one.problem}" for one in outcomes if one.problem]:
-        raise QkovError("\n".join(failed))
+    failures = [outcome for outcome in outcomes if outcome.problem]
+    if failures:
+        lines = [f"{key}={failure.value} failed: {failure.problem}" for failure in failures]
+        raise QkovError("\n".join(lines))

@@ -39,8 +39,8 @@ class Details:
     @property
     def paired_prompts(self) -> list[PromptChange]:
         """Those in both runs that changed, the largest move of a push first."""
-        paired = [one for one in self.prompts if one.a and one.b and one.changed]
-        return sorted(paired, key=lambda one: -one.pushes["moved"].max() if len(one.pushes) else 0)
+        paired = [prompt for prompt in self.prompts if prompt.a and prompt.b and prompt.changed]
+        return sorted(paired, key=lambda prompt: prompt.largest_move, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,35 @@ class Comparison:
     details: Details | None  # None if either run's tables are missing
 
 
+def _missing_outputs(run: Snapshot) -> list[str]:
+    """Each missing file, or only its folder if none of that folder is there."""
+    present_folders = {Path(name).parent for name in run.files}
+    missing = []
+    for name in run.missing:
+        folder = Path(name).parent
+        missing.append(f"data/{name if folder in present_folders else folder}")
+    return list(dict.fromkeys(missing))
+
+
 def _require_tables(run: Snapshot) -> None:
     if not run.missing:
         return
-    present = {name.partition("/")[0] for name in run.files}
-    lacking = (x if x.partition("/")[0] in present else x.partition("/")[0] for x in run.missing)
-    folders = listing(dict.fromkeys(f"data/{name}" for name in lacking))
-    name = visible(run.name, False)
-    problem = (
-        f"The workspace lacks outputs in {folders}. Run `dvc repro` or `dvc pull`."
-        if run.name == WORKSPACE
-        else f"{name}: outputs in {folders} are not in DVC's cache. Get them with --fetch, or "
-        "`dvc fetch --all-commits` (`dvc exp pull` for an experiment), or check it out and "
-        "run `dvc repro`."
-    )
+    outputs = listing(_missing_outputs(run))
+    if run.name == WORKSPACE:
+        problem = f"The workspace lacks outputs in {outputs}. Run `dvc repro` or `dvc pull`."
+    else:
+        problem = (
+            f"{visible(run.name, spaces=False)}: outputs in {outputs} are not in DVC's cache. Get "
+            "them with --fetch, or `dvc fetch --all-commits` (`dvc exp pull` for an experiment), "
+            "or check it out and run `dvc repro`."
+        )
     raise QkovError(f"{problem} With --allow-missing, only parameters and metrics are compared.")
+
+
+def _require_readable(run: Snapshot) -> None:
+    """So that a damaged table is named, whichever part would come to read it."""
+    for name in run.table_files:
+        read_origin(run.files[name])
 
 
 def _batches(file: Path) -> Iterator[pa.RecordBatch]:
@@ -76,27 +90,33 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
     """In its rows. The metadata changes with every parameter of the table's stage."""
     if a.same_file(b, name):
         return False
-    if len({pq.read_metadata(run.files[name]).num_rows for run in (a, b)}) > 1:
+    if pq.read_metadata(a.files[name]).num_rows != pq.read_metadata(b.files[name]).num_rows:
         return True
     return not all(map(pa.RecordBatch.equals, _batches(a.files[name]), _batches(b.files[name])))
 
 
+def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
+    in_both = set(a.table_files) & set(b.table_files)
+    others = sorted(in_both - set(NEEDED))
+    return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
+
+
 def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Comparison:
     if allow_missing and (a.missing or b.missing):
-        return Comparison(a, b, None)
+        return Comparison(a, b, details=None)
     _require_tables(a)
     _require_tables(b)
-    for file in (x for run in (a, b) for name, x in run.files.items() if name.endswith(".parquet")):
-        read_origin(file)  # so that a damaged one is named, whichever part would come to read it
-    kin, tokens = kinship(a, b), SharedTokens(a, b)
-    names = TITLES if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
-    rest = sorted(name for name in {*a.files} & {*b.files} - {*NEEDED} if name.endswith(".parquet"))
+    _require_readable(a)
+    _require_readable(b)
+    kin = kinship(a, b)
+    tokens = SharedTokens(a, b)
+    tables = list(TITLES) if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
     details = Details(
-        kin,
-        tokens,
-        compare_heads(a, b, kin.heads_correspond),
-        [compare_rows(a, b, name, tokens) for name in names],
-        compare_prompts(a, b, kin),
-        [name.removesuffix(".parquet") for name in rest if _differs(a, b, name)],
+        kin=kin,
+        tokens=tokens,
+        heads=compare_heads(a, b, kin.heads_correspond),
+        rows=[compare_rows(a, b, table, tokens) for table in tables],
+        prompts=compare_prompts(a, b, kin),
+        others=_other_tables_that_differ(a, b),
     )
     return Comparison(a, b, details)

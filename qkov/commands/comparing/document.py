@@ -3,7 +3,6 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -21,39 +20,56 @@ MOST_BARS = 16
 
 
 def check_target(path: Path, project: Path) -> None:
-    target, reports = path.resolve(), (project / "reports").resolve()
+    target = path.resolve()
+    reports = (project / "reports").resolve()
     if target.is_dir():
         raise QkovError(f"--markdown: {path} is a folder. Name a file, such as comparison.md.")
     if target == reports / "report.md" or target.is_relative_to(reports / "figures"):
         raise QkovError(f"--markdown: {path} belongs to the report. Use reports/comparison.md.")
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _draw(details: Details, gallery: Gallery, top: int) -> dict[str, str]:
+def _turnovers(details: Details) -> pd.DataFrame:
+    """Each head's share of rows that came or went, in each table that changed."""
+    rows = []
+    for table in details.rows:
+        if table.changed:
+            rows += [(table.title, tally.turnover) for tally in table.heads.values()]
+    return pd.DataFrame(rows, columns=["table", "turnover"])
+
+
+def _draw(details: Details, gallery: Gallery, most_prompts: int | None) -> dict[str, str]:
     """Links by name, to those figures that have something to show."""
-    drawings: dict[str, tuple[Any, ...]] = {}
-    scores, moved = details.heads.scores.dropna(), details.heads.moved.dropna()
-    if len(moved):
-        drawings["scores"] = figures.scores, scores[scores["score"].isin(moved["score"])]
-    changed = [one for one in details.rows if one.changed]
-    shares = [(one.title, tally.turnover) for one in changed for tally in one.heads.values()]
-    if any(share for _, share in shares):
-        drawings["rows"] = figures.turnover, pd.DataFrame(shares, columns=["table", "turnover"])
-    for n, one in enumerate(details.paired_prompts[: top or None], start=1):
-        if len(one.pushes):
-            drawings[f"pushes_{n}"] = figures.pushes, one.pushes.head(MOST_BARS), one.name
-    return {name: gallery.add(name, *drawing) for name, drawing in drawings.items()}
+    links = {}
+    scores = details.heads.scores.dropna()
+    moved = details.heads.moved.dropna()
+    if not moved.empty:
+        of_moved_kinds = scores[scores["score"].isin(moved["score"])]
+        links["scores"] = gallery.add("scores", figures.scores, of_moved_kinds)
+    turnovers = _turnovers(details)
+    if turnovers["turnover"].any():
+        links["rows"] = gallery.add("rows", figures.turnover, turnovers)
+    for number, prompt in enumerate(details.paired_prompts[:most_prompts], start=1):
+        if not prompt.pushes.empty:
+            name = f"pushes_{number}"
+            bars = prompt.pushes.head(MOST_BARS)
+            links[name] = gallery.add(name, figures.pushes, bars, prompt.name)
+    return links
 
 
-def as_markdown(found: Comparison, top: int, gallery: Gallery | None = None) -> str:
+def as_markdown(comparison: Comparison, top: int, gallery: Gallery | None = None) -> str:
     """Ranked lists stop at `top` lines, unless that is 0."""
+    most_lines = top or None
+    details = comparison.details
     values: Values = {
-        **vars(found),
-        "top": top or None,
-        "figures": _draw(found.details, gallery, top) if found.details and gallery else {},
+        "a": comparison.a,
+        "b": comparison.b,
+        "details": details,
+        "top": most_lines,
+        "figures": _draw(details, gallery, most_lines) if details and gallery else {},
         "changes": changes,
         "as_text": _as_text,
         "ABSENT": ABSENT,
@@ -64,10 +80,10 @@ def as_markdown(found: Comparison, top: int, gallery: Gallery | None = None) -> 
     return tidy(templates(TEMPLATES).get_template("comparison.md.jinja").render(values))
 
 
-def write_comparison(found: Comparison, path: Path, top: int, figures: bool = True) -> None:
-    folder = path.with_name(re.sub(r"[^\w-]", "_", path.stem) + "_figures")
-    gallery = Gallery(folder) if figures else None
-    text = as_markdown(found, top, gallery)
+def write_comparison(comparison: Comparison, path: Path, top: int, figures: bool = True) -> None:
+    linkable_stem = re.sub(r"[^\w-]", "_", path.stem)
+    gallery = Gallery(path.with_name(f"{linkable_stem}_figures")) if figures else None
+    text = as_markdown(comparison, top, gallery)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())  # in place: a CI job's summary is a file that the runner made
     if gallery:

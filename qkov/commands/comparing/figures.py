@@ -1,26 +1,37 @@
 """The figures of a comparison."""
 
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
-from qkov.report.figures.style import BLUE, GREY, ORANGE, WIDTH, Figure, label
+from qkov.report.figures.style import BLUE, GREY, ORANGE, WIDTH, label
 
-COLUMNS = 4
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PANELS_IN_A_ROW = 4
+BAR_WIDTH = 0.4
 
 
 def scores(figure: Figure, heads: pd.DataFrame) -> None:
-    """A panel for each score, a point for each head. The one that moved most is named."""
-    panels = list(heads.groupby("score", sort=True))
-    columns, rows = min(COLUMNS, len(panels)), -(-len(panels) // COLUMNS)
-    figure.set_size_inches(WIDTH * max(columns, 2) / COLUMNS, 2.4 * rows)
-    for n, (name, part) in enumerate(panels, start=1):
-        axes = figure.add_subplot(rows, columns, n)
-        first = part.iloc[0]
-        axes.axline((first["a"], first["a"]), slope=1, color=GREY, linewidth=0.5)
-        axes.scatter(part["a"], part["b"], s=14, color=BLUE)
-        axes.annotate(first["name"], (first["a"], first["b"]), (3, 3), textcoords="offset points")
+    """A panel for each score, a point for each head. The first, which moved most, is named."""
+    by_score = heads.groupby("score", sort=True)
+    n_columns = min(PANELS_IN_A_ROW, len(by_score))
+    n_rows = math.ceil(len(by_score) / PANELS_IN_A_ROW)
+    figure.set_size_inches(WIDTH * max(n_columns, 2) / PANELS_IN_A_ROW, 2.4 * n_rows)
+    for place, (score, points) in enumerate(by_score, start=1):
+        axes = figure.add_subplot(n_rows, n_columns, place)
+        first = points.iloc[0]
+        axes.axline((first["a"], first["a"]), slope=1, color=GREY, linewidth=0.5)  # no change
+        axes.scatter(points["a"], points["b"], s=14, color=BLUE)
+        point = (first["a"], first["b"])
+        axes.annotate(first["name"], point, xytext=(3, 3), textcoords="offset points")
         axes.locator_params(nbins=4)
-        axes.set(title=name, xlabel="In A", ylabel="In B")
+        axes.set(title=score, xlabel="In A", ylabel="In B")
 
 
 def turnover(figure: Figure, heads: pd.DataFrame) -> None:
@@ -33,11 +44,13 @@ def turnover(figure: Figure, heads: pd.DataFrame) -> None:
     axes.set(xlim=(0, 100), xlabel="Rows that are in only one run (%), a point for each head")
 
 
-def pushes(figure: Figure, parts: pd.DataFrame, prompt: str) -> None:
-    axes, places = figure.subplots(), np.arange(len(parts))
-    axes.bar(places - 0.2, parts["a"].fillna(0), 0.4, color=ORANGE, label="A")
-    axes.bar(places + 0.2, parts["b"].fillna(0), 0.4, color=BLUE, label="B")
+def pushes(figure: Figure, components: pd.DataFrame, prompt: str) -> None:
+    """Each component's push in A, and beside it that in B."""
+    axes = figure.subplots()
+    places = np.arange(len(components))
+    axes.bar(places - BAR_WIDTH / 2, components["a"].fillna(0), BAR_WIDTH, color=ORANGE, label="A")
+    axes.bar(places + BAR_WIDTH / 2, components["b"].fillna(0), BAR_WIDTH, color=BLUE, label="B")
     axes.axhline(0, color="black", linewidth=0.5)
-    axes.set_xticks(places, parts["name"])
-    axes.set(title=label(prompt, 60), xlabel="Component", ylabel="Push on the logit")
+    axes.set_xticks(places, components["name"])
+    axes.set(title=label(prompt, most=60), xlabel="Component", ylabel="Push on the logit")
     axes.legend()

@@ -23,36 +23,54 @@ class HeadChanges:
         return self.scores[self.scores["moved"] >= LEAST_MOVE]
 
 
-def _roles(heads: pd.DataFrame) -> "pd.Series[str]":
+def _by_name(run: Snapshot, table: str) -> pd.DataFrame:
+    heads = run.table(table)
+    return heads.set_index(head_names(heads))
+
+
+def _all_roles(heads: pd.DataFrame) -> "pd.Series[str]":
     also = heads["also"].fillna("")
     return heads["role"].where(also == "", heads["role"] + ", " + also)
 
 
-def _scores(run: Snapshot) -> pd.DataFrame:
+def _role_counts(in_a: pd.DataFrame, in_b: pd.DataFrame) -> pd.DataFrame:
+    counts = pd.DataFrame({"a": in_a["role"].value_counts(), "b": in_b["role"].value_counts()})
+    return counts.fillna(0).astype(int).sort_index().reset_index(names="role")
+
+
+def _changed_roles(in_a: pd.DataFrame, in_b: pd.DataFrame) -> pd.DataFrame:
+    """A head that has lost every role is shown with the evidence that it had."""
+    evidence = in_b["evidence"].where(in_b["evidence"] != "", "was: " + in_a["evidence"])
+    roles = pd.DataFrame({"a": _all_roles(in_a), "b": _all_roles(in_b), "evidence": evidence})
+    return roles[roles["a"] != roles["b"]].reset_index(names="name")
+
+
+def _scores(run: Snapshot, side: str) -> pd.DataFrame:
     """From the stages that made them: roles/heads has copies, but is stale until it is rerun."""
     rows = []
-    for name, columns in catalogue.scores().items():
-        if f"{name}.parquet" in run.files:
-            table = run.table(name)
-            scores = table.set_index(head_names(table)).filter(columns)
-            rows += [(head, score, x) for score in scores for head, x in scores[score].items()]
-    return pd.DataFrame(rows, columns=["name", "score", "value"]).astype({"value": float})
+    for table, columns in catalogue.scores().items():
+        if f"{table}.parquet" in run.files:
+            for score, values in _by_name(run, table).filter(columns).items():
+                rows += [(head, score, value) for head, value in values.items()]
+    return pd.DataFrame(rows, columns=["name", "score", side]).astype({side: float})
+
+
+def _score_moves(a: Snapshot, b: Snapshot) -> pd.DataFrame:
+    """A score that is null in only one run has moved further than any other."""
+    scores = _scores(a, side="a").merge(_scores(b, side="b"), on=["name", "score"])
+    null_on_one_side = scores["a"].isna() != scores["b"].isna()
+    distance = (scores["b"] - scores["a"]).abs().fillna(0)
+    scores["moved"] = np.where(null_on_one_side, np.inf, distance)
+    return scores.sort_values("moved", ascending=False, kind="stable")
 
 
 def compare_heads(a: Snapshot, b: Snapshot, correspond: bool) -> HeadChanges:
-    x, y = (t.set_index(head_names(t)) for t in (a.table("roles/heads"), b.table("roles/heads")))
-    counts = pd.DataFrame({"a": x["role"].value_counts(), "b": y["role"].value_counts()})
-    counts = counts.fillna(0).astype(int).sort_index().reset_index(names="role")
-    scores = _scores(a).merge(_scores(b), on=["name", "score"])
+    """Unless the heads correspond, only the counts of their roles can be compared."""
+    in_a = _by_name(a, "roles/heads")
+    in_b = _by_name(b, "roles/heads")
+    counts = _role_counts(in_a, in_b)
     if not correspond:
-        x, y, scores = x.iloc[:0], y.iloc[:0], scores.iloc[:0]
-    evidence = y["evidence"].where(y["evidence"] != "", "was: " + x["evidence"])
-    roles = pd.DataFrame({"a": _roles(x), "b": _roles(y), "evidence": evidence})
-    scores = scores.rename(columns={"value_x": "a", "value_y": "b"})
-    on_one_side = scores["a"].isna() != scores["b"].isna()
-    scores["moved"] = np.where(on_one_side, np.inf, (scores["b"] - scores["a"]).abs().fillna(0))
-    return HeadChanges(
-        counts,
-        roles[roles["a"] != roles["b"]].reset_index(names="name"),
-        scores.sort_values("moved", ascending=False, kind="stable"),
-    )
+        no_roles = pd.DataFrame(columns=["name", "a", "b", "evidence"])
+        no_scores = pd.DataFrame(columns=["name", "score", "a", "b", "moved"])
+        return HeadChanges(counts, no_roles, no_scores)
+    return HeadChanges(counts, _changed_roles(in_a, in_b), _score_moves(a, b))

@@ -1,8 +1,8 @@
 """How each prompt's probability, and the pushes on its answer, changed."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import pandas as pd
 
@@ -12,77 +12,116 @@ from qkov.store.run import head_names, records
 
 FIELDS = ("text", "answer", "versus", "contrast")
 PROBABILITIES = ("probability", "contrast_probability", "versus_probability")
+ROUNDING = 1e-3  # a probability that moves by no more than this share of itself is the same
 LEAST_PUSH = 0.005
+
+
+class PromptSummary(Protocol):
+    """A row of prompts/summary, which also has the other FIELDS and the PROBABILITIES."""
+
+    prompt: str  # its name
+    text: str
+    answer: str
+
+
+def _probability_moved(old: PromptSummary, new: PromptSummary, column: str) -> bool:
+    before = getattr(old, column)
+    return pd.notna(before) and not math.isclose(before, getattr(new, column), rel_tol=ROUNDING)
 
 
 @dataclass(frozen=True)
 class PromptChange:
-    a: Any  # a row of prompts/summary, or None if only the other run has the prompt
-    b: Any
-    edited: list[str]  # which of FIELDS
-    pushes: pd.DataFrame  # name, a, b, moved: those that moved, the largest move first
+    name: str  # in B, if B has the prompt
+    a: PromptSummary | None  # None if only the other run has the prompt
+    b: PromptSummary | None
+    edited: list[str] = field(default_factory=list)  # which of FIELDS
+    # name, a, b, moved: those that moved, the largest move first
+    pushes: pd.DataFrame = field(default_factory=pd.DataFrame)
     skipped: str = ""  # why pushes are not compared
 
     @property
-    def name(self) -> str:
-        return str((self.b or self.a).prompt)
+    def largest_move(self) -> float:
+        return 0.0 if self.pushes.empty else float(self.pushes["moved"].max())
 
     @property
     def changed(self) -> bool:
-        if not (self.a and self.b) or self.edited or self.skipped or len(self.pushes):
+        if self.a is None or self.b is None:
             return True
-        pairs = ((getattr(self.a, key), getattr(self.b, key)) for key in PROBABILITIES)
-        return self.a.prompt != self.b.prompt or any(
-            pd.notna(x) and not math.isclose(x, y, rel_tol=1e-3) for x, y in pairs
-        )
+        was_renamed = self.a.prompt != self.b.prompt
+        if was_renamed or self.edited or self.skipped or not self.pushes.empty:
+            return True
+        return any(_probability_moved(self.a, self.b, column) for column in PROBABILITIES)
+
+
+def _component_names(attribution: pd.DataFrame, one_by_one: bool) -> "pd.Series[str]":
+    """What each push is summed under: its own head or MLP, or all of that kind."""
+    kinds = attribution["component"]
+    if not one_by_one:
+        return kinds.replace({"head": "all heads", "mlp": "all MLPs"})
+    mlp_names = "MLP " + attribution["layer"].astype("Int64").astype("string")
+    return kinds.mask(kinds == "head", head_names(attribution)).mask(kinds == "mlp", mlp_names)
 
 
 class _Prompts:
+    """One run's."""
+
     def __init__(self, run: Snapshot, by_head: bool) -> None:
         summary = run.table("prompts/summary").fillna({"versus": "", "contrast": ""})
-        self.rows = {row.prompt: row for row in records(summary)}
-        parts = run.table("prompts/attribution")
-        names = parts["component"].replace({"head": "all heads", "mlp": "all MLPs"})
-        if by_head:
-            layers = "MLP " + parts["layer"].astype("Int64").astype("string")
-            names = names.mask(parts["component"] == "head", head_names(parts))
-            names = names.mask(parts["component"] == "mlp", layers)
-        self.pushes = parts.groupby(["prompt", names])["push"].sum()
+        self.by_name: dict[str, PromptSummary] = {row.prompt: row for row in records(summary)}
+        attribution = run.table("prompts/attribution")
+        components = _component_names(attribution, one_by_one=by_head)
+        self.pushes = attribution.groupby(["prompt", components])["push"].sum()
         tokens = run.table("prompts/tokens")
-        self.firsts = tokens[tokens["part"].isin(["answer", "versus"]) & (tokens["position"] == 0)]
+        is_answer = tokens["part"].isin(["answer", "versus"])
+        self._first_tokens = tokens[is_answer & (tokens["position"] == 0)]
 
     def explained(self, name: str) -> list[str]:
         """The tokens whose logits the pushes add up to."""
-        return self.firsts.loc[self.firsts["prompt"] == name, "token"].tolist()
+        return self._first_tokens.loc[self._first_tokens["prompt"] == name, "token"].tolist()
 
 
-def _pairs(a: dict[str, Any], b: dict[str, Any]) -> list[tuple[Any, Any]]:
-    """By name, and then by text and answer, which finds a renamed prompt."""
-    pairs = [(a[name], b[name]) for name in a if name in b]
-    new = [row for name, row in b.items() if name not in a]
-    for old in (row for name, row in a.items() if name not in b):
-        twin = next((row for row in new if (row.text, row.answer) == (old.text, old.answer)), None)
-        new = [row for row in new if row is not twin]
-        pairs.append((old, twin))
-    return pairs + [(None, row) for row in new]
-
-
-def _change(x: _Prompts, y: _Prompts, old: Any, new: Any, same_model: bool) -> PromptChange:
-    if not (old and new):
-        return PromptChange(old, new, [], pd.DataFrame())
-    edited = [key for key in FIELDS if getattr(old, key) != getattr(new, key)]
-    if not same_model and set(edited) - {"contrast"}:
-        return PromptChange(
-            old, new, edited, pd.DataFrame(), "the model and the prompt both differ"
-        )
-    if x.explained(old.prompt) != y.explained(new.prompt):
-        return PromptChange(old, new, edited, pd.DataFrame(), "they are on different tokens")
-    pushes = pd.DataFrame({"a": x.pushes[old.prompt], "b": y.pushes[new.prompt]})
+def _moved_pushes(before: "pd.Series[float]", after: "pd.Series[float]") -> pd.DataFrame:
+    pushes = pd.DataFrame({"a": before, "b": after})
     pushes["moved"] = (pushes["b"].fillna(0) - pushes["a"].fillna(0)).abs()
-    pushes = pushes[pushes["moved"] >= LEAST_PUSH].reset_index(names="name")
-    return PromptChange(old, new, edited, pushes.sort_values("moved", ascending=False))
+    moved = pushes[pushes["moved"] >= LEAST_PUSH].reset_index(names="name")
+    return moved.sort_values("moved", ascending=False)
+
+
+def _change(
+    in_a: _Prompts, in_b: _Prompts, old: PromptSummary, new: PromptSummary, same_model: bool
+) -> PromptChange:
+    name = new.prompt
+    edited = [key for key in FIELDS if getattr(old, key) != getattr(new, key)]
+    edit_moves_pushes = any(key != "contrast" for key in edited)
+    if edit_moves_pushes and not same_model:
+        return PromptChange(name, old, new, edited, skipped="the model and the prompt both differ")
+    if in_a.explained(old.prompt) != in_b.explained(name):
+        return PromptChange(name, old, new, edited, skipped="they are on different tokens")
+    pushes = _moved_pushes(in_a.pushes.loc[old.prompt], in_b.pushes.loc[name])
+    return PromptChange(name, old, new, edited, pushes)
+
+
+def _renamed(old: PromptSummary, candidates: list[PromptSummary]) -> PromptSummary | None:
+    alike = (new for new in candidates if new.text == old.text and new.answer == old.answer)
+    return next(alike, None)
 
 
 def compare_prompts(a: Snapshot, b: Snapshot, kin: Kinship) -> list[PromptChange]:
-    x, y = _Prompts(a, kin.heads_correspond), _Prompts(b, kin.heads_correspond)
-    return [_change(x, y, old, new, kin.same_model) for old, new in _pairs(x.rows, y.rows)]
+    """Prompts are matched by name, and then by text and answer, which finds a renamed one."""
+    in_a = _Prompts(a, by_head=kin.heads_correspond)
+    in_b = _Prompts(b, by_head=kin.heads_correspond)
+    changes = [
+        _change(in_a, in_b, old, in_b.by_name[name], kin.same_model)
+        for name, old in in_a.by_name.items()
+        if name in in_b.by_name
+    ]
+    only_in_a = [old for name, old in in_a.by_name.items() if name not in in_b.by_name]
+    only_in_b = [new for name, new in in_b.by_name.items() if name not in in_a.by_name]
+    for old in only_in_a:
+        twin = _renamed(old, only_in_b)
+        if twin is None:
+            changes.append(PromptChange(old.prompt, a=old, b=None))
+        else:
+            only_in_b.remove(twin)
+            changes.append(_change(in_a, in_b, old, twin, kin.same_model))
+    return changes + [PromptChange(new.prompt, a=None, b=new) for new in only_in_b]

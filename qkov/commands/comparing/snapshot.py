@@ -13,19 +13,29 @@ from qkov.circuits.architecture import Architecture
 from qkov.store.parquet import read_table
 
 WORKSPACE = "workspace"
-ARCHITECTURE, WEIGHTS = "factor/weights.json", "factor/weights.safetensors"
 METRICS = "reports/metrics/summary.json"
+ARCHITECTURE = "factor/weights.json"
+FACTORS_RECORD = "factor/factors.json"
+WEIGHTS = "factor/weights.safetensors"
 NEEDED_TABLES = (
-    *("factor/vocabulary", "roles/heads"),
-    *("tables/qk", "tables/ov", "tables/skip_trigrams", "tables/bigram"),
-    *("examples/qk", "examples/ov"),
-    *("prompts/summary", "prompts/attribution", "prompts/tokens"),
+    "factor/vocabulary",
+    "roles/heads",
+    "tables/qk",
+    "tables/ov",
+    "tables/skip_trigrams",
+    "tables/bigram",
+    "examples/qk",
+    "examples/ov",
+    "prompts/summary",
+    "prompts/attribution",
+    "prompts/tokens",
 )
 NEEDED = (ARCHITECTURE, *(f"{name}.parquet" for name in NEEDED_TABLES))
 
 
-def is_compared(name: str) -> bool:
-    return name.endswith(".parquet") or name in (ARCHITECTURE, WEIGHTS, "factor/factors.json")
+def is_always_compared(name: str) -> bool:
+    """The weights are not: only different models of one shape need them, and they are large."""
+    return name.endswith(".parquet") or name in (ARCHITECTURE, FACTORS_RECORD)
 
 
 def md5(path: Path) -> str:
@@ -42,10 +52,15 @@ class Snapshot:
     digest: Callable[[Path], str] = md5
     pending: dict[str, Any] | None = None  # params.yaml, which may have been edited since
     warnings: list[str] = field(default_factory=list)
+    fetch_weights: Callable[[], Path | None] | None = None  # if they can be had from elsewhere
 
     @property
     def missing(self) -> list[str]:
         return [name for name in NEEDED if name not in self.files]
+
+    @property
+    def table_files(self) -> list[str]:
+        return [name for name in self.files if name.endswith(".parquet")]
 
     @cached_property
     def arch(self) -> Architecture:
@@ -53,6 +68,11 @@ class Snapshot:
 
     def table(self, name: str) -> pd.DataFrame:
         return read_table(self.files[f"{name}.parquet"])
+
+    def weights(self) -> Path | None:
+        if WEIGHTS not in self.files and self.fetch_weights:
+            return self.fetch_weights()
+        return self.files.get(WEIGHTS)
 
     def same_file(self, other: "Snapshot", name: str) -> bool:
         return self.digest(self.files[name]) == other.digest(other.files[name])

@@ -15,13 +15,22 @@ CODE = re.compile(r"`([^`]*)`|<code>(.*?)</code>")  # the two forms that `tokens
 WARNING = "> **Warning:**"
 
 
+def _literal(span: re.Match[str]) -> str:
+    in_backticks, in_html = span.groups()
+    return in_backticks or html.unescape(in_html or "")
+
+
 def _plain(markdown: str, style: str = "") -> Text:
-    return Text(CODE.sub(lambda span: span[1] or html.unescape(span[2] or ""), markdown), style)
+    return Text(CODE.sub(_literal, markdown), style)
+
+
+def _cells(line: str) -> list[str]:
+    inner = line.removeprefix("|").removesuffix("|")
+    return [cell.strip() for cell in inner.split("|")]
 
 
 def _table(block: str) -> Table:
-    lines = (line[1:-1].split("|") for line in block.split("\n"))
-    header, rules, *rows = ([cell.strip() for cell in line] for line in lines)
+    header, rules, *rows = map(_cells, block.split("\n"))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title, rule in zip(header, rules, strict=True):
         table.add_column(_plain(title), justify="right" if ":" in rule else "left", overflow="fold")
@@ -30,16 +39,21 @@ def _table(block: str) -> Table:
     return table
 
 
-def print_comparison(found: Comparison, top: int) -> None:
+def _heading(block: str) -> Text:
+    hashes, title = block.split(" ", maxsplit=1)
+    return _plain(title, "bold underline" if hashes in ("#", "##") else "bold")
+
+
+def print_comparison(comparison: Comparison, top: int) -> None:
     console = Console()
-    for block in as_markdown(found, top).strip().split("\n\n"):
+    for block in as_markdown(comparison, top).strip().split("\n\n"):
         if block.startswith("|"):
             console.print(_table(block))
         elif block.startswith("#"):
-            level, title = block.split(" ", 1)
-            console.print(_plain(title, "bold underline" if len(level) < 3 else "bold"))
+            console.print(_heading(block))
         elif block.startswith(WARNING):
-            console.print(_plain(block.replace(WARNING, "Warning:", 1), "yellow"), soft_wrap=True)
+            warning = "Warning:" + block.removeprefix(WARNING)
+            console.print(_plain(warning, "yellow"), soft_wrap=True)
         else:
             console.print(_plain(block), soft_wrap=True)
         console.print()

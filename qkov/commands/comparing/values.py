@@ -1,18 +1,20 @@
 """Differences between nested mappings, as parameters and metrics are."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-ABSENT: Any = object()
+ABSENT = object()  # the value of a key that a run lacks; None is a value that it may have
 
 
 class Change(NamedTuple):
     key: str
-    a: Any
-    b: Any
+    a: object
+    b: object
 
 
-def flatten(mapping: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flatten(mapping: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """With keys such as "tables.top_k"."""
+    flat: dict[str, object] = {}
     for key, value in mapping.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
@@ -21,7 +23,9 @@ def flatten(mapping: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def changes(first: dict[str, Any], second: dict[str, Any]) -> list[Change]:
-    a, b = flatten(first), flatten(second)
-    every = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in sorted(a | b))
-    return [one for one in every if one.a != one.b]
+def changes(a: Mapping[str, object], b: Mapping[str, object]) -> list[Change]:
+    in_a = flatten(a)
+    in_b = flatten(b)
+    keys = sorted(in_a | in_b)
+    pairs = [Change(key, in_a.get(key, ABSENT), in_b.get(key, ABSENT)) for key in keys]
+    return [pair for pair in pairs if pair.a != pair.b]

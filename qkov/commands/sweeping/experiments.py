@@ -1,12 +1,9 @@
-"""Running a sweep's experiments, each in a temporary copy of the workspace."""
+"""A sweep: its values, the experiment for each, and the scores that come back."""
 
 import copy
 import hashlib
 import json
-import os
 import re
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,16 +15,20 @@ from ruamel.yaml import YAML, YAMLError
 
 from qkov import catalogue
 from qkov.commands.comparing.project import open_project
+from qkov.commands.sweeping.launch import run_experiment
 from qkov.inputs.text import read_text
 from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store.table import HEAD
 
 MOST_VALUES = 1000
-PATH_KEYS = (("model", "name"), ("corpus", "path"), ("patching", "path"), ("relations", "path"))
+PATH_KEYS = ("model.name", "corpus.path", "patching.path", "relations.path")
+NAME_LETTERS = 24  # of a value's end, which go into its experiment's name
 
 
 class Outcome(NamedTuple):
+    """One value's run. If that failed, it has only the problem."""
+
     value: str
     experiment: str = ""
     heads: pd.DataFrame | None = None
@@ -42,35 +43,55 @@ def as_numbers(values: list[str]) -> list[float] | None:
         return None
 
 
+def _in_order(values: list[str]) -> list[str]:
+    """Each once, with step-9 before step-10."""
+    distinct = list(dict.fromkeys(values))
+    return sorted(distinct, key=float) if as_numbers(distinct) else natsorted(distinct)
+
+
 def _outputs_needed(stages: dict[str, Any], targets: list[str]) -> set[str]:
-    """The folders of these stages, and of all that they read."""
-    folder_of = {name: stage["outs"][0] for name, stage in stages.items()}
-    needed, waiting = set(), list(targets or stages)
+    """The folders of these stages of dvc.yaml, and of all that they read."""
+    folder_of = {name: str(stage["outs"][0]) for name, stage in stages.items()}
+    needed = set()
+    waiting = list(targets or stages)
     while waiting:
-        if (name := waiting.pop()) not in stages:
+        name = waiting.pop()
+        if name not in stages:
             raise QkovError(f"--stage: there is no stage {name}. {did_you_mean(name, stages)}")
-        if name not in needed:
-            needed.add(name)
-            read = {"/".join(dep.split("/")[:2]) for dep in stages[name]["deps"]}
-            waiting += [other for other, folder in folder_of.items() if str(folder) in read]
-    return {str(folder_of[name]) for name in needed}
+        if name in needed:
+            continue
+        needed.add(name)
+        for other, folder in folder_of.items():
+            if any(Path(dep).is_relative_to(folder) for dep in stages[name]["deps"]):
+                waiting.append(other)
+    return {folder_of[name] for name in needed}
+
+
+def _input_paths(params: dict[str, Any]) -> list[str]:
+    paths = []
+    for key in PATH_KEYS:
+        section, name = key.split(".")
+        paths.append(str((params.get(section) or {}).get(name)))
+    return paths
 
 
 class Sweep:
     def __init__(self, key: str, values: list[str], stages: list[str]) -> None:
         with open_project() as project:
             self.root = project.root
-        self.key, self.stages, self.params = key, stages, read_yaml(self.root / PARAMS)
+        self.key = key
+        self.section, _, _ = key.partition(".")
+        self.values = _in_order(values)
+        self.stages = stages
+        self.params = read_yaml(self.root / PARAMS)
         self.folders = _outputs_needed(read_yaml(self.root / "dvc.yaml")["stages"], stages)
-        self.values = list(dict.fromkeys(values))
-        self.values = (
-            sorted(self.values, key=float) if as_numbers(values) else natsorted(self.values)
-        )
-        self.section, sections = key.partition(".")[0], catalogue.sections()
-        if self.section not in sections or "." not in key:
-            raise QkovError(
-                f"{key} is no parameter, as model.name is. {did_you_mean(self.section, sections)}"
-            )
+        self._check()
+
+    def _check(self) -> None:
+        sections = catalogue.sections()
+        if self.section not in sections or "." not in self.key:
+            guess = did_you_mean(self.section, sections)
+            raise QkovError(f"{self.key} is no parameter, as model.name is. {guess}")
         if len(self.values) > MOST_VALUES:
             raise QkovError(
                 f"There are {len(self.values):,} values, but the limit is {MOST_VALUES:,}."
@@ -80,86 +101,76 @@ class Sweep:
                 f"DVC cannot run an experiment in a copy of {self.root}, because that path has "
                 "letters outside ASCII. Move or clone the project to a path that has none."
             )
-        if "${" in read_text(self.root / PARAMS) + "".join(values):
+        if any("${" in text for text in [read_text(self.root / PARAMS), *self.values]):
             raise QkovError(
                 f"DVC's experiments would expand the ${{...}} in {PARAMS}. Take it out."
             )
 
-    def _with(self, value: Any) -> dict[str, Any]:
-        document = place = copy.deepcopy(self.params)
+    def _params_with(self, value: object) -> dict[str, Any]:
+        """All the parameters, with this value for the key. An error if it does not suit the key."""
+        params = copy.deepcopy(self.params)
         *parents, last = self.key.split(".")
+        place = params
         for parent in parents:
             if not isinstance(place.get(parent), dict):
                 place[parent] = {}
             place = place[parent]
         place[last] = value
-        parse_section(document, self.section, catalogue.sections()[self.section])
-        return document
+        parse_section(params, self.section, catalogue.sections()[self.section])
+        return params
 
-    def _typed(self, text: str) -> Any:
-        """A number or a list if the parameter takes one, and otherwise the text itself."""
+    def _from_root(self, path: Path) -> str:
+        """A path as params.yaml needs it, wherever the command was given."""
+        root = self.root.resolve()
+        path = path.resolve()
+        return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+    def _typed(self, text: str) -> object:
+        """A number or a list if the parameter takes one, and otherwise text."""
         with suppress(QkovError, YAMLError):
-            if isinstance(value := YAML(typ="safe").load(text), int | float | list):
-                self._with(value)
+            value = YAML(typ="safe").load(text)
+            if isinstance(value, int | float | list):
+                self._params_with(value)
                 return value
-        if tuple(self.key.split(".")) in PATH_KEYS and (path := Path(text).resolve()).exists():
-            inside = path.is_relative_to(root := self.root.resolve())
-            return (path.relative_to(root) if inside else path).as_posix()
+        if self.key in PATH_KEYS and Path(text).exists():
+            return self._from_root(Path(text))
         return text
 
-    def _not_in_git(self, params: dict[str, Any]) -> list[str]:
-        """The inputs that DVC's temporary copy would leave out without a word."""
-        paths = [str((params.get(section) or {}).get(key)) for section, key in PATH_KEYS]
-        here = [x for x in paths if (self.root / x).exists() and not x.startswith(("/", ".."))]
-        found = self._listed("--others", "--directory", "--", "qkov", "stages", *here)
-        inputs = [Path(name) for name in found if "__pycache__" not in name]
-        # DVC makes a folder's parents, but not a file's.
-        orphans = [
-            x for x in inputs if (self.root / x).is_file() and not self._listed("--", x.parent)
-        ]
-        return sorted({(x.parent if x in orphans else x).as_posix() for x in inputs})
+    def _experiment_name(self, text: str, params: dict[str, Any]) -> str:
+        """The same for the same run, so that repeating a sweep adds no experiments."""
+        readable = re.sub(r"[^A-Za-z0-9]+", "-", text)[-NAME_LETTERS:].strip("-")
+        distinct = hashlib.sha256(repr((params, self.stages)).encode()).hexdigest()[:6]
+        return f"sweep-{readable}-{distinct}"
 
-    def _listed(self, *arguments: str | Path) -> list[str]:
-        command = ["git", "--literal-pathspecs", "ls-files", "-z", *arguments]
-        done = subprocess.run(command, cwd=self.root, capture_output=True, encoding="utf-8")
-        return done.stdout.split("\0")[:-1]
+    def _was_made(self, table: str) -> bool:
+        """By the sweep's stages. An experiment also has the workspace's other outputs."""
+        folder, _, _ = table.partition("/")
+        return f"data/{folder}" in self.folders
+
+    def _outcome(self, text: str, experiment: str) -> Outcome:
+        with open_project() as project:
+            run = project.snapshot(experiment)
+        heads = pd.DataFrame(run.arch.heads(), columns=list(HEAD))
+        for table, scores in catalogue.scores().items():
+            if self._was_made(table):
+                heads = heads.merge(run.table(table)[[*HEAD, *scores]], how="left")
+        losses = {}
+        if self._was_made("induction/losses"):
+            only_row = run.table("induction/losses").iloc[0]
+            losses = {str(column): loss for column, loss in only_row.items()}
+        return Outcome(text, experiment, heads, losses)
 
     def _run_one(self, text: str) -> Outcome:
         value = self._typed(text)
-        params = self._with(value)
-        digest = hashlib.sha256(repr((params, self.stages)).encode()).hexdigest()[:6]
-        name = f"sweep-{re.sub(r'[^A-Za-z0-9]+', '-', text)[-24:].strip('-')}-{digest}"
-        command = [sys.executable, "-m", "dvc", "exp", "run", "--temp", "--force", "--name", name]
-        command += ["--set-param", f"++{self.key}={json.dumps(value, ensure_ascii=False)}"]
-        command += [f"--copy-paths={path}" for path in self._not_in_git(params)]
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        done = subprocess.run(
-            [*command, *self.stages],
-            cwd=self.root,
-            env=os.environ | {"PATH": path},
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode:
-            lines = [line for line in done.stderr.splitlines() if line.strip() and "%|" not in line]
-            raise QkovError(" ".join(lines[-3:]))
-        with open_project() as project:
-            run = project.snapshot(name)
-        made = {
-            x: columns
-            for x, columns in catalogue.scores().items()
-            if f"data/{x.split('/')[0]}" in self.folders
-        }
-        heads = pd.DataFrame(run.arch.heads(), columns=list(HEAD))
-        for table, columns in made.items():
-            heads = heads.merge(run.table(table)[[*HEAD, *columns]], how="left")
-        losses = run.table("induction/losses").iloc[0] if "induction/heads" in made else pd.Series()
-        return Outcome(text, name, heads, {str(key): x for key, x in losses.items()})
+        params = self._params_with(value)
+        experiment = self._experiment_name(text, params)
+        setting = f"++{self.key}={json.dumps(value, ensure_ascii=False)}"  # ++ adds or replaces
+        run_experiment(self.root, experiment, setting, self.stages, _input_paths(params))
+        return self._outcome(text, experiment)
 
     def run(self) -> Iterator[Outcome]:
-        for n, value in enumerate(self.values, start=1):
-            print(f"Sweep, {n} of {len(self.values)}: {self.key}={value}", flush=True)
+        for number, value in enumerate(self.values, start=1):
+            print(f"Sweep, {number} of {len(self.values)}: {self.key}={value}", flush=True)
             try:
                 yield self._run_one(value)
             except QkovError as error:

@@ -1,0 +1,57 @@
+"""Running one DVC experiment in a temporary copy of the workspace."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from qkov.runtime.errors import QkovError
+
+CODE = ("qkov", "stages")
+PROGRESS_BAR = "%|"  # marks a line that one has drawn
+ERROR_LINES = 3  # of a failed run's last output, which hold the stage's message and DVC's
+
+
+def _git_files(root: Path, *arguments: str | Path) -> list[str]:
+    command = ["git", "--literal-pathspecs", "ls-files", "-z", *arguments]
+    listed = subprocess.run(command, cwd=root, capture_output=True, encoding="utf-8").stdout
+    return [name for name in listed.split("\0") if name]
+
+
+def _not_in_git(root: Path, inputs: list[str]) -> list[str]:
+    """The code and the inputs that DVC's temporary copy would leave out without a word."""
+    in_project = [
+        path for path in inputs if (root / path).exists() and not path.startswith(("/", ".."))
+    ]
+    to_copy = set()
+    for name in _git_files(root, "--others", "--directory", "--", *CODE, *in_project):
+        if "__pycache__" in name:
+            continue
+        path = Path(name)
+        # DVC makes a folder's parents, but not a file's.
+        has_no_folder = (root / path).is_file() and not _git_files(root, "--", path.parent)
+        to_copy.add((path.parent if has_no_folder else path).as_posix())
+    return sorted(to_copy)
+
+
+def run_experiment(
+    root: Path, name: str, setting: str, stages: list[str], inputs: list[str]
+) -> None:
+    """`setting` is as `dvc exp run -S` takes it. `inputs` are the paths that the run reads."""
+    command = [sys.executable, "-m", "dvc", "exp", "run", "--temp", "--force", "--name", name]
+    command += ["--set-param", setting]
+    command += [f"--copy-paths={path}" for path in _not_in_git(root, inputs)]
+    # A stage's command is `python`, which has to be this one.
+    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    finished = subprocess.run(
+        [*command, *stages],
+        cwd=root,
+        env=os.environ | {"PATH": search_path},
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if finished.returncode:
+        lines = finished.stderr.splitlines()
+        messages = [line for line in lines if line.strip() and PROGRESS_BAR not in line]
+        raise QkovError(" ".join(messages[-ERROR_LINES:]))
