@@ -4,12 +4,13 @@ Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (20
 """
 
 import io
-import json
 
 import pandas as pd
 import pytest
 import torch
 
+from qkov.analyses.describe import fit
+from qkov.analyses.describe.maps import Regression
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
 from qkov.analyses.patching.measure import EdgeTrial, Measurements, SiteTrial
@@ -17,6 +18,8 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import encode_row
+from qkov.measures.described import Described
+from qkov.measures.description import Description
 from qkov.measures.positions import attention_from_positions
 from qkov.models.run.model import Model
 from tests.projects import ROOT, by_head, call, run_stages, table
@@ -189,7 +192,25 @@ def test_relations(gpt2):
     assert rows.loc[0, ["layer", "head", "accuracy", "source"]].tolist() == [9, 1, 1, " Monday"]
 
 
-def test_no_description_in_the_committed_run_is_stranded():
-    """L5H1 rests on BOS, and a fit that oversteps leaves it 4.5 nats from its real attention."""
-    metrics = json.loads((ROOT / "reports/metrics/summary.json").read_bytes())
-    assert metrics["worst_divergence"] < 1
+def test_no_head_s_fit_is_stranded(gpt2, model, factors, monkeypatch):
+    """L5H1 rests on BOS. A step that is too long leaves it nats away from its real attention."""
+    text = "".join(file.read_text("utf-8") for file in sorted(ROOT.glob("data/corpus/*")))
+    windows = torch.tensor(model.vocabulary.encode(text)).unfold(0, 127, 127)[::5][:12]
+    ids = torch.nn.functional.pad(windows, (1, 0), value=model.arch.bos)
+    stream = model.embed(ids)
+    for layer in range(5):
+        stream = model.run_layer(layer, stream)
+    layer_input = model.norm(stream)
+
+    description = Description.blank(model.arch, torch.rand(50_257).softmax(0), 10)
+    fit._fill_maps(description, 5, Regression(factors.E(5).vectors, ids[4:]), layer_input[4:])
+    described = Described(model, factors, description)
+    queries = fit._draw_queries(described, 5, ids[:4], layer_input[:4])
+    description.weights[5] = fit._term_weights(queries)
+
+    real = []
+    model.run_layer(5, stream[:4], pattern=lambda _, pattern: real.append(pattern))
+    ours = described.patterns(5, ids[:4])[-1].clamp(min=1e-12)
+    divergence = torch.xlogy(real[0], real[0] / ours).sum(-1).mean((0, 2))
+    print(divergence)
+    assert divergence.max() < 1

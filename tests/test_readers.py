@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.commands.train import train
@@ -172,16 +172,15 @@ def test_short_windows_1252(tmp_path, text):
     assert read_text(tmp_path / "a.txt") == text
 
 
-AWKWARD = "a {};\n\t\0\x1b\x7f\x85\xa0éÃ©\u200b\u202e\ufffd\ue000я漢🙂"
+AWKWARD = "a {};\n\t\x1b\x7f\x85\xa0éÃ©\u200b\u202e\ufffd\ue000я漢🙂"
 
 
 @given(
-    st.sampled_from(["", "# coding: cp1252\n", "%PDF-", "+/v8", "\0\x1b[0m", "x" * 254]),
+    st.sampled_from(["", "# coding: cp1252\n", "%PDF-", "+/v8", "\x1b[0m", "x" * 254]),
     st.text(st.sampled_from(list(AWKWARD))),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
 )
 def test_unicode_is_read_as_it_is_whatever_it_holds(tmp_path_factory, start, text, encoding):
-    assume(encoding != "utf-16" or not (start + text).startswith("\0"))  # that is UTF-32's mark
     file = tmp_path_factory.getbasetemp() / "unicode.txt"
     file.write_bytes((start + text).encode(encoding))
     assert read_text(file) == start + text
@@ -206,8 +205,9 @@ UNREADABLE = "cannot be read as text.*a PDF, an image or an Excel file.*another 
         (b"PK\3\4\0" + PACKED, UNREADABLE),
         ("こんにちは、世界。".encode("shift_jis"), UNREADABLE),
         (gzip.compress(b"cut short" * 99, mtime=0)[:-9], "truncated"),
+        ("plain".encode("utf-16-le"), "UTF-16"),
     ],
-    ids=["PDF", "PNG", "Excel", "Shift JIS", "cut gzip"],
+    ids=["PDF", "PNG", "Excel", "Shift JIS", "cut gzip", "unmarked UTF-16"],
 )
 def test_what_is_not_text_is_named(tmp_path, content, cause):
     (tmp_path / "a.txt").write_bytes(content)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from qkov.circuits import arrays
 from qkov.circuits.components import End, Head, Mlp, Neuron, parse_component
 from qkov.models.run.cache import GrowingCache, KVCache
 from qkov.models.run.changes import changing
@@ -26,6 +27,13 @@ def test_a_batch_longer_than_any_window_gives_transformers_logits(made, family):
     model, real = made(family)
     for hooks in ({}, {"pattern": lambda *_: None}):
         assert torch.allclose(log_p(model, model(IDS, **hooks)), their_log_p(real), atol=2e-4)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "gemma2"])
+def test_the_routine_for_large_products_gives_them_too(made, family, monkeypatch):
+    monkeypatch.setattr(arrays, "LEAST_MULTIPLIES", 0)
+    model, real = made(family)
+    assert torch.allclose(log_p(model, model(IDS)), their_log_p(real), atol=2e-4)
 
 
 def test_hooks_read_and_replace_and_a_run_starts_at_any_layer(made):

@@ -1,6 +1,7 @@
 """What is done alike to numpy's arrays, and to torch's tensors on any device."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,15 @@ def double(array: Array) -> Array:
     return array.astype(np.float64) if isinstance(array, np.ndarray) else array.double()
 
 
-def _suits_onednn(rows: Array, matrix: Array) -> bool:
+@cache
+def _is_amd() -> bool:
+    from llvmlite.binding import get_host_cpu_name
+
+    return bool(get_host_cpu_name().startswith("znver"))
+
+
+def suits_onednn(rows: Array, matrix: Array) -> bool:
+    """Whether oneDNN's routine can give rows @ matrix, and is worth starting."""
     if isinstance(rows, np.ndarray):
         return False
     torch = library(rows)
@@ -30,7 +39,7 @@ def _suits_onednn(rows: Array, matrix: Array) -> bool:
     return bool(
         not needs_gradient  # which oneDNN's routine would drop without a word
         and rows.is_cpu
-        and rows.dtype == torch.float32
+        and rows.dtype == matrix.dtype == torch.float32
         and rows.ndim > 1
         and rows.numel() * matrix.shape[1] >= LEAST_MULTIPLIES
         and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -38,17 +47,30 @@ def _suits_onednn(rows: Array, matrix: Array) -> bool:
     )
 
 
+def onednn_product(
+    rows: Array, matrix: Array, bias: Array = None, tanh_gelu: bool = False
+) -> Array:
+    """It can add a bias and apply GELU on the way, at almost no cost."""
+    weight = matrix.T if matrix.is_contiguous() else matrix.T.contiguous()  # dense in either order
+    return library(rows).ops.mkldnn._linear_pointwise(
+        rows.contiguous(),
+        weight,
+        bias,
+        attr="gelu" if tanh_gelu else "none",
+        scalars=[],
+        algorithm="tanh" if tanh_gelu else "",
+    )
+
+
 def times(rows: Array, matrix: Array) -> Array:
     """rows @ matrix, by the quickest routine that gives the same result and gradient.
 
-    torch's usual routine is up to twice as slow on AMD's processors as its oneDNN one, and
-    slowest for the few rows of a sampled token or a patched run.
+    torch's usual routine is a little faster than oneDNN's on Intel's processors, and up to twice
+    as slow on AMD's.
     """
-    if not _suits_onednn(rows, matrix):
-        return rows @ matrix
-    weight = matrix.T if matrix.is_contiguous() else matrix.T.contiguous()  # dense in either order
-    linear = library(rows).ops.mkldnn._linear_pointwise
-    return linear(rows.contiguous(), weight, B=None, attr="none", scalars=[], algorithm="")
+    if suits_onednn(rows, matrix) and _is_amd():
+        return onednn_product(rows, matrix)
+    return rows @ matrix
 
 
 def rotate(vectors: Array, angles: Array) -> Array:

@@ -116,6 +116,11 @@ def decoded(path: Path, most_bytes: int) -> Iterator[str]:
     encoding = _encoding(path, most_bytes)
     with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as stream:
         while part := stream.read(BLOCK_CHARACTERS):
+            if "\0" in part:  # valid in every encoding, and in no text
+                raise QkovError(
+                    f"{path} has zero bytes, so it is binary, or UTF-16 with no byte-order mark. "
+                    "Save it as UTF-8, or remove it."
+                )
             yield part
 
 

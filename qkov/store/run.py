@@ -44,7 +44,7 @@ class Run:
     ) -> pd.DataFrame:
         """Part of a table that may be too large to read whole."""
         filters = [(column, "in", values or [NO_ID]) for column, values in equal_to.items()]
-        return read_table(self.data / f"{name}.parquet", columns=columns, filters=filters)
+        return read_table(self.data / f"{name}.parquet", columns=columns, filters=filters or None)
 
 
 def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":

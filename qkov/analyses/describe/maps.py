@@ -36,8 +36,9 @@ class Regression:
         self.embeddings = E[distinct] - self.mean_token
 
         d_model = E.shape[1]
-        both = torch.cat([self.embeddings[own], self.embeddings[previous]], dim=-1)
-        gram = self._products_with(both).flatten(0, 1).double()
+        on_own = self._products_with(self.embeddings[own])
+        on_previous = self._products_with(self.embeddings[previous])
+        gram = torch.cat([on_own, on_previous], dim=-1).flatten(0, 1).double()
         blocks = gram.view(2, d_model, 2, d_model)
         self.block_traces = torch.einsum("aibi->ab", blocks)
         square_per_token = (self.block_traces.diagonal() / own.numel()).clamp(min=1e-9)

@@ -6,7 +6,7 @@ patched run has only the last positions and the later layers, and gives only two
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -33,7 +33,7 @@ TRIAL_KEYS = 8192
 
 
 class Patch(NamedTuple):
-    head: int  # its place in the layer
+    head: Head
     change: Float[Tensor, "row pos d_head"]  # what is added to its output
 
 
@@ -114,9 +114,9 @@ class PatchBatch:
         queries = replaced.get("query", self.contrast.query[layer])
         keys = replaced.get("key", self.contrast.key[layer])
         values = replaced.get("value", self.contrast.value[layer])
-        all_keys = self.cache.all_keys(layer, keys, self.positions)
-        all_values = self.cache.all_values(layer, values, self.positions)
-        outputs = self.model.attention.attend(layer, queries, all_keys, all_values, self.positions)
+        outputs = self.model.attention.attend(
+            layer, queries, keys, values, self.positions, self.cache
+        )
         return outputs - self.contrast.output[layer]
 
     def site_change(self, layer: int, site: PatchSite) -> PerHead:
@@ -148,7 +148,7 @@ class PatchBatch:
     def _stream_after(self, layer: int, patches: list[Patch]) -> Stream:
         """With a leading axis for the patches. Only a patched head's part is projected again."""
         attention = self.model.attention
-        W_O = self.model.weights.W_O[layer]
+        W_O = self.model.weights.W_O
         unpatched = attention.sum_heads(layer, self.contrast.output[layer])
         moved = torch.stack([patch.change @ W_O[patch.head] for patch in patches])
         from_heads = attention.norm_sum(layer, unpatched + moved)
@@ -166,27 +166,34 @@ class PatchBatch:
         query = model.attention.vectors("query", layer, normed[..., -1:, :], last)
         keys = model.attention.vectors("key", layer, normed, self.positions)
         values = model.attention.vectors("value", layer, normed, self.positions)
-        all_keys = self.cache.all_keys(layer, keys, self.positions)
-        all_values = self.cache.all_values(layer, values, self.positions)
-        outputs = model.attention.attend(layer, query, all_keys, all_values, last)
+        outputs = model.attention.attend(layer, query, keys, values, self.positions, self.cache)
         from_heads = model.attention.project_out(layer, outputs)
         return model.add_residuals(layer, stream[..., -1:, :], from_heads)
 
-    def _patched_leads(self, layer: int, patches: list[Patch]) -> Leads:
+    def _patched_leads(self, patches: Sequence[Patch]) -> Leads:
+        """Each patched run joins the others at its own layer, which keeps the products large."""
         last_layer = self.model.arch.n_layers - 1
-        stream = self._stream_after(layer, patches)
-        for later in range(layer + 1, last_layer):
-            stream = self.model.run_layer(later, stream, self.positions, self.cache)
-        if layer < last_layer:
-            stream = self._last_layer(stream)
-        return self.lead(stream)
+        streams: list[Stream] = []
+        for layer in range(patches[0].head.layer, last_layer + 1):
+            if streams and layer == last_layer:
+                streams = [self._last_layer(torch.cat(streams))]
+            elif streams:
+                streams = [
+                    self.model.run_layer(layer, torch.cat(streams), self.positions, self.cache)
+                ]
+            joining = [patch for patch in patches if patch.head.layer == layer]
+            if joining:
+                streams.append(self._stream_after(layer, joining))
+        return self.lead(torch.cat(streams))
 
-    def gains(self, layer: int, patches: list[Patch]) -> Leads:
-        """The rise in each row's lead on the contrast, under each of a layer's patches in turn."""
-        leads = [
-            self._patched_leads(layer, patches[start : start + self.trials_together])
-            for start in range(0, len(patches), self.trials_together)
-        ]
+    def gains(self, patches: Iterator[Patch]) -> Leads:
+        """The rise in each row's lead on the contrast, under each patch in turn.
+
+        The patches come in the order of their layers.
+        """
+        leads = []
+        while together := list(islice(patches, self.trials_together)):
+            leads.append(self._patched_leads(together))
         return torch.cat(leads) - self.contrast_leads
 
     def kept(self, in_circuit: Float[Tensor, "layer head"]) -> Leads:

@@ -66,11 +66,13 @@ def _find_circuit(
 
     best_heads = heads
     best_share = -math.inf
-    while len(heads) <= min(most_heads, len(outputs)) and best_share < ENOUGH_KEPT:
-        kept = measured.kept(heads)
+    while len(heads) <= min(most_heads, len(outputs)):
+        kept = measured.kept(heads, ENOUGH_KEPT)
         if kept.share > best_share:
             best_heads = heads
             best_share = kept.share
+        if kept.most_missed is None:
+            break
         heads = [*heads, kept.most_missed]
     return HeadCircuit(best_heads, best_share)
 

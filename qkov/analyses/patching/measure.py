@@ -1,7 +1,8 @@
 """One task's measurements. Each goes over the rows a batch at a time, and keeps only sums."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -49,7 +50,7 @@ class Effect(NamedTuple):
 
 class Kept(NamedTuple):
     share: float  # of the gap
-    most_missed: Head  # the head outside the circuit that would add most to it, by its gradient
+    most_missed: Head | None  # the head outside the circuit that would add most, by its gradient
 
 
 class Mean:
@@ -163,22 +164,20 @@ class Measurements:
         trials: Iterable[Trial],
         change: Callable[[PatchBatch, Trial], Float[Tensor, "row pos d_head"]],
     ) -> dict[Trial, Effect]:
-        """Each trial adds its `change` to its head's output. A layer's trials run together."""
+        """Each trial adds its `change` to its head's output."""
         in_order = sorted(trials, key=lambda trial: trial.head.layer)
         if not in_order:
             return {}
         gains = Mean()
         for batch in self._batches(label):
-            by_layer = []
-            for layer, of_layer in groupby(in_order, key=lambda trial: trial.head.layer):
-                patches = [Patch(trial.head.head, change(batch, trial)) for trial in of_layer]
-                by_layer.append(batch.gains(layer, patches))
-            gains.add(torch.cat(by_layer))
+            gains.add(batch.gains(Patch(trial.head, change(batch, trial)) for trial in in_order))
         return self._effects(in_order, gains, exact=True)
 
     def sites(self, trials: Iterable[SiteTrial]) -> dict[SiteTrial, Effect]:
+        of_layer = lru_cache(maxsize=1)(PatchBatch.site_change)  # a layer's heads come together
+
         def change(batch: PatchBatch, trial: SiteTrial) -> Tensor:
-            return batch.site_change(trial.head.layer, trial.site)[:, trial.head.head]
+            return of_layer(batch, trial.head.layer, trial.site)[:, trial.head.head]
 
         return self._run("heads", trials, change)
 
@@ -196,8 +195,11 @@ class Measurements:
 
         return self._run("positions", trials, change)
 
-    def kept(self, circuit: list[Head]) -> Kept:
-        """What is left of the gap when only these heads see the text."""
+    def kept(self, circuit: list[Head], enough: float = math.inf) -> Kept:
+        """What is left of the gap when only these heads see the text.
+
+        If that is `enough`, no further head is looked for, which spares a backward pass.
+        """
         arch = self.model.arch
         heads = arch.heads()
         is_inside = torch.tensor([head in circuit for head in heads])
@@ -207,7 +209,9 @@ class Measurements:
         for batch in self._batches():
             with torch.enable_grad():
                 shares = batch.kept(mask.view(arch.n_layers, arch.n_heads)) / self.gap
-                slopes += torch.autograd.grad(shares.sum(), mask)[0]
             kept.add(shares.detach())
+            if kept.count == len(self.rows) and kept.value >= enough:
+                return Kept(float(kept.value), most_missed=None)
+            slopes += torch.autograd.grad(shares, mask, grad_outputs=torch.ones_like(shares))[0]
         most_missed = heads[int(slopes.masked_fill(is_inside, -torch.inf).argmax())]
         return Kept(float(kept.value), most_missed)

@@ -9,6 +9,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from qkov.circuits.arrays import rotate
 from qkov.circuits.weights import Weights
+from qkov.models.run.cache import KVCache
+from qkov.models.run.hooks import Hooks, apply_hook
 from qkov.models.run.norms import capped, head_scale, output_scale
 from qkov.models.run.products import through
 from qkov.models.run.shapes import HeadInput, Pattern, PerHead, Positions, Stream
@@ -75,28 +77,50 @@ class Attention:
         return self.encode_positions(site, layer, self.project(site, layer, normed), positions)
 
     def _visible(
-        self, layer: int, keys: PerHead, positions: Positions
+        self, layer: int, n_keys: int, positions: Positions
     ) -> Bool[Tensor, "*batch 1 pos source"]:
         window = self.weights.arch.layers[layer].window
-        return in_view(positions, keys.shape[-2], window).unsqueeze(-3)
+        return in_view(positions, n_keys, window).unsqueeze(-3)
 
-    def pattern(self, layer: int, queries: PerHead, keys: PerHead, positions: Positions) -> Pattern:
-        """The queries stand at `positions`, and the keys at 0, 1, 2 and so on."""
+    def pattern(
+        self,
+        layer: int,
+        queries: PerHead,
+        keys: PerHead,
+        positions: Positions,
+        cache: KVCache | None = None,
+    ) -> Pattern:
+        """With no cache, the queries stand at `positions`, and the keys at 0, 1, 2 and so on.
+
+        With one, the keys stand at `positions`, and the queries there too, or at the last of them.
+        """
         arch = self.weights.arch
-        scores = capped((queries * arch.layers[layer].scale) @ keys.mT, arch.score_cap)
-        hidden = ~self._visible(layer, keys, positions)
-        return scores.masked_fill_(hidden, -torch.inf).softmax(-1)
+        scaled = queries * arch.layers[layer].scale
+        scores = scaled @ keys.mT if cache is None else cache.scores(layer, scaled, keys, positions)
+        n_queries, n_keys = scores.shape[-2:]
+        visible = self._visible(layer, n_keys, positions[..., -n_queries:])
+        return capped(scores, arch.score_cap).masked_fill_(~visible, -torch.inf).softmax(-1)
 
     def attend(
-        self, layer: int, queries: PerHead, keys: PerHead, values: PerHead, positions: Positions
+        self,
+        layer: int,
+        queries: PerHead,
+        keys: PerHead,
+        values: PerHead,
+        positions: Positions,
+        cache: KVCache | None = None,
+        hooks: Hooks | None = None,
     ) -> PerHead:
-        """pattern @ values, by torch's fused routine wherever that computes the same."""
+        """Each head's output. Where it can, torch's fused routine spares making the pattern."""
         arch = self.weights.arch
-        if arch.score_cap:
-            return self.pattern(layer, queries, keys, positions) @ values
-        visible = self._visible(layer, keys, positions)
-        scale = arch.layers[layer].scale
-        return scaled_dot_product_attention(queries, keys, values, attn_mask=visible, scale=scale)
+        hooks = hooks or {}
+        if cache is None and "pattern" not in hooks and not arch.score_cap:
+            visible = self._visible(layer, keys.shape[-2], positions)
+            scale = arch.layers[layer].scale
+            return scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+        pattern = self.pattern(layer, queries, keys, positions, cache)
+        pattern = apply_hook(hooks, "pattern", layer, pattern)
+        return pattern @ values if cache is None else cache.mix(layer, pattern, values, positions)
 
     def sum_heads(self, layer: int, outputs: PerHead) -> Stream:
         """The heads' outputs through W_O, before any norm that follows attention."""

@@ -3,9 +3,15 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from qkov.circuits.architecture import Architecture
-from qkov.models.run.shapes import PerHead, Positions
+from qkov.models.run.shapes import Pattern, PerHead, Positions
+
+
+def _columns(positions: Positions, like: Tensor) -> Tensor:
+    """An index of these source positions, for every head and query."""
+    return positions[..., None, None, :].expand(*like.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -14,22 +20,24 @@ class KVCache:
 
     The run's own keys and values stand in for the stored ones at its positions, which may differ
     from row to row. It may have more batch axes in front, as when several patches are tried at
-    once, and gradients pass through it.
+    once. The stored ones are not copied for those: einsum folds such axes into the queries.
     """
 
     keys: list[PerHead]
     values: list[PerHead]
 
-    def all_keys(self, layer: int, keys: PerHead, positions: Positions) -> PerHead:
-        return self._merge(self.keys[layer], keys, positions)
+    def scores(self, layer: int, queries: PerHead, keys: PerHead, positions: Positions) -> Pattern:
+        """queries . keys, for every source."""
+        on_stored = torch.einsum("...qd,...sd->...qs", queries, self.keys[layer])
+        on_new = queries @ keys.mT
+        return on_stored.scatter(-1, _columns(positions, on_new), on_new)
 
-    def all_values(self, layer: int, values: PerHead, positions: Positions) -> PerHead:
-        return self._merge(self.values[layer], values, positions)
-
-    def _merge(self, stored: PerHead, new: PerHead, positions: Positions) -> PerHead:
-        places = positions[..., None, :, None].expand_as(new)
-        for_each_trial = stored.expand(*new.shape[:-2], -1, -1)
-        return for_each_trial.scatter(dim=-2, index=places, src=new)
+    def mix(self, layer: int, pattern: Pattern, values: PerHead, positions: Positions) -> PerHead:
+        """pattern @ values, over every source."""
+        columns = _columns(positions, pattern)
+        on_stored = pattern.scatter(-1, columns, 0)
+        from_stored = torch.einsum("...qs,...sd->...qd", on_stored, self.values[layer])
+        return from_stored + pattern.gather(-1, columns) @ values
 
 
 class GrowingCache(KVCache):
@@ -40,7 +48,15 @@ class GrowingCache(KVCache):
         shape = (arch.n_layers, n_sequences, arch.n_heads, length, arch.d_head)
         return cls(keys=list(torch.empty(shape)), values=list(torch.empty(shape)))
 
-    def _merge(self, stored: PerHead, new: PerHead, positions: Positions) -> PerHead:
-        end = int(positions[-1]) + 1
-        stored[..., end - len(positions) : end, :] = new
-        return stored[..., :end, :]
+    def scores(self, layer: int, queries: PerHead, keys: PerHead, positions: Positions) -> Pattern:
+        return queries @ _extend(self.keys[layer], keys, positions).mT
+
+    def mix(self, layer: int, pattern: Pattern, values: PerHead, positions: Positions) -> PerHead:
+        return pattern @ _extend(self.values[layer], values, positions)
+
+
+def _extend(stored: PerHead, new: PerHead, positions: Positions) -> PerHead:
+    """Stores the new vectors, and gives all up to them."""
+    end = int(positions[-1]) + 1
+    stored[..., end - len(positions) : end, :] = new
+    return stored[..., :end, :]

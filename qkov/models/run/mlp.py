@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import gelu, relu, rms_norm, silu
 
 from qkov.circuits.architecture import Architecture
+from qkov.circuits.arrays import onednn_product, suits_onednn
 from qkov.models.run.hooks import Hooks, apply_hook
 from qkov.models.run.products import through
 from qkov.models.run.shapes import Neurons, Stream
@@ -19,8 +20,9 @@ from qkov.store.atomic import write_json
 from qkov.store.stored import read_stored
 from qkov.store.tensors import load_tensors, save_tensors
 
+Activation = Callable[[Tensor], Tensor]
 tanh_gelu = partial(gelu, approximate="tanh")
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Activation] = {
     "gelu": gelu,
     "gelu_new": tanh_gelu,
     "gelu_fast": tanh_gelu,
@@ -28,6 +30,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": relu,
     "silu": silu,
 }
+
+
+def _unchanged(values: Tensor) -> Tensor:
+    return values
 
 
 class Place(NamedTuple):
@@ -96,18 +102,25 @@ class Mlps:
             self.tensors[name] = matrix.T.contiguous() if place.transposed else matrix
         return self.tensors[name]
 
-    def _linear(self, layer: int, name: str, rows: Tensor) -> Tensor:
-        W = self._part(layer, f"W_{name}", rows.device)
+    def _linear(
+        self, layer: int, name: str, rows: Tensor, activation: Activation = _unchanged
+    ) -> Tensor:
+        W = self._part(layer, f"W_{name}", rows.device).T
         bias = self._part(layer, f"b_{name}", rows.device)
-        return through(rows, W.T) + bias
+        if not suits_onednn(rows, W):
+            return activation(through(rows, W) + bias)
+        is_fused = activation is tanh_gelu  # by itself it takes a fifth as long as the product
+        product: Tensor = onednn_product(rows, W, bias, tanh_gelu=is_fused)
+        return product if is_fused else activation(product)
 
     def _neurons(self, layer: int, inputs: Stream) -> Neurons:
         layer_spec = self.arch.layers[layer]
         activation = ACTIVATIONS[layer_spec.activation]
         if layer_spec.mlp == "gated":
-            gate = activation(self._linear(layer, "gate", inputs))
-            return gate * self._linear(layer, "in", inputs)
-        return activation(self._linear(layer, "in", inputs))
+            return self._linear(layer, "gate", inputs, activation) * self._linear(
+                layer, "in", inputs
+            )
+        return self._linear(layer, "in", inputs, activation)
 
     def _run_module(self, layer: int, inputs: Stream) -> Stream:
         published = _published_model(self.files.resolve(), repr(self.arch.source), inputs.device)
@@ -121,7 +134,7 @@ class Mlps:
         hooks = hooks or {}
         gain = self._part(layer, "gain", normed.device)
         bias = self._part(layer, "bias", normed.device)
-        inputs = normed * gain + bias
+        inputs = torch.addcmul(bias, normed, gain)
         if self.arch.layers[layer].mlp == "module":
             output = self._run_module(layer, inputs)
         else:

@@ -101,14 +101,7 @@ class Model:
         queries = vectors("query")
         keys = vectors("key")
         values = vectors("value")
-        if cache is not None:
-            keys = cache.all_keys(layer, keys, positions)
-            values = cache.all_values(layer, values, positions)
-        if "pattern" in hooks:
-            pattern = attention.pattern(layer, queries, keys, positions)
-            outputs = apply_hook(hooks, "pattern", layer, pattern) @ values
-        else:
-            outputs = attention.attend(layer, queries, keys, values, positions)
+        outputs = attention.attend(layer, queries, keys, values, positions, cache, hooks)
         return apply_hook(hooks, "output", layer, outputs)
 
     def add_residuals(
