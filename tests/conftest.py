@@ -8,9 +8,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 from qkov.models.run.model import Model
+from tests import projects
 from tests.browsing import browser, site, visit  # noqa: F401
 from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, call, copy_code, repro, run_stages, set_params
+from tests.warm import warm_commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -104,8 +106,20 @@ def reproduced(once):
     return once("reproduced", fill)
 
 
+@pytest.fixture(scope="session")
+def warm_folder():
+    with warm_commands(projects.environment()) as folder:
+        yield folder
+
+
 @pytest.fixture
-def project(reproduced, tmp_path):
+def warm(warm_folder, monkeypatch):
+    """`dvc` and `python -m` start with their libraries imported."""
+    monkeypatch.setattr(projects, "FIRST_ON_PATH", [warm_folder])
+
+
+@pytest.fixture
+def project(reproduced, warm, tmp_path):
     """A copy of `reproduced` to change, in a folder whose name has spaces and accents."""
     return shutil.copytree(reproduced, tmp_path / "mon projet été", symlinks=True)
 

@@ -18,6 +18,7 @@ from tests.made_models import ROOT
 
 PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 STAGES = list(PIPELINE)
+FIRST_ON_PATH = []  # the `warm` fixture's folder, while a test uses it
 SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200, "describe.sampled_tokens": 256}
 
 
@@ -60,7 +61,7 @@ def environment(**extra):
     env = {
         k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
     }
-    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+    env["PATH"] = os.pathsep.join([*FIRST_ON_PATH, str(Path(sys.executable).parent), env["PATH"]])
     for role in ("AUTHOR", "COMMITTER"):
         env |= {f"GIT_{role}_NAME": "qkov tests", f"GIT_{role}_EMAIL": "tests@example.org"}
     return env | {"DVC_NO_ANALYTICS": "1", "COLUMNS": "200"} | extra

@@ -44,6 +44,17 @@ def test_editing_an_analysis_reruns_its_stage_and_what_follows(project):
     assert repro(project) == {"positional", "roles"} | READERS
 
 
+def test_editing_a_reader_or_a_measure_reruns_only_the_stages_that_use_it(project):
+    def edit(name):
+        with (project / name).open("a") as file:
+            file.write("# the results stay the same\n")
+
+    edit("qkov/inputs/pairs.py")
+    assert repro(project) == {"relations"}
+    edit("qkov/measures/trust.py")
+    assert repro(project) == {"corpus", "describe", "paths"}
+
+
 def test_editing_the_report_s_prose_computes_nothing(project):
     file = project / "qkov/report/templates/copying.md.jinja"
     file.write_text(file.read_text("utf-8").replace("## Copying", "## Copies"), "utf-8")

@@ -37,7 +37,7 @@ def test_the_recipe_on_real_experiments(project, run):
     before = outputs(project)
     said = {}
     for command in recipe("compare"):
-        python = [sys.executable, "-m"] if command[0] == "qkov" else []
+        python = ["python", "-m"] if command[0] == "qkov" else []
         said[" ".join(command[:3])] = call(project, *python, *command).stdout
 
     text = said["qkov compare loose"]

@@ -1,7 +1,6 @@
 """qkov sweep, with the real DVC."""
 
 import shutil
-import sys
 
 import pandas as pd
 import pytest
@@ -15,7 +14,7 @@ from tests.projects import call, outputs, set_params, table
 
 
 @pytest.fixture
-def project(reproduced, tmp_path):
+def project(reproduced, warm, tmp_path):
     return shutil.copytree(reproduced, tmp_path / "my project", symlinks=True)
 
 
@@ -33,7 +32,7 @@ def test_uncommitted_checkpoints_in_natural_order_and_one_that_fails(project):
     (project / "models/mine/step-2/notes.txt").write_text("no model")
     values = [f"models/mine/step-{n}" for n in (10, 2, 9)]
     command = ["sweep", "model.name", *values, "--stage", "eigen", "--out", "../out"]
-    done = call(project, sys.executable, "-m", "qkov", *command, check=False)
+    done = call(project, "python", "-m", "qkov", *command, check=False)
     assert done.returncode == 1
     assert "model.name=models/mine/step-2 failed" in done.stdout
     assert "has no config.json" in done.stdout
@@ -55,7 +54,7 @@ def test_hub_revisions(project, tmp_path):
     env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
     env |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     command = ["sweep", "model.revision", COMMIT, "1000", "--stage", "eigen", "--out", "out"]
-    call(project, sys.executable, "-m", "qkov", *command, **env)
+    call(project, "python", "-m", "qkov", *command, **env)
     hub.stop()
     scores = pd.read_parquet(project / "out/heads.parquet").groupby("value")["copy_score"].agg(list)
     assert scores[COMMIT] == table(project, "eigen/heads")["copy_score"].tolist() != scores["1000"]

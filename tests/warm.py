@@ -1,0 +1,111 @@
+"""A Python whose libraries are already imported, for tests that start many stages under DVC.
+
+Importing torch takes far longer than a small model's stage does. So a server imports the libraries
+once, and forks for each command. It imports none of qkov, so a command still runs the code of its
+own folder, in a process of its own. The `reproduced` fixture does not use it, and so shows that
+every stage starts from cold.
+"""
+
+import gc
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+LIBRARIES = """
+    torch pandas pyarrow.parquet pyarrow.dataset pydantic numba jaxtyping jinja2 typer
+    matplotlib.figure matplotlib.backends.backend_agg transformer_lens.model_bridge
+    dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments.run dvc.repo.index dvc.dvcfile
+    scmrepo.git.backend.dulwich scmrepo.git.backend.pygit2 dvc_data.index dvc_data.hashfile.db
+"""
+# What stands on PATH as `python` and `dvc`. Settings that are read at start-up need a real start.
+CLIENT = """#!{python} -IS
+import json, os, socket, sys
+arguments = {prefix} + sys.argv[1:]
+is_module = arguments[:1] == ["-m"] and arguments[1] != "stages.fetch"
+if not is_module or ("PYTHONPATH" in os.environ and arguments[1].startswith("stages.")):
+    os.execv({python!r}, [{python!r}, *arguments])
+with socket.socket(socket.AF_UNIX) as server:
+    server.connect({address!r})
+    socket.send_fds(server, [b"."], [0, 1, 2])
+    server.sendall(json.dumps([arguments[1:], os.getcwd(), dict(os.environ)]).encode() + b"\\n")
+    sys.exit((server.recv(1) or b"\\xff")[0])
+"""
+
+
+def _run(connection, folder):
+    """In the fork: become the client's command, and send back its exit status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, streams, _, _ = socket.recv_fds(connection, 1, 3)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    arguments, directory, environment = json.loads(connection.makefile().readline())
+    os.chdir(directory)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = arguments
+    sys.executable = str(folder / "python")
+    sys.path.insert(0, directory)
+    status = 0
+    try:
+        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        status = stop.code or 0
+        if isinstance(status, str):
+            print(status, file=sys.stderr)
+            status = 1
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    connection.sendall(bytes([status]))
+
+
+def serve(folder):
+    """Until standard input closes, which it does when the tests end."""
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(folder / "socket"))
+    server.listen()
+    print("listening", flush=True)  # commands queue while the libraries load
+    for name in LIBRARIES.split():
+        import_module(name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
+        connection, _ = server.accept()
+        if os.fork() == 0:
+            try:
+                _run(connection, folder)
+            finally:
+                os._exit(0)
+        connection.close()
+
+
+@contextmanager
+def warm_commands(environment):
+    """A folder to put first on PATH."""
+    with TemporaryDirectory() as name:  # a socket's path must be short
+        for command, prefix in (("python", []), ("dvc", ["-m", "dvc"])):
+            script = CLIENT.format(python=sys.executable, prefix=prefix, address=f"{name}/socket")
+            Path(name, command).write_text(script)
+            Path(name, command).chmod(0o755)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        command = [sys.executable, "-P", __file__, name]
+        with subprocess.Popen(command, env=environment, **pipes) as server:
+            assert server.stdout.readline() == b"listening\n"
+            yield name
+
+
+if __name__ == "__main__":
+    serve(Path(sys.argv[1]))
