@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -39,8 +38,9 @@ def differences(project: Path, other: Path) -> Iterator[tuple[str, float, float]
         gaps = [0.0]
         for column in numbers:
             gap = (both[column] - both[f"{column}_other"]).abs().max()
-            gaps.append(gap / ours[column].abs().max())
-        yield name.as_posix(), len(both) / max(len(ours), len(theirs)), float(np.nanmax(gaps))
+            if gap > 0:  # and so not NaN, as for a column of nulls
+                gaps.append(gap / ours[column].abs().max())
+        yield name.as_posix(), len(both) / max(len(ours), len(theirs)), float(max(gaps))
 
 
 def main(model: str) -> None:

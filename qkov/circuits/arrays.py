@@ -25,6 +25,7 @@ def double(array: Array) -> Array:
 
 @cache
 def _is_amd() -> bool:
+    """LLVM calls their processors znver1, znver2 and so on."""
     from llvmlite.binding import get_host_cpu_name
 
     return bool(get_host_cpu_name().startswith("znver"))

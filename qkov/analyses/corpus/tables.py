@@ -27,20 +27,6 @@ WINDOWS = Table(
         "token_id": (INT, "The token there"),
     },
 )
-HEADS = Table(
-    "corpus_stats/heads",
-    "Attention that rests on BOS.",
-    {**HEAD, "bos_attention": (FLOAT, "Its mean")},
-)
-ATTENTION = Table(
-    "corpus_stats/attention",
-    "Attention by distance, with BOS left out.",
-    {
-        **HEAD,
-        "distance": (INT, "Tokens back"),
-        "attention": (FLOAT, "The mean over the queries that reach so far"),
-    },
-)
 TRUST_SUMS = Table(
     "corpus_stats/trust_sums",
     "The sums of products that `paths/trust` is made from, for each window.",
@@ -53,5 +39,19 @@ TRUST_SUMS = Table(
         "ov_product": (FLOAT, "Real pushes times the OV table's"),
         "ov_real": (FLOAT, "The real side times itself"),
         "ov_table": (FLOAT, "The table's side times itself"),
+    },
+)
+HEADS = Table(
+    "corpus_stats/heads",
+    "Attention that rests on BOS.",
+    {**HEAD, "bos_attention": (FLOAT, "Its mean")},
+)
+ATTENTION = Table(
+    "corpus_stats/attention",
+    "Attention by distance, with BOS left out.",
+    {
+        **HEAD,
+        "distance": (INT, "Tokens back"),
+        "attention": (FLOAT, "The mean over the queries that reach so far"),
     },
 )
