@@ -1,13 +1,17 @@
 """Trying a bug on the running model: does its source raise the crossed output in real passages?"""
 
-import math
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from qkov.analyses.bugs.search import Bug
-from qkov.models.run.model import Model
+from qkov.models.run.model import Model, batches
 
+BATCH_TOKENS = 1024
 N_PASSAGES = 6
 PASSAGE_LENGTH = 10
 SOURCE_DISTANCE = 3  # how far before the destination the source is planted
@@ -24,39 +28,73 @@ def _passages(text: list[int], dest: int, source: int) -> list[list[int]]:
     return [[*opening, dest] for opening in openings if source not in opening][:N_PASSAGES]
 
 
-def _mean_probabilities(
-    model: Model, passages: list[list[int]], source: int, tokens: list[int]
-) -> list[list[float]]:
-    """Of these next tokens: with the source planted in the passages, and then without it."""
-    if not passages:
-        return [[math.nan] * len(tokens)] * 2
-    without = torch.tensor([model.vocabulary.start + passage for passage in passages])
-    planted = without.clone()
-    planted[:, -1 - SOURCE_DISTANCE] = source
-    final = model(torch.cat([planted, without]))[:, -1]
-    p = model.logits(final).softmax(-1)[:, tokens]
-    return [half.mean(0).tolist() for half in p.chunk(2)]
+class Trial(NamedTuple):
+    """One of a bug's two destinations. Its wrong output is the one that suits the other."""
+
+    rank: int
+    bug: Bug
+    dest: int
+    out: int
+    wrong: int
+    passages: list[list[int]]
 
 
-def trial_rows(bug: Bug, rank: int, model: Model, text: list[int]) -> Iterator[dict[str, object]]:
-    """One row for each destination. Its wrong output is the one that suits the other."""
-    labels = model.vocabulary.labels
-    for dest, out, wrong in zip(bug.dests, bug.outs, reversed(bug.outs), strict=True):
-        passages = _passages(text, dest, bug.source)
-        with_source, without = _mean_probabilities(model, passages, bug.source, [out, wrong])
-        p_out, p_wrong = with_source
-        _, p_wrong_without = without
-        is_raised = p_wrong >= REACH_FACTOR * p_wrong_without
-        tokens = {"source": bug.source, "dest": dest, "out": out, "wrong": wrong}
-        yield {
-            "rank": rank,
-            **bug.head._asdict(),
-            **{f"{name}_id": token for name, token in tokens.items()},
-            **{name: labels[token] for name, token in tokens.items()},
-            "score": bug.score,
-            "probability": p_out,
-            "wrong_probability": p_wrong,
-            "wrong_without_source": p_wrong_without,
-            "is_mistake": p_wrong_without < 1 / model.arch.vocab,
-            "reaches_output": is_raised and p_wrong >= REACH_PROBABILITY,
-        }
+def _planted(passage: list[int], source: int) -> list[int]:
+    changed = passage.copy()
+    changed[-1 - SOURCE_DISTANCE] = source
+    return changed
+
+
+def _predictions(model: Model, texts: list[list[int]]) -> Iterator[Float[Tensor, " vocab"]]:
+    """After each text in turn. They run in large batches, which is quicker."""
+    for ids in batches([model.vocabulary.start + text for text in texts], BATCH_TOKENS):
+        for logits in model.logit_batches(model(ids)[:, -1]):
+            yield from logits.softmax(-1)
+
+
+def _row(model: Model, trial: Trial, with_source: Tensor, without: Tensor) -> dict[str, object]:
+    """From the mean predictions after its passages."""
+    p_wrong = float(with_source[trial.wrong])
+    p_wrong_without = float(without[trial.wrong])
+    is_raised = p_wrong >= REACH_FACTOR * p_wrong_without
+    tokens = {
+        "source": trial.bug.source,
+        "dest": trial.dest,
+        "out": trial.out,
+        "wrong": trial.wrong,
+    }
+    return {
+        "rank": trial.rank,
+        **trial.bug.head._asdict(),
+        **{f"{name}_id": token for name, token in tokens.items()},
+        **{name: model.vocabulary.labels[token] for name, token in tokens.items()},
+        "score": trial.bug.score,
+        "probability": float(with_source[trial.out]),
+        "wrong_probability": p_wrong,
+        "wrong_without_source": p_wrong_without,
+        "is_mistake": p_wrong_without < 1 / model.arch.vocab,
+        "reaches_output": is_raised and p_wrong >= REACH_PROBABILITY,
+    }
+
+
+def trial_rows(bugs: list[Bug], model: Model, text: list[int]) -> Iterator[dict[str, object]]:
+    """Each destination's passages, with the source planted in them and without it."""
+    trials = [
+        Trial(rank, bug, dest, out, wrong, _passages(text, dest, bug.source))
+        for rank, bug in enumerate(bugs, start=1)
+        for dest, out, wrong in zip(bug.dests, bug.outs, reversed(bug.outs), strict=True)
+    ]
+    texts = []
+    for trial in trials:
+        texts += [_planted(passage, trial.bug.source) for passage in trial.passages]
+        texts += trial.passages
+    predictions = _predictions(model, texts)
+
+    def mean_of_next(count: int) -> Tensor:
+        """NaN if the corpus is too short to give any passage."""
+        return sum(islice(predictions, count), start=torch.zeros(model.arch.vocab)) / count
+
+    for trial in trials:
+        with_source = mean_of_next(len(trial.passages))
+        without = mean_of_next(len(trial.passages))
+        yield _row(model, trial, with_source, without)

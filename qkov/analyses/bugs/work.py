@@ -30,5 +30,4 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) 
     n_words = arch.amount("bugs.words", params.words)
     bugs = search(model, factors, torch.as_tensor(corpus.p), n_bugs, n_words)
     text = [token for token in corpus.windows.ravel().tolist() if token != arch.bos]
-    for rank, bug in enumerate(bugs, start=1):
-        yield FOUND.rows(list(trial_rows(bug, rank, model, text)))
+    yield FOUND.rows(list(trial_rows(bugs, model, text)))

@@ -23,12 +23,13 @@ from qkov.store.table import Rows, long_form
 
 def _side_of_each_head(by_head: list[Factor], text: Int[Tensor, "window pos"]) -> PerHead:
     """A layer's heads read the same embedding, so one product serves them all."""
+    distinct, places = text.unique(return_inverse=True)
     matrices = torch.stack([factor.matrix.T for factor in by_head]).mT
-    vectors = each_head(by_head[0].tokens.vectors[text], matrices)
+    by_token = each_head(by_head[0].tokens.vectors[distinct], matrices)
     for head, factor in enumerate(by_head):
         if factor.scales is not None:
-            vectors[:, head] /= factor.scales[text][..., None]
-    return vectors
+            by_token[head] /= factor.scales[distinct, None]
+    return by_token[:, places].transpose(0, 1)
 
 
 class RawTrust:

@@ -50,8 +50,8 @@ def _queries_at(
     dest_of_pair, source_of_pair = visible.nonzero(as_tuple=True)
 
     def by_pair(grid: Tensor) -> Float[Tensor, "#head pair"]:
-        shape = torch.broadcast_shapes(grid.shape, (n_windows, 1, len(dests), length))
-        heads_first = grid.expand(shape).transpose(0, 1)
+        n_heads = grid.shape[-3] if grid.ndim > 2 else 1
+        heads_first = grid.expand(n_windows, n_heads, len(dests), length).transpose(0, 1)
         return heads_first[:, :, dest_of_pair, source_of_pair].flatten(1)
 
     queries = model.attention.vectors("query", layer, layer_input[:, dests], dests)
@@ -103,8 +103,9 @@ def _fill_maps(
 ) -> None:
     description.maps[layer] = regression.maps(layer_input)
     description.mean_token[layer] = regression.mean_token
-    description.first[layer] = layer_input[:, 0].mean(0)
-    description.mean[layer] = layer_input[:, 1:].mean((0, 1))
+    by_position = layer_input.mean(0)
+    description.first[layer] = by_position[0]
+    description.mean[layer] = by_position[1:].mean(0)
 
 
 def _fill_lifts(described: Described, layer: int) -> None:

@@ -17,7 +17,7 @@ from qkov.models.run.norms import head_scale
 from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead, Stream
 from qkov.store.table import PAIR, Rows, long_form
 
-Vector = Literal["query", "key", "value", "output", "written"]  # the last is after any norm
+Vector = Literal["query", "key", "value", "output", "written"]  # the last is after a norm
 Covariances = Float[Tensor, "layer head d_head d_head"]
 
 
@@ -44,8 +44,9 @@ class Moments:
             for site in HEAD_INPUTS.values():
                 self._add_vectors(site, layer, trace.at(site)[layer])
             self._add_vectors("output", layer, output)
-            written = output / self.model.attention.output_scale(layer, output)
-            self._add_vectors("written", layer, written)
+            if self.model.arch.norm_after:
+                written = output / self.model.attention.output_scale(layer, output)
+                self._add_vectors("written", layer, written)
 
     def _add_vectors(self, name: Vector, layer: int, vectors: PerHead) -> None:
         by_head = vectors[:, :, 1:].transpose(0, 1).flatten(1, 2).double()
@@ -109,7 +110,7 @@ def _shares(
 
 
 def link_rows(moments: Moments) -> Iterator[Rows]:
-    roots = _root(moments.covariance("written"))
+    roots = _root(moments.covariance("written" if moments.model.arch.norm_after else "output"))
     writers = (roots.mT @ moments.model.weights.W_O).flatten(1, 2)
     for kind, site in HEAD_INPUTS.items():
         every_pair = pd.DataFrame(long_form(*PAIR, share=_shares(moments, site, writers)))

@@ -23,7 +23,7 @@ class Lock:
     @property
     def outputs(self) -> dict[str, str]:
         """Hashes by path."""
-        hashes: dict[str, str | None] = {}
+        hashes: dict[str, str] = {}
         for stage in self.stages.values():
             hashes |= {out["path"]: out["md5"] for out in stage.get("outs", []) if "md5" in out}
         return hashes
