@@ -1,6 +1,7 @@
 import os
 import shutil
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -90,7 +91,7 @@ def made(factored):
 
 
 @pytest.fixture(scope="session")
-def reproduced(once):
+def reproduced(once, warm_folder):
     """A git repository in which the real `dvc repro` has run. Read only."""
 
     def fill(folder):
@@ -99,7 +100,8 @@ def reproduced(once):
         prompts = {"one": {"text": "the cat and the", "answer": " cat"}}
         set_params(folder, SMALL | {"model.name": "models/small", "prompts": prompts})
         call(folder, "git", "init", "-b", "main")
-        assert repro(folder) == set(STAGES)
+        with patch.object(projects, "FIRST_ON_PATH", [warm_folder]):
+            assert repro(folder) == set(STAGES)
         call(folder, "git", "add", "-A")
         call(folder, "git", "commit", "-m", "Run the pipeline")
 
@@ -136,6 +138,8 @@ def tiny(once):
 
     def build(layers):
         changes = {"model.name": str(ROOT / f"models/tiny-{layers}l")}
+        if layers < 2:  # whose descriptions and tasks no test reads
+            changes |= {"describe.sampled_tokens": 0, "patching.budget": 8}
         return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))
 
     return build

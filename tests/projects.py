@@ -7,13 +7,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from ruamel.yaml import YAML
 
 from qkov.commands.workspace.template import SAMPLES
+from qkov.report import gallery
 from tests.made_models import ROOT
 
 PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
@@ -46,6 +48,16 @@ def run_stages(folder, stages=STAGES, changes=None):
         for stage in stages:
             runpy.run_path(str(ROOT / f"stages/{stage}.py"), run_name="__main__")
     return folder
+
+
+@contextmanager
+def figures_unpainted():
+    """Figures are still made from their tables, but not laid out or turned into pixels.
+
+    That takes as long as all of a small model's stages, and other tests do it for every figure.
+    """
+    with patch.multiple(gallery, _fix_layout=lambda _: None, _png=lambda *_: b"unpainted"):
+        yield
 
 
 def table(folder, name):

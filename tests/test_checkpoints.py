@@ -22,7 +22,7 @@ from tests.made_models import (
     write_legacy,
     write_tokenizer,
 )
-from tests.projects import STAGES, table
+from tests.projects import STAGES, figures_unpainted, table
 from tests.test_other_models import factor, published
 
 IDS = [0, 5, 300, 7]
@@ -78,6 +78,7 @@ def test_the_older_layout_s_epsilon_and_its_wish_for_no_bos(tmp_path):
 
 
 @pytest.mark.slow
+@figures_unpainted()
 def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path):
     state = {name: x for name, x in legacy_state().items() if not name.endswith((".w", ".b"))}
     model = write_legacy(tmp_path / "m", state, normalization=None, shortformer_pos=True)

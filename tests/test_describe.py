@@ -23,7 +23,7 @@ from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from qkov.store.table import collect
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, by_head, call, run_stages, table
+from tests.projects import SMALL, STAGES, by_head, call, figures_unpainted, run_stages, table
 
 UP_TO = STAGES[: STAGES.index("describe") + 1]
 
@@ -230,6 +230,7 @@ def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
 
 
 @pytest.mark.slow
+@figures_unpainted()
 def test_a_corpus_too_small_to_fit_gets_a_message_and_the_rest_of_the_report(scratch):
     (scratch / "little.txt").write_text("Only a few words are here, and no more.")
     run_stages(scratch, STAGES[STAGES.index("corpus") :], {"corpus.path": "little.txt"})

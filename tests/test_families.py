@@ -17,7 +17,7 @@ from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from qkov.store.table import collect
 from tests.made_models import TODAY, VOCAB, write_huggingface
-from tests.projects import STAGES, by_head, run_stages, table
+from tests.projects import STAGES, by_head, figures_unpainted, run_stages, table
 from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
@@ -27,6 +27,7 @@ QUICK = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 3,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", WHOLE)
+@figures_unpainted()
 def test_the_whole_pipeline(factored, family, tmp_path):
     folder = shutil.copytree(factored(family), tmp_path / "run")
     run_stages(folder, STAGES[STAGES.index("corpus") :], QUICK | {"corpus.run_tokens": 1536})

@@ -16,7 +16,7 @@ from qkov.models.fetch.layout import model_files, resolve_alias
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import ROOT, legacy_state, write_legacy, write_tokenizer
-from tests.projects import SMALL, STAGES, call, run_stages, set_params, table
+from tests.projects import SMALL, STAGES, call, figures_unpainted, run_stages, set_params, table
 
 MODEL, TOKENIZER = "NeelNanda/Attn_Only_1L512W_C4_Code", "NeelNanda/gpt-neox-tokenizer-digits"
 
@@ -73,6 +73,7 @@ def test_aliases():
 
 
 @pytest.mark.slow
+@figures_unpainted()
 def test_from_alias_to_report_and_then_offline(hub, fetch):
     assert fetch().returncode == 0
     wanted = {(MODEL, "config.json"), (MODEL, "model_final.pth")}

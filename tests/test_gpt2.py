@@ -192,7 +192,7 @@ def test_relations(gpt2):
     assert rows.loc[0, ["layer", "head", "accuracy", "source"]].tolist() == [9, 1, 1, " Monday"]
 
 
-def test_no_head_s_fit_is_stranded(gpt2, model, factors, monkeypatch):
+def test_no_head_s_fit_is_stranded(model, factors):
     """L5H1 rests on BOS. A step that is too long leaves it nats away from its real attention."""
     text = "".join(file.read_text("utf-8") for file in sorted(ROOT.glob("data/corpus/*")))
     windows = torch.tensor(model.vocabulary.encode(text)).unfold(0, 127, 127)[::5][:12]

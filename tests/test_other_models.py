@@ -17,7 +17,7 @@ from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, by_head, run_stages
+from tests.projects import SMALL, STAGES, by_head, figures_unpainted, run_stages
 
 BRIEF = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 2, "bugs.found": 2}
 
@@ -72,6 +72,7 @@ def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, dista
 
 
 @pytest.mark.slow
+@figures_unpainted()
 def test_positions_that_join_only_queries_and_keys(tmp_path):
     factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES, **BRIEF)
     model, ids = Model.load(tmp_path / "data/factor"), [0, 5, 300, 7]

@@ -21,7 +21,7 @@ from qkov.models.run.model import Model
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
-from tests.projects import call, run_stages, table
+from tests.projects import call, figures_unpainted, run_stages, table
 from tests.releases import interface
 from tests.test_other_models import factor
 
@@ -45,7 +45,8 @@ def upgraded(stored, tmp_path_factory):
             shutil.copytree(stored / inputs, folder / inputs)
     install.upgrade(folder)
     call(folder, "qkov", "check")
-    return run_stages(folder)
+    with figures_unpainted():
+        return run_stages(folder)
 
 
 def test_no_public_name_is_gone(stored, upgraded):

@@ -89,7 +89,7 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
     assert tracked(made[0]) == tracked(made[1])
     assert not call(made[1], "git", "status", "--porcelain").stdout
 
-    set_params(made[1], SMALL | {"patching.budget": 8})
+    set_params(made[1], SMALL | {"patching.budget": 8, "bugs.found": 2})
     # The workspace's own code runs every stage. To spare their imports, DVC starts only two.
     *analyses, report, explorer = STAGES
     call(made[1], sys.executable, "-c", IN_ONE_PROCESS, *analyses, **env)
@@ -162,11 +162,14 @@ def test_init_never_overwrites(tmp_path):
 
 def make(folder, *arguments):
     """`make` in this environment, which stands in for the one that it would create."""
-    (folder / ".venv").symlink_to(sys.prefix)
+    commands = folder / ".venv/bin"
+    commands.mkdir(parents=True)
+    for name in ("python", "dvc", "qkov"):
+        (commands / name).symlink_to(shutil.which(name, path=environment()["PATH"]))
     try:
         return call(folder, "make", "-f", ROOT / "Makefile", "-o", "setup", *arguments).stdout
     finally:
-        (folder / ".venv").unlink()
+        shutil.rmtree(folder / ".venv")
 
 
 def test_a_second_clone_pulls_the_results_and_computes_nothing(project, tmp_path):

@@ -2,8 +2,8 @@
 
 Importing torch takes far longer than a small model's stage does. So a server imports the libraries
 once, and forks for each command. It imports none of qkov, so a command still runs the code of its
-own folder, in a process of its own. The `reproduced` fixture does not use it, and so shows that
-every stage starts from cold.
+own folder, in a process of its own. test_workspace.py's install, and the report that .ci/run
+rebuilds, start from cold.
 """
 
 import gc
@@ -40,6 +40,31 @@ with socket.socket(socket.AF_UNIX) as server:
     server.sendall(json.dumps([arguments[1:], os.getcwd(), dict(os.environ)]).encode() + b"\\n")
     sys.exit((server.recv(1) or b"\\xff")[0])
 """
+
+
+def _keep_the_lock_file_as_json():
+    """DVC reads and rewrites dvc.lock after every stage, which takes its YAML library seconds.
+
+    JSON is YAML too, so any other DVC can still read the file.
+    """
+    from ruamel.yaml import YAML
+
+    load_yaml = YAML.load
+    dump_yaml = YAML.dump
+
+    def load(yaml, source):
+        is_json = (
+            isinstance(source, str) and source.startswith('{\n "schema"') and source[-1] == "}"
+        )
+        return json.loads(source) if is_json else load_yaml(yaml, source)
+
+    def dump(yaml, data, stream=None, **options):
+        if isinstance(data, dict) and list(data) == ["schema", "stages"]:
+            return json.dump(data, stream, indent=1, ensure_ascii=False)
+        return dump_yaml(yaml, data, stream, **options)
+
+    YAML.load = load
+    YAML.dump = dump
 
 
 def _run(connection, folder):
@@ -80,6 +105,7 @@ def serve(folder):
     print("listening", flush=True)  # commands queue while the libraries load
     for name in LIBRARIES.split():
         import_module(name)
+    _keep_the_lock_file_as_json()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
