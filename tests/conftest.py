@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import cache
@@ -8,6 +9,7 @@ import torch
 from filelock import FileLock
 from hypothesis import settings
 
+import stages  # noqa: F401  (for its settings of the collector, which speed up the imports below)
 from qkov.models.run.model import Model
 from tests import projects
 from tests.browsing import browser, site, visit  # noqa: F401
@@ -143,6 +145,10 @@ def tiny(once):
         return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))
 
     return build
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk torch's and transformers' objects again
 
 
 COSTLY_FIXTURES = {"reproduced", "gpt2", "tiny", "browser"}

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qkov.analyses.describe import newton
 from qkov.analyses.describe.effects import estimate
 from qkov.analyses.describe.examples import gains
 from qkov.analyses.describe.links import Moments, link_rows
@@ -103,6 +104,17 @@ def test_newton_s_method_recovers_the_weights(seed):
     real = torch.einsum("t,tqs->qs", weights, features).masked_fill(~seen, -torch.inf).softmax(-1)
     objective = CrossEntropy(features[:, seen].T, real[seen], Pairs(seen))
     assert torch.allclose(minimise(objective, torch.zeros(4)), weights, rtol=0.05, atol=0.02)
+
+
+def test_a_resting_head_is_not_stranded_by_a_step_that_helps_but_is_too_long(monkeypatch):
+    """It gives 0.95 to the first of 128 sources. Newton's step is 120, and 40 would also help."""
+    is_first = torch.eye(128)[0]
+    real = 0.95 * is_first + 0.05 / 127 * (1 - is_first)
+    objective = CrossEntropy(is_first[:, None], real, Pairs(torch.ones(1, 128, dtype=torch.bool)))
+    by_hand = np.log(0.95 / 0.05 * 127)
+    assert minimise(objective, torch.zeros(1)).item() == pytest.approx(by_hand, abs=0.05)
+    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    assert by_hand < minimise(objective, torch.zeros(1)).item() < 2 * by_hand
 
 
 @settings(max_examples=10)

@@ -192,8 +192,8 @@ def test_relations(gpt2):
     assert rows.loc[0, ["layer", "head", "accuracy", "source"]].tolist() == [9, 1, 1, " Monday"]
 
 
-def test_no_head_s_fit_is_stranded(model, factors):
-    """L5H1 rests on BOS. A step that is too long leaves it nats away from its real attention."""
+def test_every_head_of_layer_5_is_fitted_to_within_a_nat(model, factors):
+    """Its heads mostly rest on BOS, which is the hard case for Newton's method."""
     text = "".join(file.read_text("utf-8") for file in sorted(ROOT.glob("data/corpus/*")))
     windows = torch.tensor(model.vocabulary.encode(text)).unfold(0, 127, 127)[::5][:12]
     ids = torch.nn.functional.pad(windows, (1, 0), value=model.arch.bos)
@@ -212,5 +212,4 @@ def test_no_head_s_fit_is_stranded(model, factors):
     model.run_layer(5, stream[:4], pattern=lambda _, pattern: real.append(pattern))
     ours = described.patterns(5, ids[:4])[-1].clamp(min=1e-12)
     divergence = torch.xlogy(real[0], real[0] / ours).sum(-1).mean((0, 2))
-    print(divergence)
     assert divergence.max() < 1

@@ -209,9 +209,10 @@ class Measurements:
         for batch in self._batches():
             with torch.enable_grad():
                 shares = batch.kept(mask.view(arch.n_layers, arch.n_heads)) / self.gap
+                total = shares.sum()  # with grad_outputs, torch would first load sympy
             kept.add(shares.detach())
             if kept.count == len(self.rows) and kept.value >= enough:
                 return Kept(float(kept.value), most_missed=None)
-            slopes += torch.autograd.grad(shares, mask, grad_outputs=torch.ones_like(shares))[0]
+            slopes += torch.autograd.grad(total, mask)[0]
         most_missed = heads[int(slopes.masked_fill(is_inside, -torch.inf).argmax())]
         return Kept(float(kept.value), most_missed)

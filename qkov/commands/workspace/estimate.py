@@ -34,7 +34,7 @@ class Size(NamedTuple):
     def summary(self) -> str:
         return (
             f"A full run takes roughly {self.memory / 1e9:.1f} GB of memory and "
-            f"{self.disk / 1e9:.1f} GB of disk, for {self.rows:,} table rows."
+            f"{max(0.1, self.disk / 1e9):.1f} GB of disk, for {self.rows:,} table rows."
         )
 
 
