@@ -69,7 +69,7 @@ def _origin_files() -> Iterator[tuple[str, str]]:
     yield "factor", FACTOR_SETTINGS
     for stage in ANALYSES:
         if tables := tables_of(stage):
-            yield stage, f"{tables[-1].name}.parquet"  # all of a stage's tables have the same
+            yield stage, f"{tables[-1].name}.parquet"  # its tables all have one origin
 
 
 def _read_origin(name: str, file: Path) -> Origin:
@@ -81,7 +81,7 @@ def _read_origin(name: str, file: Path) -> Origin:
 
 
 def _read_origins(locate: Locate, stages: Collection[str] | None = None) -> dict[str, Origin]:
-    """By stage. A missing or damaged output is passed over, for whatever reads it to name."""
+    """By stage. A missing or damaged output is passed over: whatever reads it reports that."""
     origins: dict[str, Origin] = {}
     for stage, name in _origin_files():
         if stages is not None and stage not in stages:
@@ -94,7 +94,7 @@ def _read_origins(locate: Locate, stages: Collection[str] | None = None) -> dict
 
 
 def _valid_sections(document: dict[str, Any]) -> dict[str, BaseModel]:
-    """A missing or mistaken section is passed over, for `qkov check` and its stage to name."""
+    """A missing or mistaken section is passed over: `qkov check` and its stage report that."""
     params = {}
     for section, schema in sections().items():
         with suppress(KeyError, ValidationError):
@@ -130,7 +130,7 @@ def _section_difference(section: str, params: BaseModel, origin: Origin) -> str 
     if made_with is None:  # this output does not depend on the section
         return None
     wanted = params.model_dump()
-    has_fixed_keys = not isinstance(params, RootModel)  # unlike prompts, which the user names
+    has_fixed_keys = not isinstance(params, RootModel)  # in `prompts`, the user chooses the keys
     if has_fixed_keys:
         # An output of an older release lacks the keys that were added since, and is not stale.
         wanted = {key: wanted.get(key) for key in made_with}
@@ -165,7 +165,7 @@ def _changed_files(
         if "files" not in origin or not isinstance(values, ReadsFiles):
             continue
         in_project = values.model_copy(update={"path": str(project / values.path)})
-        with suppress(QkovError):  # the stage names a path that is missing
+        with suppress(QkovError):  # a missing path, which the stage itself reports
             if fingerprint(in_project.files()) != origin["files"]:
                 yield Stale(stage, f"other files than are now in {values.path}")
 

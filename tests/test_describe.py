@@ -14,7 +14,7 @@ from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import sample
-from qkov.analyses.describe.windows import recut
+from qkov.analyses.describe.windows import cut_into_windows
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -74,7 +74,9 @@ def test_a_rotary_layer_that_reads_only_tokens_is_described_exactly(tmp_path):
 
 def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
     model, circuits = Model.load(small / "data/factor"), Circuits(small)
-    windows = recut(model, Corpus.load(small / "data/corpus_stats"), DescribeParams())[1::6]
+    windows = cut_into_windows(model, Corpus.load(small / "data/corpus_stats"), DescribeParams())[
+        1::6
+    ]
     patterns = torch.tensor(np.stack([circuits.attention(x, True) for x in windows.tolist()]))
     trials, divergence = (
         table(small, "describe/substitution"),
@@ -142,7 +144,7 @@ def test_the_maps_are_a_dense_ridge_regression_toward_multiples_of_the_identity(
 
 def test_sampling_follows_the_model(tiny):
     model, inputs = Model.load(tiny(2) / "data/factor"), torch.empty(2, 40, 50, 128)
-    ids, p = sample(model, inputs, torch.ones(4096))
+    ids, p = sample(model, torch.ones(4096), out=inputs)
     trace = model.trace(ids, "stream")
     assert torch.allclose(inputs[1], model.norm(trace.stream[1]), atol=1e-4)
     log_p = model.logits(trace.final[:, :-1]).log_softmax(-1)
@@ -223,7 +225,7 @@ def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
     run_stages(scratch, ["tables", "examples"], {"tables.ranking": "fitted"})
     factors, head = Factors.load(scratch / "data/factor"), Head(1, 2)
     found = load_description(scratch / "data/describe/description.safetensors")
-    scores = found.unbiased(factors, head, "source").rows(torch.arange(VOCAB))
+    scores = found.unnormalised(factors, head, "source").rows(torch.arange(VOCAB))
     scores = scores[:, found.destinations.argsort()]
     lift = scores - (scores + (-found.rarity).log_softmax(0)[:, None]).logsumexp(0)
     asked = Circuits(scratch).by_source(40, "L1H2", fitted=True).query("circuit == 'qk'")

@@ -168,12 +168,14 @@ def test_patching(model):
     fillings = [(text, *names[::way]) for text, names in IOI.items() for way in (1, -1)]
     cells = [[text.format(used), text.format(other), other, used] for text, used, other in fillings]
     measured = Measurements(model, [encode_row(row, model.vocabulary, 1024) for row in cells])
-    assert [measured.clean, measured.contrast] == pytest.approx([3.5519, -3.5519], abs=1e-3)
+    assert [measured.text_lead, measured.contrast_lead] == pytest.approx(
+        [3.5519, -3.5519], abs=1e-3
+    )
     for site, expected in SITE_EFFECTS.items():
-        found = measured.sites(SiteTrial(Head(*head), site) for head in expected)
+        found = measured.patch_sites(SiteTrial(Head(*head), site) for head in expected)
         effects = {trial.head: result.effect for trial, result in found.items()}
         assert effects == pytest.approx(expected, abs=1e-3)
-    found = measured.edges(EDGE_EFFECTS)
+    found = measured.patch_edges(EDGE_EFFECTS)
     effects = {edge: result.effect for edge, result in found.items()}
     assert effects == pytest.approx(EDGE_EFFECTS, abs=1e-3)
 

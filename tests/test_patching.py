@@ -64,14 +64,14 @@ def test_every_site_and_edge_is_a_plain_hook_and_rerun(made, tmp_path, kind):
     else:
         model, _ = made(kind)
     measured = Measurements(model, ROWS)
-    for (head, site), found in measured.sites(measured.every_site(PATCH_SITES)).items():
+    for (head, site), found in measured.patch_sites(measured.every_site(PATCH_SITES)).items():
 
         def patch_site(text, _, head=head, site=site):
             return {site: swapping(head, text.at(site)[head.layer])}
 
         assert found[:2] == pytest.approx(plainly(model, patch_site), abs=1e-4), (head, site)
 
-    for edge, found in measured.edges(list(measured.estimated_edges())[::5]).items():
+    for edge, found in measured.patch_edges(list(measured.estimated_edges())[::5]).items():
 
         def patch_edge(text, contrast, edge=edge):
             moved = (text.output[0] - contrast.output[0]) @ model.weights.W_O[0]
@@ -129,7 +129,10 @@ def test_estimates_are_the_limit_of_small_patches(small):
     measured = Measurements(model, ROWS[:1])
     sites = measured.estimated_sites(PATCH_SITES)
     edges = measured.estimated_edges()
-    for guessed, exact in ((sites, measured.sites(sites)), (edges, measured.edges(edges))):
+    for guessed, exact in (
+        (sites, measured.patch_sites(sites)),
+        (edges, measured.patch_edges(edges)),
+    ):
         largest = max(abs(guess.effect) for guess in guessed.values())
         errors = [abs(guess.effect - exact[trial].effect) for trial, guess in guessed.items()]
         assert max(errors) < 0.05 * largest

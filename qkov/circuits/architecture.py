@@ -82,7 +82,7 @@ class Architecture:
         """Beside GPT-2 small, which the defaults that scale their work were chosen on."""
         return self.weight_count / GPT2_WEIGHTS
 
-    def amount(self, key: str, value: int | Literal["auto"]) -> int:
+    def resolve_auto(self, key: str, value: int | Literal["auto"]) -> int:
         """The number that a parameter comes to for this model, if it is `auto`."""
         return amount(key, value, self.weight_count)
 

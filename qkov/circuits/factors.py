@@ -90,7 +90,7 @@ class Factors:
     def E(self, layer: int) -> Tokens:
         return self.embeddings[self.layer_embedding[layer]]
 
-    def turned(self, layer: int, queries: Array) -> Array:
+    def as_in_tables(self, layer: int, queries: Array) -> Array:
         """Scaled, and in a rotary model as they meet a key `rotary_distance` back."""
         queries = queries * self.arch.layers[layer].scale
         if self.arch.positions != "rotary":
@@ -99,7 +99,7 @@ class Factors:
         return rotate(queries, frequencies * self.params["rotary_distance"])
 
     def W_query(self, head: Head) -> Array:
-        return self.turned(head.layer, self.weights.W_Q[head])
+        return self.as_in_tables(head.layer, self.weights.W_Q[head])
 
     def W_K(self, head: Head) -> Array:
         return self.weights.W_K[self.weights.group(head)]

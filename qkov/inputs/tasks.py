@@ -41,7 +41,7 @@ class Row(NamedTuple):
     versus: int
 
     @property
-    def changed(self) -> int:
+    def tail_length(self) -> int:
         """How many positions there are from the first token that differs to the end."""
         for position, (token, other) in enumerate(zip(self.text, self.contrast, strict=True)):
             if token != other:

@@ -34,7 +34,7 @@ class Description:
     rarity: Array  # [vocab]: minus the log of each token's probability
     # For the fitted tables.
     destinations: Array  # the commonest tokens, commonest first
-    mean_query: Array  # [layer, head, d_head], scaled and turned as W_query is
+    mean_query: Array  # [layer, head, d_head], scaled and rotated as W_query is
     bias: Array  # [layer, head, destination]: minus the log of its mean over the sources
 
     @classmethod
@@ -58,7 +58,9 @@ class Description:
         rarity = self.rarity[ids].clip(max=USUAL_RARITY + 2 * RARITY_STEP)
         return (rarity - USUAL_RARITY) / RARITY_STEP
 
-    def unbiased(self, factors: Factors, head: Head, read: Literal["source", "previous"]) -> Lift:
+    def unnormalised(
+        self, factors: Factors, head: Head, read: Literal["source", "previous"]
+    ) -> Lift:
         """The terms between a destination and a source, or the token before the source."""
         names = [term.name for term in TERMS]
         weight_of = dict(zip(names, self.weights[head][TOP_RUNG].tolist(), strict=True))
@@ -82,12 +84,14 @@ class Description:
         return (-self.rarity).softmax(0)
 
     def lift(self, factors: Factors, head: Head) -> Lift:
-        return replace(self.unbiased(factors, head, "source"), bias=self.bias[head])
+        return replace(self.unnormalised(factors, head, "source"), bias=self.bias[head])
 
     def previous_lift(self, factors: Factors, head: Head) -> Lift:
         """Only some heads need it, so its bias is not stored."""
-        unbiased = self.unbiased(factors, head, "previous")
-        return replace(unbiased, bias=unbiased.bias_for(self.source_probabilities()))
+        unnormalised = self.unnormalised(factors, head, "previous")
+        return replace(
+            unnormalised, bias=unnormalised.normalising_bias(self.source_probabilities())
+        )
 
 
 def save_description(description: Description | None, path: Path = DESCRIPTION) -> None:

@@ -41,7 +41,7 @@ class Lift:
         column[self.destinations[place]] += self.if_equal[place]
         return column
 
-    def bias_for(self, p: Tensor) -> Tensor:
+    def normalising_bias(self, p: Tensor) -> Tensor:
         """What turns scores into lifts: minus the log of each destination's mean over sources.
 
         An even sample by the probabilities `p` stands in for all but the destination itself.

@@ -107,11 +107,13 @@ class Runner:
         measured = Measurements(model, _encoded(model, rows), "rows")
         if not measured.has_gap:
             raise QkovError(
-                f"rows: the answers lead by {measured.clean:+.2f} after the texts and by "
-                f"{measured.contrast:+.2f} after the contrasts, so there is no gap to explain. "
+                f"rows: the answers lead by {measured.text_lead:+.2f} after the texts and by "
+                f"{measured.contrast_lead:+.2f} after the contrasts, so there is no gap to explain. "
                 "Choose a task that the model can do."
             )
         head_rows, circuit = patch_heads(measured, sites, params)
         table: pd.DataFrame = head_rows.data.to_pandas()
-        table.attrs.update(clean=measured.clean, contrast=measured.contrast, kept=circuit.kept)
+        table.attrs.update(
+            clean=measured.text_lead, contrast=measured.contrast_lead, kept=circuit.kept
+        )
         return table

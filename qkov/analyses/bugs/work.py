@@ -24,10 +24,10 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) 
     for name, case in params.cases.items():
         yield from examine(name, case, model, factors)
 
-    n_bugs = arch.amount("bugs.found", params.found)
+    n_bugs = arch.resolve_auto("bugs.found", params.found)
     if not n_bugs:
         return
-    n_words = arch.amount("bugs.words", params.words)
+    n_words = arch.resolve_auto("bugs.words", params.words)
     bugs = search(model, factors, torch.as_tensor(corpus.p), n_bugs, n_words)
     text = [token for token in corpus.windows.ravel().tolist() if token != arch.bos]
     yield FOUND.rows(list(trial_rows(bugs, model, text)))

@@ -51,7 +51,7 @@ class Totals:
 def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Rows]:
     arch = model.arch
     vocabulary = model.vocabulary
-    run_tokens = arch.amount("corpus.run_tokens", params.run_tokens)
+    run_tokens = arch.resolve_auto("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
     with unchanged(params.files, KEY) as fingerprint:
         files = params.files()

@@ -120,7 +120,7 @@ def effect_columns(
     estimated = dict(zip(arch.heads(), estimates.total.ravel().tolist(), strict=True))
 
     most_doubtful_first = sorted(estimated, key=lambda head: (head.layer > 0, -estimated[head]))
-    n_ablations = arch.amount("describe.ablations", params.ablations)
+    n_ablations = arch.resolve_auto("describe.ablations", params.ablations)
     if arch.size > SMALL_MODEL:
         windows = spread_over(windows[:, :ABLATION_WINDOW], ABLATION_TOKENS)
     exact = ablate(model, windows, means, most_doubtful_first[:n_ablations])

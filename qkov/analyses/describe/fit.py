@@ -1,4 +1,9 @@
-"""Fitting descriptions, a layer at a time: first what tokens become, then each term's weight."""
+"""Fitting descriptions, a layer at a time: first what tokens become, then each term's weight.
+
+A layer has two *maps*, which predict what it reads from the embedding of the token and of the one
+before. A *term* is one summand of a predicted attention score, such as "the source is 2 back". A
+*rung* uses only the first so many terms, so that rungs show what each kind of term adds.
+"""
 
 import math
 from functools import lru_cache
@@ -28,7 +33,7 @@ from qkov.runtime.progress import progress
 WINDOWS_ASIDE = 24  # on which the terms' weights are fitted
 N_QUERIES = 800  # drawn from those windows
 WINDOWS_PER_DRAW = 4  # which have their queries at the same positions
-N_DESTINATIONS = 5000  # the columns of a fitted table
+N_DESTINATIONS = 5000  # the commonest tokens: the columns of each head's source x destination table
 
 
 class Queries(NamedTuple):
@@ -50,17 +55,17 @@ def _queries_at(
     dest_of_pair, source_of_pair = visible.nonzero(as_tuple=True)
 
     def by_pair(grid: Tensor) -> Float[Tensor, "#head pair"]:
-        n_heads = grid.shape[-3] if grid.ndim > 2 else 1
+        n_heads = grid.shape[-3] if grid.ndim > 2 else 1  # a term that heads share has no such axis
         heads_first = grid.expand(n_windows, n_heads, len(dests), length).transpose(0, 1)
         return heads_first[:, :, dest_of_pair, source_of_pair].flatten(1)
 
     queries = model.attention.vectors("query", layer, layer_input[:, dests], dests)
     keys = model.attention.vectors("key", layer, layer_input, positions)
     real = model.attention.pattern(layer, queries, keys, dests)
-    terms = [
-        by_pair(value * described.applies(term.on_resting, positions))
-        for term, value in described.terms(layer, ids, dests).items()
-    ]
+    terms = []
+    for term, value in described.terms(layer, ids, dests).items():
+        is_scored = described.applies(term.on_resting, positions)  # the resting token, or the text
+        terms.append(by_pair(value * is_scored))
     return Queries(visible.repeat(n_windows, 1), by_pair(real), terms)
 
 
@@ -103,20 +108,21 @@ def _fill_maps(
 ) -> None:
     description.maps[layer] = regression.maps(layer_input)
     description.mean_token[layer] = regression.mean_token
-    by_position = layer_input.mean(0)
-    description.first[layer] = by_position[0]
-    description.mean[layer] = by_position[1:].mean(0)
+    mean_input_by_position = layer_input.mean(0)
+    description.first[layer] = mean_input_by_position[0]
+    description.mean[layer] = mean_input_by_position[1:].mean(0)
 
 
-def _fill_lifts(described: Described, layer: int) -> None:
+def _fill_for_tables(described: Described, layer: int) -> None:
     """What the fitted tables need: each head's mean query, and each destination's bias."""
     description = described.description
     mean_query = described.model.attention.project("query", layer, description.mean[layer, None])
-    description.mean_query[layer] = described.factors.turned(layer, mean_query.squeeze(1))
-    p = description.source_probabilities()
+    description.mean_query[layer] = described.factors.as_in_tables(layer, mean_query.squeeze(1))
+    source_probabilities = description.source_probabilities()
     for number in range(described.model.arch.n_heads):
         head = Head(layer, number)
-        description.bias[head] = description.unbiased(described.factors, head, "source").bias_for(p)
+        table = description.unnormalised(described.factors, head, read="source")
+        description.bias[head] = table.normalising_bias(source_probabilities)
 
 
 def fit(
@@ -124,14 +130,14 @@ def fit(
     factors: Factors,
     ids: Windows,
     layer_inputs: LayerInputs,
-    p: Float[Tensor, " vocab"],
+    token_probabilities: Float[Tensor, " vocab"],
 ) -> Description:
     """The terms are weighed on windows that the maps have not yet seen.
 
     On their own text the maps look better than they are, and would be given too much weight. Once
     the weights are settled, the maps are fitted again on everything.
     """
-    description = Description.blank(model.arch, p, N_DESTINATIONS)
+    description = Description.blank(model.arch, token_probabilities, N_DESTINATIONS)
     described = Described(model, factors, description)
     shuffled = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0), device="cpu")
     n_aside = min(WINDOWS_ASIDE, len(ids) // 3)
@@ -149,6 +155,6 @@ def fit(
         queries = _draw_queries(described, layer, ids[aside], layer_input[aside])
         description.weights[layer] = _term_weights(queries)
         _fill_maps(description, layer, on_all, layer_input)
-        _fill_lifts(described, layer)
+        _fill_for_tables(described, layer)
         release_freed_memory()
     return description

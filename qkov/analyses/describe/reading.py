@@ -21,15 +21,13 @@ class CorpusReader:
         self.moments = Moments(model)
         self.examples = Examples(model)
 
-    def room_for(self, n_windows: int, length: int) -> LayerInputs:
+    def empty_layer_inputs(self, n_windows: int, length: int) -> LayerInputs:
         return torch.empty(self.model.arch.n_layers, n_windows, length, self.model.arch.d_model)
 
-    def read(
-        self, windows: Windows, layer_inputs: LayerInputs
-    ) -> Float[Tensor, "window pos d_model"]:
-        """Fills `layer_inputs`, and gives the final stream."""
+    def read(self, windows: Windows, out: LayerInputs) -> Float[Tensor, "window pos d_model"]:
+        """Fills `out` with what each layer reads, and gives the final stream."""
         id_batches = batches(windows, TRACED_TOKENS)
-        rooms = layer_inputs.split(len(id_batches[0]), dim=1)
+        rooms = out.split(len(id_batches[0]), dim=1)
         finals = []
         for ids, room in zip(progress("describe: corpus", id_batches, "batch"), rooms, strict=True):
             finals.append(self._read_batch(ids, room))

@@ -69,13 +69,13 @@ def _write(
     return predicted
 
 
-def sample(model: Model, layer_inputs: LayerInputs, p: Float[Tensor, " vocab"]) -> Sample:
-    """As many seeded sequences as `layer_inputs` has room for. It is filled on the way.
+def sample(model: Model, p: Float[Tensor, " vocab"], out: LayerInputs) -> Sample:
+    """As many seeded sequences as `out` has room for. It is filled with what each layer reads.
 
     A model with no BOS starts from tokens drawn by `p`.
     """
     arch = model.arch
-    _, n_sequences, length, _ = layer_inputs.shape
+    _, n_sequences, length, _ = out.shape
     generator = torch.Generator().manual_seed(0)
     ids = torch.multinomial(p.cpu(), n_sequences * length, replacement=True, generator=generator)
     ids = ids.view(n_sequences, length).to(p.device)
@@ -86,6 +86,6 @@ def sample(model: Model, layer_inputs: LayerInputs, p: Float[Tensor, " vocab"]) 
     # Sequences are averaged by their roots, so that one sequence's topic does not pass for common.
     roots = torch.zeros(arch.vocab)
     together = _sequences_together(arch, length)
-    for batch, room in zip(ids.split(together), layer_inputs.split(together, dim=1), strict=True):
+    for batch, room in zip(ids.split(together), out.split(together, dim=1), strict=True):
         roots += _write(model, batch, room, draw).sqrt().sum(0)
     return Sample(ids, roots.square() / roots.square().sum())

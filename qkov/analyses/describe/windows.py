@@ -26,7 +26,7 @@ def spread_over(windows: Windows, tokens: int, least_windows: int = 1) -> Window
     return windows[evenly_spread(len(windows), wanted)]
 
 
-def recut(model: Model, corpus: Corpus, params: DescribeParams) -> Windows:
+def cut_into_windows(model: Model, corpus: Corpus, params: DescribeParams) -> Windows:
     """The corpus's windows in pieces of `describe.window`, with repeats left out."""
     start = model.vocabulary.start
     text = torch.as_tensor(corpus.windows[:, len(start) :])

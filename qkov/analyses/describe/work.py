@@ -1,4 +1,7 @@
-"""Describe every head, and test the descriptions on text that they were not fitted on."""
+"""Describe every head, and test the descriptions on text that they were not fitted on.
+
+A head's *description* predicts its attention from the tokens and their distances alone.
+"""
 
 import math
 import sys
@@ -17,7 +20,7 @@ from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.scoring import score
 from qkov.analyses.describe.substitution import substitution_rows
 from qkov.analyses.describe.tables import EXAMPLES, HEADS, LINKS, PASSAGES, SUBSTITUTION
-from qkov.analyses.describe.windows import Windows, hold_out, recut
+from qkov.analyses.describe.windows import Windows, cut_into_windows, hold_out
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
@@ -56,25 +59,25 @@ def _fit_on_corpus_and_samples(
     factors: Factors,
     windows: Windows,
     n_sampled: int,
-    p: Float[Tensor, " vocab"],
+    token_probabilities: Float[Tensor, " vocab"],
 ) -> Description:
     """What each layer reads on this text is the stage's largest tensor, and is freed on return."""
     n_corpus, length = windows.shape
-    layer_inputs = reader.room_for(n_corpus + n_sampled, length)
+    layer_inputs = reader.empty_layer_inputs(n_corpus + n_sampled, length)
     ids = windows
     if n_sampled:
-        sampled = sample(reader.model, layer_inputs[:, n_corpus:], p)
+        sampled = sample(reader.model, token_probabilities, out=layer_inputs[:, n_corpus:])
         ids = torch.cat([windows, sampled.ids])
-        p = SAMPLED_SHARE * sampled.p + (1 - SAMPLED_SHARE) * p
-    reader.read(windows, layer_inputs[:, :n_corpus])
-    return fit(reader.model, factors, ids, layer_inputs, p)
+        token_probabilities = SAMPLED_SHARE * sampled.p + (1 - SAMPLED_SHARE) * token_probabilities
+    reader.read(windows, out=layer_inputs[:, :n_corpus])
+    return fit(reader.model, factors, ids, layer_inputs, token_probabilities)
 
 
 def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribeParams) -> Analysis:
     arch = model.arch
-    windows = recut(model, corpus, params)
+    windows = cut_into_windows(model, corpus, params)
     n_windows, length = windows.shape
-    n_tokens = n_windows * (length - arch.first)
+    n_tokens = n_windows * (length - arch.first)  # BOS is not counted
     if not arch.n_layers or n_tokens < LEAST_TOKENS or n_windows < LEAST_WINDOWS:
         problem = (
             f"Heads are not described: that takes {LEAST_TOKENS:,} tokens of text in "
@@ -87,22 +90,24 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
 
     # Fit on most of the corpus, and on text that the model writes itself.
     fitted, held_out = hold_out(windows)
-    n_sampled = math.ceil(arch.amount("describe.sampled_tokens", params.sampled_tokens) / length)
-    reader = CorpusReader(model)
+    sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
+    n_sampled = math.ceil(sampled_tokens / length)
+    reader = CorpusReader(model)  # each of its reads also adds to its moments and its examples
     corpus_p = torch.as_tensor(corpus.p)
     description = _fit_on_corpus_and_samples(reader, factors, fitted, n_sampled, corpus_p)
     release_freed_memory()
 
     # Test on the rest: beside the real patterns, and then in their place.
-    described = Described(model, factors, description)
-    held_out_inputs = reader.room_for(len(held_out), length)
-    held_out_final = reader.read(held_out, held_out_inputs)
+    described = Described(model, factors, description)  # which predicts the patterns
+    held_out_inputs = reader.empty_layer_inputs(len(held_out), length)
+    final_stream = reader.read(held_out, out=held_out_inputs)
     scores = score(described, held_out, held_out_inputs)
-    substitution = substitution_rows(described, held_out, held_out_final, scores.divergence)
+    substitution = substitution_rows(described, held_out, final_stream, scores.divergence)
     release_freed_memory()
 
     # How much each head matters, described or not.
-    effects = effect_columns(model, windows, reader.moments.mean("output"), params)
+    mean_head_outputs = reader.moments.mean("output")
+    effects = effect_columns(model, windows, mean_head_outputs, params)
     release_freed_memory()
 
     heads = HEADS.rows(

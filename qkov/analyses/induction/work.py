@@ -56,7 +56,7 @@ def analyse(
     table["is_candidate"] = weaker_score >= params.weights_threshold
 
     # Some heads are ablated one by one, and then the induction heads all at once.
-    chosen = _to_ablate(table, model.arch.amount("induction.ablations", params.ablations))
+    chosen = _to_ablate(table, model.arch.resolve_auto("induction.ablations", params.ablations))
     induction_heads = list(compress(heads, table["is_induction"]))
     groups = [[heads[row]] for row in chosen]
     if induction_heads:

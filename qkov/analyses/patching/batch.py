@@ -39,8 +39,8 @@ class Patch(NamedTuple):
 
 def row_batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
     """Rows with the same number of changed positions, few enough that memory stays bounded."""
-    in_order = sorted(rows, key=lambda row: row.changed)
-    for n_changed, group in groupby(in_order, key=lambda row: row.changed):
+    in_order = sorted(rows, key=lambda row: row.tail_length)
+    for n_changed, group in groupby(in_order, key=lambda row: row.tail_length):
         alike = list(group)
         longest = max(len(row.text) for row in alike)
         size = max(1, min(CHANGED_TOKENS // n_changed, WHOLE_TOKENS // longest))
@@ -83,7 +83,7 @@ class PatchBatch:
         self.answers = torch.tensor([row.answer for row in rows])
         self.versus = torch.tensor([row.versus for row in rows])
         lengths = torch.tensor([len(row.text) for row in rows])
-        self.from_end = torch.arange(rows[0].changed).flip(0)  # 0 at the last token
+        self.from_end = torch.arange(rows[0].tail_length).flip(0)  # 0 at the last token
         self.positions = lengths[:, None] - 1 - self.from_end
 
         contrast_ids = _padded([row.contrast for row in rows])

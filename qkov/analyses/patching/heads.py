@@ -45,10 +45,10 @@ def _site_effects(
     """If not all can be run, estimates choose. Outputs decide the circuit, so they get a third."""
     every_trial = measured.every_site(sites)
     if len(every_trial) <= budget:
-        return measured.sites(every_trial)
+        return measured.patch_sites(every_trial)
     estimates = measured.estimated_sites(sites)
     chosen = with_priority(estimates, _outputs(estimates), math.ceil(budget / 3), budget)
-    return estimates | measured.sites(chosen)
+    return estimates | measured.patch_sites(chosen)
 
 
 def _find_circuit(
@@ -82,7 +82,7 @@ def patch_heads(
 ) -> tuple[Rows, HeadCircuit]:
     """The rows of patching/heads for the wanted sites."""
     sites = [site for site in PATCH_SITES if site in wanted]
-    budget = measured.model.arch.amount("patching.budget", params.budget)
+    budget = measured.model.arch.resolve_auto("patching.budget", params.budget)
     effects = _site_effects(measured, sites, budget)
     circuit = HeadCircuit([], kept=None)
     if "output" in sites:

@@ -98,8 +98,8 @@ class Measurements:
             on_contrast.add(batch.contrast_leads)
             gap.add(batch.text_leads - batch.contrast_leads)
             is_right.add(batch.text_leads > 0)
-        self.clean = float(on_text.value)
-        self.contrast = float(on_contrast.value)
+        self.text_lead = float(on_text.value)
+        self.contrast_lead = float(on_contrast.value)
         self.gap = float(gap.value)
         self.gap_error = float(gap.error)
         self.accuracy = float(is_right.value)
@@ -173,7 +173,7 @@ class Measurements:
             gains.add(batch.gains(Patch(trial.head, change(batch, trial)) for trial in in_order))
         return self._effects(in_order, gains, exact=True)
 
-    def sites(self, trials: Iterable[SiteTrial]) -> dict[SiteTrial, Effect]:
+    def patch_sites(self, trials: Iterable[SiteTrial]) -> dict[SiteTrial, Effect]:
         of_layer = lru_cache(maxsize=1)(PatchBatch.site_change)  # a layer's heads come together
 
         def change(batch: PatchBatch, trial: SiteTrial) -> Tensor:
@@ -181,13 +181,13 @@ class Measurements:
 
         return self._run("heads", trials, change)
 
-    def edges(self, trials: Iterable[EdgeTrial]) -> dict[EdgeTrial, Effect]:
+    def patch_edges(self, trials: Iterable[EdgeTrial]) -> dict[EdgeTrial, Effect]:
         def change(batch: PatchBatch, trial: EdgeTrial) -> Tensor:
             return batch.edge_change(HEAD_INPUTS[trial.kind], trial.earlier, trial.head)
 
         return self._run("edges", trials, change)
 
-    def positions(self, trials: Iterable[PositionTrial]) -> dict[PositionTrial, Effect]:
+    def patch_positions(self, trials: Iterable[PositionTrial]) -> dict[PositionTrial, Effect]:
         def change(batch: PatchBatch, trial: PositionTrial) -> Tensor:
             everywhere = batch.site_change(trial.head.layer, "output")[:, trial.head.head]
             is_patched = batch.from_end == trial.from_end

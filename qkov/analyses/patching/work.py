@@ -1,4 +1,8 @@
-"""For each task: whether the model can do it, which heads carry it, and how they are linked."""
+"""For each task: whether the model can do it, which heads carry it, and how they are linked.
+
+A row's *lead* is its answer's logit less that of `versus`. The *gap* is the mean lead after the
+texts less that after the contrasts, and every effect is a share of it.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +18,7 @@ from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 
-CLEAR_EDGE = 0.02  # of the gap
+CLEAR_EDGE = 0.02  # the least effect of an edge that the circuit shows
 POSITION_HEADS = 8  # so many of the circuit's heads are also patched one position at a time,
 MOST_POSITIONS = 12  # at so many of the last positions
 MOST_PRINTED = 20  # of a task's problems
@@ -29,11 +33,12 @@ def _edge_rows(measured: Measurements, circuit: list[Head], budget: int) -> Rows
         for edge, effect in estimates.items()
         if edge.earlier in members and edge.head in members
     }
-    exact = measured.edges(with_priority(estimates, within, budget // 2, budget))
+    chosen = with_priority(estimates, favoured=within, places=budget // 2, budget=budget)
+    exact = measured.patch_edges(chosen)
     rows = [
         {
             "task": measured.name,
-            "kind": edge.kind,
+            "kind": edge.kind,  # the input that is fed: Q, K or V
             "from_layer": edge.earlier.layer,
             "from_head": edge.earlier.head,
             "to_layer": edge.head.layer,
@@ -51,10 +56,11 @@ def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
     """Where in the text the circuit's strongest heads do their work."""
 
     def example_token(from_end: int) -> str:
-        row = next(row for row in measured.rows if row.changed > from_end)
+        row = next(row for row in measured.rows if row.tail_length > from_end)
         return measured.model.vocabulary.labels[row.text[-1 - from_end]]
 
-    n_positions = min(MOST_POSITIONS, max(row.changed for row in measured.rows))
+    # Only the tail, from the first token that differs, has anything to patch.
+    n_positions = min(MOST_POSITIONS, max(row.tail_length for row in measured.rows))
     trials = [
         PositionTrial(head, from_end)
         for head in circuit[:POSITION_HEADS]
@@ -68,22 +74,22 @@ def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
             "token": example_token(trial.from_end),
             **effect._asdict(),
         }
-        for trial, effect in measured.positions(trials).items()
+        for trial, effect in measured.patch_positions(trials).items()
     ]
     return POSITIONS.rows(rows)
 
 
-def _summary_row(measured: Measurements, kept: float | None) -> Rows:
+def _summary_row(measured: Measurements, kept_by_circuit: float | None) -> Rows:
     vocabulary = measured.model.vocabulary
     example = measured.rows[0]
     row = {
         "task": measured.name,
         "prompts": len(measured.rows),
-        "clean": measured.clean,
-        "contrast": measured.contrast,
+        "clean": measured.text_lead,
+        "contrast": measured.contrast_lead,
         "gap_error": measured.gap_error,
         "accuracy": measured.accuracy,
-        "kept": kept,
+        "kept": kept_by_circuit,
         "example_text": vocabulary.tokenizer.decode(example.text),
         "example_contrast": vocabulary.tokenizer.decode(example.contrast),
         "example_answer": vocabulary.labels[example.answer],
@@ -98,11 +104,13 @@ def _patch_task(model: Model, name: str, rows: list[Row], params: PatchingParams
         return
     measured = Measurements(model, rows, name)
     if not measured.has_gap or not model.arch.n_layers:
-        yield _summary_row(measured, kept=None)
+        yield _summary_row(measured, kept_by_circuit=None)
         return
     head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
     yield head_rows
-    yield _edge_rows(measured, circuit.heads, model.arch.amount("patching.edges", params.edges))
+    yield _edge_rows(
+        measured, circuit.heads, model.arch.resolve_auto("patching.edges", params.edges)
+    )
     yield _position_rows(measured, circuit.heads)
     yield _summary_row(measured, circuit.kept)
 

@@ -40,7 +40,7 @@ def analyse(
 ) -> Iterator[Rows]:
     """`trust_sums` is corpus_stats/trust_sums."""
     n_windows, length = corpus.windows.shape
-    chosen = evenly_spread(n_windows, model.arch.amount("paths.windows", params.windows))
+    chosen = evenly_spread(n_windows, model.arch.resolve_auto("paths.windows", params.windows))
     facts = {"windows": len(chosen), "window": length}
     yield TRUST.rows(_trust(trust_sums, chosen), **facts)
 

@@ -79,7 +79,7 @@ def _params(folder: Path, model: str | None) -> Contents:
 
 
 def _samples(folder: Path, known_sections: Collection[str]) -> Contents:
-    """A sample comes with its section of the parameters, and never into a folder of the user's."""
+    """Example input files, for sections that are new to params.yaml and have no folder yet."""
     contents: Contents = {}
     for section, sample in SAMPLES.items():
         if section not in known_sections and not (folder / sample).exists():
@@ -158,7 +158,8 @@ def _check_can_create(folder: Path, model: str | None) -> None:
 def _check_can_upgrade(folder: Path) -> None:
     if not (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is not a workspace: it has no {MANIFEST}. Leave out --upgrade.")
-    if (PACKAGE.parent / MANIFEST).exists():
+    is_running_from_a_workspace = (PACKAGE.parent / MANIFEST).exists()
+    if is_running_from_a_workspace:
         raise QkovError(
             f"This qkov is the copy in the workspace {PACKAGE.parent}, so it has nothing newer to "
             "give. Install the new qkov in another environment, and run its `qkov init --upgrade`."

@@ -24,7 +24,7 @@ def _left_out(run: Run) -> list[Values]:
     for key, scaled in SCALED.items():
         section, name = key.split(".")
         setting = run.about(MADE_WITH[section])["params"][section].get(name)
-        here = run.arch.amount(key, "auto")
+        here = run.arch.resolve_auto(key, "auto")
         usual = amount(key, "auto", GPT2_WEIGHTS)
         if setting == "auto" and here < NOTICEABLE * usual:
             rows.append({"key": key, "what": scaled.what, "here": here, "usual": usual})
