@@ -10,7 +10,7 @@ from qkov.store.parquet import write_tables
 @on_device
 def main(params: CorpusParams) -> None:
     factors = Factors.load()
-    write_tables(analyse(Model.load(), factors, params), factors.origin(corpus=params))
+    write_tables(analyse(Model.sharing(factors), factors, params), factors.origin(corpus=params))
 
 
 if __name__ == "__main__":

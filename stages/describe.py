@@ -13,7 +13,7 @@ from qkov.store.parquet import write_tables
 def main(params: DescribeParams) -> None:
     factors = Factors.load()
     corpus = Corpus.load()
-    description, tables = analyse(Model.load(), factors, corpus, params)
+    description, tables = analyse(Model.sharing(factors), factors, corpus, params)
     save_description(description)
     write_tables(tables, factors.origin(corpus=corpus.params, describe=params))
 

@@ -13,7 +13,7 @@ def main(params: InductionParams, eigen: EigenParams) -> None:
     factors = Factors.load()
     composition = read_table(DATA / "composition/scores.parquet")
     origin = factors.origin(induction=params, eigen=eigen)
-    write_tables(analyse(Model.load(), factors, composition, params, eigen), origin)
+    write_tables(analyse(Model.sharing(factors), factors, composition, params, eigen), origin)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ def main(params: PathsParams) -> None:
     corpus = Corpus.load()
     trust_sums = read_table(CORPUS_STATS / "trust_sums.parquet")
     origin = factors.origin(corpus=corpus.params, paths=params)
-    write_tables(analyse(Model.load(), corpus, trust_sums, params), origin)
+    write_tables(analyse(Model.sharing(factors), corpus, trust_sums, params), origin)
 
 
 if __name__ == "__main__":

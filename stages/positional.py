@@ -13,7 +13,7 @@ def main(params: PositionalParams) -> None:
     factors = Factors.load()
     corpus = Corpus.load()
     origin = factors.origin(corpus=corpus.params, positional=params)
-    write_tables(analyse(Model.load(), factors, corpus, params), origin)
+    write_tables(analyse(Model.sharing(factors), factors, corpus, params), origin)
 
 
 if __name__ == "__main__":

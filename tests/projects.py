@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
+import pyarrow as pa
 from ruamel.yaml import YAML
 
 from qkov.commands.workspace.template import SAMPLES
@@ -62,6 +63,14 @@ def figures_unpainted():
 
 def table(folder, name):
     return pd.read_parquet(folder / f"data/{name}.parquet")
+
+
+def collect(results):
+    """An analysis's tables in memory, by name."""
+    parts = {}
+    for rows in results:
+        parts.setdefault(rows.table.name, []).append(rows.data)
+    return {name: pa.concat_tables(pieces).to_pandas() for name, pieces in parts.items()}
 
 
 def by_head(folder, name):

@@ -22,9 +22,17 @@ from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
-from qkov.store.table import collect
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, by_head, call, figures_unpainted, run_stages, table
+from tests.projects import (
+    SMALL,
+    STAGES,
+    by_head,
+    call,
+    collect,
+    figures_unpainted,
+    run_stages,
+    table,
+)
 
 UP_TO = STAGES[: STAGES.index("describe") + 1]
 

@@ -15,9 +15,8 @@ from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
-from qkov.store.table import collect
 from tests.made_models import TODAY, VOCAB, write_huggingface
-from tests.projects import STAGES, by_head, figures_unpainted, run_stages, table
+from tests.projects import STAGES, by_head, collect, figures_unpainted, run_stages, table
 from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.

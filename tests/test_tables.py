@@ -14,9 +14,8 @@ from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.circuits.factors import Factors
 from qkov.kernels.weighted import weighted_top_k
 from qkov.store.parquet import read_origin
-from qkov.store.table import collect
 from tests.made_models import ROOT, legacy_state
-from tests.projects import by_head, run_stages, table
+from tests.projects import by_head, collect, run_stages, table
 from tools import table_docs
 
 

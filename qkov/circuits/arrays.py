@@ -23,6 +23,13 @@ def double(array: Array) -> Array:
     return array.astype(np.float64) if isinstance(array, np.ndarray) else array.double()
 
 
+def rows_at(array: Array, ids: Array) -> Array:
+    """array[ids]. For a vector of ids, torch has a routine that is three times as fast."""
+    if isinstance(array, np.ndarray) or not isinstance(ids, type(array)) or ids.ndim != 1:
+        return array[ids]
+    return array.index_select(0, ids.to(array.device))
+
+
 @cache
 def _is_amd() -> bool:
     """LLVM calls their processors znver1, znver2 and so on."""

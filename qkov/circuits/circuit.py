@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from qkov.circuits.arrays import Array, as_numpy, double, library, times
+from qkov.circuits.arrays import Array, as_numpy, double, library, rows_at, times
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +54,7 @@ class Factor:
         return len(self.tokens.vectors)
 
     def __getitem__(self, ids: TokenIds | slice | int) -> Array:
-        vectors = self.tokens.vectors[ids]
+        vectors = rows_at(self.tokens.vectors, ids)
         rows = vectors if self.matrix is None else times(vectors, self.matrix)
         return rows if self.scales is None else rows / self.scales[ids][..., None]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from qkov.circuits.architecture import Architecture
-from qkov.circuits.arrays import Array, times
+from qkov.circuits.arrays import Array
 from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -69,7 +69,7 @@ class Description:
 
         to_query = maps[OWN_MAP] @ factors.W_query(head) * weight_of[f"destination on {read}"]
         mean_query = self.mean_query[head] * weight_of[f"mean on {read}"]
-        queries = times(E.vectors[self.destinations], to_query)
+        queries = Factor(E, to_query)[self.destinations]
         queries += mean_query - self.mean_token[head.layer] @ to_query
         to_key = maps[OWN_MAP if read == "source" else PREVIOUS_MAP] @ factors.W_K(head)
         circuit = FactoredCircuit(Factor(E, to_key), Factor(Tokens(queries)))

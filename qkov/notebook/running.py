@@ -108,8 +108,8 @@ class Runner:
         if not measured.has_gap:
             raise QkovError(
                 f"rows: the answers lead by {measured.text_lead:+.2f} after the texts and by "
-                f"{measured.contrast_lead:+.2f} after the contrasts, so there is no gap to explain. "
-                "Choose a task that the model can do."
+                f"{measured.contrast_lead:+.2f} after the contrasts, so there is no gap to "
+                "explain. Choose a task that the model can do."
             )
         head_rows, circuit = patch_heads(measured, sites, params)
         table: pd.DataFrame = head_rows.data.to_pandas()

@@ -3,6 +3,8 @@
 import difflib
 import re
 from collections.abc import Iterable
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -44,11 +46,16 @@ def _check_size(text: str) -> None:
             raise TooLarge(f"has more than the limit of {MOST_VALUES:,} values, aliases filled in")
 
 
+@lru_cache(maxsize=1)  # a stage reads params.yaml both first and last
+def _parsed(text: str) -> object:
+    _check_size(text)
+    return YAML(typ="safe", pure=True).load(text)
+
+
 def load_yaml(text: str, name: object) -> Any:
     """`name` is what messages call the text: its file, or its flag."""
     try:
-        _check_size(text)
-        return YAML(typ="safe", pure=True).load(text)
+        return deepcopy(_parsed(text))
     except TooLarge as error:
         raise QkovError(f"{name} {error}. Make it simpler.") from None
     except (YAMLError, ValueError, TypeError) as error:

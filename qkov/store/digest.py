@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,12 +12,18 @@ FINGERPRINTED_BYTES = 2**24  # from the start of each file
 FINGERPRINT_DIGITS = 16
 
 
+def _name_and_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return path.name.encode() + hashlib.file_digest(file, "sha256").digest()
+
+
 def digest_of(files: Iterable[Path]) -> str:
     """Of the files' names and bytes, and not of where they lie."""
     digest = hashlib.sha256()
-    for path in sorted(files, key=lambda path: (path.name, path.as_posix())):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    in_order = sorted(files, key=lambda path: (path.name, path.as_posix()))
+    with ThreadPoolExecutor() as pool:
+        for named_digest in pool.map(_name_and_digest, in_order):
+            digest.update(named_digest)
     return digest.hexdigest()
 
 

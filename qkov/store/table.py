@@ -107,11 +107,3 @@ def entries(
         "token": _labelled(labels, token_ids),
         "score": as_numpy(scores).ravel(),
     }
-
-
-def collect(results: Iterable[Rows]) -> dict[str, pd.DataFrame]:
-    """An analysis's tables in memory, by name."""
-    parts: dict[str, list[pa.Table]] = {}
-    for rows in results:
-        parts.setdefault(rows.table.name, []).append(rows.data)
-    return {name: pa.concat_tables(pieces).to_pandas() for name, pieces in parts.items()}

@@ -11,6 +11,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from qkov.runtime.threads import one_to_a_core
+
 COMPETITORS = 10  # a source competes for attention with about this many ordinary tokens
 # For each head and source, so many of the best are kept at each step.
 KEPT_DESTS = 12
@@ -18,7 +20,7 @@ KEPT_OUTS = 8
 KEPT_PAIRS = 16
 MOST_NATS = 3.0  # beyond this, being likelier or less likely than usual counts for no more
 COMMON_POWER = 0.25  # on p(out | dest): a model's odds for rare pairs are mostly noise
-BLOCK_ENTRIES = 2**24
+BLOCK_ENTRIES = 7 * 2**20  # few enough that the allocator reuses their memory
 
 
 class DestOutPairs(NamedTuple):
@@ -61,11 +63,13 @@ def best_crossings(
 
     n_heads, n_sources, n_dests = qk.shape
     block_size = max(1, BLOCK_ENTRIES // (max(n_heads, n_dests) * outputs.shape[2]))
-    blocks = []
-    for start in range(0, n_sources, block_size):
+
+    def of_block(start: int) -> Crossings:
         sources = slice(start, start + block_size)
         pairs = _best_pairs(attention[:, sources], values[:, sources] @ outputs, plausible)
-        blocks.append(_best_crossing(pairs, implausible))
+        return _best_crossing(pairs, implausible)
+
+    blocks = one_to_a_core(of_block, range(0, n_sources, block_size))
     return Crossings(
         score=torch.cat([block.score for block in blocks], dim=1),
         dests=torch.cat([block.dests for block in blocks], dim=1),

@@ -29,6 +29,7 @@ from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
 from qkov.runtime.memory import release_freed_memory
 from qkov.runtime.progress import progress
+from qkov.runtime.threads import one_to_a_core
 
 WINDOWS_ASIDE = 24  # on which the terms' weights are fitted
 N_QUERIES = 800  # drawn from those windows
@@ -52,12 +53,13 @@ def _queries_at(
     n_windows, length = ids.shape
     positions = torch.arange(length)
     visible = in_view(dests, length, model.arch.layers[layer].window)
-    dest_of_pair, source_of_pair = visible.nonzero(as_tuple=True)
+    pairs = visible.ravel().nonzero().squeeze(1)  # their places in the flattened grid
 
     def by_pair(grid: Tensor) -> Float[Tensor, "#head pair"]:
         n_heads = grid.shape[-3] if grid.ndim > 2 else 1  # a term that heads share has no such axis
-        heads_first = grid.expand(n_windows, n_heads, len(dests), length).transpose(0, 1)
-        return heads_first[:, :, dest_of_pair, source_of_pair].flatten(1)
+        whole = grid.expand(n_windows, n_heads, len(dests), length).flatten(2)
+        at_pairs = whole.gather(2, pairs.expand(n_windows, n_heads, -1))
+        return at_pairs.transpose(0, 1).flatten(1)
 
     queries = model.attention.vectors("query", layer, layer_input[:, dests], dests)
     keys = model.attention.vectors("key", layer, layer_input, positions)
@@ -92,15 +94,18 @@ def _term_weights(queries: Queries) -> Float[Tensor, "head rung term"]:
     """Each rung starts from the weights of the one below, with 0 for its new terms."""
     n_heads = len(queries.real)
     pairs = Pairs(queries.visible)
-    fitted = torch.zeros(n_heads, len(RUNGS), len(queries.terms))
-    for head in range(n_heads):
+
+    def of_head(head: int) -> Float[Tensor, "rung term"]:
         terms = torch.stack([term.expand(n_heads, -1)[head] for term in queries.terms])
+        fitted = torch.zeros(len(RUNGS), len(terms))
         weights = torch.zeros(0)
         for rung, n_terms in enumerate(RUNGS.values()):
             objective = CrossEntropy(terms[:n_terms].T.contiguous(), queries.real[head], pairs)
             weights = minimise(objective, start=pad(weights, (0, n_terms - len(weights))))
-            fitted[head, rung, :n_terms] = weights
-    return fitted
+            fitted[rung, :n_terms] = weights
+        return fitted
+
+    return torch.stack(one_to_a_core(of_head, range(n_heads)))
 
 
 def _fill_maps(

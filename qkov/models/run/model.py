@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, layer_norm, rms_norm
 
 from qkov.circuits.architecture import FACTORS, Architecture
+from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.circuits.weights import Weights
 from qkov.models.run.attention import Attention
@@ -35,6 +36,11 @@ class Model:
     def load(cls, folder: Path = FACTORS) -> "Model":
         weights = Weights.load(folder)
         return cls(weights, Vocabulary.load(folder), Mlps.load(folder, weights.arch))
+
+    @classmethod
+    def sharing(cls, factors: Factors, folder: Path = FACTORS) -> "Model":
+        """As `load`, with the weights and the tokenizer that `factors` has already loaded."""
+        return cls(factors.weights, factors.vocabulary, Mlps.load(folder, factors.arch))
 
     def save(self, folder: Path) -> None:
         self.weights.save(folder)
