@@ -48,7 +48,8 @@ def _writers(W_V: Tensor, W_O: Tensor) -> list[Matrices]:
 def _scores(
     kind: str, writers: list[Matrices], W_Q: Tensor, W_K: Tensor, W_V: Tensor, W_O: Tensor
 ) -> Scores:
-    near, far = {"Q": (W_Q, W_K), "K": (W_K, W_Q), "V": (W_V, W_O.mT)}[kind]
+    near = {"Q": W_Q, "K": W_K, "V": W_V}[kind]  # which reads what the earlier head wrote
+    far = {"Q": W_K, "K": W_Q, "V": W_O.mT}[kind]  # the other half of the later head's circuit
     n_layers, n_heads = W_Q.shape[:2]
     scores = torch.full((n_layers, n_heads, n_layers, n_heads), torch.nan)
     for later in range(1, n_layers):
