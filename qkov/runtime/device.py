@@ -7,6 +7,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from qkov.runtime.errors import QkovError, is_out_of_gpu_memory
+from qkov.runtime.settings import plain_settings
 
 if TYPE_CHECKING:
     import torch
@@ -58,7 +59,7 @@ def choose_device() -> "torch.device":
 
 
 def on_device(work: Callable[P, R]) -> Callable[P, R]:
-    """Every tensor that `work` loads or makes is on the chosen device.
+    """Every tensor that `work` loads or makes is on the chosen device, under plain settings.
 
     If the GPU's memory runs out, it starts again on the CPU. Random draws are always made on the
     CPU, so that a seed means the same on both.
@@ -68,17 +69,18 @@ def on_device(work: Callable[P, R]) -> Callable[P, R]:
     def run(*args: P.args, **named: P.kwargs) -> R:
         import torch
 
-        device = choose_device()
-        if device.type != "cpu":
-            try:
-                with device:
-                    return work(*args, **named)
-            except RuntimeError as error:
-                if not is_out_of_gpu_memory(error):
-                    raise
-            # Only here are the tensors free: in the block above, the traceback holds them.
-            _give_up_gpu("the GPU has too little free memory")
-            torch.cuda.empty_cache()
-        return work(*args, **named)
+        with plain_settings():
+            device = choose_device()
+            if device.type != "cpu":
+                try:
+                    with device:
+                        return work(*args, **named)
+                except RuntimeError as error:
+                    if not is_out_of_gpu_memory(error):
+                        raise
+                # Only here are the tensors free: in the block above, the traceback holds them.
+                _give_up_gpu("the GPU has too little free memory")
+                torch.cuda.empty_cache()
+            return work(*args, **named)
 
     return run

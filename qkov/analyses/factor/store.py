@@ -7,6 +7,7 @@ from qkov.analyses.factor.work import factorise
 from qkov.models.load.checked import load_model
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
+from qkov.runtime.settings import plain_settings
 
 
 @on_device
@@ -14,6 +15,7 @@ def _store_embeddings(folder: Path, params: FactorParams, errors: dict[str, floa
     factorise(Model.load(folder), params).save(folder, errors)
 
 
+@plain_settings()
 def store_factors(files: Path, folder: Path, params: FactorParams) -> None:
     """No parameter changes the model's own files, so stages that read only them do not rerun."""
     model, errors = load_model(files)
