@@ -85,6 +85,19 @@ def test_every_view_of_a_circuit_is_the_dense_table_s(seed, vocab, as_numpy):
     assert as_numpy or [x.tolist() for x in total.top(every, k)] == expected
 
 
+@given(st.integers(0, 999), st.booleans())
+def test_singular_vectors_ignore_the_order_of_a_head_s_inner_dimensions(seed, as_numpy):
+    torch.manual_seed(seed)
+    E, W_V, W_O, W_U = (torch.randn(shape) for shape in ((30, 8), (8, 4), (4, 8), (8, 30)))
+    U, _, V_T = torch.linalg.svd((E @ W_V @ W_O @ W_U).double())
+    signs = torch.stack([column[column.abs().argmax()].sign() for column in U.T[:3]])
+    for order in (torch.arange(4), torch.randperm(4)):
+        parts = (E, W_V[:, order], W_O[order], W_U)
+        left, _, right = ov(*(x.numpy() if as_numpy else x for x in parts)).svd(3)
+        assert torch.allclose(torch.as_tensor(left), U[:, :3] * signs, atol=1e-4)
+        assert torch.allclose(torch.as_tensor(right), V_T[:3].T * signs, atol=1e-4)
+
+
 def test_factors_multiplied_out_together_are_each_one_s_own(monkeypatch):
     monkeypatch.setattr(expansion, "BATCH_COLUMNS", 5)
     monkeypatch.setattr(expansion, "TOKENS_AT_ONCE", 4)

@@ -160,13 +160,18 @@ class FactoredCircuit:
     def svd(self, k: int) -> tuple[Array, Array, Array]:
         """The k largest singular values, between their vectors over the sources and the targets.
 
-        With each factor written as QR, the small R's hold all the singular values.
+        With each factor written as QR, the small R's hold all the singular values. A pair of
+        vectors could both be negated, so the sources' entry of the largest size is made positive.
         """
         linalg = library(self.sources.matrix).linalg
         Q_sources, R_sources = linalg.qr(double(self.sources.whole))
         Q_targets, R_targets = linalg.qr(double(self.targets.whole))
         U, values, V_T = linalg.svd(R_sources @ R_targets.T)
-        return Q_sources @ U[:, :k], values[:k], Q_targets @ V_T[:k].T
+        over_sources = Q_sources @ U[:, :k]
+        over_targets = Q_targets @ V_T[:k].T
+        strongest = abs(over_sources).argmax(0)
+        signs = library(U).sign(over_sources[strongest].diagonal())
+        return over_sources * signs, values[:k], over_targets * signs
 
     def copy_score(self) -> float:
         return copy_score_of(self.eigenvalues())
