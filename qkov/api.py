@@ -12,6 +12,7 @@ import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
+from qkov.catalogue import ANALYSES
 from qkov.circuits.arrays import Array
 from qkov.freshness import warn_if_stale
 from qkov.notebook.arguments import (
@@ -26,6 +27,7 @@ from qkov.notebook.arguments import (
 from qkov.notebook.circuit import Circuit
 from qkov.notebook.lookups import Lookups
 from qkov.runtime.errors import QkovError
+from qkov.store.parquet import DATA
 from qkov.store.run import Run
 
 if TYPE_CHECKING:
@@ -55,17 +57,17 @@ class Circuits(Lookups):
     def _runner(self) -> "Runner":
         from qkov.notebook.running import Runner
 
-        return Runner(self._project)
+        return Runner(self._opened)
 
     def qk(self, head: OneHead) -> Circuit:
         """How much each destination attends to each source."""
         chosen = one_head(self._arch, head)
-        return Circuit(f"QK circuit of {chosen}", self._factors.qk(chosen), self._vocabulary)
+        return Circuit(f"QK circuit of {chosen}", self._factors.qk(chosen), self._opened)
 
     def ov(self, head: OneHead) -> Circuit:
         """How much attending to each source raises each output."""
         chosen = one_head(self._arch, head)
-        return Circuit(f"OV circuit of {chosen}", self._factors.ov(chosen), self._vocabulary)
+        return Circuit(f"OV circuit of {chosen}", self._factors.ov(chosen), self._opened)
 
     def relation(self, pairs: Iterable[tuple[Token, Token]], heads: Heads = "all") -> pd.DataFrame:
         """Which heads map each source to its output, the best first, as in relations/heads."""
@@ -104,5 +106,8 @@ class Circuits(Lookups):
         """A finished project's figures by name, as matplotlib figures to change or to save."""
         from qkov.report.report import report_figures
 
-        warn_if_stale(self._project, None)
-        return report_figures(Run(self._project / "data"))
+        self._opened.require_same_factors()
+        for stage in ANALYSES:
+            self._opened.require_own_results(stage)
+        warn_if_stale(self._opened.project, None)
+        return report_figures(Run(self._opened.project / DATA))

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from qkov.models.fetch.params import ModelParams
+from qkov.store.parquet import DATA
 from qkov.store.table import Table
 
 ANALYSES = sorted(file.parent.name for file in Path(__file__).parent.glob("analyses/*/work.py"))
@@ -23,6 +24,11 @@ def sections() -> dict[str, type[BaseModel]]:
 def tables_of(analysis: str) -> list[Table]:
     module = import_module(f"qkov.analyses.{analysis}.tables")
     return [value for value in vars(module).values() if isinstance(value, Table)]
+
+
+def folder_of(analysis: str) -> Path:
+    """Where its stage writes."""
+    return DATA / Path(tables_of(analysis)[0].name).parent
 
 
 def tables() -> list[Table]:

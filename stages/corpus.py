@@ -5,12 +5,14 @@ from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
 from qkov.store.parquet import write_tables
+from qkov.store.record import files_metadata
 
 
 @on_device
 def main(params: CorpusParams) -> None:
     factors = Factors.load()
-    write_tables(analyse(Model.sharing(factors), factors, params), factors.origin(corpus=params))
+    origin = factors.origin(corpus=params) | files_metadata(params)
+    write_tables(analyse(Model.sharing(factors), factors, params), origin)
 
 
 if __name__ == "__main__":

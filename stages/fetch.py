@@ -8,7 +8,7 @@ from qkov.store.digest import unchanged
 
 def main(params: ModelParams) -> None:
     folder = Path(params.name).expanduser()
-    with unchanged(lambda: sorted(folder.glob("*.*")), "params.yaml: model.name"):
+    with unchanged(lambda: sorted(folder.glob("*.*")), "params.yaml: model.name: its files"):
         watch(fetch(params.name, params.revision, Path("data/model")))
 
 

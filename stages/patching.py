@@ -1,18 +1,17 @@
-from qkov.analyses.patching.params import KEY, PatchingParams
+from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.work import analyse
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
-from qkov.store.digest import unchanged
 from qkov.store.parquet import write_tables
+from qkov.store.record import files_metadata
 
 
 @on_device
 def main(params: PatchingParams) -> None:
-    with unchanged(params.files, KEY) as inputs:
-        model = Model.load()
-        origin = model.arch.origin(patching=params) | inputs
-        write_tables(analyse(model, params.tasks(), params), origin)
+    model = Model.load()
+    origin = model.arch.origin(patching=params) | files_metadata(params)
+    write_tables(analyse(model, params.tasks(), params), origin)
 
 
 if __name__ == "__main__":

@@ -99,10 +99,8 @@ def test_a_model_opens_without_torch_the_second_time_and_anew_once_changed(circu
     folder = write_legacy(tmp_path / "m")
     assert Circuits.from_model(folder).by_source(5).equals(circuits.by_source(5))
     script = "import sys; from qkov.api import Circuits as C; C.from_model('m').ov('L0H0').svd()"
-    assert (
-        call(tmp_path, sys.executable, "-c", f"{script}; print('torch' in sys.modules)").stdout
-        == "False\n"
-    )
+    script += "; print('torch' in sys.modules)"
+    assert call(tmp_path, sys.executable, "-c", script, PYTHONPATH=str(ROOT)).stdout == "False\n"
     write_legacy(folder, legacy_state(seed=1))
     assert not Circuits.from_model(folder).by_source(5).equals(circuits.by_source(5))
 

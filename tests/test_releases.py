@@ -81,6 +81,14 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
 
 
+def test_a_stored_description_still_serves_its_own_factors(stored):
+    if not (stored / "data/describe").exists():
+        pytest.skip("This format had no descriptions.")
+    circuits = Circuits(stored)
+    assert len(circuits.by_source(5, fitted=True)) == 20
+    assert circuits.attention([5, 6, 7], described=True).sum(-1) == pytest.approx(1, abs=1e-5)
+
+
 def test_queries_give_what_the_first_release_printed(tmp_path, monkeypatch):
     """answers-1.jsonl is that release's own output, on its own stored project."""
     monkeypatch.chdir(shutil.copytree(RECORDS / "format-1", tmp_path / "project"))

@@ -3,18 +3,22 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.circuits.architecture import FACTORS
 from qkov.commands.workspace.template import PACKAGE, files_of
+from qkov.notebook.opened import NEED_THEIR_FOLDER
 from qkov.params.reading import parse
-from qkov.store.digest import digest_of
+from qkov.store.digest import digest_of, sizes_and_times, unchanged
 
 CODE = ("circuits", "store", "models", "analyses/factor")  # what makes the factors
+SCRATCH = ".qkov-unfinished"  # the ending of the folder in which a model is built
 
 
 def _local(name: str) -> Path | None:
@@ -38,29 +42,64 @@ def _short_hash(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+def _files(folder: Path | None) -> list[Path]:
+    return sorted(folder.glob("*.*")) if folder else []
+
+
 def _version(folder: Path | None) -> str:
     """It changes with the code that makes the factors, and with a local model's files."""
-    files = sorted(folder.glob("*.*")) if folder else []
-    state = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     code = digest_of(file for part in CODE for file in (PACKAGE / part).rglob("*.py"))
-    return _short_hash(state, code)
+    return _short_hash(sizes_and_times(_files(folder)), code)
+
+
+def _lock(scratch: Path) -> BaseFileLock:
+    """The system releases it when a process is killed."""
+    return FileLock(scratch.with_suffix(".lock"))
+
+
+@contextmanager
+def _working_in(scratch: Path) -> Iterator[None]:
+    """One process at a time has the folder, which is empty at first and gone afterwards."""
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    with _lock(scratch):
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(exist_ok=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _clear_abandoned(cache: Path) -> None:
+    """What killed runs left. A folder whose lock is held is still being worked in."""
+    for scratch in cache.glob(f"*{SCRATCH}"):
+        with suppress(OSError), _lock(scratch).acquire(blocking=False):
+            shutil.rmtree(scratch)
+
+
+def _discard(projects: Iterable[Path], scratch: Path) -> None:
+    """They are moved, since one that was left half deleted would be taken for whole."""
+    in_use = {opened.project for opened in NEED_THEIR_FOLDER}
+    for project in set(projects) - in_use:
+        with suppress(OSError):  # Windows moves no folder whose files are open
+            project.rename(scratch / project.name)
 
 
 def cached_project(name: str, revision: str, embedding: str) -> Path:
     """Made again if the code or a folder's files change. A hub revision is fetched only once."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
     folder = _local(name)
-    cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov"))
+    cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov")).resolve()
+    _clear_abandoned(cache)
     model = _short_hash(folder or name, revision, embedding)
     project = cache / f"{model}-{_version(folder)}"
     if project.is_dir():
         return project
-    cache.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
-        built = Path(scratch, "new")
-        _build(str(folder or name), revision, params, built)
+    scratch = cache / f"{model}{SCRATCH}"
+    with _working_in(scratch):
         if not project.is_dir():  # which another process may have made meanwhile
-            for outdated in cache.glob(f"{model}-*"):
-                shutil.rmtree(outdated, ignore_errors=True)
-            built.rename(project)
+            with unchanged(lambda: _files(folder), f"The files in {name}"):
+                _build(str(folder or name), revision, params, scratch / "new")
+            _discard(cache.glob(f"{model}-*"), scratch)
+            (scratch / "new").rename(project)
     return project

@@ -6,8 +6,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qkov.circuits.circuit import FactoredCircuit, largest, top_of
-from qkov.circuits.vocabulary import Vocabulary, check_k
+from qkov.circuits.vocabulary import check_k
 from qkov.notebook.arguments import Tokens, token_ids
+from qkov.notebook.opened import Opened
 from qkov.runtime.errors import QkovError
 from qkov.store.table import entries
 
@@ -17,12 +18,18 @@ Doubles = NDArray[np.float64]
 class Circuit:
     """A table of sources by tokens: destinations for a QK circuit, and outputs for an OV one."""
 
-    def __init__(self, name: str, circuit: FactoredCircuit, vocabulary: Vocabulary) -> None:
+    def __init__(self, name: str, circuit: FactoredCircuit, opened: Opened) -> None:
         self._name = name
-        self._circuit = circuit
-        self._vocabulary = vocabulary
-        self._labels = np.array(vocabulary.labels, object)
+        self._factored = circuit
+        self._opened = opened
+        self._vocabulary = opened.factors.vocabulary
+        self._labels = np.array(self._vocabulary.labels, object)
         self.rank: int = circuit.sources.matrix.shape[1]
+
+    @property
+    def _circuit(self) -> FactoredCircuit:
+        self._opened.require_intact()
+        return self._factored
 
     def __repr__(self) -> str:
         return f"<{self._name}: {len(self._labels):,} by {len(self._labels):,}, rank {self.rank}>"
@@ -56,7 +63,10 @@ class Circuit:
         return self._circuit.copy_score()
 
     def singular_vectors(self, k: int = 5) -> tuple[Doubles, Doubles, Doubles]:
-        """U [source, k], S [k] and V [token, k], so that (U * S) @ V.T is nearest the table."""
+        """U [source, k], S [k] and V [token, k], so that (U * S) @ V.T is nearest the table.
+
+        In each column of U, the entry of the largest size is positive.
+        """
         if not 1 <= k <= self.rank:
             raise QkovError(f"k is {k}, but must be from 1 to {self.rank}, the circuit's rank.")
         return self._circuit.svd(k)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import groupby, product
 from os import PathLike
 from pathlib import Path
@@ -12,14 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from qkov.circuits.architecture import FACTORS
 from qkov.circuits.circuit import largest, rows_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import check_k, quote
 from qkov.freshness import warn_if_stale
-from qkov.measures.description import DESCRIPTION, Description, load_description, required
 from qkov.notebook.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
+from qkov.notebook.opened import Opened
 from qkov.runtime.errors import QkovError
 
 Floats = NDArray[np.float32]
@@ -59,12 +57,11 @@ class Lookups:
     """
 
     def __init__(self, project: str | PathLike[str] = ".") -> None:
-        self._project = Path(project)
-        self._factors = Factors.load(Path(project) / FACTORS, numpy=True)
+        self._opened = Opened(Path(project))
         self._arch = self._factors.arch
         self._vocabulary = self._factors.vocabulary
         self.model: str = self._arch.source["name"]
-        warn_if_stale(self._project, ("fetch", "factor", "corpus", "describe"))
+        warn_if_stale(self._opened.project, ("fetch", "factor", "corpus", "describe"))
 
     def by_source(
         self,
@@ -133,10 +130,10 @@ class Lookups:
         """The tokens that the model cuts `text` into."""
         return [self._vocabulary.labels[token] for token in self._vocabulary.pieces(text)]
 
-    @cached_property
-    def _description(self) -> Description:
-        stored = load_description(self._project / DESCRIPTION, numpy=True)
-        return required(stored, "The fitted ranking")
+    @property
+    def _factors(self) -> Factors:
+        self._opened.require_intact()
+        return self._opened.factors
 
     def _pair_ids(self, source: Token, output: Token) -> tuple[int, int]:
         source_id = token_id(self._vocabulary, source, "source")
@@ -158,7 +155,7 @@ class Lookups:
 
     def _lifts(self, head: Head, token: int, role: Role) -> Floats:
         """A row or a column over all tokens. Those that are no destination have NaN."""
-        lift = self._description.lift(self._factors, head)
+        lift = self._opened.description("The fitted ranking").lift(self._factors, head)
         if role == "source":
             row = np.full(self._arch.vocab, np.nan, np.float32)
             row[lift.destinations] = lift.rows([token])[0]

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from qkov.runtime.errors import QkovError
 
-FINGERPRINTED_BYTES = 2**24  # from the start of each file
-FINGERPRINT_DIGITS = 16
+MOST_WHOLE_BYTES = 2**24  # a quick digest takes only samples of a larger file
+SAMPLES = 64
+SAMPLE_BYTES = 2**14
+QUICK_DIGITS = 16
 
 
 def _name_and_digest(path: Path) -> bytes:
@@ -27,27 +29,36 @@ def digest_of(files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(files: Iterable[Path]) -> str:
-    """Of users' inputs. A large file counts by its size and its start, so that this stays quick."""
+def _samples(path: Path, size: int) -> Iterator[bytes]:
+    """A small file whole, and evenly spaced pieces of a large one, from its start to its end."""
+    with path.open("rb") as file:
+        if size <= MOST_WHOLE_BYTES:
+            yield file.read()
+            return
+        for sample in range(SAMPLES):
+            file.seek((size - SAMPLE_BYTES) * sample // (SAMPLES - 1))
+            yield file.read(SAMPLE_BYTES)
+
+
+def quick_digest(*files: Path) -> str:
+    """Of the files' names, sizes and samples. A model of any size takes milliseconds."""
     digest = hashlib.sha256()
     for path in files:
-        with path.open("rb") as file:
-            digest.update(f"{path.name} {path.stat().st_size} ".encode(errors="replace"))
-            digest.update(file.read(FINGERPRINTED_BYTES))
-    return digest.hexdigest()[:FINGERPRINT_DIGITS]
+        size = path.stat().st_size
+        digest.update(f"{path.name} {size} ".encode(errors="replace"))
+        for sample in _samples(path, size):
+            digest.update(sample)
+    return digest.hexdigest()[:QUICK_DIGITS]
+
+
+def sizes_and_times(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
+    return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 @contextmanager
-def unchanged(files: Callable[[], Iterable[Path]], key: str) -> Iterator[dict[str, str]]:
-    """Fail if the user's files change meanwhile. DVC hashes them afterwards, as it does params.
-
-    It gives what a table should record of them, for an edit that comes later still.
-    """
-
-    def sizes_and_times() -> list[tuple[Path, int, int]]:
-        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files()]
-
-    before = sizes_and_times()
-    yield {"files": fingerprint(files())}
-    if sizes_and_times() != before:
-        raise QkovError(f"{key}: its files changed while they were read. Run `dvc repro` again.")
+def unchanged(files: Callable[[], Iterable[Path]], what: str) -> Iterator[None]:
+    """Fail if one of the files is added, removed or written to meanwhile."""
+    before = sizes_and_times(files())
+    yield
+    if sizes_and_times(files()) != before:
+        raise QkovError(f"{what} changed while they were read. Run the same command again.")

@@ -9,6 +9,10 @@ from typing import Any
 from qkov.runtime.errors import QkovError, is_out_of_memory
 
 
+def damaged(path: Path) -> QkovError:
+    return QkovError(f"{path} is damaged. Run `dvc repro`, which restores it.")
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Each format's library has errors of its own, and tokenizers raises a bare Exception."""
@@ -21,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        raise QkovError(f"{path} is damaged. Run `dvc repro`, which restores it.") from None
+        raise damaged(path) from None
 
 
 def read_stored(path: Path) -> dict[str, Any]:

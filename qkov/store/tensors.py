@@ -7,9 +7,16 @@ import numpy as np
 
 from qkov.circuits.arrays import Array
 from qkov.store.atomic import replacing
-from qkov.store.stored import reading
+from qkov.store.stored import damaged, reading
 
-DTYPES = {"F32": np.float32, "I64": np.int64}
+DTYPES = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": np.int16,  # numpy has no such type, and only carries the bits
+    "I64": np.int64,
+    "BOOL": np.bool_,
+}
 LENGTH_BYTES = 8  # a file starts with its header's length
 
 
@@ -28,23 +35,38 @@ def save_tensors(path: Path, tensors: dict[str, Array]) -> None:
         partial.chmod(usual_mode)
 
 
-def _mapped_arrays(path: Path) -> dict[str, Array]:
-    file = np.asarray(np.memmap(path, mode="c"))  # a write changes a copy, and never the file
-    header_end = LENGTH_BYTES + int.from_bytes(file[:LENGTH_BYTES].tobytes(), "little")
-    header = json.loads(file[LENGTH_BYTES:header_end].tobytes())
-    data = file[header_end:]
-    arrays = {}
-    for name, layout in header.items():
+class MappedFile:
+    """It needs no torch to open, and stays readable after the file is deleted or replaced."""
+
+    def __init__(self, path: Path) -> None:
+        with reading(path):
+            file = np.asarray(np.memmap(path, mode="c"))  # a write changes a copy, never the file
+            header_end = LENGTH_BYTES + int.from_bytes(file[:LENGTH_BYTES].tobytes(), "little")
+            self.layouts = json.loads(file[LENGTH_BYTES:header_end].tobytes())
+            self.layouts.pop("__metadata__", None)
+        self._data = file[header_end:]
+        if any(layout["data_offsets"][1] > len(self._data) for layout in self.layouts.values()):
+            raise damaged(path)
+
+    def array(self, name: str) -> Array:
+        layout = self.layouts[name]
         start, end = layout["data_offsets"]
-        arrays[name] = data[start:end].view(DTYPES[layout["dtype"]]).reshape(layout["shape"])
-    return arrays
+        return self._data[start:end].view(DTYPES[layout["dtype"]]).reshape(layout["shape"])
+
+    def tensor(self, name: str) -> Array:
+        """On torch's default device."""
+        import torch
+
+        tensor = torch.as_tensor(self.array(name))
+        return tensor.view(torch.bfloat16) if self.layouts[name]["dtype"] == "BF16" else tensor
 
 
 def load_tensors(path: Path, numpy: bool = False, device: str | None = None) -> dict[str, Array]:
     """torch's tensors, on its default device, or numpy's arrays, which the library would copy."""
     if numpy:
+        file = MappedFile(path)
         with reading(path):
-            return _mapped_arrays(path)
+            return {name: file.array(name) for name in file.layouts}
     import torch
     from safetensors.torch import load_file
 

@@ -7,9 +7,10 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from qkov.commands.comparing.lock import Lock
-from qkov.freshness import stale_parameters, stale_results
+from qkov.freshness import differences, forced_rerun, stale_results, valid_sections
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
+from qkov.store.record import RECORD, read_records
 
 NO_LOCK = "has no dvc.lock, so nothing says which parameters made its results."
 
@@ -23,8 +24,28 @@ def _changes(status: Mapping[str, list[object]], kind: str) -> Iterator[tuple[st
                     yield stage, path, state
 
 
-def _left_lock_behind(repo: Repo) -> Iterator[str]:
-    """How the workspace differs from dvc.lock, apart from its parameters."""
+def _against_lock(lock: Lock, files: Mapping[str, Path]) -> dict[str, str]:
+    """For each stage whose record has other parameters than dvc.lock, what it was made with."""
+    made_with = {}
+    for record in read_records(file for name, file in files.items() if Path(name).name == RECORD):
+        locked = lock.stages.get(record.stage, {}).get("params", {}).get("params.yaml", {})
+        of_params = record.model_copy(update={"files": {}, "inputs": {}})
+        if what := next(differences(of_params, valid_sections(locked), Path()), None):
+            made_with[record.stage] = what
+    return made_with
+
+
+def _recorded_wrongly(stage: str, made_with: str, advice: str) -> str:
+    return (
+        f"has results of {stage} that DVC recorded wrongly: they were made with "
+        f"{visible(made_with, spaces=False)}. {advice} `{forced_rerun(stage)}`."
+    )
+
+
+def about_workspace(repo: Repo, lock: Lock, files: Mapping[str, Path]) -> Iterator[str]:
+    if not lock.stages:
+        yield NO_LOCK
+        return
     try:
         status = repo.status()
     except DvcException:
@@ -36,10 +57,12 @@ def _left_lock_behind(repo: Repo) -> Iterator[str]:
             f"has old results: the code or inputs of {listing(dict.fromkeys(stale))} have changed "
             "since. Run `dvc repro`."
         )
+
+    wrong = _against_lock(lock, files)
     replaced = [
         stage
         for stage, path, state in _changes(status, "changed outs")
-        if state == "modified" and Path(path).suffix != ".md"
+        if stage in wrong or (state == "modified" and Path(path).suffix != ".md")
     ]
     if replaced:
         yield (
@@ -47,25 +70,12 @@ def _left_lock_behind(repo: Repo) -> Iterator[str]:
             "record, so other parameters may have made them. Run `dvc checkout` or `dvc repro`."
         )
 
-
-def _recorded_wrongly(stage: str, made_with: str, advice: str) -> str:
-    return (
-        f"has results of {stage} that DVC recorded wrongly: they were made with "
-        f"{visible(made_with, spaces=False)}. {advice}."
-    )
-
-
-def about_workspace(repo: Repo, lock: Lock, files: Mapping[str, Path]) -> Iterator[str]:
-    if lock.stages:
-        yield from _left_lock_behind(repo)
-    else:
-        yield NO_LOCK
-    wrong = stale_parameters(lock.params, files.get)
     for result, is_cached in stale_results(Path(repo.root_dir)):
-        if is_cached and result not in wrong:
-            wrong.append(result)
-    for result in wrong:
-        yield _recorded_wrongly(result.stage, result.what, f"Run {result.repair}")
+        if is_cached:
+            wrong[result.stage] = result.what
+    for stage, made_with in wrong.items():
+        if stage not in replaced:
+            yield _recorded_wrongly(stage, made_with, "Run")
 
 
 def about_revision(lock: Lock, files: Mapping[str, Path]) -> Iterator[str]:
@@ -73,5 +83,5 @@ def about_revision(lock: Lock, files: Mapping[str, Path]) -> Iterator[str]:
         yield NO_LOCK
     elif lock.behind:
         yield f"was saved part way through a run, before {listing(lock.behind)} reran."
-    for result in stale_parameters(lock.params, files.get):
-        yield _recorded_wrongly(result.stage, result.what, f"Check it out, and run {result.repair}")
+    for stage, made_with in _against_lock(lock, files).items():
+        yield _recorded_wrongly(stage, made_with, "Check it out, and run")
