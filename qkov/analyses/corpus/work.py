@@ -6,14 +6,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.analyses.corpus.params import KEY, CorpusParams
+from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
-from qkov.store.digest import unchanged
 from qkov.store.table import Rows, long_form
 
 PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
@@ -53,18 +52,17 @@ def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Ro
     vocabulary = model.vocabulary
     run_tokens = arch.resolve_auto("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
-    with unchanged(params.files, KEY) as fingerprint:
-        files = params.files()
-        text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
-        windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
-        length = windows.shape[1] - arch.first
-        totals = Totals(model, factors, length)
-        for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
-            totals.add(ids)
+    files = params.files()
+    text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
+    windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
+    length = windows.shape[1] - arch.first
+    totals = Totals(model, factors, length)
+    for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
+        totals.add(ids)
 
     n_tokens = int(text.counts.sum())
     sizes = {"files": len(files), "tokens": n_tokens, "run_tokens": len(windows) * length}
-    facts = {"corpus": sizes, **fingerprint}
+    facts = {"corpus": sizes}
 
     mean_prediction = (totals.prediction / windows.numel()).numpy(force=True)
     p = (text.counts + PRIOR_TOKENS * mean_prediction) / (n_tokens + PRIOR_TOKENS)
