@@ -216,6 +216,7 @@ def test_a_description_is_never_used_with_other_factors(scratch, monkeypatch, ch
     if not has_records:  # as an earlier release stored it
         for file in scratch.glob(f"data/*/{RECORD}"):
             file.unlink()
+    assert len(Circuits(scratch).by_source(" the", fitted=True)) == 20
     if change == "embedding":
         set_params(scratch, {"factor.embedding": "raw"})
     else:

@@ -11,13 +11,16 @@ from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from qkov.api import Circuits
+from qkov.catalogue import ANALYSES
 from qkov.circuits.weights import MATRICES
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.snapshot import Snapshot, files_under
 from qkov.commands.main import app
 from qkov.commands.workspace import install
+from qkov.freshness import stale_results
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.notebook.opened import Opened
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
@@ -81,12 +84,11 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
 
 
-def test_a_stored_description_still_serves_its_own_factors(stored):
-    if not (stored / "data/describe").exists():
-        pytest.skip("This format had no descriptions.")
-    circuits = Circuits(stored)
-    assert len(circuits.by_source(5, fitted=True)) == 20
-    assert circuits.attention([5, 6, 7], described=True).sum(-1) == pytest.approx(1, abs=1e-5)
+def test_stored_results_have_no_record_and_still_count_as_their_factors_own(stored):
+    opened = Opened(stored)
+    for stage in ANALYSES:
+        opened.require_own_results(stage)
+    assert stale_results(stored) == []
 
 
 def test_queries_give_what_the_first_release_printed(tmp_path, monkeypatch):

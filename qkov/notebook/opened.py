@@ -97,8 +97,9 @@ class Opened:
             return any(record.inputs[path] != self._digests[path] for path in shared)
         for table in folder.glob("*.parquet"):  # an earlier release left only their metadata
             origin = read_origin(table)
-            params = origin["params"].get("factor", self.factors.params)
-            return origin["model"] != self.factors.arch.source or params != self.factors.params
+            params: dict[str, object] = origin["params"].get("factor", self.factors.params)
+            model: dict[str, str] = origin["model"]
+            return model != self.factors.arch.source or params != self.factors.params
         return False
 
     def require_own_results(self, stage: str) -> None:

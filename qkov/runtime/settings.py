@@ -57,7 +57,7 @@ def plain_settings() -> Iterator[None]:
             torch.set_deterministic_debug_mode,
         ),
         _full_precision(torch.backends.cuda.matmul),
-        _full_precision(torch.backends.mkldnn.matmul),
+        _full_precision(torch.backends.mkldnn.matmul),  # type: ignore[attr-defined]
         torch.random.fork_rng(devices=[]),  # libraries draw numbers as they build a model
         ExitStack() as device,
     ):
