@@ -69,6 +69,7 @@ prompts:                # each may also have `versus`: explain the answer minus 
 
 patching:
   path: data/tasks      # a task file, or a folder of them
+  columns: {}           # other headings, such as {contrast: corrupted_hard, answer_id: target}
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: auto           # the same, for links between heads
   circuit_heads: 20
@@ -76,6 +77,7 @@ patching:
 relations:
   path: data/pairs      # a file of word pairs, or a folder of them
   header: auto          # true or false, if it is not clear whether the first row is a header
+  columns: null         # if that is not clear: {source: word3, output: target}, or numbers from 1
   accuracy: 0.75        # the least that counts as a clear result
 
 bugs:

@@ -12,7 +12,8 @@ from benchmarks.processes import Timed, measure, timed
 from qkov.api import Circuits
 from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.vocabulary import Vocabulary
-from qkov.inputs.tasks import Row, encode_task, read_task
+from qkov.inputs.task_files import read_task
+from qkov.inputs.tasks import Row, encode_task
 
 TASK = Path("data/tasks/ioi.yaml")
 N_ROWS = 8
@@ -23,7 +24,7 @@ Cells = list[str]  # text, contrast, answer and versus
 
 
 def _as_cells(row: Row, vocabulary: Vocabulary) -> Cells:
-    parts = (row.text, row.contrast, [row.answer], [row.versus])
+    parts = (row.text, row.contrast, row.answer, row.versus)
     return [vocabulary.tokenizer.decode(ids) for ids in parts]
 
 
@@ -65,8 +66,8 @@ def with_lens(rows: list[Row]) -> Timed:
 
     texts = torch.tensor([row.text for row in rows])
     contrasts = torch.tensor([row.contrast for row in rows])
-    answers = torch.tensor([[row.answer] for row in rows])
-    others = torch.tensor([[row.versus] for row in rows])
+    answers = torch.tensor([row.answer for row in rows])
+    others = torch.tensor([row.versus for row in rows])
 
     def lead(logits: torch.Tensor) -> torch.Tensor:
         last = logits[:, -1]

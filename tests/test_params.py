@@ -27,7 +27,7 @@ SCHEMAS = {
 @pytest.fixture
 def read(tmp_path):
     def section(line):
-        (tmp_path / "params.yaml").write_text(line)
+        (tmp_path / "params.yaml").write_text(line, "utf-8")
         name = line.partition(":")[0]
         return parse_section(read_yaml(tmp_path / "params.yaml"), name, SCHEMAS[name])
 
@@ -61,6 +61,10 @@ def read(tmp_path):
         ("prompts: {1: {text: a, answer: b}}", r"prompts\.1 has the number 1.*quotes"),
         ("tables: {top_k: 1, top_k: 2}", "line 1: found duplicate key"),
         ("tables: [", "line 1"),
+        ("tables: {top_k: '3'}", "with no quotes"),
+        ("tables:\n\ttop_k: 3", "line 2.*not with tabs"),
+        ("tables: {}\n```", "line 2.*Remove the code fence"),
+        ("tables:\xa0\n  top_k: 3", "no-break space"),
     ],
 )
 def test_mistakes(read, line, message):

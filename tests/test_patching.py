@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Head
-from qkov.inputs.tasks import COLUMNS, Row, read_task
+from qkov.inputs.task_files import read_task
+from qkov.inputs.tasks import COLUMNS, Row
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
@@ -22,17 +23,20 @@ from tests.projects import by_head, run_stages, table
 from tests.test_other_models import factor
 
 ROWS = [
-    Row([0, 5, 6, 7, 8, 9], [0, 5, 60, 7, 8, 9], 10, 11),
+    Row([0, 5, 6, 7, 8, 9], [0, 5, 60, 7, 8, 9], [10], [11]),
     Row(
-        [0, 3, 4, 20, 21, 22, 23, 24, 25, 26, 27], [0, 3, 4, 20, 21, 22, 23, 94, 25, 96, 27], 12, 13
+        [0, 3, 4, 20, 21, 22, 23, 24, 25, 26, 27],
+        [0, 3, 4, 20, 21, 22, 23, 94, 25, 96, 27],
+        [12],
+        [13],
     ),
-    Row([0, 30, 31, 32], [0, 30, 31, 33], 14, 15),
+    Row([0, 30, 31, 32], [0, 30, 31, 33], [14], [15]),
 ]
 
 
 def lead(model, row, ids, **hooks):
     logits = model.logits(model(ids, **hooks))[-1]
-    return float(logits[row.answer] - logits[row.versus])
+    return float(logits[row.answer[0]] - logits[row.versus[0]])
 
 
 def swapping(head, value):
@@ -94,7 +98,7 @@ def test_kept_is_transformers_on_the_text_with_the_other_heads_from_the_contrast
             for layer, module in enumerate(projections):
                 hooks.enter_context(module.register_forward_pre_hook(partial(hook, layer)))
             logits = real(torch.tensor([ids])).logits[0, -1]
-        return logits[row.answer] - logits[row.versus]
+        return logits[row.answer[0]] - logits[row.versus[0]]
 
     mask = torch.zeros(2, 4)
     for head in circuit:
@@ -123,10 +127,11 @@ def test_kept_is_transformers_on_the_text_with_the_other_heads_from_the_contrast
     assert found.most_missed == max(outside, key=lambda head: slopes[head])
 
 
-def test_estimates_are_the_limit_of_small_patches(small):
+@pytest.mark.parametrize("answers", [([10], [11]), ([10, 12, 14], [11, 13])])
+def test_estimates_are_the_limit_of_small_patches(small, answers):
     model = Model.load(small / "data/factor")
     model.weights.W_E[60] = model.weights.W_E[6] + 0.01 * model.weights.W_E[60]
-    measured = Measurements(model, ROWS[:1])
+    measured = Measurements(model, [Row(*ROWS[0][:2], *answers)])
     sites = measured.estimated_sites(PATCH_SITES)
     edges = measured.estimated_edges()
     for guessed, exact in (
@@ -170,21 +175,20 @@ def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
         [" of the", " of the and", " the", " and"],
         [" of the", " in the", " the cat", " the dog"],
         ["of the", "", " the", " and"],
-        ["one of", "one in", "the", " and"],
     ]
     write_task(scratch / "data/tasks/mine.csv", rows)
-    write_task(scratch / "data/tasks/flat.csv", [["of the", "of the", " the", " and"]])
+    write_task(scratch / "data/tasks/flat.csv", [["of the", "of the", "the", " and"]])
     run_stages(scratch, ["patching", "report"])
     said = capsys.readouterr().err
     for message in (
         'mine.csv, line 3: left out: text has 2 tokens (" of" " the"), and contrast has 3',
         "mine.csv, line 4: left out: answer (",
         "mine.csv, line 5: left out: contrast is empty",
-        'mine.csv, line 6: note: "the" is taken as typed. Did you mean " the"?',
+        'flat.csv, line 2: note: "the" is taken as typed. Did you mean " the"?',
     ):
         assert message in said
     summary = table(scratch, "patching/summary").set_index("task")
-    assert summary["prompts"]["mine"] == 2
+    assert summary["prompts"]["mine"] == 1
     assert "flat" not in set(table(scratch, "patching/heads")["task"])
     flat = (scratch / "reports/report.md").read_text("utf-8").split("### Task `flat`")[1]
     assert "cannot do this task" in flat.split("###")[0]
@@ -229,13 +233,13 @@ def test_cells_are_taken_as_typed_however_the_file_is_saved(tmp_path_factory, ro
             csv.writer(out, delimiter=separator).writerows(
                 lines + [[n, *x, ""] for n, x in enumerate(rows)]
             )
-    assert [line.cells for line in read_task("a", file).lines] == rows
+    assert [list(line.cells) for line in read_task("a", file).lines] == rows
 
 
 def test_the_manual_s_template(tmp_path):
     page = (ROOT / "docs/patching.md").read_text("utf-8")
     (tmp_path / "a.yaml").write_text(page.split("```yaml\n")[1].split("```")[0])
-    lines = [line.cells for line in read_task("a", tmp_path / "a.yaml").lines]
+    lines = [list(line.cells) for line in read_task("a", tmp_path / "a.yaml").lines]
     assert len(lines) == 6
     assert [
         "Anna met Ben, and Ben waved to",

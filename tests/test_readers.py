@@ -13,11 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.commands.train import train
 from qkov.inputs import documents
 from qkov.inputs.documents import corpus_size, read_blocks
 from qkov.inputs.pairs import read_pairs
-from qkov.inputs.tasks import read_task
+from qkov.inputs.task_files import read_task
 from qkov.inputs.text import read_text, text_files
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
@@ -140,7 +139,7 @@ def test_a_corpus_gives_the_same_counts_from_any_kind_of_file(scratch):
 @pytest.mark.parametrize("row", ["a b, c d,  are,  is", 'a b, "c d", " are", " is"'])
 def test_a_space_after_every_separator_is_not_an_answer_s_own(tmp_path, row):
     (tmp_path / "a.csv").write_text(f'text, contrast, answer, versus\n{row}\n"e, f", g, h, i\n')
-    cells = [line.cells for line in read_task("a", tmp_path / "a.csv").lines]
+    cells = [list(line.cells) for line in read_task("a", tmp_path / "a.csv").lines]
     assert cells == [["a b", "c d", " are", " is"], ["e, f", "g", "h", "i"]]
 
 
@@ -156,6 +155,38 @@ def test_two_text_columns_are_settled_by_a_key(tmp_path):
 def test_a_column_of_text_with_no_header_loses_no_row(tmp_path):
     texts = ["The first line, with a comma.", "And a second one."]
     assert "".join(read_blocks(saved(tmp_path / "a.csv", zip(texts)))).splitlines() == texts
+
+
+CHAT = [{"role": "user", "content": "What is it called?"}]
+
+
+@pytest.mark.parametrize("value", [CHAT, [464, 3290, 318]], ids=["chat", "ids"])
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_a_corpus_of_messages_or_ids_is_refused_by_name(tmp_path, ending, value):
+    rows = pd.DataFrame({"n": [1, 2], "turns": [value, value]})
+    write = {"csv": rows.to_csv, "parquet": rows.to_parquet}.get(ending)
+    file = tmp_path / f"a.{ending}"
+    if write:
+        write(file)
+    else:
+        rows.to_json(file, orient="records", lines=True)
+    with pytest.raises(QkovError, match=r"column 'turns' has .* chat messages or token ids"):
+        list(read_blocks(file))
+
+
+def test_a_corpus_s_rows_that_give_no_text_are_named(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("An export\nid,text\n1,\n2,Some\xa0few\xa0words\n", "utf-8")
+    assert list(read_blocks(tmp_path / "a.csv")) == ["Some\xa0few\xa0words\n"]
+    said = capsys.readouterr().err
+    assert "line 1 is passed over as a title" in said
+    assert "line 3 is passed over as having no text" in said
+    assert "has no-break spaces" in said
+
+
+def test_a_corpus_in_tsv_keeps_its_quotes(tmp_path):
+    texts = ['"Go," she said at once.', '"It is never closed', "And one more row."]
+    (tmp_path / "a.tsv").write_text("".join(f"{text}\t1\n" for text in ["text", *texts]))
+    assert "".join(read_blocks(tmp_path / "a.tsv")).splitlines() == texts
 
 
 def test_windows_1252_is_read_with_a_note_however_late_it_shows(tmp_path, capsys):
@@ -213,12 +244,6 @@ def test_what_is_not_text_is_named(tmp_path, content, cause):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(QkovError, match=rf"a\.txt .*{cause}"):
         list(read_blocks(tmp_path / "a.txt"))
-
-
-def test_qkov_train_names_a_fix_that_it_has(tmp_path):
-    file = saved(tmp_path / "a.csv", [["Q", "A"], ["What is it called?", "It has no name."]])
-    with pytest.raises(QkovError, match=r"several text columns.*'Q', 'A', to `text`"):
-        train(file, tmp_path / "model")
 
 
 def test_linked_folders_are_followed_once(tmp_path):

@@ -77,6 +77,23 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch):
         train(tmp_path / "whole")
 
 
+def test_a_table_s_text_column_can_be_chosen(tmp_path):
+    lines = (TEXT / "story.txt").read_text("utf-8").split("\n\n")
+    (tmp_path / "a.txt").write_text("".join(f"{line.strip()}\n" for line in lines), "utf-8")
+    rows = [{"story": line.strip(), "title": "Some other words"} for line in lines]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in SIZES.items()]
+    flags += ["--steps=1", "--layers=0"]
+    unclear = CliRunner().invoke(app, ["train", str(tmp_path / "a.json"), str(tmp_path / "none")])
+    assert "several text columns. Give --column the heading" in str(unclear.exception)
+    flags.append("--column=story")
+    for ending in ("txt", "json"):
+        places = [str(tmp_path / f"a.{ending}"), str(tmp_path / ending)]
+        assert CliRunner().invoke(app, ["train", *places, *flags]).exit_code == 0
+    for name in ("tokenizer.json", "training.json"):
+        assert (tmp_path / "json" / name).read_bytes() == (tmp_path / "txt" / name).read_bytes()
+
+
 def test_the_warm_up_scores_only_what_induction_can_predict():
     inputs, targets = batch(None, RECIPE, 300, 0)
     assert (targets != IGNORED).sum() > 10

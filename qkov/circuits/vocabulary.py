@@ -88,6 +88,17 @@ class Vocabulary:
         label = self.labels[token]
         return label.startswith(" ") and label[1:].isalpha()
 
+    def splits_a_character(self, ids: list[int]) -> bool:
+        """Whether these tokens hold only some of a character's bytes."""
+        return "\N{REPLACEMENT CHARACTER}" in self.tokenizer.decode(ids)
+
+    def text_of(self, prompt: list[int]) -> str:
+        """As it is run. BOS is shown only beside other special tokens, as in a chat."""
+        after_bos = self.tokenizer.decode(prompt[len(self.start) :], skip_special_tokens=False)
+        if after_bos == self.tokenizer.decode(prompt[len(self.start) :]):
+            return after_bos
+        return self.tokenizer.decode(prompt, skip_special_tokens=False)
+
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         return ids

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from qkov.inputs.pairs import read_pairs
+from qkov.inputs.pairs import Choice, read_pairs
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
 
@@ -25,9 +25,25 @@ BEFORE_A_FORMULA = (
 )
 
 
-def _read_words(path: Path, header: bool | None) -> list[tuple[str, str]]:
+def _choice(source_column: str | None, output_column: str | None) -> Choice | None:
+    def column(flag: str) -> str | int:
+        return int(flag) if flag.isdecimal() else flag
+
+    if source_column is None and output_column is None:
+        return None
+    if source_column is None or output_column is None:
+        raise QkovError("Give both --source-column and --output-column, or neither.")
+    return column(source_column), column(output_column)
+
+
+def _read_words(path: Path, header: bool | None, choice: Choice | None) -> list[tuple[str, str]]:
     """A file's pairs, as the words stand in a sentence: after a space."""
-    file = read_pairs(path, header)
+    file = read_pairs(path, header, choice)
+    if choice and not file.has_chosen_columns:
+        raise QkovError(
+            f"{path} lacks one of the columns {choice}. Give --source-column and --output-column "
+            "as headings, or as numbers from 1."
+        )
     first_row = ", ".join(map(visible, file.header or file.pairs[0]))
     reading = "a header; --no-header keeps it" if file.header else "a pair; --header skips it"
     print(f"{path}: the first row ({first_row}) is read as {reading}.", file=sys.stderr)
@@ -35,11 +51,11 @@ def _read_words(path: Path, header: bool | None) -> list[tuple[str, str]]:
 
 
 def _score_pairs(
-    circuits: Circuits, path: Path, header: bool | None, heads: str | list[str]
+    circuits: Circuits, path: Path, words: list[tuple[str, str]], heads: str | list[str]
 ) -> pd.DataFrame:
     """A row for each head and pair, the best head first."""
     single_tokens = []
-    for pair in _read_words(path, header):
+    for pair in words:
         spellings = [circuits.pieces(word) for word in pair]
         if all(len(pieces) == 1 for pieces in spellings):
             single_tokens.append(pair)
@@ -138,6 +154,10 @@ def query(
     fitted: Annotated[bool, Option("--fitted", help="Rank destinations by lift.")] = False,
     ids: Annotated[bool, Option("--ids", help="The token is given by its id.")] = False,
     header: Annotated[bool | None, Option(help="Whether the pairs file has a header.")] = None,
+    source_column: Annotated[
+        str | None, Option(help="The pairs' first words: a heading, or a number from 1.")
+    ] = None,
+    output_column: Annotated[str | None, Option(help="Their second words, likewise.")] = None,
     as_json: Annotated[bool, Option("--json", help="A list of rows, for scripts.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="The same rows as CSV.")] = False,
 ) -> None:
@@ -153,12 +173,16 @@ def query(
     if pairs and (negative or most < 1):
         raise QkovError("--pairs shows the best -k heads: k must be 1 or more, with no --negative.")
     heads = "all" if not head or head == ["all"] else head
+    choice = _choice(source_column, output_column)
+    if choice and not pairs:
+        raise QkovError("--source-column and --output-column go with --pairs.")
+    words = _read_words(pairs, header, choice) if pairs else []
 
     from qkov.api import Circuits
 
     circuits = Circuits()
     if pairs:
-        table = _score_pairs(circuits, pairs, header, heads)
+        table = _score_pairs(circuits, pairs, words, heads)
         if k is not None:
             table = _of_first_heads(table, k)
     elif output is not None:

@@ -31,6 +31,9 @@ def train(
     checkpoint_every: Annotated[
         int, Option(min=0, help="Keep a model in FOLDER/checkpoints every so many steps.")
     ] = 0,
+    column: Annotated[
+        str | None, Option(help="The heading of a table's text, if that is not clear.")
+    ] = None,
 ) -> None:
     """Train a tokenizer and an attention-only model. Repeat the command to resume."""
     recipe = Recipe(
@@ -59,9 +62,9 @@ def train(
                 bar.write(f"step {step}: held-out loss {held_out:.3f}")
 
         try:
-            loss = run.train(text, folder, recipe, checkpoint_every, observe)
+            loss = run.train(text, folder, recipe, checkpoint_every, observe, column)
         except UnclearColumn as error:
             raise QkovError(
-                f"{error.problem}. Change the heading of one, such as {error.headings}, to `text`."
+                f"{error.problem}. Give --column the heading of one, such as {error.headings}."
             ) from None
     print(f"Held-out loss {loss:.3f}. To read the model, set model.name to {folder.as_posix()}.")

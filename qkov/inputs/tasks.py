@@ -1,44 +1,56 @@
-"""Tasks: rows from a table or from templates, and the tokens that a model makes of them."""
+"""A task's lines, and the tokens that a model makes of them."""
 
-import random
-import re
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, NamedTuple
-
-from pydantic import BeforeValidator
+from typing import NamedTuple
 
 from qkov.circuits.vocabulary import Vocabulary, quote
-from qkov.inputs.sheets import Line, kind_of, read_columns
-from qkov.inputs.text import MOST_CHARACTERS, read_text
-from qkov.params.reading import MOST_YAML_CHARACTERS, load_yaml, parse
-from qkov.params.values import Section, Text, text, whole
+from qkov.inputs.lines import place
 from qkov.runtime.errors import QkovError
 
-COLUMNS = ("text", "contrast", "answer", "versus")
 MOST_ROWS = 2000
-SPARES = 10  # templates make this many times their rows, since a model may not spell them all
-SLOT = re.compile(r"\{([^\W\d]+)(\d*)\}")  # {name} or {name2}
 
-Slot = tuple[str, ...]  # SLOT's groups: a list's name, and any number
+Member = str | int  # text, whose first token counts, or a token's id
+Answer = str | tuple[Member, ...]  # one text, or a set
 Problem = dict[str, str | bool]  # a row of patching/problems
+
+
+class Cells(NamedTuple):
+    text: str
+    contrast: str
+    answer: Answer
+    versus: Answer
+
+    @property
+    def texts(self) -> list[str]:
+        """All that is in them, apart from ids."""
+        return [member for cell in self for member in members(cell) if isinstance(member, str)]
+
+
+COLUMNS = Cells._fields
+
+
+class TaskLine(NamedTuple):
+    number: int
+    cells: Cells
 
 
 class Task(NamedTuple):
     name: str
     file: str
-    lines: list[Line]  # of COLUMNS
+    lines: list[TaskLine]
     wanted: int | None = None  # rows to take from templates, whose lines are numbered by template
+    headings: tuple[str, ...] = ()  # of the table's columns that were read
 
 
 class Row(NamedTuple):
-    """A line of a task, as token ids."""
+    """A line of a task, as token ids. `answer` and `versus` are sets, with no token in common."""
 
     text: list[int]
     contrast: list[int]
-    answer: int
-    versus: int
+    answer: list[int]
+    versus: list[int]
 
     @property
     def tail_length(self) -> int:
@@ -49,123 +61,124 @@ class Row(NamedTuple):
         return 1
 
 
-class Template(Section):
-    text: Text
-    contrast: Text
-    answer: Text
-    versus: Text
+def members(answer: Answer) -> tuple[Member, ...]:
+    return (answer,) if isinstance(answer, str) else answer
 
 
-def _words(value: object) -> list[str]:
-    if not isinstance(value, list) or not value:
-        raise ValueError("must be a list of words, such as [Ann, Bob].")
-    return list(dict.fromkeys(map(text, value)))
+def _shown(ids: list[int], vocabulary: Vocabulary) -> str:
+    return " ".join(quote(vocabulary.labels[token]) for token in ids)
 
 
-def _templates(value: object) -> list[object]:
-    if not isinstance(value, list) or not value:
-        raise ValueError(f"must be a list, whose items each have {', '.join(COLUMNS)}.")
-    return value
+def _spellings(answer: Answer, column: str, vocabulary: Vocabulary) -> dict[int, list[int]]:
+    """Each member's tokens, by the first of them."""
+    spellings: dict[int, list[int]] = {}
+    for member in members(answer):
+        if isinstance(member, int) and not 0 <= member < vocabulary.size:
+            raise QkovError(
+                f"{column} has the id {member}, but this model's are from 0 to "
+                f"{vocabulary.size - 1:,}. Give ids that were made for it, or give text."
+            )
+        ids = [member] if isinstance(member, int) else vocabulary.pieces(member)
+        spellings.setdefault(ids[0], ids)
+    return spellings
 
 
-class Templates(Section):
-    rows: Annotated[int, whole(1, MOST_ROWS)] = 16
-    words: dict[Text, Annotated[list[str], BeforeValidator(_words)]] = {}
-    templates: Annotated[list[Template], BeforeValidator(_templates)]
-
-    def _draw(self, slots: set[Slot], generator: random.Random, place: str) -> dict[Slot, str]:
-        """A word for each slot. Slots of one list, such as {name1} and {name2}, get two words."""
-        drawn: dict[Slot, str] = {}
-        for name in sorted({name for name, _ in slots}):
-            list_slots = sorted(slot for slot in slots if slot[0] == name)
-            words = self.words.get(name, [])
-            if len(words) < len(list_slots):
-                raise QkovError(
-                    f"{place} takes {len(list_slots)} from words.{name}, which has {len(words)}. "
-                    "Add words to that list."
-                )
-            drawn.update(zip(list_slots, generator.sample(words, len(list_slots)), strict=True))
-        return drawn
-
-    def filled(self, file: Path) -> Iterator[Line]:
-        """Each template in turn, with the same random words every time."""
-        generator = random.Random(0)
-        size = 0
-        in_turn = cycle(enumerate(self.templates, start=1))
-        for number, template in islice(in_turn, self.rows * SPARES):
-            cells = list(template.model_dump().values())
-            slots = SLOT.findall("\n".join(cells))
-            drawn = self._draw(set(slots), generator, place=f"{file}: template {number}")
-            size += sum(map(len, cells)) + sum(len(drawn[slot]) for slot in slots)
-            if size > MOST_CHARACTERS:
-                raise QkovError(
-                    f"{file} fills in to more than the limit of {MOST_CHARACTERS:,} characters. "
-                    "Use fewer rows, or shorter templates."
-                )
-            yield Line(number, [_fill(cell, drawn) for cell in cells])
+def _same_start(answer: list[int], versus: list[int], vocabulary: Vocabulary) -> QkovError:
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(answer, versus, strict=False))
+    shared = [token for token, _ in alike]
+    if shared in (answer, versus):
+        fix = "Choose answers that differ in it."
+    elif vocabulary.splits_a_character(shared):
+        fix = "They differ only within a character. Choose answers whose first tokens differ."
+    else:
+        fix = "Move what they share to the end of both texts."
+    return QkovError(
+        f"answer ({_shown(answer, vocabulary)}) and versus ({_shown(versus, vocabulary)}) begin "
+        f"with the same token. {fix}"
+    )
 
 
-def _fill(cell: str, words: dict[Slot, str]) -> str:
-    return SLOT.sub(lambda slot: words[slot.groups()], cell)
-
-
-def _read_templates(name: str, file: Path) -> Task:
-    document = load_yaml(read_text(file, MOST_YAML_CHARACTERS), file)
-    if not isinstance(document, dict):
-        raise QkovError(f"{file} must be a mapping, with `words:` and `templates:`.")
-    templates = parse(document, Templates, file)
-    distinct = {tuple(line.cells): line for line in templates.filled(file)}
-    return Task(name, file.as_posix(), list(distinct.values()), wanted=templates.rows)
-
-
-def read_task(name: str, file: Path) -> Task:
-    if kind_of(file) in (".yaml", ".yml"):
-        return _read_templates(name, file)
-    lines = read_columns(file, COLUMNS, MOST_ROWS)
-    if not 1 <= len(lines) <= MOST_ROWS:
-        raise QkovError(
-            f"{file} has {len(lines):,} rows, but a task has from 1 to {MOST_ROWS:,}. "
-            f"{'Give a sample of them' if lines else 'Add some below the header'}."
-        )
-    return Task(name, file.as_posix(), lines)
-
-
-def encode_row(cells: list[str], vocabulary: Vocabulary, context: int) -> Row:
-    def shown(ids: list[int]) -> str:
-        return " ".join(quote(vocabulary.labels[token]) for token in ids)
-
+def encode_row(cells: Cells, vocabulary: Vocabulary, context: int) -> Row:
     empty = [name for name, cell in zip(COLUMNS, cells, strict=True) if not cell]
     if empty:
-        raise QkovError(f"{' and '.join(empty)} is empty, in {cells}. Fill it in.")
-    typed = dict(zip(COLUMNS, cells, strict=True))
-    text_ids = vocabulary.prompt(typed["text"], context, "text")
-    contrast_ids = vocabulary.prompt(typed["contrast"], context, "contrast")
-    answer_ids = vocabulary.pieces(typed["answer"])
-    versus_ids = vocabulary.pieces(typed["versus"])
+        raise QkovError(f"{' and '.join(empty)} is empty, in {list(cells)!s:.300}. Fill it in.")
+    text, contrast, answer, versus = cells
+    text_ids = vocabulary.prompt(text, context, "text")
+    contrast_ids = vocabulary.prompt(contrast, context, "contrast")
     if len(text_ids) != len(contrast_ids):
         after_bos = len(vocabulary.start)
         text_ids = text_ids[after_bos:]
         contrast_ids = contrast_ids[after_bos:]
         raise QkovError(
-            f"text has {len(text_ids)} tokens ({shown(text_ids)}), and contrast has "
-            f"{len(contrast_ids)} ({shown(contrast_ids)}). Choose words that make them equal."
+            f"text has {len(text_ids)} tokens ({_shown(text_ids, vocabulary)}), and contrast has "
+            f"{len(contrast_ids)} ({_shown(contrast_ids, vocabulary)}). Choose words that make "
+            "them equal."
         )
-    if answer_ids[0] == versus_ids[0]:
-        raise QkovError(
-            f"answer ({shown(answer_ids)}) and versus ({shown(versus_ids)}) begin with the same "
-            "token. Move what they share to the end of both texts."
-        )
-    return Row(text_ids, contrast_ids, answer_ids[0], versus_ids[0])
+    answers = _spellings(answer, "answer", vocabulary)
+    rivals = _spellings(versus, "versus", vocabulary)
+    for token in answers:
+        if token in rivals:
+            raise _same_start(answers[token], rivals[token], vocabulary)
+    return Row(text_ids, contrast_ids, list(answers), list(rivals))
 
 
-def _missing_space_hint(cells: list[str], vocabulary: Vocabulary) -> str:
+# Answers that may not be as meant
+
+
+def _words(cells: Cells) -> Iterator[tuple[str, str]]:
+    """The answers that are given as text, each after its column."""
+    for column, answer in (("answer", cells.answer), ("versus", cells.versus)):
+        yield from ((column, word) for word in members(answer) if isinstance(word, str) and word)
+
+
+def _may_be_id(word: str, text: str, vocabulary: Vocabulary) -> bool:
+    """A number straight after a word, or one that is only scored in part."""
+    is_number = word.isdecimal() and len(word) <= len(str(vocabulary.size))
+    if not is_number or int(word) >= vocabulary.size or text[-1:].isdigit():
+        return False
+    return text[-1:].isalpha() or len(vocabulary.pieces(word)) > 1
+
+
+def _warning(cells: Cells, vocabulary: Vocabulary) -> str:
+    """For an answer that is not scored as it seems to be."""
+    for column, word in _words(cells):
+        is_like_id = _may_be_id(word, cells.text, vocabulary)
+        if word.isascii() and not is_like_id:
+            continue
+        first = vocabulary.pieces(word)[:1]
+        scored = f"{column} {quote(word)} is scored as {_shown(first, vocabulary)}"
+        if is_like_id:
+            return f"{scored}. If it is a token's id, call the column {column}_id."
+        if vocabulary.splits_a_character(first):
+            return (
+                f"{scored}, which is part of a character, and begins others too. Choose one whose "
+                "first token is whole."
+            )
+    return ""
+
+
+def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
     """For an answer that runs on from the text's last word, and is one token with a space."""
-    prompt, _, answer, versus = cells
-    for word in (answer, versus):
-        runs_on = prompt[-1].isalnum() and word[0].isalnum()
+    for _, word in _words(cells):
+        runs_on = cells.text[-1:].isalnum() and word[0].isalnum()
         if runs_on and len(vocabulary.pieces(f" {word}")) == 1:
             return f"{quote(word)} is taken as typed. Did you mean {quote(' ' + word)}?"
     return ""
+
+
+def _problems(task: Task, messages: list[tuple[int, str, bool]]) -> list[Problem]:
+    """From each line's number, its message if it has one, and whether it is left out."""
+    problems: dict[tuple[int, bool], Problem] = {}  # one example for each template is enough
+    for number, message, left_out in messages:
+        if message:
+            template = f"{task.file}, template {number}"
+            problems[number, left_out] = {
+                "task": task.name,
+                "place": template if task.wanted else place(Path(task.file), number),
+                "problem": message,
+                "left_out": left_out,
+            }
+    return list(problems.values())
 
 
 def encode_task(
@@ -173,23 +186,22 @@ def encode_task(
 ) -> tuple[list[Row], list[Problem]]:
     """The rows that the model can run, and what is wrong or doubtful in the task."""
     rows: list[Row] = []
-    problems: list[Problem] = []
+    messages = []
     for number, cells in task.lines:
         if len(rows) == task.wanted:
             break
+        warning = ""
         try:
+            warning = _warning(cells, vocabulary)
             rows.append(encode_row(cells, vocabulary, context))
-            message = _missing_space_hint(cells, vocabulary)
-            left_out = False
+            messages.append((number, warning, False))
         except QkovError as error:
-            message = str(error)
-            left_out = True
-        if message:
-            place = f"{task.file}, {'template' if task.wanted else 'line'} {number}"
-            problems.append(
-                {"task": task.name, "place": place, "problem": message, "left_out": left_out}
-            )
-    if task.wanted:  # one example for each template is enough
-        examples = {(problem["place"], problem["left_out"]): problem for problem in problems}
-        problems = list(examples.values())
-    return rows, problems
+            messages.append((number, f"{error} {warning}".rstrip(), True))
+    return rows, _problems(task, messages)
+
+
+def space_hints(task: Task, vocabulary: Vocabulary) -> list[Problem]:
+    """Why a task may have failed. One that works, such as "38" after "17", needs no space."""
+    lines = task.lines[: task.wanted]
+    hints = [(number, _space_hint(cells, vocabulary), False) for number, cells in lines]
+    return _problems(task, hints)

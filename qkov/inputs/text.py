@@ -22,6 +22,33 @@ BLOCK_CHARACTERS = 65_536
 MOST_CHARACTERS = 20_000_000  # of a file that is read whole, or of one row
 MOST_BYTES = LONGEST_CHARACTER * MOST_CHARACTERS
 MOST_FILES = 100_000
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+EXPORTS = (".csv", ".tsv", ".txt")
+HIDDEN = (".", "~$")  # the second starts the name of Excel's lock on an open file
+NO_BREAK_SPACE = "\xa0"
+
+
+@cache  # a file may be read several times, and each thing is said once
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def note_no_break_spaces(path: Path) -> None:
+    note(
+        f"{path} has no-break spaces, which a model reads as other tokens than spaces. If they "
+        "came with pasted text, replace them."
+    )
+
+
+def kind_of(path: Path) -> str:
+    """The file's ending, in lower case and before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _less_exported(files: list[Path]) -> list[Path]:
+    """A spreadsheet is passed over where its export lies beside it."""
+    exports = {file.stem for file in files if kind_of(file) in EXPORTS}
+    return [file for file in files if kind_of(file) not in SPREADSHEETS or file.stem not in exports]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -35,7 +62,8 @@ def _walk(folder: Path) -> Iterator[Path]:
                 subfolders.remove(name)  # which keeps os.walk out of it
             else:
                 visited.add(target)
-        yield from (Path(parent, name) for name in file_names if not name.startswith("."))
+        shown = [Path(parent, name) for name in file_names if not name.startswith(HIDDEN)]
+        yield from _less_exported(shown)
 
 
 def text_files(path: Path, key: str, may_be_empty: bool = False) -> list[Path]:
@@ -82,15 +110,7 @@ def _without_ascii_blocks(path: Path, most_bytes: int) -> bytearray:
     return kept
 
 
-@cache  # so that it is said once for each file
-def _note_windows_1252(path: Path) -> None:
-    print(
-        f"{path} is not UTF-8, so it is read as Windows-1252. If that is wrong, save it as UTF-8.",
-        file=sys.stderr,
-    )
-
-
-def _encoding(path: Path, most_bytes: int) -> str:
+def encoding_of(path: Path, most_bytes: int) -> str:
     match = charset_normalizer.from_bytes(
         _without_ascii_blocks(path, most_bytes),
         cp_isolation=ENCODINGS,
@@ -107,13 +127,15 @@ def _encoding(path: Path, most_bytes: int) -> str:
             "or CSV in UTF-8, or remove it."
         )
     if match.encoding == "cp1252":
-        _note_windows_1252(path)
+        note(
+            f"{path} is not UTF-8, so it is read as Windows-1252. If that is wrong, save it as "
+            "UTF-8."
+        )
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding  # which drops a mark
 
 
-def decoded(path: Path, most_bytes: int) -> Iterator[str]:
+def decoded(path: Path, encoding: str) -> Iterator[str]:
     """A file's text with LF line ends, a bounded part at a time."""
-    encoding = _encoding(path, most_bytes)
     with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as stream:
         while part := stream.read(BLOCK_CHARACTERS):
             if "\0" in part:  # valid in every encoding, and in no text
@@ -122,6 +144,20 @@ def decoded(path: Path, most_bytes: int) -> Iterator[str]:
                     "Save it as UTF-8, or remove it."
                 )
             yield part
+
+
+def text_lines(path: Path, parts: Iterable[str]) -> Iterator[str]:
+    """The same text, a line at a time."""
+    pending = ""
+    for part in parts:
+        rest_of_line, *later_lines = part.split("\n")
+        pending += rest_of_line
+        if len(pending) > MOST_CHARACTERS:
+            raise QkovError(f"{path} has a line over the limit of {MOST_CHARACTERS:,} characters.")
+        for line in later_lines:
+            yield pending + "\n"
+            pending = line
+    yield pending
 
 
 def _end_of_block(text: str) -> int:
@@ -157,4 +193,4 @@ def joined(path: Path, parts: Iterable[str], most: int = MOST_CHARACTERS) -> str
 
 
 def read_text(path: Path, most: int = MOST_CHARACTERS) -> str:
-    return joined(path, decoded(path, MOST_BYTES), most)
+    return joined(path, decoded(path, encoding_of(path, MOST_BYTES)), most)

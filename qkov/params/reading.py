@@ -19,6 +19,11 @@ PARAMS = Path("params.yaml")
 MOST_YAML_CHARACTERS = 5_000_000
 MOST_VALUES = 1_000_000
 MOST_DEPTH = 30
+PASTED = {
+    "^```": "Remove the code fence.",
+    "^ *\t": "Indent with spaces, and not with tabs.",
+    "(^ *|:)\xa0": "Replace the no-break space, there or just above, with a plain one.",
+}
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -52,6 +57,15 @@ def _parsed(text: str) -> object:
     return YAML(typ="safe", pure=True).load(text)
 
 
+def _likely_fix(text: str, line: int) -> str:
+    """The parser may notice a line late, and what pasting brings in is hard to see."""
+    nearby = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    for pattern, fix in PASTED.items():
+        if re.search(pattern, nearby, re.MULTILINE):
+            return fix
+    return "Check the indentation and quotes."
+
+
 def load_yaml(text: str, name: object) -> Any:
     """`name` is what messages call the text: its file, or its flag."""
     try:
@@ -62,7 +76,8 @@ def load_yaml(text: str, name: object) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
-        raise QkovError(f"{name}{where}: {problem}. Check the indentation and quotes.") from None
+        fix = _likely_fix(text, mark.line if mark else 0)
+        raise QkovError(f"{name}{where}: {problem}. {fix}") from None
 
 
 def read_yaml(path: Path = PARAMS) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The kinds of value in params.yaml. Each message continues a sentence that starts with the key."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Annotated, TypeGuard
 
@@ -45,6 +46,12 @@ def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _bare(value: object) -> str:
+    """The rest of the rule, for a number that was written as text."""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value)
+    return ", with no quotes" if is_quoted else ""
+
+
 def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
     """10.0 is read as 10, because DVC sees no change between them."""
 
@@ -53,7 +60,7 @@ def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
             return int(value)
         highest = high_name or f"{high:,}"
         span = f"from {low:,} to {highest}"
-        raise ValueError(f"has {describe(value)}, but must be a whole number {span}.")
+        raise ValueError(f"has {describe(value)}, but must be a whole number {span}{_bare(value)}.")
 
     return BeforeValidator(check)
 
@@ -72,7 +79,8 @@ def between(low: float, high: float) -> BeforeValidator:
     def check(value: object) -> float:
         if _is_number(value) and low <= value <= high:
             return float(value)
-        raise ValueError(f"has {describe(value)}, but must be a number from {low} to {high}.")
+        span = f"from {low} to {high}"
+        raise ValueError(f"has {describe(value)}, but must be a number {span}{_bare(value)}.")
 
     return BeforeValidator(check)
 

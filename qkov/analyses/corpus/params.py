@@ -1,10 +1,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from qkov.inputs.documents import MOST_CORPUS_CHARACTERS, corpus_size
+from qkov.inputs.documents import check_corpus_size, corpus_size
 from qkov.inputs.text import text_files
 from qkov.params.values import Section, Text, auto_or, whole
-from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: corpus.path"
 
@@ -17,12 +16,7 @@ class CorpusParams(Section):
 
     def files(self) -> list[Path]:
         files = text_files(Path(self.path), KEY)
-        size = sum(file.stat().st_size for file in files)
-        if size > MOST_CORPUS_CHARACTERS:
-            raise QkovError(
-                f"{KEY} holds {size / 1e9:.1f} GB, but the limit is "
-                f"{MOST_CORPUS_CHARACTERS / 1e9:.0f} GB. Give a sample of it."
-            )
+        check_corpus_size(sum(file.stat().st_size for file in files), KEY)
         return files
 
     def size(self) -> int:

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from qkov.analyses.corpus.params import KEY
 from qkov.circuits.vocabulary import Vocabulary
-from qkov.inputs.documents import MOST_CORPUS_CHARACTERS, read_blocks
+from qkov.inputs.documents import read_batches
 from qkov.measures.corpus import Ids, most_frequent
 from qkov.measures.spread import evenly_spread
 from qkov.runtime.errors import QkovError
 
 COMMON = 100  # the tokens whose followers are counted
 OPENING_TOKENS = 1_000_000  # which tokens are common is settled on this many
-BLOCKS_TOGETHER = 16  # which the tokenizer spreads over its threads
 LEAST_TOKENS = 4
 
 
@@ -61,18 +60,9 @@ class WindowSample:
 
 
 def _token_batches(files: list[Path], vocabulary: Vocabulary, column: str | None) -> Iterator[Ids]:
-    n_characters = 0
-    for file in files:
-        blocks = read_blocks(file, column)
-        while batch := list(islice(blocks, BLOCKS_TOGETHER)):
-            n_characters += sum(map(len, batch))
-            if n_characters > MOST_CORPUS_CHARACTERS:
-                raise QkovError(
-                    f"{KEY} unpacks to more than the limit of "
-                    f"{MOST_CORPUS_CHARACTERS / 1e9:.0f} GB. Give a sample of it."
-                )
-            encodings = vocabulary.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
-            yield np.concatenate([np.array(encoding.ids, np.int64) for encoding in encodings])
+    for batch in read_batches(files, column, KEY):
+        encodings = vocabulary.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
+        yield np.concatenate([np.array(encoding.ids, np.int64) for encoding in encodings])
 
 
 def _opening(token_batches: Iterator[Ids]) -> list[Ids]:

@@ -1,7 +1,7 @@
 """A few rows, run on their texts and their contrasts, and then again with parts exchanged.
 
 Nothing before the first differing token changes, and nothing below the patched layer does. So a
-patched run has only the last positions and the later layers, and gives only two logits.
+patched run has only the last positions and the later layers, and gives only a few logits.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from qkov.analyses.patching.lead import Lead, Leads
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Row
 from qkov.models.run.cache import KVCache
@@ -22,7 +23,6 @@ from qkov.models.run.shapes import HeadInput, PerHead, Positions, Stream
 
 PatchSite = Literal["output", "pattern", "query", "key", "value"]
 PATCH_SITES: tuple[PatchSite, ...] = get_args(PatchSite)
-Leads = Float[Tensor, "*trials row"]
 
 # The most that one batch of rows holds: from the first differing token on, and in all.
 CHANGED_TOKENS = 96
@@ -80,8 +80,7 @@ class PatchBatch:
 
     def __init__(self, model: Model, rows: list[Row]) -> None:
         self.model = model
-        self.answers = torch.tensor([row.answer for row in rows])
-        self.versus = torch.tensor([row.versus for row in rows])
+        self.lead = Lead(model, rows)
         lengths = torch.tensor([len(row.text) for row in rows])
         self.from_end = torch.arange(rows[0].tail_length).flip(0)  # 0 at the last token
         self.positions = lengths[:, None] - 1 - self.from_end
@@ -102,10 +101,6 @@ class PatchBatch:
         self.contrast_leads = self.lead(self.contrast.final)
         fitting = min(TRIAL_TOKENS // text_ids.numel(), TRIAL_KEYS // contrast_ids.numel())
         self.trials_together = max(1, fitting)
-
-    def lead(self, final: Stream) -> Leads:
-        last = final[..., -1, :]
-        return self.model.logit_of(last, self.answers) - self.model.logit_of(last, self.versus)
 
     # What a patch does to its own head
 
@@ -209,8 +204,7 @@ class PatchBatch:
     def direct_gains(self) -> Float[Tensor, "layer head row"]:
         """How much more each head pushes the lead on the text than on the contrast."""
         model = self.model
-        unembeddings = model.weights.W_U.T
-        direction = (unembeddings[self.answers] - unembeddings[self.versus])[:, None]
+        direction = self.lead.direction(self.contrast.final, self.text.final)[:, None]
 
         def push(run: Trace, layer: int) -> Float[Tensor, "head row"]:
             normed_direction = direction / model.norm_scale(run.final[:, -1:])

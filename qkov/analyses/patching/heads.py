@@ -17,8 +17,14 @@ ENOUGH_KEPT = 0.8
 
 
 class HeadCircuit(NamedTuple):
+    """The shares are None if no circuit was looked for."""
+
     heads: list[Head]
-    kept: float | None  # None if outputs were not patched, so that no circuit was looked for
+    kept: float | None
+    kept_empty: float | None  # with no head at all
+
+
+NO_CIRCUIT = HeadCircuit([], kept=None, kept_empty=None)
 
 
 def strongest(effects: Mapping[Trial, Effect], count: int) -> list[Trial]:
@@ -57,8 +63,13 @@ def _find_circuit(
     """The heads with a clear effect, and then those that they need, until enough is kept.
 
     A head that others can stand in for has no clear effect, but without all of them nothing works.
-    So two fifths of the places are left for such heads.
+    So two fifths of the places are left for such heads. If enough is kept with no head at all,
+    none is credited with it.
     """
+    kept_empty = measured.kept_empty()
+    if kept_empty >= ENOUGH_KEPT:
+        return HeadCircuit([], kept_empty, kept_empty)
+
     exact = {trial: effect for trial, effect in outputs.items() if effect.exact}
     ranked = strongest(exact, math.ceil(most_heads * 3 / 5))
     clear = [trial for trial in ranked if abs(exact[trial].effect) >= CLEAR_EFFECT]
@@ -74,7 +85,9 @@ def _find_circuit(
         if kept.most_missed is None:
             break
         heads = [*heads, kept.most_missed]
-    return HeadCircuit(best_heads, best_share)
+    if not clear and best_share < kept_empty + CLEAR_EFFECT:
+        return HeadCircuit([], kept_empty, kept_empty)
+    return HeadCircuit(best_heads, best_share, kept_empty)
 
 
 def patch_heads(
@@ -84,7 +97,7 @@ def patch_heads(
     sites = [site for site in PATCH_SITES if site in wanted]
     budget = measured.model.arch.resolve_auto("patching.budget", params.budget)
     effects = _site_effects(measured, sites, budget)
-    circuit = HeadCircuit([], kept=None)
+    circuit = NO_CIRCUIT
     if "output" in sites:
         circuit = _find_circuit(measured, _outputs(effects), params.circuit_heads)
     direct = measured.direct_shares()

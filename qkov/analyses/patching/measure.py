@@ -13,6 +13,7 @@ from qkov.analyses.patching.batch import Patch, PatchBatch, PatchSite, row_batch
 from qkov.analyses.patching.estimates import edge_gains, site_gains
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Row
+from qkov.measures.tasks import is_solved
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HEAD_INPUTS
 from qkov.runtime.progress import progress
@@ -109,6 +110,10 @@ class Measurements:
         is_noise = len(self.rows) >= ENOUGH_ROWS and abs(self.gap) < 2 * self.gap_error
         return abs(self.gap) >= LEAST_GAP and not is_noise
 
+    @property
+    def is_solved(self) -> bool:
+        return self.has_gap and is_solved(self.gap, self.accuracy)
+
     def _batches(self, label: str | None = None) -> Iterator[PatchBatch]:
         """With a label, progress is shown."""
         if self._only_batch:
@@ -194,6 +199,14 @@ class Measurements:
             return everywhere * is_patched[:, None]
 
         return self._run("positions", trials, change)
+
+    def kept_empty(self) -> float:
+        """`kept` for no heads at all: what the last token's embedding and the MLPs make of it."""
+        if all(row.text[-1] == row.contrast[-1] for row in self.rows):
+            return 0.0  # since only heads bring other tokens to the last position
+        arch = self.model.arch
+        no_heads = torch.zeros(arch.n_layers, arch.n_heads)
+        return float(Mean(batch.kept(no_heads) for batch in self._batches()).value) / self.gap
 
     def kept(self, circuit: list[Head], enough: float = math.inf) -> Kept:
         """What is left of the gap when only these heads see the text.

@@ -15,11 +15,17 @@ SUMMARY = Table(
         "contrast": (FLOAT, "The same after `contrast`. The gap is `clean` less this"),
         "gap_error": (FLOAT, "The gap's standard error over the rows"),
         "accuracy": (FLOAT, "The share of rows whose lead is positive after `text`"),
-        "kept": (FLOAT, "The share of the gap that the circuit gives by itself. Null with no gap"),
+        "kept": (
+            FLOAT,
+            "The share of the gap that the circuit and the MLPs give. Null with no gap",
+        ),
+        "kept_empty": (FLOAT, "The same with no head at all"),
         "example_text": (TEXT, "The first row's text"),
         "example_contrast": (TEXT, "Its contrast"),
-        "example_answer": (TEXT, "The first token of its answer"),
-        "example_versus": (TEXT, "The first token of its `versus`"),
+        "example_answer": (TEXT, "The first token of its answer, or of the first in a set"),
+        "example_versus": (TEXT, "The same for its `versus`"),
+        "answer_tokens": (INT, "How many tokens are in the set of its answers"),
+        "versus_tokens": (INT, "The same for its `versus`"),
     },
 )
 HEADS = Table(

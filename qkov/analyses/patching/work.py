@@ -1,19 +1,19 @@
 """For each task: whether the model can do it, which heads carry it, and how they are linked.
 
-A row's *lead* is its answer's logit less that of `versus`. The *gap* is the mean lead after the
-texts less that after the contrasts, and every effect is a share of it.
+A row's *lead* is the log-probability of `answer` less that of `versus`. The *gap* is the mean lead
+after the texts less that after the contrasts, and every effect is a share of it.
 """
 
 import sys
 from collections.abc import Iterator
 
 from qkov.analyses.patching.batch import PATCH_SITES
-from qkov.analyses.patching.heads import patch_heads, with_priority
+from qkov.analyses.patching.heads import NO_CIRCUIT, HeadCircuit, patch_heads, with_priority
 from qkov.analyses.patching.measure import Measurements, PositionTrial
 from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.tables import EDGES, HEADS, POSITIONS, PROBLEMS, SUMMARY
 from qkov.circuits.components import Head
-from qkov.inputs.tasks import Row, Task, encode_task
+from qkov.inputs.tasks import Problem, Task, encode_task, space_hints
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
@@ -79,7 +79,7 @@ def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
     return POSITIONS.rows(rows)
 
 
-def _summary_row(measured: Measurements, kept_by_circuit: float | None) -> Rows:
+def _summary_row(measured: Measurements, circuit: HeadCircuit) -> Rows:
     vocabulary = measured.model.vocabulary
     example = measured.rows[0]
     row = {
@@ -89,22 +89,39 @@ def _summary_row(measured: Measurements, kept_by_circuit: float | None) -> Rows:
         "contrast": measured.contrast_lead,
         "gap_error": measured.gap_error,
         "accuracy": measured.accuracy,
-        "kept": kept_by_circuit,
-        "example_text": vocabulary.tokenizer.decode(example.text),
-        "example_contrast": vocabulary.tokenizer.decode(example.contrast),
-        "example_answer": vocabulary.labels[example.answer],
-        "example_versus": vocabulary.labels[example.versus],
+        "kept": circuit.kept,
+        "kept_empty": circuit.kept_empty,
+        "example_text": vocabulary.text_of(example.text),
+        "example_contrast": vocabulary.text_of(example.contrast),
+        "example_answer": vocabulary.labels[example.answer[0]],
+        "example_versus": vocabulary.labels[example.versus[0]],
+        "answer_tokens": len(example.answer),
+        "versus_tokens": len(example.versus),
     }
     return SUMMARY.rows([row])
 
 
-def _patch_task(model: Model, name: str, rows: list[Row], params: PatchingParams) -> Iterator[Rows]:
+def _problem_rows(task: Task, problems: list[Problem]) -> Rows:
+    """They are printed too."""
+    for problem in problems[:MOST_PRINTED]:
+        outcome = "left out" if problem["left_out"] else "note"
+        print(f"{problem['place']}: {outcome}: {problem['problem']}", file=sys.stderr)
+    if len(problems) > MOST_PRINTED:
+        print(f"{task.file}: patching/problems has all {len(problems):,}.", file=sys.stderr)
+    return PROBLEMS.rows(problems)
+
+
+def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Rows]:
+    rows, problems = encode_task(task, model.vocabulary, model.arch.context)
     if not rows:  # the model could run none of them
-        yield SUMMARY.rows([dict.fromkeys(SUMMARY.columns) | {"task": name, "prompts": 0}])
+        yield _problem_rows(task, problems)
+        yield SUMMARY.rows([dict.fromkeys(SUMMARY.columns) | {"task": task.name, "prompts": 0}])
         return
-    measured = Measurements(model, rows, name)
+    measured = Measurements(model, rows, task.name)
+    hints = [] if measured.is_solved else space_hints(task, model.vocabulary)
+    yield _problem_rows(task, problems + hints)
     if not measured.has_gap or not model.arch.n_layers:
-        yield _summary_row(measured, kept_by_circuit=None)
+        yield _summary_row(measured, NO_CIRCUIT)
         return
     head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
     yield head_rows
@@ -112,18 +129,11 @@ def _patch_task(model: Model, name: str, rows: list[Row], params: PatchingParams
         measured, circuit.heads, model.arch.resolve_auto("patching.edges", params.edges)
     )
     yield _position_rows(measured, circuit.heads)
-    yield _summary_row(measured, circuit.kept)
+    yield _summary_row(measured, circuit)
 
 
 def analyse(model: Model, tasks: list[Task], params: PatchingParams) -> Iterator[Rows]:
     for table in (SUMMARY, HEADS, EDGES, POSITIONS, PROBLEMS):
         yield table.rows()  # so that each is written, even if no task adds to it
     for task in progress("patching", tasks, "task"):
-        rows, problems = encode_task(task, model.vocabulary, model.arch.context)
-        for problem in problems[:MOST_PRINTED]:
-            outcome = "left out" if problem["left_out"] else "note"
-            print(f"{problem['place']}: {outcome}: {problem['problem']}", file=sys.stderr)
-        if len(problems) > MOST_PRINTED:
-            print(f"{task.file}: patching/problems has all {len(problems):,}.", file=sys.stderr)
-        yield PROBLEMS.rows(problems)
-        yield from _patch_task(model, task.name, rows, params)
+        yield from _patch_task(model, task, params)

@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from qkov.inputs.pairs import read_pairs
-from qkov.inputs.sheets import named_files
-from qkov.params.values import Section, Text, auto_or, between, describe
+from qkov.inputs.sheets import MOST_COLUMNS, named_files
+from qkov.inputs.text import note
+from qkov.params.values import Section, Text, auto_or, between, describe, text
+from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: relations.path"
 ACCURACY = 0.75
@@ -17,15 +19,44 @@ def _yes_or_no(value: object) -> bool:
     return value
 
 
+def _column(value: object) -> str | int:
+    if isinstance(value, str):
+        return text(value)
+    if type(value) is not int or not 1 <= value <= MOST_COLUMNS:
+        raise ValueError(f"has {describe(value)}, but must be a heading, or a number from 1.")
+    return value
+
+
+class PairColumns(Section):
+    """They count in the files that have both."""
+
+    source: Annotated[str | int, BeforeValidator(_column)]
+    output: Annotated[str | int, BeforeValidator(_column)]
+
+
 class RelationsParams(Section):
     path: Text  # no default: dvc.yaml reads it too
     header: Annotated[Literal["auto"] | bool, auto_or(BeforeValidator(_yes_or_no))] = "auto"
+    columns: PairColumns | None = None
     accuracy: Annotated[float, between(0, 1)] = ACCURACY
 
     def files(self) -> list[Path]:
         return list(named_files(Path(self.path), KEY).values())
 
     def relations(self) -> dict[str, list[tuple[str, str]]]:
-        files = named_files(Path(self.path), KEY)
         header = None if self.header == "auto" else self.header
-        return {name: read_pairs(file, header).pairs for name, file in files.items()}
+        choice = (self.columns.source, self.columns.output) if self.columns else None
+        relations = {}
+        is_choice_used = False
+        for name, path in named_files(Path(self.path), KEY).items():
+            file = read_pairs(path, header, choice)
+            if file.header not in (None, ("source", "output"), choice):
+                note(f"{path}: the pairs are read from the columns headed {file.header}.")
+            is_choice_used |= file.has_chosen_columns
+            relations[name] = file.pairs
+        if choice and not is_choice_used:
+            raise QkovError(
+                f"params.yaml: relations.columns names {choice}, but no file in {self.path} has "
+                "both. Correct them, or set the key to null."
+            )
+        return relations

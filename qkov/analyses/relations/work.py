@@ -23,7 +23,7 @@ WordPair = tuple[str, str]
 IdPair = tuple[int, int]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
 ONE_WAY = 0.5  # how much lower the reversed accuracy must be
-LEAST_OUTPUTS = 2  # with fewer, there is nothing to choose between
+LEAST_WORDS = 2  # on each side. With fewer, there is nothing to choose between
 
 
 class Block:
@@ -112,7 +112,9 @@ def _relation(
     ids = _single_tokens(factors.vocabulary, spaced)
     id_pairs = list(ids.values())
     guesses = {}
-    if len({out for _, out in id_pairs}) >= LEAST_OUTPUTS and factors.arch.n_layers:
+    n_sources = len({source for source, _ in id_pairs})
+    n_outputs = len({out for _, out in id_pairs})
+    if min(n_sources, n_outputs) >= LEAST_WORDS and factors.arch.n_layers:
         heads = score_heads(factors, id_pairs, factors.arch.heads(), params.accuracy)
         yield HEADS.rows(heads.assign(relation=name))
         best_head = Head(heads["layer"][0], heads["head"][0])

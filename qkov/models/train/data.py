@@ -26,12 +26,12 @@ WARM_UP_SAVING = 4  # its batches have so many times fewer tokens than those of 
 JUMP = 0.4  # how often a copied run ends, and another begins elsewhere
 
 
-def _blocks(files: list[Path]) -> Iterator[str]:
+def _blocks(files: list[Path], column: str | None) -> Iterator[str]:
     for file in files:
-        yield from read_blocks(file)
+        yield from read_blocks(file, column)
 
 
-def train_tokenizer(files: list[Path], vocab: int) -> Tokenizer:
+def train_tokenizer(files: list[Path], vocab: int, column: str | None = None) -> Tokenizer:
     """Byte-level BPE, like GPT-2's: a word carries the space before it."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -43,7 +43,7 @@ def train_tokenizer(files: list[Path], vocab: int) -> Tokenizer:
         show_progress=False,
     )
     # The trainer would swallow an error raised while it iterates, so read everything first.
-    tokenizer.train_from_iterator(list(_blocks(files)), trainer)
+    tokenizer.train_from_iterator(list(_blocks(files, column)), trainer)
     return tokenizer
 
 
@@ -53,9 +53,11 @@ class Text:
     held_out: Ids  # whole windows, one per row
 
 
-def split_text(files: list[Path], tokenizer: Tokenizer, context: int) -> Text:
+def split_text(
+    files: list[Path], tokenizer: Tokenizer, context: int, column: str | None = None
+) -> Text:
     """Hold out every fiftieth window, so that every part of the text is in both sets."""
-    encoded = [tokenizer.encode(block).ids for block in _blocks(files)]
+    encoded = [tokenizer.encode(block).ids for block in _blocks(files, column)]
     ids = np.concatenate([np.zeros(0, int), *encoded])  # there may be no block at all
     n_windows = len(ids) // context
     if n_windows < LEAST_WINDOWS:

@@ -32,11 +32,13 @@ Observer = Callable[[int, float, float | None], None]
 class Training:
     """A network that is being trained, with its text, and the number of steps that it has had."""
 
-    def __init__(self, files: list[Path], recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, files: list[Path], column: str | None, recipe: Recipe, device: torch.device
+    ) -> None:
         self.recipe = recipe
-        self.tokenizer = train_tokenizer(files, recipe.vocab)
+        self.tokenizer = train_tokenizer(files, recipe.vocab, column)
         self.vocab = self.tokenizer.get_vocab_size()
-        self.text = split_text(files, self.tokenizer, recipe.context)
+        self.text = split_text(files, self.tokenizer, recipe.context, column)
         text_hash = hashlib.sha256(self.text.train.tobytes()).hexdigest()
         self.identity = asdict(recipe) | {"text": text_hash}  # what a resumed run must share
 
@@ -112,13 +114,18 @@ def _take_steps(training: Training, folder: Path, checkpoint_every: int, observe
 
 
 def train(
-    text_path: Path, folder: Path, recipe: Recipe, checkpoint_every: int, observe: Observer
+    text_path: Path,
+    folder: Path,
+    recipe: Recipe,
+    checkpoint_every: int,
+    observe: Observer,
+    column: str | None = None,
 ) -> float:
     """Train, or go on from where the same call was interrupted. Returns the held-out loss."""
     files = text_files(text_path, "TEXT")
     state = _saved_state(folder)
     torch.set_flush_denormal(True)  # sharp attention makes many, and CPUs are slow with them
-    training = Training(files, recipe, choose_device())
+    training = Training(files, column, recipe, choose_device())
     if state:
         training.restore(state, folder)
     training.save_state(folder)

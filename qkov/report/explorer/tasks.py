@@ -4,7 +4,13 @@ import pandas as pd
 
 from qkov.report.explorer.values import Record, plain, rounded
 from qkov.report.ordering import strongest_first
-from qkov.report.sections.tasks import can_do, circuit_edges, circuit_heads, task_rows
+from qkov.report.sections.tasks import (
+    can_do,
+    circuit_edges,
+    circuit_heads,
+    task_rows,
+    task_summaries,
+)
 from qkov.report.tokens import visible
 from qkov.store.run import Run, records
 
@@ -36,7 +42,7 @@ def _circuit(run: Run, task: str) -> Record:
 
 
 def task_pages(run: Run) -> list[Record]:
-    summary = run.table("patching/summary")
+    summary = task_summaries(run)
     pages = _with_visible(summary, "example_text", "example_contrast")
     for page, task in zip(pages, records(summary), strict=True):
         problems = task_rows(run, "problems", task.task).head(PROBLEMS_EACH)

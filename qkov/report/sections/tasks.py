@@ -1,23 +1,28 @@
 """Each task's circuit, from patching."""
 
+import math
 from typing import Protocol
 
 import pandas as pd
 
+from qkov.measures.tasks import is_solved
 from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 from qkov.report.ordering import strongest_first
 from qkov.store.run import Run, head_names, records
 
-LEAST_ACCURACY = 0.7  # the share of a task's rows that a model must get right to be able to do it
 HEADS_SHOWN = 5
+PROBLEMS_SHOWN = 2
+# What the summary of an earlier release lacks.
+LATER_COLUMNS = {"kept_empty": math.nan, "answer_tokens": 1, "versus_tokens": 1}
 
 
 class TaskSummary(Protocol):
     """A row of patching/summary."""
 
     task: str
+    prompts: int
     accuracy: float
     clean: float
     contrast: float
@@ -26,7 +31,13 @@ class TaskSummary(Protocol):
 
 def can_do(task: TaskSummary) -> bool:
     has_circuit = pd.notna(task.kept)
-    return bool(has_circuit and task.clean > task.contrast and task.accuracy >= LEAST_ACCURACY)
+    return bool(has_circuit and is_solved(task.clean - task.contrast, task.accuracy))
+
+
+def task_summaries(run: Run) -> pd.DataFrame:
+    summary = run.table("patching/summary")
+    missing = {column: value for column, value in LATER_COLUMNS.items() if column not in summary}
+    return summary.assign(**missing)
 
 
 def task_rows(run: Run, table: str, task: str) -> pd.DataFrame:
@@ -55,23 +66,36 @@ def circuit_edges(run: Run, task: str) -> pd.DataFrame:
 def _one_task(run: Run, gallery: Gallery, task: TaskSummary) -> Values:
     name = task.task
     problems = task_rows(run, "problems", name)
-    values: Values = {"row": task, "can_do": can_do(task), "problems": records(problems)}
+    # Rows that were left out do not explain a failure on the others, but a note may.
+    shown = problems[~problems["left_out"]] if task.prompts and not can_do(task) else problems
+    values: Values = {
+        "row": task,
+        "can_do": can_do(task),
+        "problems": records(shown.head(PROBLEMS_SHOWN)),
+        "n_problems": len(problems),
+    }
     if not can_do(task):
         return values
     effects = task_rows(run, "heads", name)[["site", "layer", "head", "effect", "exact"]]
     heads = circuit_heads(run, name)
-    return values | {
+    values |= {
         "heads": records(heads),
         "strongest": records(strongest_first(heads, "effect").head(HEADS_SHOWN)),
         "estimated": not effects["exact"].all(),
         "maps": gallery.add(f"task_{slug(name)}", effect_maps, effects),
-        "circuit": gallery.add(f"circuit_{slug(name)}", circuit, heads, circuit_edges(run, name)),
     }
+    if not heads.empty:
+        edges = circuit_edges(run, name)
+        values["circuit"] = gallery.add(f"circuit_{slug(name)}", circuit, heads, edges)
+    return values
 
 
 def tasks(run: Run, gallery: Gallery) -> Values:
-    summary = records(run.table("patching/summary"))
+    summary = records(task_summaries(run))
     return {
         "tasks": [_one_task(run, gallery, task) for task in summary],
-        "metrics": {"kept": {task.task: task.kept for task in summary}},
+        "metrics": {
+            "kept": {task.task: task.kept for task in summary},
+            "kept_empty": {task.task: task.kept_empty for task in summary},
+        },
     }

@@ -54,6 +54,7 @@ function effectMaps(task, firstSite) {
 }
 
 function circuitHeads(task) {
+  if (!task.heads.length) return null;
   const cells = (head) => [
     headLink(head.name),
     unbroken(`${effectText(head.effect, head.exact)} ± ${number(head.error)}`),
@@ -86,18 +87,30 @@ function taskProblems(task) {
 
 function taskFinding(task) {
   if (!task.can_do) return "The model cannot do this task, so it has no circuit.";
+  const withNone = percent(task.kept_empty);
+  if (!task.heads.length) {
+    return `It runs through no particular head: ${withNone} of it is kept with none.`;
+  }
   const heads = counted(task.heads.length, "head");
-  return `It runs through ${heads}, which keep ${percent(task.kept)} of it by themselves.`;
+  return `It runs through ${heads}, which keep ${percent(task.kept)} of it, ` +
+    `against ${withNone} with no head.`;
+}
+
+/** One token, or the first of a set. */
+function answerSet(token, count) {
+  return [code(visible(token)), count > 1 ? ` (with ${counted(count - 1, "other")})` : ""];
 }
 
 function taskExample(task) {
+  const hasSet = task.answer_tokens > 1 || task.versus_tokens > 1;
   return el("p", {},
-    "Here ", code(visible(task.example_answer)),
-    " should beat ", code(visible(task.example_versus)),
+    "Here ", answerSet(task.example_answer, task.answer_tokens),
+    " should beat ", answerSet(task.example_versus, task.versus_tokens),
     ", but not after the contrast ", el("q", {}, task.example_contrast),
     `. The model gets ${percent(task.accuracy)} of ${counted(task.prompts, "such row")} right. `,
     `The answer leads by ${signed(task.clean)} logits after the texts, `,
-    `and by ${signed(task.contrast)} after the contrasts.`);
+    `and by ${signed(task.contrast)} after the contrasts.`,
+    hasSet ? " A set of tokens counts by the log of its summed probability." : "");
 }
 
 async function taskPage(name, site) {
