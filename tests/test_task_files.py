@@ -133,6 +133,7 @@ def template(text, words="{name: [Ann, Bob]}", rows=1):
         ("csv", "clean,corrupted,correct_idx\na,b,1\n", "called versus.*patching.columns"),
         ("csv", "text,contrast,answer_id,versus\na,b,Amy,c\n", "line 2: answer_id has 'Amy'"),
         ("csv", 'text,contrast,answer_id,versus\na,b,"14,235",c\n', "must be a token's id"),
+        ("csv", "text,contrast,answer_id,versus\na,b,14.000,c\n", "must be a token's id"),
         (
             "json",
             '[{"text": [{"role": "user"}], "contrast": "b", "answer": "c", "versus": "d"}]',
@@ -143,7 +144,7 @@ def template(text, words="{name: [Ann, Bob]}", rows=1):
         ("yaml", "templates: [{text: a, contrast: b, answer: c}]", "either versus or versus_id"),
         ("yaml", template("x" * 6000, rows=2000), "more than the limit"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_mistakes(tmp_path, ending, text, message):
     with pytest.raises(QkovError, match=f"a.{ending}.*{message}"):

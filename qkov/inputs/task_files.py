@@ -28,7 +28,7 @@ PUBLISHED_HEADINGS = {
     "answer": ("correct_idx", "clean_answer_idx", "answers_idx", "answers"),
     "versus": ("incorrect_idx", "corrupted_answer_idx", "corrupted_answers_idx", "wrong_answers"),
 }
-TOKEN_ID = re.compile(r"\s*(\d{1,9})(\.0*)?\s*")  # pandas writes 7.0 in a column with a gap
+TOKEN_ID = re.compile(r"\s*(\d{1,9})(\.0)?\s*")  # pandas writes 7.0 in a column with a gap
 
 
 class TaskColumns(Section):

@@ -16,7 +16,7 @@ from qkov.params.values import Section, Text, describe, text, whole
 from qkov.runtime.errors import QkovError
 
 SPARES = 10  # templates make this many times their rows, since a model may not spell them all
-BRACES = re.compile(r"(?P<before>\{?)\{(?P<name>[^{}\n]+)\}(?P<after>\}?)")
+BRACES = re.compile(r"\{(?P<before>\{?)(?P<name>[^{}\n]+)\}(?P<after>\}?)")
 NAME = re.compile(r"[^\W\d]+\d*")  # what can only be meant as a slot: {name} or {name2}
 DIGITS = "0123456789"
 
@@ -31,10 +31,11 @@ def _answer(value: object) -> Answer:
 
 
 def _ids(value: object) -> tuple[int, ...]:
-    ids = value if isinstance(value, list) else [value]
-    for token in ids:
+    ids = []
+    for token in value if isinstance(value, list) else [value]:
         if type(token) is not int:
             raise ValueError(f"has {describe(token)}, but must be a token's id, or a list of them.")
+        ids.append(token)
     return tuple(ids)
 
 
