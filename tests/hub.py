@@ -12,7 +12,11 @@ COMMIT = "c0ffee" * 6 + "1234"
 class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.repos, self.gated, self.downloads, self.cut = {}, set(), [], set()
+        self.repos = {}
+        self.gated = set()
+        self.downloads = []
+        self.cut = set()  # files of which only half arrives
+        self.lost = set()  # files that fail at once, which the client does not wait to try again
         self.refusal = None  # a status and its message, for every request
         self.revisions = {}  # other than main: a commit and a folder, by name
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -56,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(200, json.dumps(info).encode())
         if repo in self.server.gated:
             return self.send(403, X_Error_Code="GatedRepo")
+        if name in self.server.lost:
+            return self.send(507)
         body = (folder / name).read_bytes()
         headers = {"X_Repo_Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}
         if self.command == "GET":

@@ -184,6 +184,27 @@ def test_a_download_that_is_cut_off(hub, fetch):
     assert copy.read_bytes() == (hub.repos[MODEL] / "model_final.pth").read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("cut", ["tokenizer_config.json", "special_tokens_map.json"])
+def test_a_download_that_is_cut_off_before_the_tokenizer_s_settings(hub, fetch, tmp_path, cut):
+    hub.repos["some/model"] = write_legacy(tmp_path / "whole")
+    (tmp_path / "whole/special_tokens_map.json").write_text('{"bos_token": "<|BOS|>"}')
+    hub.lost.add(cut)
+    assert "the download was cut off" in fetch("some/model", COMMIT).stdout
+    assert not (fetch.folder / "data/model").exists()
+    hub.lost.clear()
+    assert fetch("some/model", COMMIT).returncode == 0
+    assert (fetch.folder / "data/model" / cut).is_file()
+
+
+@pytest.mark.slow
+def test_a_tokenizer_that_never_had_settings_still_serves_offline(hub, fetch):
+    (hub.repos[TOKENIZER] / "tokenizer_config.json").unlink()
+    fetch()
+    hub.stop()
+    assert fetch().returncode == 0
+
+
 @pytest.mark.parametrize(("experiment", "layers"), [(ONE_LAYER, 1), (TWO_LAYERS, 2)])
 @pytest.mark.slow
 def test_published_figures_are_measured_and_a_wrong_model_fails_them(experiment, layers, tmp_path):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
 
-from qkov.models.fetch.layout import Chooser
+from qkov.models.fetch.layout import LAST_FILE, Chooser, tokenizer_files
 from qkov.runtime.errors import QkovError
 
 NAME_ADVICE = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."
@@ -75,14 +75,22 @@ def _cache_of(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
 
 
+def _note(file: Path, text: str = "") -> None:
+    with suppress(OSError):  # a shared cache may be read-only
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+
+def _absence_note(repo: str, commit: str) -> Path:
+    """Where the hub's client, too, notes that a commit has no such file."""
+    return _cache_of(repo) / ".no_exist" / commit / LAST_FILE
+
+
 def _note_commit(repo: str, revision: str, commit: str) -> None:
     """A download by commit leaves no note of its branch or tag, which an offline run needs."""
     if ".." in revision or os.path.isabs(revision):  # it would lead out of the cache
         return
-    reference = _cache_of(repo) / "refs" / revision
-    with suppress(OSError):  # a shared cache may be read-only
-        reference.parent.mkdir(parents=True, exist_ok=True)
-        reference.write_text(commit)
+    _note(_cache_of(repo) / "refs" / revision, commit)
 
 
 def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
@@ -92,8 +100,10 @@ def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
     def get(name: str) -> Path:
         return Path(hf_hub_download(repo, name, revision=commit))
 
-    names = choose([file.rfilename for file in info.siblings or ()], get)
-    snapshot = Snapshot(commit, {name: get(name) for name in names})
+    on_hub = [file.rfilename for file in info.siblings or ()]
+    snapshot = Snapshot(commit, {name: get(name) for name in choose(on_hub, get)})
+    if LAST_FILE not in on_hub:
+        _note(_absence_note(repo, commit))
     if revision != commit:
         _note_commit(repo, revision, commit)
     return snapshot
@@ -113,7 +123,11 @@ def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
     except (QkovError, OSError):
         return None
     files = {name: folder / name for name in names}
-    is_whole = all(file.is_file() for file in files.values())
+    needed = list(files.values())
+    # A tokenizer loads without its settings, but then it may lose its BOS.
+    if tokenizer_files(names) and not _absence_note(repo, folder.name).exists():
+        needed.append(folder / LAST_FILE)
+    is_whole = all(file.is_file() for file in needed)
     return Snapshot(commit=folder.name, files=files) if is_whole else None
 
 

@@ -8,7 +8,8 @@ from qkov.models.fetch.refusals import is_legacy, refusal
 from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_json
 
-TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+LAST_FILE = "tokenizer_config.json"  # to be downloaded, so a tokenizer that has it is whole
+TOKENIZER_SETTINGS = ("special_tokens_map.json", "added_tokens.json", LAST_FILE)
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
 OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
 
