@@ -21,6 +21,7 @@ TODAY = {  # caps are low enough to bite, and 16 bits would round Gemma's scale 
     "olmo2": {"num_key_value_heads": 2},
 }
 GROUPED = {"num_key_value_heads": 2}
+ROUTED = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 FAMILIES = {
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": {"vocab_size": VOCAB + 40, "rotary_pct": 0.5},
@@ -30,6 +31,7 @@ FAMILIES = {
     "mixtral": GROUPED,
     "qwen2_moe": GROUPED | {"num_experts": 4, "shared_expert_intermediate_size": 8},
     "granitemoe": GROUPED,
+    "glm4_moe": GROUPED | ROUTED,
     "phi3": GROUPED,
     "stablelm": GROUPED,
     "starcoder2": GROUPED,
@@ -138,6 +140,9 @@ def write_huggingface(folder, family, bos="<|BOS|>", dtype=torch.float32, **sett
     with torch.no_grad():
         for tensor in model.parameters():
             tensor += torch.randn_like(tensor) * 0.2
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):  # learned: it chooses among experts
+                buffer += torch.randn_like(buffer) * 0.2
     model.to(dtype).save_pretrained(folder)
     write_tokenizer(folder, bos)
     return folder

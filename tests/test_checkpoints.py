@@ -7,21 +7,27 @@ import os
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.models.load import huggingface
 from qkov.models.load import published as loading
+from qkov.models.load.tokenizer import published_vocabulary
 from qkov.models.run.model import Model
+from qkov.runtime import device
 from qkov.runtime.errors import plain_errors
 from qkov.store.stored import reading
 from tests.made_models import (
+    FAMILIES,
+    VOCAB,
     legacy_state,
     plain_logits,
     write_huggingface,
     write_legacy,
     write_tokenizer,
 )
+from tests.pretend_gpu import PretendGpu
 from tests.projects import STAGES, figures_unpainted, table
 from tests.test_other_models import factor, published
 
@@ -59,6 +65,70 @@ def test_a_tokenizer_s_dropout_is_switched_off(tmp_path, small):
     edit_json(model / "tokenizer.json", lambda x: x["model"].update(dropout=0.5))
     ours, plain = (Vocabulary.load(x / "data/factor") for x in (factor(tmp_path, model), small))
     assert ours.encode(" the other thing" * 20) == plain.encode(" the other thing" * 20)
+
+
+@pytest.mark.parametrize(
+    ("family", "named_class"),
+    [("llama", "GPT2Tokenizer"), ("llama", "LlamaTokenizer"), ("olmo2", "GPT2Tokenizer")],
+)
+def test_tokenizer_json_is_read_as_it_is_whatever_class_is_named(tmp_path, family, named_class):
+    """This one cuts numbers into digits, as SmolLM2's does and GPT-2's does not."""
+    ids = {piece: n for n, piece in enumerate(["<s>", "Ġ", "a", "1", "7", "17", "Ġa"])}
+    tokenizer = Tokenizer(models.BPE(ids, [("1", "7"), ("Ġ", "a")]))
+    steps = [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    settings = {"tokenizer_class": named_class, "bos_token": "<s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    vocabulary = published_vocabulary(tmp_path)
+    assert vocabulary.encode("17 a") == [ids["1"], ids["7"], ids["Ġa"]]
+    assert vocabulary.size == len(ids)
+    assert vocabulary.bos == ids["<s>"]
+
+
+LATER_TOKEN = {str(VOCAB): {"content": "<new>", "special": True}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "file_adds_one", "bos"),
+    [
+        ({"bos_token": {"content": "<|BOS|>"}}, False, "<|BOS|>"),
+        ({"bos_token": None}, False, None),
+        ({"bos_token": "<new>", "added_tokens_decoder": LATER_TOKEN}, False, "<new>"),
+        ({}, True, "<|BOS|>"),
+        ({}, False, None),  # the family's <|endoftext|> is no token here
+    ],
+)
+def test_which_token_starts_a_text(tmp_path, settings, file_adds_one, bos):
+    tokenizer = write_tokenizer(tmp_path)
+    if file_adds_one:
+        start = [("<|BOS|>", tokenizer.token_to_id("<|BOS|>"))]
+        tokenizer.post_processor = processors.TemplateProcessing("<|BOS|> $A", special_tokens=start)
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    vocabulary = published_vocabulary(tmp_path)
+    assert [vocabulary.labels[token] for token in vocabulary.start] == ([bos] if bos else [])
+
+
+def test_gpt2_s_settings_name_no_bos_and_its_family_s_serves(tmp_path):
+    write_tokenizer(tmp_path)
+    file = tmp_path / "tokenizer.json"
+    file.write_bytes(file.read_bytes().replace(b"<|BOS|>", b"<|endoftext|>"))
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    vocabulary = published_vocabulary(tmp_path)
+    assert vocabulary.labels[vocabulary.bos] == "<|endoftext|>"
+
+
+def test_a_learned_buffer_keeps_its_32_bits_among_weights_of_16(tmp_path):
+    model = write_huggingface(tmp_path, "glm4_moe", dtype=torch.bfloat16, **FAMILIES["glm4_moe"])
+    name = "model.layers.1.mlp.gate.e_score_correction_bias"
+    bias = torch.tensor([0.1001, 0.1002, -0.3, 0.7])
+    state = {key: x.clone() for key, x in load_file(model / "model.safetensors").items()}
+    save_file(state | {name: bias}, model / "model.safetensors")
+    assert torch.equal(loading.Published(model).module.get_buffer(name), bias)
 
 
 def test_gpt2_s_kind_of_tokenizer_in_two_files_that_name_no_bos(tmp_path, small):
@@ -125,6 +195,42 @@ def test_newer_weights_beside_the_ones_that_are_read(tmp_path, capsys):
     os.utime(model / "model.safetensors", (0, 0))
     factor(tmp_path, model, ["fetch"])
     assert "though pytorch_model.bin is newer" in capsys.readouterr().err
+
+
+def test_an_error_of_qkov_s_own_is_no_verdict_on_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface, "fold", lambda: None)
+    with pytest.raises(TypeError, match="positional arguments"):
+        factor(tmp_path, write_huggingface(tmp_path / "m", "gpt2"))
+
+
+def test_a_config_that_transformers_rejects_is_named(tmp_path):
+    model = write_huggingface(tmp_path / "m", "gpt2")
+    edit_json(model / "config.json", lambda config: config.update(n_layer="two"))
+    with pytest.raises(SystemExit, match="its config or its parts cannot be read"):
+        factor(tmp_path, model)
+
+
+def test_cublas_running_out_of_memory_while_loading_gives_the_cpu_a_turn(
+    tmp_path, monkeypatch, capsys
+):
+    errors = [RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")]
+
+    def fail_once(*arguments, real=loading.read_checkpoint):
+        if errors:
+            raise errors.pop()
+        return real(*arguments)
+
+    @device.on_device
+    def load():
+        return huggingface.load_huggingface(tmp_path / "data/model")
+
+    factor(tmp_path, write_huggingface(tmp_path / "m", "gpt2"), ["fetch"])
+    monkeypatch.setattr(loading, "read_checkpoint", fail_once)
+    monkeypatch.setattr(device, "choose_device", PretendGpu)
+    monkeypatch.setenv("QKOV_DEVICE", "auto")
+    model, _ = load()
+    assert model.arch.family == "gpt2"
+    assert "Running on the CPU" in capsys.readouterr().err
 
 
 def test_running_out_of_memory_says_so(tmp_path, monkeypatch):

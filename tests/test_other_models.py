@@ -86,6 +86,8 @@ def test_positions_that_join_only_queries_and_keys(tmp_path):
     [
         ("bert", {}, r"is an encoder \(bert\)"),
         ("stablelm", {"qk_layernorm": True, "num_key_value_heads": 4}, "have a LayerNorm"),
+        ("xglm", {"ffn_dim": 48}, "xglm .*cannot find its final norm"),
+        ("jetmoe", {"num_key_value_heads": 2}, "jetmoe .*has no attribute 'q_proj'"),
         ("granite", {"embedding_multiplier": 3.0}, "own embeddings"),
         ("cohere", {"logit_scale": 1.0}, "cohere .*the model's own attention patterns"),
     ],

@@ -53,6 +53,10 @@ GPTJ_ROTARY_BASE = 10_000  # its config does not give it
 FAR_ABOVE_EPS = 2**14  # the size of an input for which a norm's eps rounds away
 
 
+class UnknownLayout(Exception):
+    """The model has a part that qkov cannot find or read. The message says which."""
+
+
 class Norms(NamedTuple):
     """A block's norm modules, with None for those that it lacks."""
 
@@ -71,7 +75,7 @@ def find(module: Module, part: str) -> Any:
 def need(module: Module, part: str) -> Any:
     submodule = find(module, part)
     if submodule is None:
-        raise LookupError(f"qkov cannot find its {part}")
+        raise UnknownLayout(f"qkov cannot find its {part}")
     return submodule
 
 
@@ -107,7 +111,7 @@ def norm_span(norm: Module | None, d_head: int) -> Literal["none", "head", "laye
     if norm is None:
         return "none"
     if "RMS" not in type(norm).__name__:
-        raise LookupError("its queries and keys have a LayerNorm, and qkov reads only RMS ones")
+        raise UnknownLayout("its queries and keys have a LayerNorm, and qkov reads only RMS ones")
     return "head" if _gain_count(norm) == d_head else "layer"
 
 
@@ -152,7 +156,7 @@ def rotary_frequencies(body: Module, config: PreTrainedConfig, layer: int) -> Te
     for path, frequencies in body.named_buffers():
         if path.split(".")[-1] in names:
             return frequencies.float() * turns
-    raise LookupError("its positions are neither learned nor rotary")
+    raise UnknownLayout("its positions are neither learned nor rotary")
 
 
 def _read_heads(module: Module, d_head: int) -> Linear:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from traceback import walk_tb
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import families
-from qkov.models.load.families import find, need, read_linear, read_norm, setting
+from qkov.models.load.families import UnknownLayout, find, need, read_linear, read_norm, setting
 from qkov.models.load.fold import Attention, fold, fold_unembedding
 from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import Reference, refuse, sample_ids
@@ -20,6 +21,7 @@ from qkov.runtime.errors import is_out_of_memory
 from qkov.store.stored import read_json
 
 USUAL_EPS = 1e-5
+MODEL_CODE = ("transformers.", "torch.nn.", "huggingface_hub.")  # the last checks configs
 
 
 def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
@@ -101,6 +103,15 @@ def _read(published: Published, vocabulary: Vocabulary) -> Model:
     return Model(weights, vocabulary, mlps)
 
 
+def _is_the_model_s(error: Exception) -> bool:
+    """Whether it arose in the published model's code, as for a part or a setting that it lacks.
+
+    Any other error is qkov's own, and must not pass for a verdict on the model.
+    """
+    *_, (innermost, _) = walk_tb(error.__traceback__)
+    return str(innermost.f_globals.get("__name__")).startswith(MODEL_CODE)
+
+
 def load_huggingface(folder: Path) -> tuple[Model, Reference]:
     """qkov's model, and what the published one computes, for the self-check."""
     family = read_json(folder / "config.json")["model_type"]
@@ -110,9 +121,10 @@ def load_huggingface(folder: Path) -> tuple[Model, Reference]:
         vocabulary = fitted(published_vocabulary(folder), rows, folder)
         reference = published.run(sample_ids(vocabulary, published.config.max_position_embeddings))
         return _read(published, vocabulary), reference
-    except (AttributeError, LookupError, ValueError, TypeError, RuntimeError) as error:
-        if is_out_of_memory(error):
+    except UnknownLayout as error:
+        raise refuse(family, str(error)) from None
+    except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, OSError) or not _is_the_model_s(error):
             raise
-        first_line = str(error).partition("\n")[0]
-        problem = f"{type(error).__name__}: {first_line:.200}"
-        raise refuse(family, f"qkov cannot read how its parts are arranged ({problem})") from None
+        problem = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+        raise refuse(family, f"its config or its parts cannot be read ({problem})") from None

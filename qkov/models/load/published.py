@@ -54,6 +54,19 @@ def _stored_dtype(tensors: dict[str, Tensor]) -> torch.dtype:
     return dtypes.pop() if len(dtypes) == 1 else torch.float32
 
 
+def _set_buffers(module: Module, empty: Module, tensors: dict[str, Tensor]) -> None:
+    """Undo what loading in 16 bits has rounded.
+
+    A buffer is either worked out from the config, as Gemma's scale is, or learned and stored with
+    the weights, as the bias that chooses among experts is.
+    """
+    learned = empty.state_dict().keys()
+    for name, from_config in empty.named_buffers():
+        buffer = module.get_buffer(name)
+        exact = tensors.get(name, buffer) if name in learned else from_config
+        buffer.data = exact.to(from_config.dtype)
+
+
 def _mapped_weights(
     module: Module, tensors: dict[str, Tensor], places: dict[str, Place]
 ) -> dict[Tensor, Place]:
@@ -109,8 +122,7 @@ class Published:
         self.config = self.module.config.get_text_config()
         _check_names(folder, report, tensors, self.config.num_hidden_layers)
         self.module.eval().requires_grad_(False)
-        for name, exact in empty.named_buffers():  # such as Gemma's scale, which 16 bits round
-            self.module.get_buffer(name).data = exact
+        _set_buffers(self.module, empty, tensors)
         self.places = _mapped_weights(self.module, tensors, places)
         self.body = self.module.base_model
         self.body = getattr(self.body, "language_model", self.body)  # beside a vision model

@@ -1,14 +1,16 @@
 """A model's tokenizer, and which token starts a text."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from tokenizers import ByteLevelBPETokenizer, Tokenizer
+from tokenizers import AddedToken, ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoTokenizer
 
 from qkov.circuits.vocabulary import Vocabulary
-from qkov.runtime.errors import QkovError
+from qkov.runtime.errors import QkovError, is_out_of_memory
 from qkov.store.stored import read_json
 
 MOST_PADDING = 0.1  # embedding rows with no token, as a share; real models stay near 0.01
@@ -17,19 +19,64 @@ SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 END = "<|endoftext|>"
 
 
-def _unreadable(folder: Path, error: Exception) -> QkovError:
-    name = "tokenizer.json" if (folder / "tokenizer.json").exists() else "the tokenizer"
-    return QkovError(f"{folder}: {name} cannot be read ({error}). Replace it.")
+@contextmanager
+def _reading_tokenizer(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # tokenizers raises nothing narrower
+        if isinstance(error, QkovError) or is_out_of_memory(error):
+            raise
+        name = "tokenizer.json" if (folder / "tokenizer.json").exists() else "the tokenizer"
+        raise QkovError(f"{folder}: {name} cannot be read ({error}). Replace it.") from None
+
+
+def _settings(folder: Path) -> list[dict[str, Any]]:
+    return [read_json(folder / name) for name in SETTINGS_FILES if (folder / name).exists()]
+
+
+def _named_tokens(folder: Path, role: str) -> list[str]:
+    """What the tokenizer's settings give for "bos_token" or "eos_token"."""
+    tokens = [settings[role] for settings in _settings(folder) if settings.get(role)]
+    return [token["content"] if isinstance(token, dict) else token for token in tokens]
+
+
+def _as_transformers_builds_it(folder: Path) -> Any:
+    """With the splitting rules of the class that the settings name, in place of any file's."""
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+
+
+def _add_later_tokens(tokenizer: Tokenizer, folder: Path) -> None:
+    """The settings may number more tokens, from where tokenizer.json ends."""
+    for settings in _settings(folder):
+        added = settings.get("added_tokens_decoder", {})
+        for number in sorted(added, key=int):
+            if int(number) == tokenizer.get_vocab_size():
+                tokenizer.add_tokens([AddedToken(**added[number])])
+
+
+def _bos(tokenizer: Tokenizer, folder: Path) -> int | None:
+    """The one that the settings name, or that the file puts first, or that the family has."""
+    if any("bos_token" in settings for settings in _settings(folder)):
+        names = _named_tokens(folder, "bos_token")  # Qwen's say that there is none
+    elif (sample := tokenizer.encode("a")).special_tokens_mask[:1] == [1]:
+        names = sample.tokens
+    else:
+        names = [_as_transformers_builds_it(folder).bos_token]
+    bos: int | None = tokenizer.token_to_id(names[0]) if any(names) else None
+    return bos
 
 
 def published_vocabulary(folder: Path) -> Vocabulary:
-    try:
-        loaded = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True
-        )
-    except Exception as error:  # tokenizers raises nothing narrower
-        raise _unreadable(folder, error) from None
-    return Vocabulary(loaded.backend_tokenizer, loaded.bos_token_id)
+    """tokenizer.json as it is. Only a tokenizer in an older format is built by transformers."""
+    file = folder / "tokenizer.json"
+    with _reading_tokenizer(folder):
+        if not file.exists():
+            built = _as_transformers_builds_it(folder)
+            return Vocabulary(built.backend_tokenizer, built.bos_token_id)
+        tokenizer = Tokenizer.from_file(str(file))
+        tokenizer.no_padding()  # or a pad could pass for the token that comes first
+        _add_later_tokens(tokenizer, folder)
+        return Vocabulary(tokenizer, _bos(tokenizer, folder))
 
 
 def _legacy_tokenizer(folder: Path) -> Tokenizer:
@@ -41,22 +88,10 @@ def _legacy_tokenizer(folder: Path) -> Tokenizer:
     return Tokenizer.from_str(byte_level.to_str())
 
 
-def _named_tokens(folder: Path, role: str) -> list[str]:
-    """What the tokenizer's settings give for "bos_token" or "eos_token"."""
-    names = []
-    for file in (folder / name for name in SETTINGS_FILES):
-        token = read_json(file).get(role) if file.exists() else None
-        if token:
-            names.append(token["content"] if isinstance(token, dict) else token)
-    return names
-
-
 def legacy_vocabulary(folder: Path, config: Mapping[str, object]) -> Vocabulary:
     """As in TransformerLens, the token that ends a text serves where none is named to start one."""
-    try:
+    with _reading_tokenizer(folder):
         tokenizer = _legacy_tokenizer(folder)
-    except Exception as error:
-        raise _unreadable(folder, error) from None
     starts = [*_named_tokens(folder, "bos_token"), "<|BOS|>"]
     ends = [*_named_tokens(folder, "eos_token"), END]
     ids = [token for token in map(tokenizer.token_to_id, starts + ends) if token is not None]

@@ -53,8 +53,10 @@ def _published_model(folder: Path, _source: str, device: torch.device) -> torch.
     from transformers import AutoModelForCausalLM
 
     with torch.device("cpu"):
-        model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(folder, local_files_only=True)
-    return model.to(device, torch.float32).eval().requires_grad_(False)
+        model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, local_files_only=True
+        )
+    return model.to(device).eval().requires_grad_(False)
 
 
 @dataclass
