@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -180,6 +181,22 @@ def test_scores_move_though_roles_was_not_rerun(small, scratch, shown):
     text = shown(small, scratch)
     assert "1 head had a score move" in text
     assert re.search(r"L0H0 +copy_score +\S+ +\S+ +-0\.30", text)
+
+
+@pytest.mark.parametrize(
+    ("stage", "kept", "gone"),
+    [
+        ("roles", "had a score move", "changed role"),
+        ("tables", "The same in both runs: QK examples and OV examples.", "Bigrams"),
+        ("prompts", "changed role", "Prompts"),
+    ],
+)
+def test_what_both_runs_have_is_compared(small, scratch, shown, stage, kept, gone):
+    shutil.rmtree(scratch / "data" / stage)
+    for text in (shown(small, scratch), shown(scratch, small)):
+        assert f"Not compared, because scratch has none of its own at hand: data/{stage}." in text
+        assert kept in text
+        assert gone not in text
 
 
 def test_scores_that_one_run_lacks_are_skipped(small, scratch, shown):

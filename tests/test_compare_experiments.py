@@ -85,6 +85,20 @@ def test_a_run_saved_part_way():
     assert Lock({"stages": {"first": first, "second": second}}).behind == ["second"]
 
 
+def test_outputs_that_were_made_from_an_earlier_version_of_another_are_inherited():
+    def stage(output, *inputs):
+        deps = [{"path": path, "md5": md5} for path, md5 in inputs]
+        return {"deps": deps, "outs": [{"path": output, "md5": "new"}]}
+
+    stages = {
+        "last": stage("d", ("c/file", "any")),
+        "first": stage("a"),
+        "current": stage("b", ("a", "new"), ("a/file", "new")),
+        "behind": stage("c", ("a/file", "old")),
+    }
+    assert Lock({"stages": stages}).inherited({"a/file": "new"}) == {"c", "d"}
+
+
 def test_fetch_brings_the_weights_only_when_they_are_asked_for(project, run, tmp_path):
     remote = (project / ".dvc/cache").rename(tmp_path / "remote")
     with (project / ".dvc/config.local").open("a") as config:

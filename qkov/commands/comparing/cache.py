@@ -41,7 +41,7 @@ class DvcCache:
                 ) from None
         return self.at_hand(digest)
 
-    def _listing(self, folder_digest: str) -> dict[str, str]:
+    def listing(self, folder_digest: str) -> dict[str, str]:
         """The hash of each file in an output folder. Empty if DVC's list of them is missing."""
         listing = self.get(folder_digest)
         if listing is None:
@@ -55,7 +55,7 @@ class DvcCache:
         for path, folder_digest in lock.outputs.items():
             if path.startswith("data/") and folder_digest.endswith(".dir"):
                 folder = path.removeprefix("data/")
-                for file, digest in self._listing(folder_digest).items():
+                for file, digest in self.listing(folder_digest).items():
                     digests[f"{folder}/{file}"] = digest
         return digests
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from qkov.commands.comparing.heads import HeadChanges, compare_heads
 from qkov.commands.comparing.kinship import Kinship, kinship
-from qkov.commands.comparing.prompts import PromptChange, compare_prompts
+from qkov.commands.comparing.prompts import PROMPT_TABLES, PromptChange, compare_prompts
 from qkov.commands.comparing.rows import (
     TITLES,
     WITHOUT_HEADS,
@@ -17,7 +17,7 @@ from qkov.commands.comparing.rows import (
     SharedTokens,
     compare_rows,
 )
-from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
+from qkov.commands.comparing.snapshot import DETAILED, WORKSPACE, Snapshot
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
@@ -27,19 +27,21 @@ from qkov.store.stored import reading
 
 @dataclass(frozen=True)
 class Details:
-    """What only the tables can tell."""
+    """What only the tables can tell, as far as both runs have them."""
 
     kin: Kinship
     tokens: SharedTokens
     heads: HeadChanges
     rows: list[RowChanges]
-    prompts: list[PromptChange]
+    prompts: list[PromptChange] | None  # None unless both runs have the stage's tables
     others: list[str]  # further tables whose rows differ
+    lacking: dict[str, list[str]]  # by run: the outputs that could not be compared
 
     @property
     def paired_prompts(self) -> list[PromptChange]:
         """Those in both runs that changed, the largest move of a push first."""
-        paired = [prompt for prompt in self.prompts if prompt.a and prompt.b and prompt.changed]
+        prompts = self.prompts or []
+        paired = [prompt for prompt in prompts if prompt.a and prompt.b and prompt.changed]
         return sorted(paired, key=lambda prompt: prompt.largest_move, reverse=True)
 
 
@@ -47,23 +49,13 @@ class Details:
 class Comparison:
     a: Snapshot
     b: Snapshot
-    details: Details | None  # None if either run's tables are missing
-
-
-def _missing_outputs(run: Snapshot) -> list[str]:
-    """Each missing file, or only its folder if none of that folder is there."""
-    present_folders = {Path(name).parent for name in run.files}
-    missing = []
-    for name in run.missing:
-        folder = Path(name).parent
-        missing.append(f"data/{name if folder in present_folders else folder}")
-    return list(dict.fromkeys(missing))
+    details: Details | None  # None if either run has not even its factors at hand
 
 
 def _require_tables(run: Snapshot) -> None:
     if not run.missing:
         return
-    outputs = listing(_missing_outputs(run))
+    outputs = listing(run.missing)
     if run.name == WORKSPACE:
         problem = f"The workspace lacks outputs in {outputs}. Run `dvc repro` or `dvc pull`."
     else:
@@ -97,7 +89,7 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
 
 def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
     in_both = set(a.table_files) & set(b.table_files)
-    others = sorted(in_both - set(NEEDED))
+    others = sorted(in_both - set(DETAILED))
     return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
 
 
@@ -111,12 +103,15 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
     kin = kinship(a, b)
     tokens = SharedTokens(a, b)
     tables = list(TITLES) if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
+    in_both = [table for table in tables if a.has(table) and b.has(table)]
+    have_prompts = a.has(*PROMPT_TABLES) and b.has(*PROMPT_TABLES)
     details = Details(
         kin=kin,
         tokens=tokens,
         heads=compare_heads(a, b, kin.heads_correspond),
-        rows=[compare_rows(a, b, table, tokens) for table in tables],
-        prompts=compare_prompts(a, b, kin),
+        rows=[compare_rows(a, b, table, tokens) for table in in_both],
+        prompts=compare_prompts(a, b, kin) if have_prompts else None,
         others=_other_tables_that_differ(a, b),
+        lacking={run.name: run.lacks(DETAILED) for run in (a, b)},
     )
     return Comparison(a, b, details)

@@ -9,11 +9,13 @@ from qkov import catalogue
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.store.run import head_names
 
+ROLES = "roles/heads"
 LEAST_MOVE = 0.005  # scores lie within -1..1, and are shown to two places
 
 
 @dataclass(frozen=True)
 class HeadChanges:
+    have_roles: bool  # in both runs. If not, `counts` and `roles` are empty
     counts: pd.DataFrame  # role, a, b
     roles: pd.DataFrame  # name, a, b, evidence: only those that changed
     scores: pd.DataFrame  # name, score, a, b, moved: every one, the largest move first
@@ -49,7 +51,7 @@ def _scores(run: Snapshot, side: str) -> pd.DataFrame:
     """From the stages that made them: roles/heads has copies, but is stale until it is rerun."""
     rows = []
     for table, columns in catalogue.scores().items():
-        if f"{table}.parquet" in run.files:
+        if run.has(table):
             for score, values in _by_name(run, table).filter(columns).items():
                 rows += [(head, score, value) for head, value in values.items()]
     return pd.DataFrame(rows, columns=["name", "score", side]).astype({side: float})
@@ -66,11 +68,16 @@ def _score_moves(a: Snapshot, b: Snapshot) -> pd.DataFrame:
 
 def compare_heads(a: Snapshot, b: Snapshot, correspond: bool) -> HeadChanges:
     """Unless the heads correspond, only the counts of their roles can be compared."""
-    in_a = _by_name(a, "roles/heads")
-    in_b = _by_name(b, "roles/heads")
-    counts = _role_counts(in_a, in_b)
-    if not correspond:
-        no_roles = pd.DataFrame(columns=["name", "a", "b", "evidence"])
-        no_scores = pd.DataFrame(columns=["name", "score", "a", "b", "moved"])
-        return HeadChanges(counts, no_roles, no_scores)
-    return HeadChanges(counts, _changed_roles(in_a, in_b), _score_moves(a, b))
+    counts = pd.DataFrame(columns=["role", "a", "b"])
+    roles = pd.DataFrame(columns=["name", "a", "b", "evidence"])
+    scores = pd.DataFrame(columns=["name", "score", "a", "b", "moved"])
+    have_roles = a.has(ROLES) and b.has(ROLES)
+    if have_roles:
+        in_a = _by_name(a, ROLES)
+        in_b = _by_name(b, ROLES)
+        counts = _role_counts(in_a, in_b)
+        if correspond:
+            roles = _changed_roles(in_a, in_b)
+    if correspond:
+        scores = _score_moves(a, b)
+    return HeadChanges(have_roles, counts, roles, scores)

@@ -1,5 +1,7 @@
 """What dvc.lock records about a run."""
 
+from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 
@@ -31,11 +33,39 @@ class Lock:
     @property
     def behind(self) -> list[str]:
         """Stages that read an earlier version of another's output, as after a failed run."""
-        outputs = self.outputs
+        return self._readers_of_other(self.outputs)
+
+    def _readers_of_other(self, hashes: Mapping[str, str]) -> list[str]:
+        """The stages that read one of these paths when it had another hash."""
 
         def is_old(dep: dict[str, str]) -> bool:
-            return dep["path"] in outputs and outputs[dep["path"]] != dep.get("md5")
+            return dep["path"] in hashes and hashes[dep["path"]] != dep.get("md5")
 
         return [
             name for name, stage in self.stages.items() if any(map(is_old, stage.get("deps", [])))
         ]
+
+    def _paths(self, stage: str, kind: str) -> list[str]:
+        return [entry["path"] for entry in self.stages[stage].get(kind, [])]
+
+    def inherited(self, file_hashes: Mapping[str, str]) -> set[str]:
+        """The outputs of stages that are behind, and all that was made from them.
+
+        A run of a few stages keeps the others' records from before, perhaps of another model.
+        `file_hashes` are by path, for the stages that read single files of an output.
+        """
+        hashes = {**self.outputs, **file_hashes}
+        hashes.pop("data/model", None)  # until `factor` has read it, the rest still fit together
+        waiting = self._readers_of_other(hashes)
+        outputs: set[str] = set()
+        while waiting:
+            new = set(self._paths(waiting.pop(), "outs")) - outputs
+            outputs |= new
+            for stage in self.stages:
+                if any(is_within(dep, new) for dep in self._paths(stage, "deps")):
+                    waiting.append(stage)
+        return outputs
+
+
+def is_within(path: str, outputs: Collection[str]) -> bool:
+    return any(map(PurePosixPath(path).is_relative_to, outputs))

@@ -13,7 +13,7 @@ from dvc.scm import NoSCM, SCMError
 
 from qkov.commands.comparing import doubts
 from qkov.commands.comparing.cache import DvcCache
-from qkov.commands.comparing.lock import Lock
+from qkov.commands.comparing.lock import Lock, is_within
 from qkov.commands.comparing.revisions import commit_of
 from qkov.commands.comparing.snapshot import METRICS, WEIGHTS, WORKSPACE, Snapshot, files_under
 from qkov.params.reading import load_yaml
@@ -69,33 +69,39 @@ def _parse(run: str, texts: dict[str, bytes], path: str) -> dict[str, Any]:
     return document
 
 
+def _without(files: dict[str, Path], outputs: set[str]) -> dict[str, Path]:
+    return {name: file for name, file in files.items() if not is_within(f"data/{name}", outputs)}
+
+
 class Project:
     def __init__(self, repo: Repo, fetch: bool = False) -> None:
         self.repo = repo
         self.root = Path(repo.root_dir)
-        self._cache = DvcCache(repo, fetch)
+        self.cache = DvcCache(repo, fetch)
 
     def snapshot(self, name: str) -> Snapshot:
         texts = self._on_disk() if name == WORKSPACE else self._in_git(name)
         written_params = _parse(name, texts, "params.yaml")
         lock = Lock(_parse(name, texts, "dvc.lock"))
         metrics = _parse(name, texts, METRICS)
+        digests = self.cache.output_digests(lock)
+        inherited = lock.inherited({f"data/{file}": md5 for file, md5 in digests.items()})
         fetch_weights = None
         if name == WORKSPACE:
             files = files_under(self.root / "data")
             warnings = doubts.about_workspace(self.repo, lock, files)
         else:
-            digests = self._cache.output_digests(lock)
-            files = self._cache.files(digests)
+            files = self.cache.files(digests)
             warnings = doubts.about_revision(lock, files)
             if WEIGHTS in digests:
-                fetch_weights = partial(self._cache.get, digests[WEIGHTS])
+                fetch_weights = partial(self.cache.get, digests[WEIGHTS])
         return Snapshot(
             name,
             params=written_params | lock.params,
-            metrics=metrics,
-            files=files,
-            digest=self._cache.digest,
+            metrics={} if METRICS in inherited else metrics,
+            files=_without(files, inherited),
+            digest=self.cache.digest,
+            outputs=lock.outputs,
             pending=written_params,
             warnings=list(warnings),
             fetch_weights=fetch_weights,

@@ -10,6 +10,7 @@ from qkov.commands.comparing.kinship import Kinship
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.store.run import head_names, records
 
+PROMPT_TABLES = ("prompts/summary", "prompts/attribution", "prompts/tokens")
 FIELDS = ("text", "answer", "versus", "contrast")
 PROBABILITIES = ("probability", "contrast_probability", "versus_probability")
 ROUNDING = 1e-3  # a probability that moves by no more than this share of itself is the same

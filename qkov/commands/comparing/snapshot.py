@@ -1,7 +1,7 @@
 """One side of a comparison: a run's parameters, its metrics, and where its outputs are."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +17,8 @@ METRICS = "reports/metrics/summary.json"
 ARCHITECTURE = "factor/weights.json"
 FACTORS_RECORD = "factor/factors.json"
 WEIGHTS = "factor/weights.safetensors"
-NEEDED_TABLES = (
-    "factor/vocabulary",
+NEEDED = (ARCHITECTURE, "factor/vocabulary.parquet")  # for any table to be compared
+DETAILED_TABLES = (  # those that a comparison has a part for
     "roles/heads",
     "tables/qk",
     "tables/ov",
@@ -30,7 +30,7 @@ NEEDED_TABLES = (
     "prompts/attribution",
     "prompts/tokens",
 )
-NEEDED = (ARCHITECTURE, *(f"{name}.parquet" for name in NEEDED_TABLES))
+DETAILED = (*NEEDED, *(f"{name}.parquet" for name in DETAILED_TABLES))
 
 
 def is_always_compared(name: str) -> bool:
@@ -50,13 +50,27 @@ class Snapshot:
     metrics: dict[str, Any]
     files: Mapping[str, Path]  # the outputs that are at hand, by their path under data/
     digest: Callable[[Path], str] = md5
+    outputs: Mapping[str, str] = field(default_factory=dict)  # their hashes in dvc.lock, by path
     pending: dict[str, Any] | None = None  # params.yaml, which may have been edited since
     warnings: list[str] = field(default_factory=list)
     fetch_weights: Callable[[], Path | None] | None = None  # if they can be had from elsewhere
 
     @property
     def missing(self) -> list[str]:
-        return [name for name in NEEDED if name not in self.files]
+        return self.lacks(NEEDED)
+
+    def lacks(self, names: Iterable[str]) -> list[str]:
+        """Each of these files that is missing, or only its folder if none of that is there."""
+        present_folders = {Path(name).parent for name in self.files}
+        paths = []
+        for name in names:
+            if name not in self.files:
+                folder = Path(name).parent
+                paths.append(f"data/{name if folder in present_folders else folder}")
+        return list(dict.fromkeys(paths))
+
+    def has(self, *tables: str) -> bool:
+        return all(f"{table}.parquet" in self.files for table in tables)
 
     @property
     def table_files(self) -> list[str]:
