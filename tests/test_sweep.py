@@ -1,21 +1,109 @@
 """qkov sweep, with the real DVC."""
 
+import json
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 
 from qkov.commands.sweep import sweep
 from qkov.commands.sweeping.experiments import Outcome, Sweep
+from qkov.commands.sweeping.leftovers import COPIES, EXPERIMENTS, clear_leftovers
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import legacy_state, write_legacy
-from tests.projects import call, outputs, set_params, table
+from tests.projects import PIPELINE, call, outputs, set_params, stages_run, table
 
 
 @pytest.fixture
 def project(reproduced, warm, tmp_path):
     return shutil.copytree(reproduced, tmp_path / "my project", symlinks=True)
+
+
+@pytest.fixture
+def short_project(project):
+    """With only the stages that `eigen` needs, which DVC is quicker to start on."""
+    stages = {name: PIPELINE[name] for name in ("fetch", "factor", "eigen")}
+    (project / "dvc.yaml").write_text(json.dumps({"stages": stages}))
+    return project
+
+
+def sweep_self_k(folder, *arguments, check=True):
+    """What it prints. Of the stages that it needs, the value changes only `eigen`."""
+    command = ["sweep", "eigen.self_k", *arguments, "--stage", "eigen", "--out", "out"]
+    return call(folder, "python", "-m", "qkov", *command, check=check).stdout
+
+
+def compare_experiments(folder):
+    """There must be just two, since a repeated value replaces its experiment."""
+    refs = call(folder, "git", "for-each-ref", "--format=%(refname:lstrip=-1)", "refs/exps")
+    first, second = refs.stdout.split()
+    return call(folder, "python", "-m", "qkov", "compare", first, second).stdout
+
+
+def test_only_what_a_value_changes_is_run_and_a_killed_run_s_copy_is_cleared(short_project):
+    pipeline = short_project / "dvc.yaml"
+    original = pipeline.read_text()
+    pipeline.write_text(original.replace("python -m stages.eigen", "kill -9 $PPID"))
+    assert "eigen.self_k=2 failed" in sweep_self_k(short_project, "2", check=False)
+    assert len(list((short_project / COPIES).glob("tmp*"))) == 1
+
+    pipeline.write_text(original)
+    assert stages_run(sweep_self_k(short_project, "2")) == {"eigen"}
+    assert not list((short_project / COPIES).glob("tmp*"))
+
+
+def test_the_copies_of_running_sweeps_and_of_other_experiments_stay(tmp_path):
+    for name in ("sweep-killed", "sweep-running", "the-user-s"):
+        copy = tmp_path / COPIES / f"tmp-{name}"
+        copy.mkdir(parents=True)
+        record = tmp_path / EXPERIMENTS / f"run/{name}/{name}.run"
+        record.parent.mkdir(parents=True)
+        record.write_text(json.dumps({"name": name, "root_dir": str(copy)}))
+    waiting = [sys.executable, "-c", "import sys; print(flush=True); sys.stdin.read()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*waiting, "sweep-running"], **pipes) as running:
+        running.stdout.readline()
+        clear_leftovers(tmp_path)
+    left = {copy.name for copy in (tmp_path / COPIES).iterdir()}
+    assert left == {"tmp-sweep-running", "tmp-the-user-s"}
+
+
+def test_two_clones_share_a_sweep_and_the_last_computes_nothing(short_project, tmp_path):
+    call(short_project, "dvc", "remote", "add", "--default", "storage", tmp_path / "storage")
+    call(short_project, "git", "commit", "-am", "Add a remote")
+    one = tmp_path / "one"
+    other = tmp_path / "other"
+    for clone in (one, other):
+        call(tmp_path, "git", "clone", short_project, clone)
+
+    assert stages_run(sweep_self_k(one, "2", "--share")) == {"fetch", "factor", "eigen"}
+    assert stages_run(sweep_self_k(other, "200", "--share")) == {"eigen"}
+    parts = [pd.read_parquet(clone / "out/heads.parquet") for clone in (one, other)]
+    assert parts[0]["topk_self"].tolist() != parts[1]["topk_self"].tolist()
+
+    shutil.rmtree(one / ".dvc/cache")  # as on a machine that ran none of it
+    assert stages_run(sweep_self_k(one, "2", "200", "--share")) == set()
+    whole = pd.read_parquet(one / "out/heads.parquet")
+    pd.testing.assert_frame_equal(whole, pd.concat(parts, ignore_index=True))
+
+    text = compare_experiments(one)  # which has none of the other stages' results
+    assert "topk_self" in text
+    assert "has none of its own at hand: data/roles, data/tables" in text
+
+
+def test_sharing_needs_a_remote_that_an_experiment_can_find(project, monkeypatch):
+    monkeypatch.chdir(project)
+    with pytest.raises(QkovError, match="needs a default DVC remote"):
+        Sweep("eigen.self_k", ["1"], [], share=True)
+    remote = "[core]\nremote = store\n['remote \"store\"']\nurl = ../../storage\n"
+    (project / ".dvc/config").write_text(remote)
+    with pytest.raises(QkovError, match="dvc remote modify --local store url /"):
+        Sweep("eigen.self_k", ["1"], [], share=True)
+    (project / ".dvc/config.local").write_text(remote)
+    assert Sweep("eigen.self_k", ["1"], [], share=True).share
 
 
 def test_a_path_that_dvc_cannot_copy_from_is_named(project, monkeypatch):
@@ -43,6 +131,11 @@ def test_uncommitted_checkpoints_in_natural_order_and_one_that_fails(project):
     assert heads["copy_score"][:6].tolist() == stored != heads["copy_score"][6:].tolist()
     assert "(figures/copy_score.png)" in (project / "../out/report.md").read_text("utf-8")
     assert outputs(project) == before
+    # The experiments inherit the workspace's tables, which are of neither of their models.
+    text = compare_experiments(project)
+    assert "The models differ" in text
+    assert "The same in both runs" not in text
+    assert "No metric differs" not in text
     assert call(project, "git", "status", "--porcelain").stdout == status
 
 
@@ -75,6 +168,7 @@ def test_an_interrupted_sweep_keeps_its_finished_runs(project, monkeypatch):
     for key, out, stage, message in (
         ("eigne.self_k", "out", None, "Did you mean eigen"),
         ("eigen.self_k", "out", ["eigne"], "Did you mean eigen"),
+        ("eigen.self_k", "out", ["fetch"], "nothing to plot"),
         ("eigen.self_k", "reports", None, "Name a new folder"),
     ):
         with pytest.raises(QkovError, match=message):

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import contextmanager
+from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,6 +27,8 @@ LIBRARIES = """
     matplotlib.figure matplotlib.backends.backend_agg transformer_lens.model_bridge
     dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments.run dvc.repo.index dvc.dvcfile
     scmrepo.git.backend.dulwich scmrepo.git.backend.pygit2 dvc_data.index dvc_data.hashfile.db
+    dvc.repo.experiments.queue.celery dvc.repo.experiments.queue.tempdir dvc.utils.studio
+    hydra networkx pygit2 dulwich.porcelain natsort kombu.transport.filesystem
 """
 # What stands on PATH as `python` and `dvc`. Settings that are read at start-up need a real start.
 CLIENT = """#!{python} -IS
@@ -42,21 +45,30 @@ with socket.socket(socket.AF_UNIX) as server:
 """
 
 
-def _keep_the_lock_file_as_json():
-    """DVC reads and rewrites dvc.lock after every stage, which takes its YAML library seconds.
+def _is_json_lock(source):
+    return isinstance(source, str) and source.startswith('{\n "schema"') and source[-1] == "}"
 
-    JSON is YAML too, so any other DVC can still read the file.
+
+def _spare_the_yaml_parser():
+    """DVC reads dvc.yaml and dvc.lock many times a command, which takes its YAML library seconds.
+
+    So each text is parsed once, and the lock file is kept as JSON. That is YAML too, so any other
+    DVC can still read the file.
     """
     from ruamel.yaml import YAML
 
     load_yaml = YAML.load
     dump_yaml = YAML.dump
+    parsed = {}
 
     def load(yaml, source):
-        is_json = (
-            isinstance(source, str) and source.startswith('{\n "schema"') and source[-1] == "}"
-        )
-        return json.loads(source) if is_json else load_yaml(yaml, source)
+        if _is_json_lock(source):
+            return json.loads(source)
+        if not isinstance(source, str) or yaml.typ != ["safe"]:
+            return load_yaml(yaml, source)
+        if source not in parsed:
+            parsed[source] = load_yaml(yaml, source)
+        return deepcopy(parsed[source])
 
     def dump(yaml, data, stream=None, **options):
         if isinstance(data, dict) and list(data) == ["schema", "stages"]:
@@ -65,6 +77,7 @@ def _keep_the_lock_file_as_json():
 
     YAML.load = load
     YAML.dump = dump
+    YAML(typ="safe").load((Path(__file__).parents[1] / "dvc.yaml").read_text("utf-8"))
 
 
 def _run(connection, folder):
@@ -105,7 +118,9 @@ def serve(folder):
     print("listening", flush=True)  # commands queue while the libraries load
     for name in LIBRARIES.split():
         import_module(name)
-    _keep_the_lock_file_as_json()
+    _spare_the_yaml_parser()
+    # DVC's queue would look for its next message only once a second.
+    import_module("kombu.transport.filesystem").Transport.polling_interval = 0.05
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:

@@ -15,12 +15,16 @@ def sweep(
     stage: Annotated[
         list[str] | None, Option(help="Run only this stage and those it needs. May be repeated.")
     ] = None,
+    share: Annotated[
+        bool,
+        Option("--share", help="Take finished stages from DVC's remote, and put new ones there."),
+    ] = False,
 ) -> None:
     """Run one DVC experiment for each value, and plot every head's scores over them."""
     from qkov.commands.sweeping.experiments import Sweep
     from qkov.commands.sweeping.results import check_folder, write_results
 
-    plan = Sweep(key, values, stage or [])
+    plan = Sweep(key, values, stage or [], share)
     check_folder(out, plan.root)
     outcomes = []
     for outcome in plan.run():

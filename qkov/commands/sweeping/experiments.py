@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from dvc.repo.experiments.refs import ExpRefInfo
 from natsort import natsorted
 from ruamel.yaml import YAML, YAMLError
 
 from qkov import catalogue
 from qkov.commands.comparing.project import open_project
+from qkov.commands.comparing.snapshot import Snapshot
 from qkov.commands.sweeping.launch import run_experiment
+from qkov.commands.sweeping.leftovers import NAME_PREFIX, clear_leftovers
+from qkov.commands.sweeping.sharing import check_remote, push_outputs
 from qkov.inputs.text import read_text
 from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
 from qkov.runtime.errors import QkovError
@@ -76,9 +80,12 @@ def _input_paths(params: dict[str, Any]) -> list[str]:
 
 
 class Sweep:
-    def __init__(self, key: str, values: list[str], stages: list[str]) -> None:
+    def __init__(self, key: str, values: list[str], stages: list[str], share: bool) -> None:
         with open_project() as project:
             self.root = project.root
+            if share:
+                check_remote(project.repo)
+        self.share = share
         self.key = key
         self.section, _, _ = key.partition(".")
         self.values = _in_order(values)
@@ -92,6 +99,8 @@ class Sweep:
         if self.section not in sections or "." not in self.key:
             guess = did_you_mean(self.section, sections)
             raise QkovError(f"{self.key} is no parameter, as model.name is. {guess}")
+        if "data/factor" not in self.folders:
+            raise QkovError("--stage: fetch alone gives nothing to plot. Name a later stage.")
         if len(self.values) > MOST_VALUES:
             raise QkovError(
                 f"There are {len(self.values):,} values, but the limit is {MOST_VALUES:,}."
@@ -136,20 +145,31 @@ class Sweep:
             return self._from_root(Path(text))
         return text
 
-    def _experiment_name(self, text: str, params: dict[str, Any]) -> str:
-        """The same for the same run, so that repeating a sweep adds no experiments."""
+    def _free_name(self, text: str, params: dict[str, Any]) -> str:
+        """The same for the same run on one commit, so that repeating a sweep adds no experiments.
+
+        The earlier one is removed, and its results stay in DVC's cache. `--force` would replace
+        it too, but would also rerun every stage.
+        """
         readable = re.sub(r"[^A-Za-z0-9]+", "-", text)[-NAME_LETTERS:].strip("-")
-        distinct = hashlib.sha256(repr((params, self.stages)).encode()).hexdigest()[:6]
-        return f"sweep-{readable}-{distinct}"
+        with open_project() as project:
+            git = project.repo.scm
+            if git.no_commits:
+                raise QkovError("an experiment starts from a commit. Run `git commit` first.")
+            commit = git.get_rev()
+            distinct = hashlib.sha256(repr((commit, params, self.stages)).encode()).hexdigest()[:6]
+            name = f"{NAME_PREFIX}{readable}-{distinct}"
+            earlier = str(ExpRefInfo(commit, name))
+            if git.get_ref(earlier):
+                git.remove_ref(earlier)
+        return name
 
     def _was_made(self, table: str) -> bool:
         """By the sweep's stages. An experiment also has the workspace's other outputs."""
         folder, _, _ = table.partition("/")
         return f"data/{folder}" in self.folders
 
-    def _outcome(self, text: str, experiment: str) -> Outcome:
-        with open_project() as project:
-            run = project.snapshot(experiment)
+    def _outcome(self, text: str, run: Snapshot) -> Outcome:
         heads = pd.DataFrame(run.arch.heads(), columns=list(HEAD))
         for table, scores in catalogue.scores().items():
             if self._was_made(table):
@@ -158,15 +178,21 @@ class Sweep:
         if self._was_made("induction/losses"):
             only_row = run.table("induction/losses").iloc[0]
             losses = {str(column): loss for column, loss in only_row.items()}
-        return Outcome(text, experiment, heads, losses)
+        return Outcome(text, run.name, heads, losses)
 
     def _run_one(self, text: str) -> Outcome:
         value = self._typed(text)
         params = self._params_with(value)
-        experiment = self._experiment_name(text, params)
+        experiment = self._free_name(text, params)
         setting = f"++{self.key}={json.dumps(value, ensure_ascii=False)}"  # ++ adds or replaces
-        run_experiment(self.root, experiment, setting, self.stages, _input_paths(params))
-        return self._outcome(text, experiment)
+        inputs = _input_paths(params)
+        clear_leftovers(self.root)
+        run_experiment(self.root, experiment, setting, self.stages, inputs, pull=self.share)
+        with open_project() as project:
+            run = project.snapshot(experiment)
+            if self.share:
+                push_outputs(project, run, self.folders)
+        return self._outcome(text, run)
 
     def run(self) -> Iterator[Outcome]:
         for number, value in enumerate(self.values, start=1):

@@ -34,24 +34,38 @@ def _not_in_git(root: Path, inputs: list[str]) -> list[str]:
     return sorted(to_copy)
 
 
-def run_experiment(
-    root: Path, name: str, setting: str, stages: list[str], inputs: list[str]
-) -> None:
-    """`setting` is as `dvc exp run -S` takes it. `inputs` are the paths that the run reads."""
-    command = [sys.executable, "-m", "dvc", "exp", "run", "--temp", "--force", "--name", name]
-    command += ["--set-param", setting]
-    command += [f"--copy-paths={path}" for path in _not_in_git(root, inputs)]
+def _run_dvc(root: Path, arguments: list[str]) -> None:
     # A stage's command is `python`, which has to be this one.
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    finished = subprocess.run(
-        [*command, *stages],
+    with subprocess.Popen(
+        [sys.executable, "-m", "dvc", *arguments],
         cwd=root,
         env=os.environ | {"PATH": search_path},
+        stdin=subprocess.DEVNULL,  # or DVC would stop to ask about results that a remote lacks
         stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
-    )
-    if finished.returncode:
-        lines = finished.stderr.splitlines()
+    ) as dvc:
+        try:
+            _, errors = dvc.communicate()
+        except KeyboardInterrupt:
+            dvc.communicate()  # Ctrl-C has reached DVC too, which needs time to remove its copy
+            raise
+    if dvc.returncode:
+        lines = errors.splitlines()
         messages = [line for line in lines if line.strip() and PROGRESS_BAR not in line]
-        raise QkovError(" ".join(messages[-ERROR_LINES:]))
+        raise QkovError(" ".join(messages[-ERROR_LINES:]) or "DVC was killed.")
+
+
+def run_experiment(
+    root: Path, name: str, setting: str, stages: list[str], inputs: list[str], pull: bool
+) -> None:
+    """`setting` is as `dvc exp run -S` takes it. `inputs` are the paths that the run reads.
+
+    With `pull`, a stage that the remote has is taken from there.
+    """
+    arguments = ["exp", "run", "--temp", "--name", name, "--set-param", setting]
+    arguments += [f"--copy-paths={path}" for path in _not_in_git(root, inputs)]
+    if pull:
+        arguments.append("--pull")
+    _run_dvc(root, [*arguments, *stages])

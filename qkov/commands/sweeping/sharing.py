@@ -1,0 +1,52 @@
+"""A sweep on several machines, which share finished stages through DVC's default remote."""
+
+import shlex
+from collections.abc import Collection
+
+from dvc.config_schema import RelPath
+from dvc.exceptions import UploadError
+from dvc.repo import Repo
+from dvc_data.hashfile.hash_info import HashInfo
+
+from qkov.commands.comparing.project import Project
+from qkov.commands.comparing.snapshot import Snapshot
+from qkov.runtime.errors import QkovError
+
+
+def check_remote(repo: Repo) -> None:
+    """Before any work is done that could then not be shared."""
+    name = repo.config["core"].get("remote")
+    if name not in repo.config["remote"]:
+        raise QkovError(
+            "--share needs a default DVC remote. Add one with `dvc remote add --default`, as "
+            "docs/sharing.md shows."
+        )
+    url = repo.config["remote"][name]["url"]
+    local_settings = repo.config.read("local")["remote"].get(name, {})  # which the copy gets whole
+    if isinstance(url, RelPath) and "url" not in local_settings:
+        fix = shlex.join(["dvc", "remote", "modify", "--local", name, "url", url])
+        raise QkovError(
+            f"--share: the remote {name} has a relative path, which leads nowhere from an "
+            f"experiment's temporary copy. Run `{fix}`."
+        )
+
+
+def push_outputs(project: Project, run: Snapshot, folders: Collection[str]) -> None:
+    """These folders of the run, and then DVC's record of which stage gave what.
+
+    They go by their hashes: given a stage and a commit, DVC's own push can leave that stage out.
+    """
+    digests = []
+    for folder, digest in run.outputs.items():
+        if folder in folders:
+            digests += [digest, *project.cache.listing(digest).values()]
+    try:
+        failed = project.repo.cloud.push([HashInfo("md5", digest) for digest in digests]).failed
+        if failed:
+            raise UploadError(len(failed))
+        project.repo.stage_cache.push(None)
+    except Exception as error:  # each kind of remote has errors of its own
+        raise QkovError(
+            f"it ran, but DVC's remote did not take its results ({error}). Check the remote, and "
+            "repeat the command."
+        ) from None
