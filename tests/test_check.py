@@ -67,9 +67,8 @@ def test_every_mistake_is_listed_at_once(scratch):
 )
 def test_limits(scratch, monkeypatch, changes, message):
     (scratch / "big").mkdir()
-    (scratch / "big/config.json").write_text(
-        '{"n_layer": 80, "n_head": 64, "n_embd": 8192, "vocab_size": 150000}'
-    )
+    sizes = {"n_layer": 80, "n_head": 64, "n_embd": 8192, "vocab_size": 150000}
+    (scratch / "big/config.json").write_text(json.dumps({"model_type": "gpt2"} | sizes))
     with (scratch / "huge.txt").open("wb") as sparse:
         sparse.truncate(3 * 10**9 * ("corpus.path" in changes))
     set_params(scratch, changes)
@@ -133,6 +132,30 @@ def test_disk_is_checked_after_a_run_too_less_what_the_project_holds(scratch, mo
 def test_an_architecture_that_cannot_be_read_is_a_mistake(scratch, monkeypatch):
     (mistake,) = check_config(scratch, monkeypatch, BIG | {"alibi": True}).mistakes
     assert "has ALiBi positions" in mistake
+
+
+def test_sizes_that_a_config_leaves_out_are_its_family_s(scratch, monkeypatch):
+    text = {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34}
+    config = {"model_type": "gemma3", "text_config": text}  # as Gemma 3 4B has it
+    shape = read_shape(config)
+    assert (shape.layers, shape.heads, shape.vocab) == (34, 8, 262_208)
+    assert shape.weights == pytest.approx(3.88e9, rel=0.01)
+    assert "A full run takes" in "".join(check_config(scratch, monkeypatch, config).notes)
+
+
+@pytest.mark.parametrize(
+    ("config", "verdict"),
+    [
+        ({"n_layers": 2, "attn_only": False}, "has MLPs in TransformerLens's older layout"),
+        ({"n_layer": 2}, "has neither model_type nor n_layers"),
+        (BIG, "has no weights"),
+    ],
+)
+def test_check_says_what_fetch_will(scratch, monkeypatch, config, verdict):
+    findings = check_config(scratch, monkeypatch, config)
+    assert verdict in "".join(findings.notes if config == BIG else findings.mistakes)
+    with pytest.raises(SystemExit, match=verdict):
+        run_stages(scratch, ["fetch"])
 
 
 def test_inputs_that_git_does_not_have_are_named_and_can_be_added(project, monkeypatch):

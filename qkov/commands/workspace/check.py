@@ -28,7 +28,7 @@ from qkov.inputs.tasks import Task, encode_task
 from qkov.inputs.text import read_text
 from qkov.models.fetch.files import LINKS, local_folder
 from qkov.models.fetch.hub import cached_snapshot, peek_config
-from qkov.models.fetch.layout import resolve_alias
+from qkov.models.fetch.layout import model_files, resolve_alias
 from qkov.models.fetch.params import ModelParams
 from qkov.models.fetch.refusals import refusal
 from qkov.params.reading import PARAMS, parse_section, read_yaml
@@ -131,6 +131,16 @@ def _config_file(model: ModelParams) -> Path:
     return peek_config(repo, model.revision) or cached
 
 
+def _missing_files(name: str) -> list[str]:
+    """A note, since a folder with a config alone serves to tell a model's sizes."""
+    try:
+        if folder := local_folder(name):
+            model_files(name, [file.name for file in folder.iterdir()], folder.joinpath)
+    except QkovError as error:
+        return [f"With the folder as it is now, `fetch` would stop: {error}"]
+    return []
+
+
 def _table_rows(tables: TablesParams, shape: Shape) -> int:
     """It fails on a head that the model lacks, and on more rows than the limit."""
     heads = choose_heads(tables.heads, shape.layers, shape.heads, f"{PARAMS}: tables.heads")
@@ -198,17 +208,17 @@ def _check_against_model(params: Params, tasks: list[Task], findings: Findings) 
     """As far as the model is at hand: its config, and its tokenizer once `factor` has run."""
     name = params["model"].name
     config_file = _config_file(params["model"])
-    config = read_json(config_file) if config_file.is_file() else {}
-    reason = refusal(config) if "model_type" in config else ""
-    if reason:
-        raise QkovError(f"{PARAMS}: model.name: {name} {reason}. See docs/models.md.")
-    shape = read_shape(config)
-    if shape is None:
+    if not config_file.is_file():
         findings.notes.append(
             f"The sizes of {name} are not known yet, so heads and costs are not checked. "
             "`dvc repro fetch` gets it, or says why it cannot."
         )
         return None
+    config = read_json(config_file)
+    if reason := refusal(config):
+        raise QkovError(f"{PARAMS}: model.name: {name} {reason}. See docs/models.md.")
+    findings.notes += _missing_files(name)
+    shape = read_shape(config)
     _check_against_shape(params, shape, findings)
     if _factors_are_current(config_file.parent):
         _check_against_tokenizer(params, tasks, findings)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from qkov.models.fetch.refusals import is_legacy, text_part
+from qkov.runtime.errors import QkovError
 
 Config = Mapping[str, object]
 GATED = ("silu", "gelu_pytorch_tanh")  # the activations that come with a third matrix
@@ -36,15 +37,15 @@ def _attention_weights(config: Config, d_model: int, heads: int) -> int:
 
 def _mlp_weights(config: Config, d_model: int) -> int:
     """In one layer."""
-    d_mlp = _size(config, "intermediate_size", "n_inner", "ffn_dim") or 4 * d_model
+    d_mlp = _size(config, "moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim")
     activation = config.get("hidden_activation", config.get("hidden_act"))
     matrices = 3 if activation in GATED else 2
-    experts = _size(config, "num_local_experts", "num_experts") or 1
-    return experts * matrices * d_model * d_mlp
+    experts = _size(config, "num_local_experts", "num_experts", "n_routed_experts") or 1
+    return experts * matrices * d_model * (d_mlp or 4 * d_model)
 
 
-def read_shape(config: Config) -> Shape | None:
-    """None if the config leaves a size to its family's default."""
+def _shape(config: Config) -> Shape | None:
+    """None if the config leaves out a size."""
     config = text_part(config)
     layers = _size(config, "n_layers", "n_layer", "num_hidden_layers", "num_layers")
     heads = _size(config, "n_heads", "n_head", "num_attention_heads", "num_heads")
@@ -60,3 +61,29 @@ def read_shape(config: Config) -> Shape | None:
     is_tied = config.get("tie_word_embeddings", not attention_only)
     embedding_weights = (1 if is_tied else 2) * vocab * d_model
     return Shape(layers, heads, vocab, attention_only, layers * layer_weights + embedding_weights)
+
+
+def _with_defaults(config: Config) -> Config:
+    """With the family's value for each setting that it leaves out."""
+    from transformers import AutoConfig  # which takes seconds
+
+    try:
+        return dict(AutoConfig.for_model(**config).to_dict())
+    except Exception as error:  # each family checks its settings in its own way
+        problem = " ".join(str(error).split())
+        raise QkovError(
+            f"params.yaml: model.name: transformers cannot read its config.json ({problem:.200}). "
+            "Restore that file."
+        ) from None
+
+
+def read_shape(config: Config) -> Shape:
+    shape = _shape(config)
+    if shape is None and "model_type" in config:
+        shape = _shape(_with_defaults(config))
+    if shape is None:
+        raise QkovError(
+            "params.yaml: model.name: its config.json does not give its layers, heads, width and "
+            "vocabulary. Choose a model of a kind that docs/models.md lists."
+        )
+    return shape
