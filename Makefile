@@ -1,12 +1,15 @@
 PYTHON ?= python3
 # TORCH=cpu installs torch without CUDA's libraries, which on Linux are most of the download.
-TORCH ?=
+# The choice holds until another is made.
+TORCH ?= $(patsubst .venv/torch-%,%,$(wildcard .venv/torch-*))
 export BASE ?= origin/main
 export SUMMARY ?= /dev/stdout
 # DVC runs whichever `python` is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # An unpacked archive has no git repository, and DVC has to be told so.
 NO_GIT = $(if $(wildcard .git),false,true)
+CHECK_VERSION = import sys; sys.version_info >= (3, 11) or sys.exit("qkov needs Python 3.11 or later, \
+  but %s is %d.%d. %s" % (sys.argv[1], sys.version_info[0], sys.version_info[1], sys.argv[2]))
 
 .PHONY: report setup pull rebuild summary
 
@@ -21,12 +24,23 @@ report: setup
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-ifneq ($(TORCH),)
+.venv/bin/python:
+	@$(PYTHON) -c '$(CHECK_VERSION)' "$(PYTHON)" "Name a newer one, as in: make report PYTHON=python3.11"
+	$(PYTHON) -m venv .venv || { rm -f .venv/bin/python*; exit 1; }
+
+# One that was there before may be too old as well.
+.venv/checked: | .venv/bin/python
+	@.venv/bin/python -c '$(CHECK_VERSION)' "the one in .venv" "Remove .venv, and run make again."
+	@touch $@
+
+# Each build has the same version number, so a change of build needs a new install.
+.venv/torch-%: constraints.txt | .venv/checked
 	.venv/bin/python -m pip install "uv>=0.9,<1"
-	.venv/bin/uv pip install --python .venv --torch-backend $(TORCH) -c constraints.txt torch
-endif
+	.venv/bin/uv pip install --python .venv --torch-backend $* --reinstall-package torch -c constraints.txt torch
+	@rm -f .venv/torch-*
+	@touch $@
+
+.venv/installed: pyproject.toml constraints.txt $(if $(TORCH),.venv/torch-$(TORCH)) | .venv/checked
 	@echo "Installing the libraries into .venv. The first time takes a few minutes."
 	.venv/bin/python -m pip install -c constraints.txt -e ".$(EXTRAS)"
 	@touch $@

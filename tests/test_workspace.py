@@ -1,5 +1,6 @@
 """Installing, making a workspace, upgrading it, and sharing its results."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,26 +11,23 @@ import pytest
 
 from qkov.commands.workspace import install
 from qkov.commands.workspace.template import SAMPLES
+from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
+from qkov.store import atomic
 from tests.made_models import ROOT
 from tests.projects import SMALL, STAGES, call, environment, outputs, recipe, set_params, stages_run
 
 
+def pip(folder, *arguments):
+    """It never waits for an index."""
+    alone = ("--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check")
+    call(folder, sys.executable, "-m", "pip", *arguments, *alone)
+
+
 def installed(requirement, folder):
     """The environment in which this copy of qkov, and not the checkout, is the `qkov` command."""
-    call(
-        folder,
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        "site",
-        requirement,
-    )
+    pip(folder, "install", "--no-compile", "--target", "site", requirement)
     env = {
         "PYTHONPATH": str(folder / "site"),
         "PATH": f"{folder / 'site/bin'}{os.pathsep}{environment()['PATH']}",
@@ -65,16 +63,7 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
         shutil.copytree(ROOT / name, source / name)
     for command in (("init",), ("add", "-A"), ("commit", "-m", "Source")):
         call(source, "git", *command)
-    call(
-        tmp_path,
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "./source",
-    )
+    pip(tmp_path, "wheel", "./source")
 
     made = []
     for name, requirement in (
@@ -158,6 +147,117 @@ def test_init_never_overwrites(tmp_path):
     assert (tmp_path / "README.md").read_text() == "mine"
     assert (tmp_path / ".gitignore").read_text().startswith("secret\n")
     assert "notes.txt" not in tracked(tmp_path)
+
+
+def files_in(folder):
+    files = [file for file in folder.rglob("*") if file.is_file() and ".git" not in file.parts]
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+def cut_short(command, *arguments, at):
+    """Run it on a disk that is full once it comes to the file `at`."""
+
+    def write(path, data, real=atomic.Path.write_bytes):
+        if path.as_posix().endswith(f"{at}.partial"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(path, data)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(atomic.Path, "write_bytes", write)
+        command(*arguments)
+
+
+@pytest.mark.slow
+def test_an_init_that_is_cut_short_again_and_again_is_finished(workspace, tmp_path):
+    folder = tmp_path / "new"
+    for file in ("stages/eigen.py", "data/corpus/news.txt", ".dvcignore", install.MANIFEST):
+        cut_short(install.create, folder, "distilgpt2", at=file)
+    call(folder, "git", "init")
+    (folder / ".git/index.lock").touch()
+    with pytest.raises(QkovError, match="run the same command again"):
+        install.create(folder, "distilgpt2")
+    with pytest.raises(QkovError, match="was cut short"):
+        install.upgrade(folder)
+    (folder / ".git/index.lock").unlink()
+    install.create(folder, "distilgpt2")
+    assert files_in(folder) == files_in(workspace)
+    assert tracked(folder) == tracked(workspace)
+    assert not call(folder, "git", "status", "--porcelain").stdout
+
+    Unfinished(folder, "init").add(["params.yaml"])  # as if it was killed just after its commit
+    install.create(folder, "distilgpt2")
+    assert call(folder, "git", "rev-list", "--count", "HEAD").stdout == "1\n"
+    with pytest.raises(QkovError, match="is a workspace already"):
+        install.create(folder, "distilgpt2")
+
+
+def test_an_upgrade_that_is_cut_short_is_finished(workspace, tmp_path):
+    (workspace / "params.yaml").write_text("model:\n  name: mine\n")
+    shutil.rmtree(workspace / "data")
+    (workspace / "qkov/retired").mkdir()
+    as_if_from_an_older_release(workspace, "qkov/retired/gone.py", "# older\n")
+    in_one_go = shutil.copytree(workspace, tmp_path / "in one go")
+    install.upgrade(in_one_go)
+
+    cut_short(install.upgrade, workspace, at="data/pairs/plurals.csv")
+    (workspace / "qkov/retired/gone.py").unlink()  # as if it was killed before the folder went too
+    install.upgrade(workspace)
+    assert files_in(workspace) == files_in(in_one_go)
+    assert (workspace / "data/pairs/plurals.csv").is_file()
+    assert not (workspace / "qkov/retired").exists()
+
+
+# It claims a version, makes a .venv of copies of itself, and only lists what it would install.
+PRETEND_PYTHON = """#!/bin/sh
+case "$1 $2" in
+-c*) code=$2; shift 2
+  exec {real} -IS -c "import sys; sys.version_info = (3, {minor}); $code" "$@";;
+"-m venv") mkdir -p .venv/bin; cp "$0" .venv/bin/python; cp "$0" .venv/bin/uv;;
+*) echo "$@" >> installs;;
+esac
+"""
+
+
+@pytest.fixture
+def set_up(tmp_path, monkeypatch):
+    """`make setup`, which gives its output and what it installed."""
+    monkeypatch.delenv("TORCH", raising=False)  # `make test TORCH=cpu` would hand it on
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    for minor in (10, 11):
+        python = tmp_path / f"python3.{minor}"
+        python.write_text(PRETEND_PYTHON.format(real=sys.executable, minor=minor))
+        python.chmod(0o755)
+
+    def run(*settings):
+        (tmp_path / "installs").write_text("")
+        done = call(tmp_path, "make", "setup", *settings, check=False, MAKEFLAGS="")
+        return done.stdout, (tmp_path / "installs").read_text()
+
+    return run
+
+
+def test_make_names_a_python_that_is_too_old_and_then_takes_another(set_up, tmp_path):
+    said, installs = set_up("PYTHON=./python3.10")
+    assert "qkov needs Python 3.11 or later, but ./python3.10 is 3.10." in said
+    assert not installs
+    _, installs = set_up("PYTHON=./python3.11")
+    assert "pip install -c constraints.txt -e ." in installs
+
+    (tmp_path / ".venv/checked").unlink()
+    shutil.copy(tmp_path / "python3.10", tmp_path / ".venv/bin/python")
+    said, _ = set_up("PYTHON=./python3.11")
+    assert "the one in .venv is 3.10. Remove .venv" in said
+
+
+def test_a_build_of_torch_can_be_chosen_after_a_set_up_and_stays(set_up, tmp_path):
+    set_up("PYTHON=./python3.11")
+    assert "--torch-backend cpu --reinstall-package torch" in set_up("TORCH=cpu")[1]
+    assert set_up("TORCH=cpu")[1] == set_up()[1] == ""
+    assert "--torch-backend cu128" in set_up("TORCH=cu128")[1]
+    assert "--torch-backend cpu" in set_up("TORCH=cpu")[1]
+    os.utime(tmp_path / ".venv/torch-cpu", (0, 0))  # as when constraints.txt has a newer torch
+    assert "--torch-backend cpu" in set_up()[1]
 
 
 def make(folder, *arguments):

@@ -4,7 +4,8 @@ It holds its own copy of the pipeline's code. So upgrading the package changes n
 and once its code is refreshed, DVC reruns exactly the stages whose code changed.
 
 Both commands work out all that they will write before they write any of it, so a refusal leaves
-the folder as it was. template.py says which files are qkov's, which the user's, and which shared.
+the folder as it was. If either is cut short, running it again finishes it. template.py says which
+files are qkov's, which the user's, and which shared.
 """
 
 import shutil
@@ -30,6 +31,7 @@ from qkov.commands.workspace.template import (
     file_of,
     files_of,
 )
+from qkov.commands.workspace.unfinished import Unfinished
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
@@ -78,12 +80,14 @@ def _params(folder: Path, model: str | None) -> Contents:
     return {"params.yaml": merged_params(folder / "params.yaml", file_of("params.yaml"), model)}
 
 
-def _samples(folder: Path, known_sections: Collection[str]) -> Contents:
+def _samples(folder: Path, known_sections: Collection[str], unfinished: Unfinished) -> Contents:
     """Example input files, for sections that are new to params.yaml and have no folder yet."""
     contents: Contents = {}
     for section, sample in SAMPLES.items():
-        if section not in known_sections and not (folder / sample).exists():
-            contents |= _contents_of((sample,))
+        is_new = section not in known_sections and not (folder / sample).exists()
+        for name, data in _contents_of((sample,)).items():
+            if is_new or (name in unfinished.names and not (folder / name).exists()):
+                contents[name] = data
     return contents
 
 
@@ -105,15 +109,16 @@ def _line_files(folder: Path, lines_to_drop: Collection[str]) -> Contents:
     return contents
 
 
-def _write(folder: Path, contents: Contents) -> None:
+def _write(folder: Path, contents: Contents, unfinished: Unfinished) -> None:
+    unfinished.add(contents)
     for name, data in contents.items():
         write_bytes(folder / name, data)
 
 
 def _remove(file: Path) -> None:
     """With the folders that it leaves empty, which Python would still import."""
-    file.unlink()
-    for folder in file.parents:
+    file.unlink(missing_ok=True)
+    for folder in filter(Path.exists, file.parents):
         if any(path.name != "__pycache__" for path in folder.iterdir()):
             break
         shutil.rmtree(folder)
@@ -123,7 +128,7 @@ def _remove_retired_code(folder: Path, installed: Hashes) -> None:
     """The files that this release no longer has, unless the user has edited them."""
     for name in installed.keys() - files_of(MANAGED).keys():
         file = folder / name
-        if file.exists() and hash_of(file) == installed[name]:
+        if not file.exists() or hash_of(file) == installed[name]:
             _remove(file)
 
 
@@ -138,13 +143,19 @@ def _stage_outputs() -> list[str]:
     return paths
 
 
-def _check_can_create(folder: Path, model: str | None) -> None:
+def _model_to_set(folder: Path, model: str | None) -> str | None:
+    """None if params.yaml is there and names it already."""
+    if model is None or not (folder / "params.yaml").exists():
+        return model
+    section = read_yaml(folder / "params.yaml").get("model")
+    if isinstance(section, dict) and section.get("name") == model:
+        return None
+    raise QkovError(f"{folder} has your params.yaml. Leave out --model, and set model.name there.")
+
+
+def _check_can_create(folder: Path) -> None:
     if (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is a workspace already. `qkov init --upgrade` refreshes it.")
-    if model is not None and (folder / "params.yaml").exists():
-        raise QkovError(
-            f"{folder} has your params.yaml. Leave out --model, and set model.name there."
-        )
     in_the_way = [path for path in _stage_outputs() if (folder / path).exists()]
     if in_the_way:
         raise QkovError(
@@ -156,6 +167,8 @@ def _check_can_create(folder: Path, model: str | None) -> None:
 
 
 def _check_can_upgrade(folder: Path) -> None:
+    if Unfinished(folder, "init").names:
+        raise QkovError(f"`qkov init` was cut short in {folder}. Run it again, without --upgrade.")
     if not (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is not a workspace: it has no {MANIFEST}. Leave out --upgrade.")
     is_running_from_a_workspace = (PACKAGE.parent / MANIFEST).exists()
@@ -170,7 +183,8 @@ def _git(folder: Path, *arguments: str, may_fail: bool = False) -> str:
     result = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
     if result.returncode and not may_fail:
         raise QkovError(
-            f"{folder} is set up, but git failed: {result.stderr.strip()}\nCommit it by hand."
+            f"git failed in {folder}: {result.stderr.strip()}\n"
+            "Put that right, and run the same command again."
         )
     return result.stdout.strip()
 
@@ -179,6 +193,8 @@ def _commit(folder: Path, paths: list[str]) -> None:
     """These paths alone: the user's other files stay out of git, or stay staged."""
     _git(folder, "init", "--quiet")
     _git(folder, "add", "--force", "--", *paths)  # even if the user's .gitignore hides one
+    if not _git(folder, "status", "--porcelain", "--", *paths):
+        return  # an earlier run got this far
     name = _git(folder, "config", "user.name", may_fail=True)
     email = _git(folder, "config", "user.email", may_fail=True)
     author = () if name and email else STAND_IN_AUTHOR  # git refuses to commit without one
@@ -187,31 +203,37 @@ def _commit(folder: Path, paths: list[str]) -> None:
 
 def create(folder: Path, model: str | None) -> None:
     """Make `folder` a workspace, beside any files that it has, and commit what was added."""
-    _check_can_create(folder, model)
+    unfinished = Unfinished(folder, "init")
+    if not unfinished.names:
+        _check_can_create(folder)
     contents = {
         **_code(folder, installed={}),
-        **_params(folder, model),
-        **_samples(folder, known_sections=()),
+        **_params(folder, _model_to_set(folder, model)),
+        **_samples(folder, known_sections=(), unfinished=unfinished),
         **_starters(folder),
         **_line_files(folder, lines_to_drop=()),
     }
-    _write(folder, contents)
+    _write(folder, contents, unfinished)
     write_manifest(folder, files_of(MANAGED))
-    _commit(folder, [*contents, MANIFEST])
+    written = [name for name in sorted(unfinished.names) if (folder / name).exists()]
+    _commit(folder, [*written, MANIFEST])
+    unfinished.finish()
 
 
 def upgrade(folder: Path) -> None:
     """Bring a workspace's code up to this release, and add any new parameters."""
     _check_can_upgrade(folder)
+    unfinished = Unfinished(folder, "upgrade")
     installed = read_manifest(folder)
     params_file = folder / "params.yaml"
     known_sections = read_yaml(params_file).keys() if params_file.exists() else ()
     contents = {
         **_code(folder, installed),
         **_params(folder, model=None),
-        **_samples(folder, known_sections),
+        **_samples(folder, known_sections, unfinished),
         **_line_files(folder, lines_to_drop=RETIRED_LINES),
     }
-    _write(folder, contents)
+    _write(folder, contents, unfinished)
     _remove_retired_code(folder, installed)
     write_manifest(folder, files_of(MANAGED))  # last, so that an interrupted upgrade can be rerun
+    unfinished.finish()
