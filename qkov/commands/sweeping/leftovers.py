@@ -14,7 +14,7 @@ COPIES = EXPERIMENTS / "standalone"
 
 def _running_arguments() -> set[str]:
     """Those of every process. A running experiment's name is among them."""
-    arguments = set()
+    arguments: set[str] = set()
     for process in psutil.process_iter(["cmdline"]):
         arguments.update(process.info["cmdline"] or [])
     return arguments
