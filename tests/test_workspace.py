@@ -1,5 +1,6 @@
 """Installing, making a workspace, upgrading it, and sharing its results."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,26 +11,23 @@ import pytest
 
 from qkov.commands.workspace import install
 from qkov.commands.workspace.template import SAMPLES
+from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
+from qkov.store import atomic
 from tests.made_models import ROOT
 from tests.projects import SMALL, STAGES, call, environment, outputs, recipe, set_params, stages_run
 
 
+def pip(folder, *arguments):
+    """It never waits for an index."""
+    alone = ("--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check")
+    call(folder, sys.executable, "-m", "pip", *arguments, *alone)
+
+
 def installed(requirement, folder):
     """The environment in which this copy of qkov, and not the checkout, is the `qkov` command."""
-    call(
-        folder,
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        "site",
-        requirement,
-    )
+    pip(folder, "install", "--no-compile", "--target", "site", requirement)
     env = {
         "PYTHONPATH": str(folder / "site"),
         "PATH": f"{folder / 'site/bin'}{os.pathsep}{environment()['PATH']}",
@@ -65,16 +63,7 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
         shutil.copytree(ROOT / name, source / name)
     for command in (("init",), ("add", "-A"), ("commit", "-m", "Source")):
         call(source, "git", *command)
-    call(
-        tmp_path,
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "./source",
-    )
+    pip(tmp_path, "wheel", "./source")
 
     made = []
     for name, requirement in (
@@ -158,6 +147,64 @@ def test_init_never_overwrites(tmp_path):
     assert (tmp_path / "README.md").read_text() == "mine"
     assert (tmp_path / ".gitignore").read_text().startswith("secret\n")
     assert "notes.txt" not in tracked(tmp_path)
+
+
+def files_in(folder):
+    files = [file for file in folder.rglob("*") if file.is_file() and ".git" not in file.parts]
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
+def cut_short(command, *arguments, at):
+    """Run it on a disk that is full once it comes to the file `at`."""
+
+    def write(path, data, real=atomic.Path.write_bytes):
+        if path.as_posix().endswith(f"{at}.partial"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(path, data)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(atomic.Path, "write_bytes", write)
+        command(*arguments)
+
+
+@pytest.mark.slow
+def test_an_init_that_is_cut_short_again_and_again_is_finished(workspace, tmp_path):
+    folder = tmp_path / "new"
+    for file in ("stages/eigen.py", "data/corpus/news.txt", ".dvcignore", install.MANIFEST):
+        cut_short(install.create, folder, "distilgpt2", at=file)
+    call(folder, "git", "init")
+    (folder / ".git/index.lock").touch()
+    with pytest.raises(QkovError, match="run the same command again"):
+        install.create(folder, "distilgpt2")
+    with pytest.raises(QkovError, match="was cut short"):
+        install.upgrade(folder)
+    (folder / ".git/index.lock").unlink()
+    install.create(folder, "distilgpt2")
+    assert files_in(folder) == files_in(workspace)
+    assert tracked(folder) == tracked(workspace)
+    assert not call(folder, "git", "status", "--porcelain").stdout
+
+    Unfinished(folder, "init").add(["params.yaml"])  # as if it was killed just after its commit
+    install.create(folder, "distilgpt2")
+    assert call(folder, "git", "rev-list", "--count", "HEAD").stdout == "1\n"
+    with pytest.raises(QkovError, match="is a workspace already"):
+        install.create(folder, "distilgpt2")
+
+
+def test_an_upgrade_that_is_cut_short_is_finished(workspace, tmp_path):
+    (workspace / "params.yaml").write_text("model:\n  name: mine\n")
+    shutil.rmtree(workspace / "data")
+    (workspace / "qkov/retired").mkdir()
+    as_if_from_an_older_release(workspace, "qkov/retired/gone.py", "# older\n")
+    in_one_go = shutil.copytree(workspace, tmp_path / "in one go")
+    install.upgrade(in_one_go)
+
+    cut_short(install.upgrade, workspace, at="data/pairs/plurals.csv")
+    (workspace / "qkov/retired/gone.py").unlink()  # as if it was killed before the folder went too
+    install.upgrade(workspace)
+    assert files_in(workspace) == files_in(in_one_go)
+    assert (workspace / "data/pairs/plurals.csv").is_file()
+    assert not (workspace / "qkov/retired").exists()
 
 
 def make(folder, *arguments):
