@@ -20,8 +20,9 @@ stages:
 
   corpus:
     cmd: python -m stages.corpus
-    deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/sheets.py,
-           qkov/inputs/text.py, qkov/measures/corpus.py, qkov/measures/spread.py, qkov/measures/trust.py,
+    deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
+           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
+           qkov/measures/corpus.py, qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
@@ -30,8 +31,9 @@ stages:
   describe:
     cmd: python -m stages.describe
     deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/described.py,
-           qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/slopes.py,
-           qkov/measures/spread.py, qkov/measures/terms.py, qkov/measures/trust.py,
+           qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/resting.py,
+           qkov/measures/resting_rule.py, qkov/measures/slopes.py, qkov/measures/spread.py,
+           qkov/measures/terms.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [describe]
@@ -83,7 +85,7 @@ stages:
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/pushes.py,
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/pushes.py, qkov/measures/resting.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor]
     params: [prompts]
@@ -91,8 +93,9 @@ stages:
 
   patching:
     cmd: python -m stages.patching
-    deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/sheets.py, qkov/inputs/tasks.py,
-           qkov/inputs/text.py,
+    deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/lines.py, qkov/inputs/records.py,
+           qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py, qkov/inputs/tasks.py,
+           qkov/inputs/templates.py, qkov/inputs/text.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${patching.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
@@ -101,8 +104,8 @@ stages:
 
   relations:
     cmd: python -m stages.relations
-    deps: [stages/relations.py, qkov/analyses/relations, qkov/inputs/pairs.py, qkov/inputs/sheets.py,
-           qkov/inputs/text.py,
+    deps: [stages/relations.py, qkov/analyses/relations, qkov/inputs/lines.py, qkov/inputs/pairs.py,
+           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            "${relations.path}", data/factor]
     params: [relations]
@@ -126,8 +129,8 @@ stages:
 
   induction:
     cmd: python -m stages.induction
-    deps: [stages/induction.py, qkov/analyses/induction, qkov/analyses/eigen/params.py,
-           qkov/measures/positions.py,
+    deps: [stages/induction.py, qkov/analyses/induction, qkov/measures/positions.py, qkov/measures/resting.py,
+           qkov/analyses/eigen/params.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run,
            data/model, data/factor, data/composition]
     params: [induction, eigen]
@@ -135,8 +138,8 @@ stages:
 
   paths:
     cmd: python -m stages.paths
-    deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/spread.py,
-           qkov/measures/trust.py,
+    deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/resting.py,
+           qkov/measures/spread.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [paths]
@@ -153,7 +156,8 @@ stages:
 
   report:
     cmd: python -m stages.report
-    deps: [stages/report.py, qkov/report, qkov/measures/thresholds.py,
+    deps: [stages/report.py, qkov/report, qkov/measures/tasks.py, qkov/measures/terms.py,
+           qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/patching, data/relations, data/bugs,
@@ -169,9 +173,9 @@ stages:
 
   explorer:
     cmd: python -m stages.explorer
-    deps: [stages/explorer.py, qkov/report, qkov/measures/thresholds.py,
+    deps: [stages/explorer.py, qkov/report, qkov/measures/tasks.py, qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
-           data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching,
-           data/relations, data/roles]
+           data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/relations,
+           data/roles]
     outs: [reports/explorer]

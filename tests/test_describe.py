@@ -1,25 +1,30 @@
 """Descriptions, on heads that were built by hand, on tiny-2l, and against the running model."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qkov.analyses.describe import newton
-from qkov.analyses.describe.effects import estimate
+from qkov.analyses.describe.effects import ablate, effect_columns, estimate
 from qkov.analyses.describe.examples import gains
-from qkov.analyses.describe.links import Moments, link_rows
+from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
 from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.sampling import sample
-from qkov.analyses.describe.windows import cut_into_windows
+from qkov.analyses.describe.windows import split_corpus
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
+from qkov.measures.resting import is_text
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
@@ -28,7 +33,6 @@ from tests.projects import (
     STAGES,
     by_head,
     call,
-    collect,
     figures_unpainted,
     run_stages,
     table,
@@ -82,9 +86,8 @@ def test_a_rotary_layer_that_reads_only_tokens_is_described_exactly(tmp_path):
 
 def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
     model, circuits = Model.load(small / "data/factor"), Circuits(small)
-    windows = cut_into_windows(model, Corpus.load(small / "data/corpus_stats"), DescribeParams())[
-        1::6
-    ]
+    corpus = Corpus.load(small / "data/corpus_stats")
+    windows = split_corpus(model, corpus, DescribeParams()).held_out
     patterns = torch.tensor(np.stack([circuits.attention(x, True) for x in windows.tolist()]))
     trials, divergence = (
         table(small, "describe/substitution"),
@@ -97,6 +100,44 @@ def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
         assert row.loss == pytest.approx(
             float(model.losses(final[:, :-1], windows[:, 1:]).mean()), abs=1e-4
         )
+
+
+@pytest.mark.parametrize("n_windows", [1, 13])
+def test_no_part_of_a_held_out_window_is_fitted_or_counted(small, n_windows):
+    """Each token stands once in this corpus, so it shows where it went."""
+    model = Model.load(small / "data/factor")
+    text = np.arange(1, 1 + 13 * 45).reshape(n_windows, -1)
+    corpus = replace(
+        Corpus.load(small / "data/corpus_stats"),
+        windows=np.pad(text, ((0, 0), (1, 0))),
+        counts=np.bincount(text.ravel(), minlength=VOCAB),
+    )
+    split = split_corpus(model, corpus, DescribeParams(window=16))
+    held_out = split.held_out[:, 1:]
+    assert not split.counts[held_out].any()
+    assert split.counts[split.fitted[:, 1:]].all()
+    assert len(split.fitted) + len(held_out) == 39
+    if n_windows > 1:
+        assert held_out.ravel().tolist() == text[[1, 7]].ravel().tolist()
+
+
+def test_sampled_text_has_no_bos_after_the_first_even_if_the_model_wants_nothing_else(small):
+    model = Model.load(small / "data/factor")
+    model.weights.b_U[model.arch.bos] += 100
+    ids, p = sample(model, torch.ones(VOCAB), out=LayerInputs.empty(model.arch, 4, 20))
+    assert len(ids[:, 1:].unique()) > 20
+    assert p[model.arch.bos] == 0
+
+
+def test_the_largest_estimates_are_run_and_on_the_same_text(small):
+    model = Model.load(small / "data/factor")
+    windows = torch.randint(1, VOCAB, (4, 40), generator=torch.Generator().manual_seed(0))
+    means = torch.zeros(2, 3, 8)
+    model.weights.W_O[0] *= 0.1  # so the largest are in the second layer
+    heads = pd.DataFrame(effect_columns(model, windows, means, DescribeParams(ablations=3)))
+    assert heads["exact"].tolist() == [False] * 3 + [True] * 3
+    by_hand = ablate(model, windows, means, model.arch.heads()[3:])
+    assert heads["effect"][3:].tolist() == list(by_hand.values())
 
 
 def test_a_description_runs_no_layer(small, monkeypatch):
@@ -146,15 +187,16 @@ def test_the_maps_are_a_dense_ridge_regression_toward_multiples_of_the_identity(
     ridge = strengths.sqrt().repeat_interleave(6).diag()
     inputs = torch.cat([torch.cat([own, previous], dim=1), ridge])
     expected = torch.linalg.lstsq(inputs, torch.cat([y, ridge @ prior])).solution
-    found = Regression(E, ids).maps(layer_input)
+    found = Regression(E, ids, resting=torch.arange(12).expand(7, 12) == 0).maps(layer_input)
     assert torch.allclose(found.flatten(0, 1).double(), expected, atol=1e-4)
 
 
 def test_sampling_follows_the_model(tiny):
-    model, inputs = Model.load(tiny(2) / "data/factor"), torch.empty(2, 40, 50, 128)
+    model = Model.load(tiny(2) / "data/factor")
+    inputs = LayerInputs.empty(model.arch, 40, 50)
     ids, p = sample(model, torch.ones(4096), out=inputs)
     trace = model.trace(ids, "stream")
-    assert torch.allclose(inputs[1], model.norm(trace.stream[1]), atol=1e-4)
+    assert torch.allclose(inputs.normed[1], model.norm(trace.stream[1]), atol=1e-4)
     log_p = model.logits(trace.final[:, :-1]).log_softmax(-1)
     entropy = -(log_p.exp() * log_p).sum(-1).mean()
     assert model.losses(trace.final[:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
@@ -171,28 +213,9 @@ def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):
     (slope,) = torch.autograd.grad(logits.log_softmax(-1)[99], final)
     written = (values - values[1:].mean(0)) @ model.weights.W_O[1, 2]
     expected = trace.pattern[1][0, 2, 4] * (written @ slope)
-    assert torch.allclose(list(gains(model, ids, trace))[1][0, 2, 4], expected, atol=1e-5)
-
-
-def test_a_link_s_share_is_that_of_the_dense_scores(small):
-    model = Model.load(small / "data/factor")
-    trace, moments = model.trace(torch.randint(VOCAB, (6, 60)), *HOOK_SITES), Moments(model)
-    moments.add(trace)
-    links = collect(link_rows(moments))["describe/links"].query("from_head == 1 and to_head == 2")
-    written = trace.output[0][:, 1] @ model.weights.W_O[0, 1]
-    written = written / model.norm_scale(trace.stream[1])
-
-    def centred(x):
-        return x[:, 1:].flatten(0, 1) - x[:, 1:].mean((0, 1))
-
-    q, k, v = (centred(trace.at(site)[1][:, 2]) for site in ("query", "key", "value"))
-    dq, dk, dv = (centred(written @ getattr(model.weights, f"W_{x}")[1, 2]) for x in "QKV")
-    expected = [
-        (dq @ k.T).var() / (q @ k.T).var(),
-        (q @ dk.T).var() / (q @ k.T).var(),
-        dv.var() / v.var(),
-    ]
-    assert links["share"].tolist() == pytest.approx([float(x) for x in expected], rel=0.15)
+    slopes = CorpusReader(model, n_tokens=6).next_token_slopes(ids, trace.final.detach())
+    by_layer = list(gains(model, is_text(trace), trace, slopes))
+    assert torch.allclose(by_layer[1][0, 2, 4], expected, atol=1e-5)
 
 
 def test_tiny_2l_s_induction_circuit_shows_in_links_tables_and_sentences(tiny):

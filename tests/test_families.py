@@ -5,18 +5,16 @@ import shutil
 import pytest
 import torch
 
-from qkov.analyses.describe.links import Moments, link_rows
 from qkov.analyses.patching.measure import Measurements, SiteTrial
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import Row
 from qkov.measures.slopes import log_p_slopes
-from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from tests.made_models import TODAY, VOCAB, write_huggingface
-from tests.projects import STAGES, by_head, collect, figures_unpainted, run_stages, table
+from tests.projects import STAGES, by_head, figures_unpainted, run_stages, table
 from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
@@ -99,7 +97,7 @@ def test_block0_is_the_model_s_own_first_block(factored, family, tmp_path):
 
 @pytest.mark.parametrize("family", TODAY)
 def test_patching_an_output_is_a_hook_in_transformers(factored, family):
-    folder, row = factored(family), Row([5, 9, 300, 41, 17], [5, 9, 77, 41, 17], 30, 31)
+    folder, row = factored(family), Row([5, 9, 300, 41, 17], [5, 9, 77, 41, 17], [30], [31])
     real, seen = published(folder / "m"), []
 
     def lead(ids, hook):
@@ -129,76 +127,6 @@ def test_slopes_are_autograd_s_through_caps_and_16_bit_weights(factored, family)
     slopes = log_p_slopes(model, final.detach(), lambda *_: torch.full((4, 1), 99))[:, 0]
     (found,) = torch.autograd.grad(model.norm(final), start, slopes)
     assert torch.allclose(found, torch.autograd.grad(expected, start)[0], atol=1e-4)
-
-
-def record_modules(real, ids, **options):
-    """Each module's input and output, with a row for every token but the first of each text."""
-    inputs = {}
-    outputs = {}
-
-    def by_token(value):
-        if value.ndim == 4 and value.shape[2] == ids.shape[1]:  # Gemma 3 has heads first
-            value = value.transpose(1, 2)
-        return value[:, 1:].flatten(0, 1).flatten(1)
-
-    def record(module, given, output):
-        inputs[module] = by_token(given[0])
-        outputs[module] = by_token(output)
-
-    for name, module in real.model.layers.named_modules():
-        if name.endswith(("norm", "proj")):
-            module.register_forward_hook(record)
-    real(ids, attention_mask=torch.ones_like(ids), **options)
-    return inputs, outputs
-
-
-@pytest.mark.parametrize("family", TODAY)
-def test_a_link_s_share_counts_every_norm_on_its_way(factored, family):
-    """From L0H1 to L1H2, with every quantity taken from transformers, and no rotation."""
-    model = Model.load(factored(family) / "data/factor")
-    model.weights.extras["frequencies"].zero_()
-    ids = torch.randint(VOCAB, (8, 60), generator=torch.Generator().manual_seed(0))
-    moments = Moments(model)
-    moments.add(model.trace(ids, *HOOK_SITES))
-    links = collect(link_rows(moments))["describe/links"].query("from_head == 1 and to_head == 2")
-
-    real = published(factored(family) / "m")
-    earlier, later = real.model.layers
-    inputs, outputs = record_modules(real, ids, position_ids=torch.zeros_like(ids))
-
-    def norm_factors(norm, like):
-        """What it multiplied each entry by: a gain for each dimension, over each token's scale."""
-        return (outputs[norm] / inputs[norm]).reshape_as(like) if norm else torch.ones_like(like)
-
-    o_proj = earlier.self_attn.o_proj
-    d_head = model.arch.d_head
-    own = slice(d_head, 2 * d_head)
-    written = inputs[o_proj][:, own] @ o_proj.weight[:, own].T
-    if family != "qwen3":
-        written *= norm_factors(earlier.post_attention_layernorm, written)
-    stream_factors = norm_factors(getattr(later, "input_layernorm", None), written)
-    whole = {}
-    part = {}
-    for name, number in (("q", 2), ("k", 1), ("v", 1)):  # the head, and its group
-        projection = getattr(later.self_attn, f"{name}_proj")
-        own = slice(number * d_head, (number + 1) * d_head)
-        factors = norm_factors(getattr(later.self_attn, f"{name}_norm", None), outputs[projection])
-        whole[name] = (outputs[projection] * factors)[:, own]
-        as_for_first_token = ((written * stream_factors[0]) @ projection.weight.T * factors[0])[
-            :, own
-        ]
-        by_token = stream_factors[:, 0] * factors[:, own.start]
-        part[name] = as_for_first_token * (by_token / by_token[0]).square().mean().sqrt()
-
-    def variance(queries, keys):
-        return ((queries - queries.mean(0)) @ (keys - keys.mean(0)).T).square().mean()
-
-    expected = [
-        variance(part["q"], whole["k"]) / variance(whole["q"], whole["k"]),
-        variance(whole["q"], part["k"]) / variance(whole["q"], whole["k"]),
-        part["v"].var(0).sum() / whole["v"].var(0).sum(),
-    ]
-    assert links["share"].tolist() == pytest.approx(list(map(float, expected)), rel=1e-3)
 
 
 def test_gemma_3_beside_its_vision_model_and_with_an_image_token_too_many(tmp_path):

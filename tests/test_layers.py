@@ -13,6 +13,7 @@ from qkov.analyses.paths.orders import freeze, window_rows
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
+from qkov.measures.resting import text_in_view
 from qkov.measures.trust import attention_sums, correlation, push_sums
 from qkov.models.run.attention import causal_softmax
 from qkov.models.run.model import Model
@@ -133,10 +134,11 @@ def test_trust_is_near_zero_for_an_unrelated_table_and_sums_over_the_vocabulary(
     torch.manual_seed(0)
     real, unrelated = torch.randn(2, 1, 200, 200)
     pattern = causal_softmax(real)
-    assert abs(correlation(attention_sums(pattern, causal_softmax(unrelated)))) < 0.1
+    text = torch.ones(200, dtype=torch.bool)
+    assert abs(correlation(attention_sums(pattern, unrelated, text_in_view(text, 200)))) < 0.1
     v, other, outputs = torch.randn(1, 200, 4), torch.randn(1, 200, 4), torch.randn(1, 4, 50)
     a, b = ((pattern @ (x - x.mean(1)) @ outputs).ravel() for x in (v, v + other))
-    found = correlation(push_sums(pattern, v, v + other, outputs @ outputs.mT))
+    found = correlation(push_sums(pattern, v, v + other, outputs @ outputs.mT, text))
     assert float(found) == pytest.approx(float(torch.cosine_similarity(a, b, 0)), abs=1e-5)
 
 

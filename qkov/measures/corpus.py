@@ -7,16 +7,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from qkov.circuits.arrays import Array
 from qkov.store.parquet import read_table
 
 CORPUS_STATS = Path("data/corpus_stats")
 Ids = NDArray[np.int64]
+PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
 FREQUENCY_POWER = 0.1  # on p(token), in rankings: it favours common tokens, but only a little
 
 
 @dataclass(frozen=True)
 class Corpus:
     p: NDArray[np.float32]  # the smoothed probability of every token
+    counts: Ids  # of every token, in the whole corpus
     windows: Ids  # [window, position]: the sequences that the model ran on, BOS included
     followers: pd.DataFrame
     attention: pd.DataFrame
@@ -30,14 +33,21 @@ class Corpus:
 
         windows = read("windows").pivot(index="window", columns="position", values="token_id")
         heads = read("heads")
+        frequencies = read("frequencies")
         return cls(
-            p=read("frequencies")["p"].to_numpy(np.float32, copy=True),
+            p=frequencies["p"].to_numpy(np.float32, copy=True),
+            counts=frequencies["count"].to_numpy(np.int64, copy=True),
             windows=windows.to_numpy(np.int64, copy=True),
             followers=read("followers"),
             attention=read("attention"),
             heads=heads,
             params=heads.attrs["params"]["corpus"],
         )
+
+
+def smoothed(counts: Array, mean_prediction: Array) -> Array:
+    """Each token's probability. One that the text lacks gets what the model expects of it."""
+    return (counts + PRIOR_TOKENS * mean_prediction) / (counts.sum() + PRIOR_TOKENS)
 
 
 def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:

@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from qkov.circuits.arrays import times
 from qkov.circuits.factors import Factors
 from qkov.measures.description import OWN_MAP, PREVIOUS_MAP, Description
-from qkov.measures.terms import DISTANCES, RUNGS, TERMS, Term
+from qkov.measures.resting import Mask
+from qkov.measures.resting_rule import RestingRule
+from qkov.measures.terms import DISTANCES, RUNGS, Term, terms_for
 from qkov.models.run.attention import causal_softmax, each_head
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Pattern, PerHead
 
 Batch = Int[Tensor, "batch pos"]
 Destinations = Int[Tensor, " dest"]  # their positions
-# A term has only the axes along which it varies. One that is on the resting token has one source.
+Kinds = Bool[Tensor, "kind batch pos"]
+# A term has only the axes along which it varies.
 TermValue = Float[Tensor, "*#batch #head #dest #source"]
 USUAL_LOG_POSITION = 4  # taken off that term, so that it does not also act as a constant
 
@@ -57,10 +61,10 @@ def _token_terms(
     is_copy = (at_dest(ids) == at_source(ids)) & (distance > 0)
     follows_copy = at_dest(ids) == at_source(one_back)
     return {
-        "BOS": torch.ones(1, 1),
-        "BOS by position": dests[:, None].log1p() - USUAL_LOG_POSITION,
+        "resting": torch.ones(1, 1),
+        "resting by position": dests[:, None].log1p() - USUAL_LOG_POSITION,
         "rare source": at_source(rarity),
-        "rare destination on BOS": at_dest(rarity),
+        "rare destination on resting": at_dest(rarity),
         "source is destination": is_copy,
         "the same, if rare": is_copy * at_dest(rarity),
         "previous is destination": follows_copy,
@@ -85,6 +89,30 @@ class Described:
     model: Model
     factors: Factors
     description: Description
+
+    @property
+    def rule(self) -> RestingRule:
+        return RestingRule(self.description.resting_positions, self.description.resting_markers)
+
+    @property
+    def has_passing_kind(self) -> bool:
+        """Whether heads also rest on long streams that the tokens do not foretell."""
+        return bool(self.description.resting_is_long.shape[1] > self.rule.n_kinds)
+
+    def has_passing_in(self, layer: int) -> bool:
+        return self.has_passing_kind and bool(self.description.resting_is_long[layer, -1])
+
+    def kinds(self, layer: int, ids: Batch, long: Mask | None = None) -> Kinds:
+        """Where each kind of resting token is. `long` says where a run's stream is long here.
+
+        Without it, heads attend as they do in a text that has no passing one.
+        """
+        by_rule = self.rule.kinds(ids)
+        if not self.has_passing_kind:
+            return by_rule
+        if long is None or not self.has_passing_in(layer):
+            long = torch.zeros_like(by_rule[0])
+        return torch.cat([by_rule, (long & ~by_rule.any(0))[None]])
 
     def _rotated(self, layer: int, vectors: PerHead, positions: Tensor) -> PerHead:
         if self.model.arch.positions != "rotary":
@@ -115,51 +143,74 @@ class Described:
             "source": weights.by_head(each_head(from_token, weights.W_K[layer])),
             "previous": weights.by_head(each_head(from_previous, weights.W_K[layer])),
         }
+        for kind, resting_input in enumerate(description.resting_input[layer]):
+            keys[f"resting {kind}"] = project("key", layer, resting_input[None])
         rotated_keys = {name: self._rotated(layer, key, sources) for name, key in keys.items()}
-        first_key = project("key", layer, description.first[layer, None])
 
         products: dict[str, TermValue] = {}
         for name, unscaled in queries.items():
             query = unscaled * self.model.arch.layers[layer].scale
             rotated = self._rotated(layer, query, dests)
             on_any_source = query @ keys["mean"].mT  # which no softmax sees, so it is taken off
-            products[f"{name} on source"] = rotated @ rotated_keys["source"].mT
-            products[f"{name} on previous"] = rotated @ rotated_keys["previous"].mT
-            products[f"{name} on mean"] = rotated @ rotated_keys["mean"].mT - on_any_source
-            products[f"{name} on BOS"] = rotated @ first_key.mT - on_any_source
+            for key_name, key in rotated_keys.items():
+                product = rotated @ key.mT
+                has_mean = key_name not in ("source", "previous")
+                products[f"{name} on {key_name}"] = product - on_any_source if has_mean else product
         return products
 
-    def terms(self, layer: int, ids: Batch, dests: Destinations) -> dict[Term, TermValue]:
-        """In the order of TERMS. Each counts only at the sources that `applies` gives."""
+    def terms(
+        self, layer: int, ids: Batch, kinds: Kinds, dests: Destinations
+    ) -> dict[Term, TermValue]:
+        """In the order of the weights. Each counts only at the sources that `scored` gives."""
         distance = (dests[:, None] - torch.arange(ids.shape[1])).clamp(min=0)
         by_name = _distance_terms(distance)
         by_name |= _token_terms(self.description, ids, dests, distance)
         by_name |= self._product_terms(layer, ids, dests)
-        return {term: by_name[term.name].float() for term in TERMS}
+        if self.has_passing_kind:
+            is_before = (kinds[-1].cumsum(-1) == 0)[:, None, dests, None]
+            by_name["until passing"] = is_before
+            by_name["until passing, by position"] = is_before * by_name["resting by position"]
+        values = {}
+        for term in terms_for(len(kinds), self.has_passing_kind):
+            with_kind = f"{term.name} {term.source}"  # each kind has a key of its own
+            value = by_name[with_kind if with_kind in by_name else term.name].float()
+            if term.destination is not None:
+                value = value * kinds[term.destination][:, None, dests, None]
+            values[term] = value
+        return values
 
-    def applies(self, on_resting: bool, sources: Tensor) -> Tensor:
-        """With no BOS, the first token is both text and where heads rest."""
-        return sources == 0 if on_resting else sources >= self.model.arch.first
+    def scored(
+        self, layer: int, kinds: Kinds
+    ) -> dict[int | None, Bool[Tensor, "batch 1 1 source"]]:
+        """The sources that a term scores, by its `source`.
 
-    def patterns(self, layer: int, ids: Batch) -> list[Pattern]:
+        Until its stream is long, a resting token is text as well. BOS never is.
+        """
+        is_text = ~kinds[self.description.resting_is_long[layer].bool()].any(0)
+        is_text[:, : self.model.arch.first] = False
+        masks = {None: is_text, **dict(enumerate(kinds))}
+        return {source: mask[:, None, None, :] for source, mask in masks.items()}
+
+    def patterns(self, layer: int, ids: Batch, long: Mask | None = None) -> list[Pattern]:
         """One for each rung."""
         arch = self.model.arch
         n_sequences, length = ids.shape
-        positions = torch.arange(length)
-        terms = list(self.terms(layer, ids, positions).items())
+        kinds = self.kinds(layer, ids, long)
+        terms = list(self.terms(layer, ids, kinds, torch.arange(length)).items())
+        scored = self.scored(layer, kinds)
 
-        def scores(rung: int, n_terms: int, on_resting: bool) -> TermValue:
+        def scores(rung: int, source: int | None) -> TermValue:
             weights = self.description.weights[layer, :, rung]
             total = _weighted_sum(
                 (value, weights[:, index])
-                for index, (term, value) in enumerate(terms[:n_terms])
-                if term.on_resting == on_resting
+                for index, (term, value) in enumerate(terms)
+                if term.rung <= rung and term.source == source
             )
-            return total * self.applies(on_resting, positions)
+            return total * scored[source]
 
         patterns = []
-        for rung, n_terms in enumerate(RUNGS.values()):
-            total = scores(rung, n_terms, on_resting=False) + scores(rung, n_terms, on_resting=True)
+        for rung in range(len(RUNGS)):
+            total = reduce(torch.add, (scores(rung, source) for source in scored))
             pattern = causal_softmax(total, arch.layers[layer].window)
             patterns.append(pattern.expand(n_sequences, arch.n_heads, length, length))
         return patterns

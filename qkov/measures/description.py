@@ -10,7 +10,7 @@ from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.lift import Lift
-from qkov.measures.terms import RUNGS, TERMS, TOP_RUNG
+from qkov.measures.terms import TERMS, TOP_RUNG
 from qkov.runtime.errors import QkovError
 from qkov.store.tensors import load_tensors, save_tensors
 
@@ -27,32 +27,19 @@ class Description:
     """A layer is taken to read its mean, plus a map of the token, plus one of the token before."""
 
     mean: Array  # [layer, d_model]
-    first: Array  # [layer, d_model]: the input at the first position
     mean_token: Array  # [layer, d_model]: the maps read a token's embedding less this
     maps: Array  # [layer, 2, d_model, d_model]
     weights: Array  # [layer, head, rung, term]
     rarity: Array  # [vocab]: minus the log of each token's probability
+    # The RestingRule, and then what goes with each of its kinds. Passing ones may be one more kind.
+    resting_positions: Array
+    resting_markers: Array
+    resting_input: Array  # [layer, kind, d_model]
+    resting_is_long: Array  # [layer, kind]: 1, or 0 where it is read as text as well
     # For the fitted tables.
     destinations: Array  # the commonest tokens, commonest first
     mean_query: Array  # [layer, head, d_head], scaled and rotated as W_query is
     bias: Array  # [layer, head, destination]: minus the log of its mean over the sources
-
-    @classmethod
-    def blank(cls, arch: Architecture, p: Array, n_destinations: int) -> "Description":
-        """Zeros to fill in, for tokens with the probabilities `p`."""
-        zeros = p.new_zeros
-        destinations = p.argsort(descending=True, stable=True)[:n_destinations]
-        return cls(
-            mean=zeros(arch.n_layers, arch.d_model),
-            first=zeros(arch.n_layers, arch.d_model),
-            mean_token=zeros(arch.n_layers, arch.d_model),
-            maps=zeros(arch.n_layers, 2, arch.d_model, arch.d_model),
-            weights=zeros(arch.n_layers, arch.n_heads, len(RUNGS), len(TERMS)),
-            rarity=-p.clamp(min=1e-9).log(),
-            destinations=destinations,
-            mean_query=zeros(arch.n_layers, arch.n_heads, arch.d_head),
-            bias=zeros(arch.n_layers, arch.n_heads, len(destinations)),
-        )
 
     def scaled_rarity(self, ids: Array) -> Array:
         rarity = self.rarity[ids].clip(max=USUAL_RARITY + 2 * RARITY_STEP)
@@ -62,8 +49,8 @@ class Description:
         self, factors: Factors, head: Head, read: Literal["source", "previous"]
     ) -> Lift:
         """The terms between a destination and a source, or the token before the source."""
-        names = [term.name for term in TERMS]
-        weight_of = dict(zip(names, self.weights[head][TOP_RUNG].tolist(), strict=True))
+        weights = self.weights[head][TOP_RUNG].tolist()
+        weight_of = {term.name: weights[index] for index, term in enumerate(TERMS)}
         E = factors.E(head.layer)
         maps = self.maps[head.layer]
 
@@ -98,9 +85,22 @@ def save_description(description: Description | None, path: Path = DESCRIPTION) 
     save_tensors(path, vars(description) if description else {})
 
 
+def _with_resting_kinds(tensors: dict[str, Array]) -> dict[str, Array]:
+    """Formats 2 and 3 knew one resting token, the first, and read it as text unless it was BOS."""
+    first = tensors.pop("first")
+    return tensors | {
+        "resting_positions": 0 * tensors["destinations"][:1],
+        "resting_markers": tensors["destinations"][:0],
+        "resting_input": first[:, None],
+        "resting_is_long": 0 * first[:, :1],
+    }
+
+
 def load_description(path: Path = DESCRIPTION, numpy: bool = False) -> Description | None:
     """None if the describe stage has not run, or could fit nothing."""
     tensors = load_tensors(path, numpy) if path.parent.is_dir() else {}
+    if "first" in tensors:
+        tensors = _with_resting_kinds(tensors)
     return Description(**tensors) if tensors else None
 
 

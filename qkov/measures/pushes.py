@@ -20,7 +20,7 @@ class Pushes:
 
 
 def trace_for_pushes(model: Model, ids: list[int]) -> Trace:
-    return model.trace(ids, "value", "pattern", "output", "mlp")
+    return model.trace(ids, "stream", "value", "pattern", "output", "mlp")
 
 
 def pushes(model: Model, trace: Trace, token: int, versus: int | None = None) -> Pushes:

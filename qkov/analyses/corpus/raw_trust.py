@@ -12,18 +12,21 @@ from qkov.circuits.arrays import times
 from qkov.circuits.circuit import Factor
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.measures.resting import Mask, text_in_view
 from qkov.measures.trust import SUM_NAMES, Sums, attention_sums, push_sums
-from qkov.models.run.attention import causal_softmax, each_head
+from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.norms import capped
 from qkov.models.run.shapes import PerHead
 from qkov.store.table import Rows, long_form
 
+Windows = Int[Tensor, "window pos"]
 
-def _side_of_each_head(by_head: list[Factor], text: Int[Tensor, "window pos"]) -> PerHead:
+
+def _side_of_each_head(by_head: list[Factor], ids: Windows) -> PerHead:
     """A layer's heads read the same embedding, so one product serves them all."""
-    distinct, places = text.unique(return_inverse=True)
+    distinct, places = ids.unique(return_inverse=True)
     matrices = torch.stack([factor.matrix.T for factor in by_head]).mT
     by_token = each_head(by_head[0].tokens.vectors[distinct], matrices)
     for head, factor in enumerate(by_head):
@@ -43,37 +46,35 @@ class RawTrust:
     def _heads(self, layer: int) -> list[Head]:
         return [Head(layer, head) for head in range(self.model.arch.n_heads)]
 
-    def _qk_sums(self, layer: int, text: Tensor, pattern: Tensor) -> Sums:
+    def _qk_sums(self, layer: int, ids: Windows, text: Mask, trace: Trace) -> Sums:
         arch = self.model.arch
         circuits = [self.factors.qk(head) for head in self._heads(layer)]
-        queries = _side_of_each_head([circuit.targets for circuit in circuits], text)
-        keys = _side_of_each_head([circuit.sources for circuit in circuits], text)
+        queries = _side_of_each_head([circuit.targets for circuit in circuits], ids)
+        keys = _side_of_each_head([circuit.sources for circuit in circuits], ids)
         scores = capped(queries @ keys.mT, arch.score_cap)
-        return attention_sums(pattern, causal_softmax(scores, arch.layers[layer].window))
+        counted = text_in_view(text, arch.layers[layer].window)
+        return attention_sums(trace.pattern[layer], scores, counted)
 
-    def _ov_sums(self, layer: int, text: Tensor, pattern: Tensor, trace: Trace) -> Sums:
+    def _ov_sums(self, layer: int, ids: Windows, text: Mask, trace: Trace) -> Sums:
         model = self.model
-        on_text = slice(model.arch.first, None)
         sources = [self.factors.ov(head).sources for head in self._heads(layer)]
         final_scale = model.norm_scale(trace.final)[:, None]
         output_scale = model.attention.output_scale(layer, trace.output[layer])
         return push_sums(
-            pattern / (final_scale * output_scale)[:, :, on_text],
-            values=trace.value[layer][:, :, on_text],
-            table_values=_side_of_each_head(sources, text),
+            trace.pattern[layer] / (final_scale * output_scale),
+            values=trace.value[layer],
+            table_values=_side_of_each_head(sources, ids),
             gram=self.grams[layer],
+            text=text,
         )
 
-    def add(self, ids: Int[Tensor, "window pos"], trace: Trace) -> None:
+    def add(self, ids: Windows, text: Mask, trace: Trace) -> None:
         arch = self.model.arch
-        on_text = slice(arch.first, None)
-        text = ids[:, on_text]
         qk = torch.zeros(len(ids), arch.n_layers, arch.n_heads, len(SUM_NAMES))
         ov = torch.zeros_like(qk)
-        for layer, with_bos in enumerate(trace.pattern):
-            pattern = with_bos[..., on_text, on_text]
-            qk[:, layer] = self._qk_sums(layer, text, pattern)
-            ov[:, layer] = self._ov_sums(layer, text, pattern, trace)
+        for layer in range(arch.n_layers):
+            qk[:, layer] = self._qk_sums(layer, ids, text, trace)
+            ov[:, layer] = self._ov_sums(layer, ids, text, trace)
         self.sums["qk"].append(qk)
         self.sums["ov"].append(ov)
 

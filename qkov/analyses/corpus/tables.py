@@ -43,12 +43,12 @@ TRUST_SUMS = Table(
 )
 HEADS = Table(
     "corpus_stats/heads",
-    "Attention that rests on BOS.",
+    "Attention that rests on BOS, or on any other resting token.",
     {**HEAD, "bos_attention": (FLOAT, "Its mean")},
 )
 ATTENTION = Table(
     "corpus_stats/attention",
-    "Attention by distance, with BOS left out.",
+    "Attention by distance, with resting tokens left out.",
     {
         **HEAD,
         "distance": (INT, "Tokens back"),

@@ -11,11 +11,12 @@ from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
+from qkov.measures.corpus import smoothed
+from qkov.measures.resting import is_text, text_pairs
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows, long_form
 
-PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
 TRACED_TOKENS = 512  # a trace holds every layer's patterns
 
 
@@ -34,17 +35,21 @@ class Totals:
         arch = model.arch
         self.model = model
         self.prediction = torch.zeros(arch.vocab, dtype=torch.float64)
-        self.by_distance = torch.zeros(arch.n_layers, arch.n_heads, length)  # with BOS left out
         self.raw_trust = RawTrust(model, factors)
+        # Over the destinations and sources that are text.
+        self.by_distance = torch.zeros(arch.n_layers, arch.n_heads, length)
+        self.pairs_by_distance = torch.zeros(length)
 
     def add(self, ids: Int[Tensor, "window pos"]) -> None:
-        text = slice(self.model.arch.first, None)
-        trace = self.model.trace(ids, "value", "pattern", "output")
+        trace = self.model.trace(ids, "stream", "value", "pattern", "output")
+        text = is_text(trace)
+        pairs = text_pairs(text)
+        self.pairs_by_distance += _by_distance(pairs.sum(0)).squeeze(0)
         for layer, pattern in enumerate(trace.pattern):
-            self.by_distance[layer] += _by_distance(pattern[..., text, text].sum(0))
+            self.by_distance[layer] += _by_distance((pattern * pairs).sum(0))
         for logits in self.model.logit_batches(trace.final):
             self.prediction += logits.softmax(-1).sum(0)
-        self.raw_trust.add(ids, trace)
+        self.raw_trust.add(ids, text, trace)
 
 
 def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Rows]:
@@ -55,17 +60,16 @@ def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Ro
     files = params.files()
     text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
     windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
-    length = windows.shape[1] - arch.first
-    totals = Totals(model, factors, length)
+    totals = Totals(model, factors, windows.shape[1])
     for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
         totals.add(ids)
 
     n_tokens = int(text.counts.sum())
-    sizes = {"files": len(files), "tokens": n_tokens, "run_tokens": len(windows) * length}
-    facts = {"corpus": sizes}
+    n_run = windows[:, arch.first :].numel()
+    facts = {"corpus": {"files": len(files), "tokens": n_tokens, "run_tokens": n_run}}
 
     mean_prediction = (totals.prediction / windows.numel()).numpy(force=True)
-    p = (text.counts + PRIOR_TOKENS * mean_prediction) / (n_tokens + PRIOR_TOKENS)
+    p = smoothed(text.counts, mean_prediction)
     tokens = {"token_id": range(arch.vocab), "token": vocabulary.labels}
     yield FREQUENCIES.rows(tokens | {"count": text.counts, "p": p}, **facts)
 
@@ -74,12 +78,11 @@ def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Ro
     yield FOLLOWERS.rows(pairs | {"count": text.followers[common, follower]}, **facts)
     yield WINDOWS.rows(long_form("window", "position", token_id=windows), **facts)
 
-    per_window = totals.by_distance / len(windows)
-    off_text = (1 - per_window.sum(-1) / length).clamp(min=0)
-    on_bos = torch.zeros_like(off_text) if arch.bos is None else off_text
-    yield HEADS.rows(long_form("layer", "head", bos_attention=on_bos), **facts)
+    n_queries = totals.pairs_by_distance[0]
+    on_resting = (1 - totals.by_distance.sum(-1) / n_queries).clamp(min=0)
+    yield HEADS.rows(long_form("layer", "head", bos_attention=on_resting), **facts)
 
-    queries_reaching = length - torch.arange(length)  # so far back
-    attention = per_window / queries_reaching
+    attention = totals.by_distance / totals.pairs_by_distance.clamp(min=1)
+    attention = attention[..., :-1]  # only the first token is so far back
     yield ATTENTION.rows(long_form("layer", "head", "distance", attention=attention), **facts)
     yield totals.raw_trust.rows(**facts)

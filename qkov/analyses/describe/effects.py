@@ -8,8 +8,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.sampling import TokenDrawer
 from qkov.analyses.describe.windows import Windows, spread_over
 from qkov.circuits.components import Head
+from qkov.measures.resting import is_text, with_mean
 from qkov.measures.slopes import Choice, log_p_slopes
 from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
@@ -19,11 +21,9 @@ Means = Float[Tensor, "layer head d_head"]
 Effects = Float[Tensor, "layer head"]
 
 # Sizes are multiples of GPT-2 small's.
-SMALL_MODEL = 0.25  # up to which heads are ablated on all the text of the estimates
 LARGE_MODEL = 3  # from which batches are halved, since a backward pass holds every layer
-ESTIMATE_TOKENS = 1024
-ABLATION_TOKENS = 256
-ABLATION_WINDOW = 64
+SMALL_MODEL = 0.25  # up to which effects are taken on twice as much text
+EFFECT_TOKENS = 512
 BATCH_TOKENS = 512
 DRAWS = 2  # tokens drawn from each prediction, and so backward passes
 SPAN = 8  # neighbouring positions whose changes act together
@@ -34,12 +34,6 @@ class Estimates(NamedTuple):
     direct: Effects  # the part that goes straight to the logits
 
 
-def _ablated(model: Model, mean: Tensor, output: Tensor) -> Tensor:
-    """The mean at every position but BOS, whose output no text changes."""
-    is_text = torch.arange(output.shape[-2]) >= model.arch.first
-    return torch.where(is_text[:, None], mean.unsqueeze(-2), output)
-
-
 def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " head"]:
     by_span = torch.stack([span.sum(-1) for span in rises.split(SPAN, dim=-1)])
     return by_span.square().sum((0, 1)) / 2
@@ -47,8 +41,9 @@ def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " hea
 
 def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: Choice) -> None:
     with torch.enable_grad():
-        trace = model.trace_from(model.embed(ids).requires_grad_(), "output")
+        trace = model.trace_from(model.embed(ids).requires_grad_(), "stream", "output")
         normed = model.norm(trace.final)
+    text = is_text(trace)[:, None]  # the same for every head
     by_draw = log_p_slopes(model, trace.final.detach().flatten(0, 1), draw).unbind(1)
     for normed_slope in by_draw:
         final_slope, *output_slopes = torch.autograd.grad(
@@ -59,7 +54,7 @@ def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: 
         )
         for layer, output_slope in enumerate(output_slopes):
             output = trace.output[layer].detach()
-            change = _ablated(model, means[layer], output) - output
+            change = with_mean(text, means[layer], output) - output
             sums.total[layer] += _half_square((change * output_slope).sum(-1))
             written = change / model.attention.output_scale(layer, output)
             direct_slope = model.attention.project_back(layer, final_slope)
@@ -73,11 +68,11 @@ def estimate(model: Model, windows: Windows, means: Means) -> Estimates:
     of a token that is drawn from the model's own prediction.
     """
     arch = model.arch
-    generator = torch.Generator().manual_seed(0)
+    drawer = TokenDrawer(arch.vocab, torch.Generator().manual_seed(0))
 
     def draw(_: slice, p: Tensor) -> Tensor:
-        tokens = torch.multinomial(p.cpu(), DRAWS, replacement=True, generator=generator)
-        return tokens.to(p.device)
+        log_p = p.log()
+        return torch.stack([drawer(log_p) for _ in range(DRAWS)], dim=1)
 
     heads = (arch.n_layers, arch.n_heads)
     sums = Estimates(total=torch.zeros(heads), direct=torch.zeros(heads))
@@ -95,10 +90,11 @@ def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> d
         return effects
     for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
         trace = model.trace(ids, "stream")
+        text = is_text(trace)
         real_log_p = [logits.log_softmax(-1) for logits in model.logit_batches(trace.final)]
         real_p = [log_p.exp() for log_p in real_log_p]
         for head in heads:
-            hooks = changing(model, {head: partial(_ablated, model, means[head])})
+            hooks = changing(model, {head: partial(with_mean, text, means[head])})
             final = model.run_from(head.layer, trace.stream[head.layer], **hooks)
             ablated_logits = model.logit_batches(final)
             for p, log_p, logits in zip(real_p, real_log_p, ablated_logits, strict=True):
@@ -110,20 +106,15 @@ def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> d
 def effect_columns(
     model: Model, windows: Windows, means: Means, params: DescribeParams
 ) -> dict[str, object]:
-    """Estimates for all heads, and real ablations where those are weakest.
-
-    That is in the first layer, and for the largest effects: neither is small enough to be linear.
-    """
+    """Estimates for all heads, and real ablations for the largest, both on the same text."""
     arch = model.arch
-    windows = spread_over(windows, ESTIMATE_TOKENS)
+    windows = spread_over(windows, EFFECT_TOKENS * (2 if arch.size <= SMALL_MODEL else 1))
     estimates = estimate(model, windows, means)
     estimated = dict(zip(arch.heads(), estimates.total.ravel().tolist(), strict=True))
 
-    most_doubtful_first = sorted(estimated, key=lambda head: (head.layer > 0, -estimated[head]))
+    largest_first = sorted(estimated, key=lambda head: -estimated[head])
     n_ablations = arch.resolve_auto("describe.ablations", params.ablations)
-    if arch.size > SMALL_MODEL:
-        windows = spread_over(windows[:, :ABLATION_WINDOW], ABLATION_TOKENS)
-    exact = ablate(model, windows, means, most_doubtful_first[:n_ablations])
+    exact = ablate(model, windows, means, largest_first[:n_ablations])
     return {
         "effect": list((estimated | exact).values()),
         "exact": [head in exact for head in estimated],

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from qkov.analyses.describe.tables import EXAMPLES
 from qkov.analyses.describe.windows import Windows
-from qkov.measures.slopes import log_p_slopes
+from qkov.measures.resting import Mask, mean_over
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import Stream
 from qkov.store.table import HEAD, Rows, long_form
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]
@@ -22,19 +23,16 @@ LONGEST_WHOLE = 24  # a passage with more tokens from source to destination lose
 
 
 def gains(
-    model: Model, ids: Windows, trace: Trace
+    model: Model, text: Mask, trace: Trace, normed_slopes: Stream
 ) -> Iterator[Float[Tensor, "window head dest source"]]:
     """For each layer, how much each source raises the real next token's log-probability.
 
     That is to first order, straight to the logits, and beside the text's mean value. The last
-    position has no next token, and is no destination.
+    position has no next token, and so no slope of its log-probability in the normed final stream.
     """
-    final = trace.final[:, :-1]
-    next_tokens = ids[:, 1:].reshape(-1, 1)
-    normed_slopes = log_p_slopes(model, final.flatten(0, 1), lambda span, _: next_tokens[span])
-    slopes = normed_slopes.view_as(final) / model.norm_scale(final)
+    slopes = normed_slopes / model.norm_scale(trace.final[:, :-1])
     for layer, values in enumerate(trace.value):
-        mean_value = values[:, :, model.arch.first :].mean(2, keepdim=True)
+        mean_value = mean_over(text, values)
         output_scale = model.attention.output_scale(layer, trace.output[layer])[:, :, :-1]
         output_slopes = model.attention.project_back(layer, slopes) / output_scale
         if_attended = output_slopes @ (values - mean_value).mT
@@ -42,7 +40,7 @@ def gains(
 
 
 class Examples:
-    """Keeps each destination's most helpful earlier source. White space is passed over."""
+    """Keeps each destination's most helpful earlier source, but no white space or resting token."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -51,11 +49,11 @@ class Examples:
         self.windows: list[list[int]] = []
         self.sightings: list[pd.DataFrame] = []
 
-    def add(self, ids: Windows, trace: Trace) -> None:
-        is_readable = self.is_readable[ids]
-        with_its_output = is_readable[:, :-1] & is_readable[:, 1:]
+    def add(self, ids: Windows, text: Mask, trace: Trace, normed_slopes: Stream) -> None:
+        is_readable = self.is_readable[ids] & text
+        with_its_output = is_readable[:, :-1] & self.is_readable[ids[:, 1:]]
         may_count = (with_its_output[:, :, None] & is_readable[:, None, :]).tril(-1)
-        for layer, gain in enumerate(gains(self.model, ids, trace)):
+        for layer, gain in enumerate(gains(self.model, text, trace, normed_slopes)):
             best_gain, sources = gain.mul_(may_count[:, None]).max(-1)
             attention = trace.pattern[layer].gather(-1, sources[..., None]).squeeze(-1)
             columns = long_form(
@@ -95,7 +93,7 @@ class Examples:
         trigrams["merit"] = trigrams["gain"] * (1 + np.log(trigrams["count"]))
         ranked = trigrams.sort_values([*HEAD, "merit"], ascending=[True, True, False])
         distinct = ranked.drop_duplicates([*HEAD, "source_id", "out_id"])
-        best = distinct.groupby(list(HEAD)).head(per_head)
+        best = distinct.groupby(list(HEAD)).head(per_head).copy()
         labels = self.model.vocabulary.labels
         for name in ("source", "dest", "out"):
             best[name] = [labels[token] for token in best[f"{name}_id"]]

@@ -2,120 +2,89 @@
 
 A layer has two *maps*, which predict what it reads from the embedding of the token and of the one
 before. A *term* is one summand of a predicted attention score, such as "the source is 2 back". A
-*rung* uses only the first so many terms, so that rungs show what each kind of term adds.
+*rung* uses only some of the terms, so that rungs show what each kind of term adds.
 """
 
-import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import pad
 
+from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.maps import Regression
-from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
-from qkov.analyses.describe.reading import LayerInputs
+from qkov.analyses.describe.weighing import draw_queries, term_weights
 from qkov.analyses.describe.windows import Windows
+from qkov.circuits.architecture import Architecture
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.described import Described
+from qkov.measures.described import Described, Kinds
 from qkov.measures.description import Description
-from qkov.measures.terms import RUNGS
-from qkov.models.run.attention import in_view
+from qkov.measures.resting import Mask, is_long, is_resting
+from qkov.measures.resting_rule import MOSTLY, RestingRule, find_rule
+from qkov.measures.terms import RUNGS, terms_for
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
 from qkov.runtime.memory import release_freed_memory
 from qkov.runtime.progress import progress
-from qkov.runtime.threads import one_to_a_core
 
 WINDOWS_ASIDE = 24  # on which the terms' weights are fitted
-N_QUERIES = 800  # drawn from those windows
-WINDOWS_PER_DRAW = 4  # which have their queries at the same positions
+LEAST_PASSING = 0.002  # of the tokens, for passing long streams to have terms in a layer
 N_DESTINATIONS = 5000  # the commonest tokens: the columns of each head's source x destination table
-
-
-class Queries(NamedTuple):
-    """A sample of a layer's queries. A pair is one of them and a source that it can see."""
-
-    visible: Bool[Tensor, "query source"]
-    real: Float[Tensor, "head pair"]  # the attention
-    terms: list[Float[Tensor, "#head pair"]]
-
-
-def _queries_at(
-    described: Described, layer: int, ids: Windows, layer_input: Stream, dests: Tensor
-) -> Queries:
-    """The queries at the positions `dests` of each window."""
-    model = described.model
-    n_windows, length = ids.shape
-    positions = torch.arange(length)
-    visible = in_view(dests, length, model.arch.layers[layer].window)
-    pairs = visible.ravel().nonzero().squeeze(1)  # their places in the flattened grid
-
-    def by_pair(grid: Tensor) -> Float[Tensor, "#head pair"]:
-        n_heads = grid.shape[-3] if grid.ndim > 2 else 1  # a term that heads share has no such axis
-        whole = grid.expand(n_windows, n_heads, len(dests), length).flatten(2)
-        at_pairs = whole.gather(2, pairs.expand(n_windows, n_heads, -1))
-        return at_pairs.transpose(0, 1).flatten(1)
-
-    queries = model.attention.vectors("query", layer, layer_input[:, dests], dests)
-    keys = model.attention.vectors("key", layer, layer_input, positions)
-    real = model.attention.pattern(layer, queries, keys, dests)
-    terms = []
-    for term, value in described.terms(layer, ids, dests).items():
-        is_scored = described.applies(term.on_resting, positions)  # the resting token, or the text
-        terms.append(by_pair(value * is_scored))
-    return Queries(visible.repeat(n_windows, 1), by_pair(real), terms)
-
-
-def _draw_queries(described: Described, layer: int, ids: Windows, layer_input: Stream) -> Queries:
-    """Seeded. None is at the first position, which has no choice of source."""
-    n_windows, length = ids.shape
-    per_window = math.ceil(N_QUERIES / n_windows)
-    generator = torch.Generator().manual_seed(0)
-    draws = []
-    for start in range(0, n_windows, WINDOWS_PER_DRAW):
-        batch = slice(start, start + WINDOWS_PER_DRAW)
-        shuffled = 1 + torch.randperm(length - 1, generator=generator, device="cpu")
-        dests = shuffled[:per_window].to(ids.device)
-        draws.append(_queries_at(described, layer, ids[batch], layer_input[batch], dests))
-    draws_by_term = zip(*(draw.terms for draw in draws), strict=True)
-    return Queries(
-        visible=torch.cat([draw.visible for draw in draws]),
-        real=torch.cat([draw.real for draw in draws], dim=1),
-        terms=[torch.cat(parts, dim=1) for parts in draws_by_term],
-    )
-
-
-def _term_weights(queries: Queries) -> Float[Tensor, "head rung term"]:
-    """Each rung starts from the weights of the one below, with 0 for its new terms."""
-    n_heads = len(queries.real)
-    pairs = Pairs(queries.visible)
-
-    def of_head(head: int) -> Float[Tensor, "rung term"]:
-        terms = torch.stack([term.expand(n_heads, -1)[head] for term in queries.terms])
-        fitted = torch.zeros(len(RUNGS), len(terms))
-        weights = torch.zeros(0)
-        for rung, n_terms in enumerate(RUNGS.values()):
-            objective = CrossEntropy(terms[:n_terms].T.contiguous(), queries.real[head], pairs)
-            weights = minimise(objective, start=pad(weights, (0, n_terms - len(weights))))
-            fitted[rung, :n_terms] = weights
-        return fitted
-
-    return torch.stack(one_to_a_core(of_head, range(n_heads)))
 
 
 def _fill_maps(
     description: Description, layer: int, regression: Regression, layer_input: Stream
 ) -> None:
-    description.maps[layer] = regression.maps(layer_input)
+    description.maps[layer] = regression.maps(layer_input - description.mean[layer])
     description.mean_token[layer] = regression.mean_token
-    mean_input_by_position = layer_input.mean(0)
-    description.first[layer] = mean_input_by_position[0]
-    description.mean[layer] = mean_input_by_position[1:].mean(0)
+
+
+def _kinds_that_are_long(
+    by_rule: Kinds, long: Bool[Tensor, "layer window pos"]
+) -> Bool[Tensor, "layer kind"]:
+    """Those of the rule, and then the passing ones, if any layer has enough of them.
+
+    A kind of the rule does not become text again, though the other streams catch up with it.
+    """
+    columns = [(long[:, kind].float().mean(1) >= MOSTLY).cumsum(0) > 0 for kind in by_rule]
+    has_passing = long[:, ~by_rule.any(0)].float().mean(1) >= LEAST_PASSING
+    has_passing[0] = False  # as in `is_resting`
+    return torch.stack([*columns, has_passing] if has_passing.any() else columns, dim=1)
+
+
+def _blank(
+    arch: Architecture, p: Tensor, rule: RestingRule, are_long: Bool[Tensor, "layer kind"]
+) -> Description:
+    """Zeros to fill in, for tokens with the probabilities `p`."""
+    n_kinds = are_long.shape[1]
+    n_terms = len(terms_for(n_kinds, has_passing_kind=n_kinds > rule.n_kinds))
+    destinations = p.argsort(descending=True, stable=True)[:N_DESTINATIONS]
+    return Description(
+        mean=torch.zeros(arch.n_layers, arch.d_model),
+        mean_token=torch.zeros(arch.n_layers, arch.d_model),
+        maps=torch.zeros(arch.n_layers, 2, arch.d_model, arch.d_model),
+        weights=torch.zeros(arch.n_layers, arch.n_heads, len(RUNGS), n_terms),
+        rarity=-p.clamp(min=1e-9).log(),
+        resting_positions=rule.positions,
+        resting_markers=rule.markers,
+        resting_input=torch.zeros(arch.n_layers, n_kinds, arch.d_model),
+        resting_is_long=are_long.float(),
+        destinations=destinations,
+        mean_query=torch.zeros(arch.n_layers, arch.n_heads, arch.d_head),
+        bias=torch.zeros(arch.n_layers, arch.n_heads, len(destinations)),
+    )
+
+
+def _fill_means(
+    description: Description, layer: int, kinds: Kinds, resting: Mask, layer_input: Stream
+) -> None:
+    """What the layer reads on average: of the text, and of each kind of resting token."""
+    description.mean[layer] = layer_input[~resting].mean(0)
+    for kind, is_kind in enumerate(kinds):
+        if is_kind.any():
+            description.resting_input[layer, kind] = layer_input[is_kind].mean(0)
 
 
 def _fill_for_tables(described: Described, layer: int) -> None:
@@ -130,6 +99,23 @@ def _fill_for_tables(described: Described, layer: int) -> None:
         description.bias[head] = table.normalising_bias(source_probabilities)
 
 
+def _set_aside(described: Described, ids: Windows, resting: Mask) -> tuple[Tensor, Tensor]:
+    """The numbers of the windows on which the terms are weighed, and those of the others.
+
+    Few queries come before a window's first passing token, and heads attend in another way there.
+    So a third of these windows are those that have most such queries.
+    """
+    shuffled = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0), device="cpu")
+    order = shuffled.tolist()
+    n_aside = max(1, min(WINDOWS_ASIDE, len(ids) // 3))
+    if described.has_passing_kind:
+        is_passing = resting & ~described.rule.kinds(ids).any(0)
+        n_before = (is_passing.cumsum(1) == 0).sum(1)
+        latest = n_before.argsort(descending=True, stable=True)[: n_aside // 3].tolist()
+        order = list(dict.fromkeys(latest + order))
+    return torch.tensor(order[:n_aside]), torch.tensor(order[n_aside:])
+
+
 def fit(
     model: Model,
     factors: Factors,
@@ -142,23 +128,26 @@ def fit(
     On their own text the maps look better than they are, and would be given too much weight. Once
     the weights are settled, the maps are fitted again on everything.
     """
-    description = Description.blank(model.arch, token_probabilities, N_DESTINATIONS)
+    resting = is_resting(layer_inputs.lengths)
+    long = is_long(layer_inputs.lengths)
+    rule = find_rule(ids, layer_inputs.lengths)
+    are_long = _kinds_that_are_long(rule.kinds(ids), long)
+    description = _blank(model.arch, token_probabilities, rule, are_long)
     described = Described(model, factors, description)
-    shuffled = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0), device="cpu")
-    n_aside = min(WINDOWS_ASIDE, len(ids) // 3)
-    aside = shuffled[:n_aside]
-    rest = shuffled[n_aside:]
+    aside, rest = _set_aside(described, ids, resting)
 
     @lru_cache(maxsize=1)  # neighbouring layers mostly read the same embedding
     def regressions(E: Tokens) -> tuple[Regression, Regression]:
-        return Regression(E.vectors, ids[rest]), Regression(E.vectors, ids)
+        return Regression(E.vectors, ids[rest], resting[rest]), Regression(E.vectors, ids, resting)
 
     for layer in progress("describe: fitting", range(model.arch.n_layers), "layer"):
-        layer_input = layer_inputs[layer]
+        layer_input = layer_inputs.normed[layer]
+        kinds = described.kinds(layer, ids, long[layer])
+        _fill_means(description, layer, kinds, resting, layer_input)
         on_rest, on_all = regressions(factors.E(layer))
         _fill_maps(description, layer, on_rest, layer_input[rest])
-        queries = _draw_queries(described, layer, ids[aside], layer_input[aside])
-        description.weights[layer] = _term_weights(queries)
+        queries = draw_queries(described, layer, ids[aside], kinds[:, aside], layer_input[aside])
+        description.weights[layer] = term_weights(queries)
         _fill_maps(description, layer, on_all, layer_input)
         _fill_for_tables(described, layer)
         release_freed_memory()

@@ -1,117 +1,154 @@
-"""How much of what a head reads, on real text, comes from each earlier head."""
+"""How much of what a head reads, on real text, comes from each earlier head.
+
+With the norms' scales as they were, a score is linear in what each earlier head wrote. A softmax
+sees only differences between scores. So the variance is sampled from *draws*: a destination and
+two of the sources in its view. Nothing is taken as independent, or averaged beforehand.
+"""
 
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import NamedTuple
 
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from qkov.analyses.describe.means import Means
 from qkov.analyses.describe.tables import LINKS
-from qkov.circuits.arrays import times
+from qkov.circuits.architecture import Architecture
+from qkov.measures.resting import Mask, text_in_view
 from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.norms import head_scale
-from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead, Stream
+from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead
 from qkov.store.table import PAIR, Rows, long_form
 
-Vector = Literal["query", "key", "value", "output", "written"]  # the last is after a norm
-Covariances = Float[Tensor, "layer head d_head d_head"]
+GPT2_DRAWS = 3072
+DRAWS_TOGETHER = 64  # each holds what every head wrote to the stream
+
+ByHead = Float[Tensor, "draw head d_head"]
+Parts = Float[Tensor, "draw earlier_heads head"]  # of a number that each head of a layer computes
 
 
-class Moments:
-    """Means and covariances of every head's vectors, with the first position left out."""
+class Places(NamedTuple):
+    """A token of a batch, for each draw."""
 
-    def __init__(self, model: Model) -> None:
-        arch = model.arch
+    window: Int[Tensor, " draw"]
+    position: Int[Tensor, " draw"]
+
+    def of(self, vectors: PerHead) -> ByHead:
+        return vectors[self.window, :, self.position]
+
+
+class Draws(NamedTuple):
+    dest: Places
+    source: Places
+    other: Places  # a second source, which may be the same one
+
+
+def usual_draws(arch: Architecture) -> float:
+    """From three times GPT-2's number in a small model, down to two thirds in a large one."""
+    return GPT2_DRAWS * min(3, max(2 / 3, 1 / arch.size))
+
+
+def _draws(text: Mask, reach: int, chances: Float[Tensor, "3 draw"]) -> Draws:
+    """Evenly among the destinations, and then among the sources in each one's view."""
+    dests = text.nonzero()
+    window, position = dests[(chances[0] * len(dests)).long()].T
+    counts_so_far = text_in_view(text, reach)[window, 0, position].cumsum(-1)
+    passed_over = (chances[1:, :, None] * counts_so_far[:, -1:]).long()
+    source, other = (counts_so_far <= passed_over).sum(-1)
+    return Draws(Places(window, position), Places(window, source), Places(window, other))
+
+
+class Written:
+    """What every head wrote at some places, less its mean, and what later heads make of that."""
+
+    def __init__(self, model: Model, trace: Trace, means: Means, places: Places) -> None:
         self.model = model
-        self.count = 0
-        shape = (arch.n_layers, arch.n_heads, arch.d_head)
-        self.sums = {name: torch.zeros(shape).double() for name in get_args(Vector)}
-        self.products = {name: torch.zeros(*shape, arch.d_head).double() for name in self.sums}
-        # Norms shrink what a head reads. These are sums of the squares of those factors.
-        self.squared_gains = {
-            site: torch.zeros(arch.n_layers, arch.n_heads) for site in HEAD_INPUTS.values()
-        }
+        self.trace = trace
+        self.places = places
+        arch = model.arch
+        self.vectors = torch.empty(arch.n_layers * arch.n_heads, len(places.window), arch.d_model)
+        for layer, room in enumerate(self.vectors.split(arch.n_heads)[:-1]):
+            output = places.of(trace.output[layer])[:, :, None]
+            scaled = output / model.attention.output_scale(layer, output)
+            deviation = scaled.squeeze(2) - means["written"][layer]
+            torch.bmm(deviation.transpose(0, 1), model.weights.W_O[layer], out=room)
 
-    def add(self, trace: Trace) -> None:
-        n_windows, length, _ = trace.final.shape
-        self.count += n_windows * (length - 1)
-        for layer, output in enumerate(trace.output):
-            self._add_gains(layer, trace.stream[layer][:, 1:])
-            for site in HEAD_INPUTS.values():
-                self._add_vectors(site, layer, trace.at(site)[layer])
-            self._add_vectors("output", layer, output)
-            if self.model.arch.norm_after:
-                written = output / self.model.attention.output_scale(layer, output)
-                self._add_vectors("written", layer, written)
-
-    def _add_vectors(self, name: Vector, layer: int, vectors: PerHead) -> None:
-        by_head = vectors[:, :, 1:].transpose(0, 1).flatten(1, 2).double()
-        self.sums[name][layer] += by_head.sum(1)
-        self.products[name][layer].baddbmm_(by_head.mT, by_head)
-
-    def _add_gains(self, layer: int, stream: Stream) -> None:
+    def _scale(self, site: HeadInput, layer: int) -> Float[Tensor, "draw heads_or_1 1"]:
+        """What the norms between the stream and this input divided it by."""
         model = self.model
         weights = model.weights
+        stream = self.trace.stream[layer][self.places][:, None]
         has_norm = model.arch.norm_before
-        stream_scale = model.norm_scale(stream) if has_norm else torch.ones_like(stream[..., :1])
-        for site, total in self.squared_gains.items():
-            scale = stream_scale[:, None]  # the same for every head
-            if site != "value" and model.arch.qk_norm != "none":
-                by_group = each_head(model.norm_input(stream), weights.reader(site)[layer])
-                scale = scale * head_scale(weights, site, layer, weights.by_head(by_group))
-            total[layer] += scale.pow(-2).sum((0, 2, 3))
+        scale = model.norm_scale(stream) if has_norm else torch.ones_like(stream[..., :1])
+        if site == "value" or model.arch.qk_norm == "none":
+            return scale
+        by_group = each_head(model.norm_input(stream), weights.reader(site)[layer])
+        vectors = model.attention.biased(site, layer, weights.by_head(by_group))
+        return scale * head_scale(weights, site, layer, vectors).squeeze(2)
 
-    def mean(self, name: Vector) -> Float[Tensor, "layer head d_head"]:
-        return (self.sums[name] / self.count).float()
-
-    def covariance(self, name: Vector) -> Covariances:
-        mean = self.sums[name] / self.count
-        return (self.products[name] / self.count - mean[..., :, None] * mean[..., None, :]).float()
-
-
-def _root(covariance: Tensor) -> Tensor:
-    """R, such that R @ R.T is the covariance."""
-    values, vectors = torch.linalg.eigh(covariance)
-    root: Tensor = vectors * values.clamp(min=0).sqrt()[..., None, :]
-    return root
+    def parts(self, site: HeadInput, layer: int, met: ByHead) -> Parts:
+        """Of the product of `met` with each head's query, key or value here."""
+        model = self.model
+        if model.arch.positions == "rotary":  # to turn one side back is to turn the other forward
+            back = -self.places.position[:, None]
+            met = model.attention.encode_positions(site, layer, met[:, :, None], back).squeeze(2)
+        W = model.weights.by_head(model.weights.reader(site)[layer])
+        directions = torch.einsum("nhd,hmd->nhm", met / self._scale(site, layer), W)
+        earlier = self.vectors[: layer * model.arch.n_heads]
+        return (directions @ earlier.permute(1, 2, 0)).mT  # which is the quicker way round
 
 
-def _shares(
-    moments: Moments, site: HeadInput, writers: Float[Tensor, "layer heads_by_d_head d_model"]
-) -> Float[Tensor, "layer head layer head"]:
-    """A change in a query matters as far as the keys vary along it, and the other way round.
+class Links:
+    """Sums of squares over the draws: of each earlier head's part, and of the whole."""
 
-    So with both sides scaled by the roots of their covariances, a variance is a squared norm.
-    """
-    weights = moments.model.weights
-    arch = weights.arch
-    covariance = moments.covariance(site)
-    if site == "value":  # where every direction matters alike
-        other_side = torch.eye(arch.d_head).expand_as(covariance)
-    else:
-        other_side = moments.covariance("key" if site == "query" else "query")
-    whole_variance = (covariance * other_side).sum((2, 3))
-    mean_squared_gain = moments.squared_gains[site] / moments.count
+    def __init__(self, model: Model, means: Means, draws_per_token: float) -> None:
+        arch = model.arch
+        self.model = model
+        self.means = means
+        self.draws_per_token = draws_per_token
+        self.generator = torch.Generator().manual_seed(0)
+        heads = (arch.n_layers, arch.n_heads)
+        self.parts = {site: torch.zeros(*heads, *heads) for site in HEAD_INPUTS.values()}
+        self.wholes = {site: torch.zeros(heads) for site in HEAD_INPUTS.values()}
 
-    shares = torch.zeros(arch.n_layers, arch.n_heads, arch.n_layers, arch.n_heads)
-    for later in range(1, arch.n_layers):
-        W = weights.by_head(weights.reader(site)[later])
-        readers = (_root(other_side[later]).mT @ W.mT).flatten(0, 1)
-        for earlier in range(later):
-            product = times(writers[earlier], readers.T)
-            blocks = product.view(arch.n_heads, arch.d_head, arch.n_heads, arch.d_head)
-            variances = blocks.square_().sum(1).sum(-1) * mean_squared_gain[later]
-            shares[earlier, :, later] = variances / whole_variance[later]
-    return shares
+    def add(self, trace: Trace, text: Mask) -> None:
+        layers = self.model.arch.layers
+        n_draws = round(self.draws_per_token * int(text.sum()))
+        chances = torch.rand(3, n_draws, generator=self.generator, device="cpu").to(text.device)
+        later_layers: dict[int, list[int]] = {}  # by how far back they see
+        for layer in range(1, len(layers)):
+            later_layers.setdefault(min(layers[layer].window, text.shape[1]), []).append(layer)
+        for reach, alike in later_layers.items():
+            for batch in chances.split(DRAWS_TOGETHER, dim=1):
+                self._add_draws(trace, _draws(text, reach, batch), alike)
 
+    def _add_draws(self, trace: Trace, draws: Draws, layers: list[int]) -> None:
+        at_dest, at_source, at_other = (Written(self.model, trace, self.means, x) for x in draws)
+        for layer in layers:
+            query = draws.dest.of(trace.query[layer])
+            key_gap = draws.source.of(trace.key[layer]) - draws.other.of(trace.key[layer])
+            score_gap = (query * key_gap).sum(-1)
+            self._add("query", layer, at_dest.parts("query", layer, key_gap), score_gap)
 
-def link_rows(moments: Moments) -> Iterator[Rows]:
-    roots = _root(moments.covariance("written" if moments.model.arch.norm_after else "output"))
-    writers = (roots.mT @ moments.model.weights.W_O).flatten(1, 2)
-    for kind, site in HEAD_INPUTS.items():
-        every_pair = pd.DataFrame(long_form(*PAIR, share=_shares(moments, site, writers)))
-        yield LINKS.rows(every_pair.query("from_layer < to_layer").assign(kind=kind))
+            parts = at_source.parts("key", layer, query) - at_other.parts("key", layer, query)
+            self._add("key", layer, parts, score_gap)
+
+            # Along a random direction, a vector's mean square is its squared length.
+            value = draws.dest.of(trace.value[layer]) - self.means["value"][layer]
+            direction = torch.randn(value.shape, generator=self.generator, device="cpu")
+            parts = at_dest.parts("value", layer, direction.to(value.device))
+            self._add("value", layer, parts, value.norm(dim=-1))
+
+    def _add(self, site: HeadInput, layer: int, parts: Parts, whole: Tensor) -> None:
+        n_heads = whole.shape[1]
+        self.parts[site][:layer, :, layer] += parts.square().sum(0).view(layer, n_heads, n_heads)
+        self.wholes[site][layer] += whole.square().sum(0)
+
+    def rows(self) -> Iterator[Rows]:
+        for kind, site in HEAD_INPUTS.items():
+            every_pair = pd.DataFrame(long_form(*PAIR, share=self.parts[site] / self.wholes[site]))
+            yield LINKS.rows(every_pair.query("from_layer < to_layer").assign(kind=kind))

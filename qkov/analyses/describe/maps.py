@@ -6,33 +6,41 @@ from torch import Tensor
 
 from qkov.analyses.describe.windows import Windows
 from qkov.circuits.arrays import times
+from qkov.measures.resting import Mask
 
 # The ridge's strength on each of the two maps, as a number of tokens that agree with its prior.
 OWN_PENALTY = 8.0
 PREVIOUS_PENALTY = 10.0
 
 
-def _token_part(vectors: Float[Tensor, "window pos width"]) -> Float[Tensor, "token width"]:
-    """Less each position's mean and each window's: neither is the doing of a token."""
-    vectors = vectors - vectors.mean(0)
+def _token_part(
+    vectors: Float[Tensor, "window pos width"], resting: Mask
+) -> Float[Tensor, "token width"]:
+    """Less each position's mean and each window's: neither is the doing of a token.
+
+    Resting tokens count as 0, so the vectors must have a mean of about 0 over the others.
+    """
+    vectors = vectors.masked_fill(resting[..., None], 0)
+    vectors -= vectors.mean(0)
     vectors -= vectors.mean(1, keepdim=True)
-    return vectors.flatten(0, 1)
+    return vectors.masked_fill_(resting[..., None], 0).flatten(0, 1)
 
 
 class Regression:
     """All that depends on the text alone, and so serves every layer that reads this embedding.
 
     Each map is shrunk toward a multiple of the identity. Shrinking toward zero would lose the
-    tokens that the text lacks, which is most of them. The first position is BOS, or serves as one,
-    and is left out.
+    tokens that the text lacks, which is most of them. Resting tokens are left out, and the first
+    position is always one.
     """
 
-    def __init__(self, E: Float[Tensor, "vocab d_model"], ids: Windows) -> None:
+    def __init__(self, E: Float[Tensor, "vocab d_model"], ids: Windows, resting: Mask) -> None:
+        self.resting = resting[:, 1:]
         distinct, places = ids.unique(return_inverse=True)
         own = places[:, 1:]
         previous = places[:, :-1]
         self.sides = (own, previous)
-        self.mean_token = E[distinct][own].mean((0, 1))
+        self.mean_token = E[distinct][own[~self.resting]].mean(0)
         self.embeddings = E[distinct] - self.mean_token
 
         d_model = E.shape[1]
@@ -54,7 +62,7 @@ class Regression:
         Most tokens come many times, so their targets are added up before they are multiplied.
         Taking the means off the targets has the effect of taking them off both sides.
         """
-        rows = _token_part(targets)
+        rows = _token_part(targets, self.resting)
         products = []
         for places in self.sides:
             by_token = torch.zeros(len(self.embeddings), rows.shape[1])
@@ -63,9 +71,10 @@ class Regression:
         return torch.stack(products)
 
     def maps(
-        self, layer_input: Float[Tensor, "window pos d_model"]
+        self, deviations: Float[Tensor, "window pos d_model"]
     ) -> Float[Tensor, "2 d_model d_model"]:
-        products = self._products_with(layer_input[:, 1:])
+        """For a layer's input, less its mean."""
+        products = self._products_with(deviations[:, 1:])
         diagonals = products.diagonal(dim1=1, dim2=2)
         # The two multiples of the identity that fit best are the prior.
         multiples = torch.linalg.pinv(self.block_traces) @ diagonals.double().sum(-1)

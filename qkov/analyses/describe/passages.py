@@ -9,6 +9,7 @@ from qkov.analyses.describe.tables import PASSAGES
 from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.measures.resting import Mask
 from qkov.models.run.shapes import Pattern
 from qkov.store.table import Rows
 
@@ -31,10 +32,9 @@ class Passages:
         self.can_be_seen = torch.tensor([bool(label.strip()) for label in self.labels])
         self.best: dict[Head, list[Passage]] = defaultdict(list)
 
-    def add(self, layer: int, ids: Windows, real: Pattern, described: Pattern) -> None:
+    def add(self, layer: int, ids: Windows, text: Mask, real: Pattern, described: Pattern) -> None:
         """Each window offers the destination that gives one other word or sign most attention."""
-        counts = self.can_be_seen[ids]
-        counts[:, 0] = False  # where idle heads rest
+        counts = self.can_be_seen[ids] & text
         on_earlier = real.tril(-1) * counts[:, None, None, :]
         peak_by_dest = on_earlier.amax(-1) * counts[:, None, :]
         peak_by_dest[..., :SHORTEST_PASSAGE] = 0

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.analyses.describe.reading import LayerInputs
+from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.windows import Windows
 from qkov.circuits.architecture import Architecture
 from qkov.models.run.cache import GrowingCache
@@ -50,6 +50,13 @@ def _sequences_together(arch: Architecture, length: int) -> int:
     return max(1, min(MOST_TOGETHER, fitting))
 
 
+def _special_tokens(model: Model) -> list[int]:
+    """These are never drawn. After BOS, SmolLM2-1.7B would write nothing but BOS."""
+    added = model.vocabulary.tokenizer.get_added_tokens_decoder()
+    special = [token for token, about in added.items() if about.special]
+    return [token for token in (*special, *model.vocabulary.start) if token < model.arch.vocab]
+
+
 def _write(
     model: Model, ids: Windows, layer_inputs: LayerInputs, draw: TokenDrawer
 ) -> Float[Tensor, "sequence vocab"]:
@@ -57,12 +64,14 @@ def _write(
     n_sequences, length = ids.shape
     cache = GrowingCache.empty(model.arch, n_sequences, length)
     predicted = torch.zeros(n_sequences, model.arch.vocab)
+    special = _special_tokens(model)
     for position in progress("describe: sampling", range(length), "step"):
         positions = torch.tensor([position])
         embedding = model.embed(ids[:, positions], positions)
         trace = model.trace_from(embedding, "stream", positions=positions, cache=cache)
-        layer_inputs[:, :, position] = model.norm_input(torch.stack(trace.stream)).squeeze(2)
+        layer_inputs.fill(model, trace, slice(position, position + 1))
         logits = model.logits(trace.final).squeeze(1)
+        logits[:, special] = -torch.inf
         predicted += logits.softmax(-1)
         if position + 1 < length:
             ids[:, position + 1] = draw(logits)
@@ -75,7 +84,7 @@ def sample(model: Model, p: Float[Tensor, " vocab"], out: LayerInputs) -> Sample
     A model with no BOS starts from tokens drawn by `p`.
     """
     arch = model.arch
-    _, n_sequences, length, _ = out.shape
+    _, n_sequences, length = out.lengths.shape
     generator = torch.Generator().manual_seed(0)
     ids = torch.multinomial(p.cpu(), n_sequences * length, replacement=True, generator=generator)
     ids = ids.view(n_sequences, length).to(p.device)
@@ -86,6 +95,6 @@ def sample(model: Model, p: Float[Tensor, " vocab"], out: LayerInputs) -> Sample
     # Sequences are averaged by their roots, so that one sequence's topic does not pass for common.
     roots = torch.zeros(arch.vocab)
     together = _sequences_together(arch, length)
-    for batch, room in zip(ids.split(together), out.split(together, dim=1), strict=True):
+    for batch, room in zip(ids.split(together), out.split(together), strict=True):
         roots += _write(model, batch, room, draw).sqrt().sum(0)
     return Sample(ids, roots.square() / roots.square().sum())

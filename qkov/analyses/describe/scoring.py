@@ -1,16 +1,16 @@
 """Descriptions beside the real attention, on text that they were not fitted on."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
+from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.passages import Passages
-from qkov.analyses.describe.reading import LayerInputs
 from qkov.analyses.describe.windows import Windows
 from qkov.measures.described import Described
+from qkov.measures.resting import Mask, is_long, is_resting, text_in_view, text_pairs
 from qkov.measures.terms import RUNGS, TOP_RUNG
 from qkov.measures.trust import attention_sums, correlation
-from qkov.models.run.attention import causal_softmax
 from qkov.models.run.model import batches
 from qkov.models.run.shapes import Pattern
 from qkov.runtime.progress import progress
@@ -44,17 +44,18 @@ def token_kinds(described: Described) -> dict[str, Bool[Tensor, " vocab"]]:
     }
 
 
-def _earlier_copies(text: Windows) -> Bool[Tensor, "window dest source"]:
-    return (text[:, :, None] == text[:, None, :]).tril(-1)
+def _earlier_copies(ids: Windows, text: Mask) -> Bool[Tensor, "window 1 dest source"]:
+    return (ids[:, None, :, None] == ids[:, None, None, :]).tril(-1) & text_pairs(text)
 
 
 class Scores:
     """Sums for every head over the held-out windows."""
 
-    def __init__(self, described: Described, held_out: Windows) -> None:
+    def __init__(self, described: Described, held_out: Windows, text: Mask) -> None:
         arch = described.model.arch
-        self.first = arch.first
-        self.text = held_out[:, arch.first :]
+        self.layers = arch.layers
+        self.tokens = held_out[text]
+        self.queries_with_copies = int(_earlier_copies(held_out, text).any(-1).sum())
         kinds = token_kinds(described)
         self.kind_names = list(kinds)
         self.kinds = torch.stack(list(kinds.values()), dim=-1).float()  # [vocab, kind]
@@ -68,27 +69,27 @@ class Scores:
         self.on_copies = torch.zeros(heads)
         self.on_kinds = torch.zeros(*heads, len(kinds))
 
-    def add(self, layer: int, ids: Windows, real: Pattern, by_rung: list[Pattern]) -> None:
-        text = slice(self.first, None)
-        real_on_text = real[..., text, text]
+    def add(
+        self, layer: int, ids: Windows, text: Mask, real: Pattern, by_rung: list[Pattern]
+    ) -> None:
+        counted = text_in_view(text, self.layers[layer].window)
         for rung, pattern in enumerate(by_rung):
-            without_bos = causal_softmax(pattern[..., text, text].clamp(min=1e-30).log())
-            self.trust_sums[rung, layer] += attention_sums(real_on_text, without_bos).sum(0)
+            scores = pattern.clamp(min=1e-30).log()
+            self.trust_sums[rung, layer] += attention_sums(real, scores, counted).sum(0)
 
         log_ratio = real.clamp(min=TINY).log() - by_rung[TOP_RUNG].clamp(min=TINY).log()
-        self.divergence[layer] += (real * log_ratio).sum((0, 2, 3))
+        divergences = (real * log_ratio).sum(-1)
+        self.divergence[layer] += (divergences * text[:, None]).sum((0, 2))
 
-        on_others = real_on_text.tril(-1)
+        on_others = real * counted.tril(-1)
         self.on_others[layer] += on_others.sum((0, 2, 3))
-        self.on_copies[layer] += (on_others * _earlier_copies(ids[:, text])[:, None]).sum((0, 2, 3))
-        self.on_kinds[layer] += (on_others.sum(2) @ self.kinds[ids[:, text]]).sum(0)
-        self.passages.add(layer, ids, real, by_rung[TOP_RUNG])
+        self.on_copies[layer] += (on_others * _earlier_copies(ids, text)).sum((0, 2, 3))
+        self.on_kinds[layer] += (on_others.sum(2) @ self.kinds[ids]).sum(0)
+        self.passages.add(layer, ids, text, real, by_rung[TOP_RUNG])
 
     def _favoured_kinds(self) -> list[str | None]:
-        shares: Float[Tensor, "head kind"] = (self.on_kinds / self.on_others[..., None]).flatten(
-            0, 1
-        )
-        times_even = shares / self.kinds[self.text].mean((0, 1))
+        shares = self.on_kinds.flatten(0, 1) / self.on_others.view(-1, 1)  # [head, kind]
+        times_even = shares / self.kinds[self.tokens].mean(0)
         most_times, kinds = torch.where(shares >= FAVOUR_SHARE, times_even, 0).max(-1)
         return [
             self.kind_names[kind] if times >= FAVOUR_TIMES else None
@@ -97,13 +98,12 @@ class Scores:
 
     def columns(self) -> dict[str, object]:
         position, token, previous_token = correlation(self.trust_sums).flatten(1)
-        queries_with_copies = int(_earlier_copies(self.text).any(-1).sum())
         return {
             "trust_position": position,
             "trust_token": token,
             "trust": previous_token,
-            "divergence": self.divergence.ravel() / self.text.numel(),
-            "on_copies": self.on_copies.ravel() / max(1, queries_with_copies),
+            "divergence": self.divergence.ravel() / len(self.tokens),
+            "on_copies": self.on_copies.ravel() / max(1, self.queries_with_copies),
             "favours": self._favoured_kinds(),
         }
 
@@ -113,12 +113,14 @@ def score(described: Described, held_out: Windows, layer_inputs: LayerInputs) ->
     attention = described.model.attention
     positions = torch.arange(held_out.shape[1])
     id_batches = batches(held_out, SCORED_TOKENS)
-    scores = Scores(described, held_out)
-    for layer in progress("describe: scoring", range(len(layer_inputs)), "layer"):
-        input_batches = layer_inputs[layer].split(len(id_batches[0]))
-        for ids, layer_input in zip(id_batches, input_batches, strict=True):
-            queries = attention.vectors("query", layer, layer_input, positions)
-            keys = attention.vectors("key", layer, layer_input, positions)
+    input_batches = layer_inputs.split(len(id_batches[0]))
+    scores = Scores(described, held_out, ~is_resting(layer_inputs.lengths))
+    for layer in progress("describe: scoring", range(described.model.arch.n_layers), "layer"):
+        for ids, inputs in zip(id_batches, input_batches, strict=True):
+            queries = attention.vectors("query", layer, inputs.normed[layer], positions)
+            keys = attention.vectors("key", layer, inputs.normed[layer], positions)
             real = attention.pattern(layer, queries, keys, positions)
-            scores.add(layer, ids, real, described.patterns(layer, ids))
+            text = ~is_resting(inputs.lengths)
+            by_rung = described.patterns(layer, ids, is_long(inputs.lengths)[layer])
+            scores.add(layer, ids, text, real, by_rung)
     return scores

@@ -6,10 +6,13 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from qkov.analyses.describe.deciders import deciding_heads
 from qkov.analyses.describe.tables import SUBSTITUTION
 from qkov.analyses.describe.windows import Windows
+from qkov.circuits.components import Head
 from qkov.measures.described import Described
-from qkov.measures.terms import RUNGS, TOP_RUNG
+from qkov.measures.resting import Lengths, Mask, is_long, stays_long
+from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Pattern, Stream
 from qkov.runtime.progress import progress
@@ -17,20 +20,30 @@ from qkov.store.table import Rows
 
 SUBSTITUTED_TOKENS = 768  # in a batch
 SHARES = (0.25, 0.5, 0.75, 1.0)  # of the heads that are replaced, under the whole description
+LEAST_WRONG = 0.002  # the share of tokens that wrongly rest, from which the cause is sought
+SEARCHED_WINDOWS = 2
 
 
 class Trial(NamedTuple):
     rung: int
     replaced: Bool[Tensor, "layer head"]
+    is_told: bool = False  # whether the descriptions learn from the run where its stream is long
+    spared: tuple[Head, ...] = ()  # the heads that decide which tokens rest, if they are left real
+
+    @property
+    def terms(self) -> str:
+        return PASSING if self.is_told else RUNGS[self.rung]
 
 
-def _trials(divergence: Float[Tensor, "layer head"]) -> list[Trial]:
+def _trials(divergence: Float[Tensor, "layer head"], has_passing_kind: bool) -> list[Trial]:
     """All heads under each lower rung. Then more and more of them, the best described first."""
     n_heads = divergence.numel()
     rank = divergence.ravel().argsort(stable=True).argsort().view_as(divergence)
     counts = sorted({max(1, round(n_heads * share)) for share in SHARES})
     lower_rungs = [Trial(rung, rank < n_heads) for rung in range(TOP_RUNG)]
-    return lower_rungs + [Trial(TOP_RUNG, rank < count) for count in counts]
+    top_rung = [Trial(TOP_RUNG, rank < count) for count in counts]
+    told = [Trial(TOP_RUNG, rank < n_heads, is_told=True)] if has_passing_kind else []
+    return lower_rungs + top_rung + told
 
 
 def _run_layer(
@@ -47,40 +60,88 @@ def _run_layer(
     return model.run_layer(layer, stream, pattern=substitute)
 
 
-def _summed_loss(model: Model, ids: Windows, final: Stream) -> float:
-    return float(model.losses(final[:, :-1], ids[:, 1:]).sum())
+class Outcome(NamedTuple):
+    losses: Float[Tensor, "window pos"]
+    lengths: Lengths
+
+
+def _run_batch(described: Described, trials: list[Trial], ids: Windows) -> list[Outcome]:
+    """The trials go through the layers side by side, and so share each layer's patterns."""
+    model = described.model
+    streams = [model.embed(ids)] * len(trials)
+    lengths = torch.empty(len(trials), model.arch.n_layers, *ids.shape)
+    for layer in range(model.arch.n_layers):
+        untold = described.patterns(layer, ids)
+        for index, trial in enumerate(trials):
+            stream = streams[index]
+            lengths[index, layer] = stream.norm(dim=-1)
+            by_rung = untold
+            if trial.is_told and described.has_passing_in(layer):
+                by_rung = described.patterns(layer, ids, is_long(lengths[index, layer]))
+            pattern = by_rung[trial.rung]
+            streams[index] = _run_layer(model, layer, stream, pattern, trial.replaced[layer])
+    losses = [model.losses(final[:, :-1], ids[:, 1:]) for final in streams]
+    return list(map(Outcome, losses, lengths))
+
+
+def _run(described: Described, trials: list[Trial], held_out: Windows) -> list[Outcome]:
+    id_batches = progress("describe: substituting", batches(held_out, SUBSTITUTED_TOKENS), "batch")
+    by_batch = [_run_batch(described, trials, ids) for ids in id_batches]
+    return [
+        Outcome(
+            losses=torch.cat([part.losses for part in parts]),
+            lengths=torch.cat([part.lengths for part in parts], dim=1),
+        )
+        for parts in zip(*by_batch, strict=True)
+    ]
+
+
+def _wrongly_resting(outcome: Outcome, real_lengths: Lengths) -> Mask:
+    return stays_long(outcome.lengths, usual=real_lengths) & ~stays_long(real_lengths)
+
+
+def _deciders(
+    described: Described, held_out: Windows, real_lengths: Lengths, all_replaced: Outcome
+) -> list[Head]:
+    """They are sought on the windows where most goes wrong. None, if next to nothing does."""
+    wrong = _wrongly_resting(all_replaced, real_lengths)
+    if wrong.float().mean() < LEAST_WRONG:
+        return []
+    worst = wrong.sum(1).argsort(descending=True, stable=True)[:SEARCHED_WINDOWS]
+    in_each_layer = is_long(all_replaced.lengths, real_lengths) & ~is_long(real_lengths) & wrong
+    return deciding_heads(
+        described, held_out[worst], real_lengths[:, worst], in_each_layer[:, worst]
+    )
 
 
 def substitution_rows(
     described: Described,
     held_out: Windows,
     real_final: Stream,
+    real_lengths: Lengths,
     divergence: Float[Tensor, "layer head"],
 ) -> Rows:
-    """The trials go through the layers side by side, and so share each layer's patterns."""
-    model = described.model
-    trials = _trials(divergence)
-    summed_losses = [0.0] * len(trials)
-    for ids in progress("describe: substituting", batches(held_out, SUBSTITUTED_TOKENS), "batch"):
-        streams = [model.embed(ids)] * len(trials)
-        for layer in range(model.arch.n_layers):
-            by_rung = described.patterns(layer, ids)
-            streams = [
-                _run_layer(model, layer, stream, by_rung[trial.rung], trial.replaced[layer])
-                for trial, stream in zip(trials, streams, strict=True)
-            ]
-        for index, final in enumerate(streams):
-            summed_losses[index] += _summed_loss(model, ids, final)
+    """If some heads decide which tokens rest, a last trial leaves those as they are."""
+    trials = _trials(divergence, described.has_passing_kind)
+    outcomes = _run(described, trials, held_out)
+    deciders = _deciders(described, held_out, real_lengths, outcomes[-1])
+    if deciders:
+        replaced = trials[-1].replaced.clone()
+        for head in deciders:
+            replaced[head] = False
+        trials.append(trials[-1]._replace(replaced=replaced, spared=tuple(deciders)))
+        outcomes += _run(described, trials[-1:], held_out)
 
-    n_predictions = held_out[:, 1:].numel()
-    model_loss = _summed_loss(model, held_out, real_final) / n_predictions
+    model_loss = float(described.model.losses(real_final[:, :-1], held_out[:, 1:]).mean())
     rows = [
         {
-            "terms": list(RUNGS)[trial.rung],
+            "terms": trial.terms,
             "heads": int(trial.replaced.sum()),
-            "loss": summed_loss / n_predictions,
+            "loss": float(outcome.losses.mean()),
             "model_loss": model_loss,
+            "long_streams": float(_wrongly_resting(outcome, real_lengths).float().mean()),
+            "spared": ", ".join(map(str, trial.spared)) or None,
         }
-        for trial, summed_loss in zip(trials, summed_losses, strict=True)
+        for trial, outcome in zip(trials, outcomes, strict=True)
     ]
     return SUBSTITUTION.rows(rows)

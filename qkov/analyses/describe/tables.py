@@ -25,10 +25,19 @@ SUBSTITUTION = Table(
     "describe/substitution",
     "The model, with descriptions in place of patterns.",
     {
-        "terms": (TEXT, "The last rung used: `position`, `token` or `previous token`"),
+        "terms": (
+            TEXT,
+            "The last rung used: `position`, `token` or `previous token`. Or `passing`: all three, "
+            "and where this run's passing long streams are",
+        ),
         "heads": (INT, "How many heads were replaced, the best described first"),
         "loss": (FLOAT, "On held-out text"),
         "model_loss": (FLOAT, "The untouched model's, on the same text"),
+        "long_streams": (FLOAT, "The share of tokens whose stream wrongly becomes a resting one"),
+        "spared": (
+            TEXT,
+            "In a last row, if any: the heads that decide which tokens rest",
+        ),
     },
 )
 LINKS = Table(

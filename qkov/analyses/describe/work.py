@@ -8,22 +8,20 @@ import sys
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from qkov.analyses.describe.effects import effect_columns
 from qkov.analyses.describe.fit import fit
-from qkov.analyses.describe.links import link_rows
+from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.scoring import score
 from qkov.analyses.describe.substitution import substitution_rows
 from qkov.analyses.describe.tables import EXAMPLES, HEADS, LINKS, PASSAGES, SUBSTITUTION
-from qkov.analyses.describe.windows import Windows, cut_into_windows, hold_out
+from qkov.analyses.describe.windows import Split, split_corpus
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
-from qkov.measures.corpus import Corpus
+from qkov.measures.corpus import Corpus, smoothed
 from qkov.measures.described import Described
 from qkov.measures.description import Description
 from qkov.models.run.model import Model
@@ -55,30 +53,44 @@ def _undescribed(arch: Architecture, problem: str) -> Analysis:
 
 
 def _fit_on_corpus_and_samples(
-    reader: CorpusReader,
-    factors: Factors,
-    windows: Windows,
-    n_sampled: int,
-    token_probabilities: Float[Tensor, " vocab"],
+    reader: CorpusReader, factors: Factors, split: Split, n_sampled: int
 ) -> Description:
     """What each layer reads on this text is the stage's largest tensor, and is freed on return."""
-    n_corpus, length = windows.shape
-    layer_inputs = reader.empty_layer_inputs(n_corpus + n_sampled, length)
-    ids = windows
+    model = reader.model
+    n_corpus, length = split.fitted.shape
+    layer_inputs = LayerInputs.empty(model.arch, n_corpus + n_sampled, length)
+    for_corpus, for_samples = layer_inputs.split([n_corpus, n_sampled])
+    reader.read(split.fitted, out=for_corpus)
+    ids = split.fitted
+    token_probabilities = smoothed(split.counts, reader.predicted / reader.predicted.sum())
     if n_sampled:
-        sampled = sample(reader.model, token_probabilities, out=layer_inputs[:, n_corpus:])
-        ids = torch.cat([windows, sampled.ids])
+        sampled = sample(model, token_probabilities, out=for_samples)
+        ids = torch.cat([ids, sampled.ids])
         token_probabilities = SAMPLED_SHARE * sampled.p + (1 - SAMPLED_SHARE) * token_probabilities
-    reader.read(windows, out=layer_inputs[:, :n_corpus])
-    return fit(reader.model, factors, ids, layer_inputs, token_probabilities)
+    return fit(model, factors, ids, layer_inputs, token_probabilities)
+
+
+def _resting_facts(described: Described) -> dict[str, object]:
+    labels = described.model.vocabulary.labels
+    rule = described.rule
+    layers = range(described.model.arch.n_layers)
+    return {
+        "positions": rule.positions.tolist(),
+        "markers": [labels[token] for token in rule.markers.tolist()],
+        "passing_layers": list(filter(described.has_passing_in, layers)),
+    }
 
 
 def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribeParams) -> Analysis:
     arch = model.arch
-    windows = cut_into_windows(model, corpus, params)
+    split = split_corpus(model, corpus, params)
+    fitted = split.fitted
+    held_out = split.held_out
+    windows = torch.cat([fitted, held_out])
     n_windows, length = windows.shape
     n_tokens = n_windows * (length - arch.first)  # BOS is not counted
-    if not arch.n_layers or n_tokens < LEAST_TOKENS or n_windows < LEAST_WINDOWS:
+    is_enough = n_tokens >= LEAST_TOKENS and n_windows >= LEAST_WINDOWS and len(held_out) > 0
+    if not arch.n_layers or not is_enough:
         problem = (
             f"Heads are not described: that takes {LEAST_TOKENS:,} tokens of text in "
             f"{LEAST_WINDOWS} different windows, and there are {n_tokens:,} in {n_windows}. "
@@ -89,25 +101,24 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
         return _undescribed(arch, problem)
 
     # Fit on most of the corpus, and on text that the model writes itself.
-    fitted, held_out = hold_out(windows)
     sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
     n_sampled = math.ceil(sampled_tokens / length)
-    reader = CorpusReader(model)  # each of its reads also adds to its moments and its examples
-    corpus_p = torch.as_tensor(corpus.p)
-    description = _fit_on_corpus_and_samples(reader, factors, fitted, n_sampled, corpus_p)
+    reader = CorpusReader(model, n_tokens)  # each read also adds to its means, links and examples
+    description = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
     release_freed_memory()
 
     # Test on the rest: beside the real patterns, and then in their place.
     described = Described(model, factors, description)  # which predicts the patterns
-    held_out_inputs = reader.empty_layer_inputs(len(held_out), length)
+    held_out_inputs = LayerInputs.empty(arch, len(held_out), length)
     final_stream = reader.read(held_out, out=held_out_inputs)
     scores = score(described, held_out, held_out_inputs)
-    substitution = substitution_rows(described, held_out, final_stream, scores.divergence)
+    substitution = substitution_rows(
+        described, held_out, final_stream, held_out_inputs.lengths, scores.divergence
+    )
     release_freed_memory()
 
     # How much each head matters, described or not.
-    mean_head_outputs = reader.moments.mean("output")
-    effects = effect_columns(model, windows, mean_head_outputs, params)
+    effects = effect_columns(model, fitted, reader.means["output"], params)
     release_freed_memory()
 
     heads = HEADS.rows(
@@ -116,7 +127,8 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
         sampled_tokens=n_sampled * length,
         fitted_tokens=fitted.numel() + n_sampled * length,
         held_out_tokens=held_out.numel(),
+        resting=_resting_facts(described),
     )
     examples = reader.examples.rows(params.examples)
-    tables = [heads, substitution, *link_rows(reader.moments), examples, scores.passages.rows()]
+    tables = [heads, substitution, *reader.links.rows(), examples, scores.passages.rows()]
     return Analysis(description, tables)

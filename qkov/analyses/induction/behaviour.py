@@ -8,12 +8,14 @@ from jaxtyping import Int
 from torch import Tensor
 
 from qkov.circuits.components import Head
+from qkov.measures.resting import Mask, is_text, mean_over, text_pairs, with_mean
 from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern, PerHead, Stream
+from qkov.models.run.shapes import Pattern, Stream
 
 FIRST_COPY = 0
 SECOND_COPY = 1
+TRACED_TOKENS = 768  # a trace holds every layer's patterns
 
 
 def _repeated(model: Model, most_length: int, count: int) -> Int[Tensor, "sequence pos"]:
@@ -31,10 +33,6 @@ def _repeated(model: Model, most_length: int, count: int) -> Int[Tensor, "sequen
     return torch.tensor(sequences)
 
 
-def _replaced_by(mean: Tensor, output: Tensor) -> Tensor:
-    return mean.expand_as(output)
-
-
 class RepeatedTokens:
     """Runs the sequences once, and keeps each head's scores and its mean output."""
 
@@ -48,31 +46,34 @@ class RepeatedTokens:
             for name in ("previous_token", "duplicate_token", "induction")
         }
         self.mean_output = torch.zeros(arch.n_layers, arch.n_heads, arch.d_head)
-        finals = [
-            model(ids, pattern=self._add_scores, output=self._add_output)
-            for ids in batches(self.ids)
-        ]
+        self.texts: list[Mask] = []  # for each batch, the positions that do not rest
+        finals = [self._read(ids) for ids in batches(self.ids, TRACED_TOKENS)]
         self.first_copy = self._loss(finals, FIRST_COPY)
         self.second_copy = self._loss(finals, SECOND_COPY)
 
-    def _add_scores(self, layer: int, pattern: Pattern) -> None:
-        text = slice(self.model.arch.first, None)
+    def _read(self, ids: Int[Tensor, "sequence pos"]) -> Stream:
+        trace = self.model.trace(ids, "stream", "pattern", "output")
+        text = is_text(trace)
+        self.texts.append(text)
+        for layer, output in enumerate(trace.output):
+            self._add_scores(layer, trace.pattern[layer], text)
+            self.mean_output[layer] += mean_over(text, output).sum((0, 2)) / len(self.ids)
+        return trace.final
+
+    def _add_scores(self, layer: int, pattern: Pattern, text: Mask) -> None:
+        """A head that rests on the first copy's first token has not found that token."""
+        every_dest = slice(None)
         second_copy = slice(-self.length, None)
-
-        def attention_back(distance: int) -> Tensor:
-            return pattern[..., text, text].diagonal(-distance, dim1=-2, dim2=-1)
-
         by_score = {
-            "previous_token": attention_back(1),
-            "duplicate_token": attention_back(self.length)[..., second_copy],
-            "induction": attention_back(self.length - 1)[..., second_copy],
+            "previous_token": (1, every_dest),
+            "duplicate_token": (self.length, second_copy),
+            "induction": (self.length - 1, second_copy),
         }
-        for name, attention in by_score.items():
-            self.scores[name][layer] += attention.mean(-1).sum(0) / len(self.ids)
-
-    def _add_output(self, layer: int, output: PerHead) -> None:
-        on_text = output[:, :, self.model.arch.first :]
-        self.mean_output[layer] += on_text.mean(2).sum(0) / len(self.ids)
+        for name, (distance, dests) in by_score.items():
+            attention = pattern.diagonal(-distance, dim1=-2, dim2=-1)[..., dests]
+            counted = text_pairs(text).diagonal(-distance, dim1=-2, dim2=-1)[..., dests]
+            means = (attention * counted).sum(-1) / counted.sum(-1).clamp(min=1)
+            self.scores[name][layer] += means.sum(0) / len(self.ids)
 
     def _loss(self, finals: list[Stream], copy: int) -> float:
         """A copy's first token is left out: nothing says that the repeat is about to begin."""
@@ -87,7 +88,7 @@ class RepeatedTokens:
         The layers below a group's first head run once for all of them.
         """
         model = self.model
-        streams = [model.embed(ids) for ids in batches(self.ids)]
+        streams = [model.embed(ids) for ids in batches(self.ids, TRACED_TOKENS)]
         reached = 0  # the layer that the streams are about to enter
         losses = {}
         for index in sorted(range(len(groups)), key=lambda index: min(groups[index])):
@@ -95,9 +96,9 @@ class RepeatedTokens:
             while reached < min(group).layer:
                 streams = [model.run_layer(reached, stream) for stream in streams]
                 reached += 1
-            hooks = changing(
-                model, {head: partial(_replaced_by, self.mean_output[head]) for head in group}
-            )
-            finals = [model.run_from(reached, stream, **hooks) for stream in streams]
+            finals = []
+            for stream, text in zip(streams, self.texts, strict=True):
+                changes = {head: partial(with_mean, text, self.mean_output[head]) for head in group}
+                finals.append(model.run_from(reached, stream, **changing(model, changes)))
             losses[index] = self._loss(finals, SECOND_COPY)
         return [losses[index] for index in range(len(groups))]

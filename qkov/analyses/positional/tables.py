@@ -17,7 +17,7 @@ HEADS = Table(
         **HEAD,
         "near_weights": (FLOAT, "Attention on the last three tokens, from positions alone"),
         "near_text": (FLOAT, "The same, on the corpus"),
-        "bos_attention": (FLOAT, "Mean attention on BOS"),
+        "bos_attention": (FLOAT, "Mean attention on BOS and other resting tokens"),
         "is_positional": (BOOL, "Whether both reach their thresholds"),
     },
     scores=("near_weights", "near_text"),

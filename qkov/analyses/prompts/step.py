@@ -6,6 +6,7 @@ from qkov.analyses.prompts.params import Encoded
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.pushes import pushes
+from qkov.measures.resting import is_text
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
@@ -17,23 +18,26 @@ def _probability(model: Model, normed: Stream, token: int) -> float:
 
 
 def strongest_step(model: Model, factors: Factors, ids: Encoded, trace: Trace) -> dict[str, object]:
-    """The largest push on the answer that comes from one head's reading of one token."""
-    first = model.arch.first
+    """The largest push on the answer that comes from one head's reading of one token.
+
+    Some token of the text must be no resting token.
+    """
+    sources = is_text(trace).nonzero().squeeze(1).tolist()
     labels = model.vocabulary.labels
     out = ids.answer[0]
     dest = ids.text[-1]
     parts = pushes(model, trace, out)
 
-    through_text = parts.heads[..., first:]
+    through_text = parts.heads[..., sources]
     layer, number, place = torch.unravel_index(through_text.argmax(), through_text.shape)
     head = Head(int(layer), int(number))
-    position = int(place) + first
+    position = sources[place]
     source = ids.text[position]
     attention = parts.attention[head][position]
 
     # What the tables say of it.
     qk = factors.qk(head).block(ids.text, [dest])[:, 0].tolist()
-    qk_of_others = [qk[other] for other in range(first, len(qk)) if ids.text[other] != source]
+    qk_of_others = [qk[other] for other in sources if ids.text[other] != source]
     ov = factors.ov(head).rows([source])[0]
 
     # The logits with that one term taken off.

@@ -55,7 +55,7 @@ SKIP_TRIGRAM = Table(
         "dest": (TEXT, "The text's last token"),
         "out": (TEXT, "The answer's first"),
         "qk": (FLOAT, "The raw QK entry for source and destination"),
-        "qk_others": (FLOAT, "The largest for any other token of the text, BOS aside"),
+        "qk_others": (FLOAT, "The largest for any other token of the text, resting tokens aside"),
         "ov": (FLOAT, "The OV entry for source and output"),
         "ov_rank": (INT, "Its place in the source's row, from 1"),
         "attention": (FLOAT, "The head's real attention on the source"),

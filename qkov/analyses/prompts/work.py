@@ -16,6 +16,7 @@ from qkov.analyses.prompts.tables import (
 )
 from qkov.circuits.factors import Factors
 from qkov.measures.pushes import pushes, trace_for_pushes
+from qkov.measures.resting import is_text
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.store.table import Rows, long_form
@@ -75,7 +76,7 @@ def _explain(
         summary["contrast_probability"] = _probability(model, ids.contrast, on_contrast, ids.answer)
         yield CONTRAST_ATTRIBUTION.rows(_attribution(model, ids, on_contrast).assign(prompt=name))
     yield SUMMARY.rows([summary])
-    if model.arch.n_layers and len(ids.text) > model.arch.first:
+    if model.arch.n_layers and is_text(trace).any():
         yield SKIP_TRIGRAM.rows([{"prompt": name} | strongest_step(model, factors, ids, trace)])
     labels = model.vocabulary.labels
     tokens = [

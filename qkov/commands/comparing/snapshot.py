@@ -11,6 +11,7 @@ import pandas as pd
 
 from qkov.circuits.architecture import Architecture
 from qkov.store.parquet import read_table
+from qkov.store.record import RECORD
 
 WORKSPACE = "workspace"
 METRICS = "reports/metrics/summary.json"
@@ -35,7 +36,7 @@ DETAILED = (*NEEDED, *(f"{name}.parquet" for name in DETAILED_TABLES))
 
 def is_always_compared(name: str) -> bool:
     """The weights are not: only different models of one shape need them, and they are large."""
-    return name.endswith(".parquet") or name in (ARCHITECTURE, FACTORS_RECORD)
+    return name.endswith((".parquet", f"/{RECORD}")) or name in (ARCHITECTURE, FACTORS_RECORD)
 
 
 def md5(path: Path) -> str:

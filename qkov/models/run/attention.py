@@ -47,13 +47,17 @@ class Attention:
         by_group = each_head(normed, self.weights.reader(site)[layer])
         return self.bias_and_norm(site, layer, self.weights.by_head(by_group))
 
+    def biased(self, site: HeadInput, layer: int, vectors: PerHead) -> PerHead:
+        """Queries or keys."""
+        biases = self.weights.b_Q if site == "query" else self.weights.b_K
+        return vectors + self.weights.by_head(biases[layer, :, None])
+
     def bias_and_norm(self, site: HeadInput, layer: int, vectors: PerHead) -> PerHead:
         """Values have neither: their bias is folded into b_O."""
         if site == "value":
             return vectors
         weights = self.weights
-        biases = weights.b_Q if site == "query" else weights.b_K
-        vectors = vectors + weights.by_head(biases[layer, :, None])
+        vectors = self.biased(site, layer, vectors)
         if weights.arch.qk_norm == "none":
             return vectors
         return vectors / head_scale(weights, site, layer, vectors)

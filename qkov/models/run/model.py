@@ -189,14 +189,6 @@ class Model:
         logits = self.cap(self.uncapped_logits(normed), normed)
         return centre(logits) if self.arch.logit_cap else logits
 
-    def logit_of(
-        self, final: Float[Tensor, "*trials row d_model"], tokens: Int[Tensor, " row"]
-    ) -> Float[Tensor, "*trials row"]:
-        """One token's logit in each row, apart from a constant that a difference cancels."""
-        normed = self.norm(final)
-        products = (normed * self.weights.W_U.T[tokens]).sum(-1, keepdim=True)
-        return self.cap(products + self.weights.b_U[tokens, None], normed).squeeze(-1)
-
     def logit_batches(self, final: Stream) -> Iterator[Float[Tensor, "rows vocab"]]:
         """The logits of every position in order, a bounded number at a time."""
         for rows in final.reshape(-1, self.arch.d_model).split(LOGIT_ROWS):

@@ -1,5 +1,6 @@
 """How well each head's tables and description predict what it does."""
 
+from qkov.measures.terms import PASSING
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.figures.heads import trust_map
 from qkov.report.figures.layers import substitution_losses
@@ -7,8 +8,8 @@ from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.store.run import Run, records
 
-# Trust leaves out BOS, but not a first token that a model uses in its place. From this share of
-# attention on that token, the report says that trust flatters the tables.
+# Trust leaves out resting tokens, but heads might also rest on a second token whose stream is not
+# long. From this share of attention on it, the report says that trust flatters the tables.
 PARKED = 0.25
 RAW_TABLE = {"qk_trust": "Raw QK table"}
 LADDER = RAW_TABLE | {  # each column of trust, with what that prediction knows
@@ -28,7 +29,11 @@ def _on_first_token(run: Run) -> float:
 def trust(run: Run, gallery: Gallery) -> Values:
     of_tables = run.table("paths/trust")
     heads = of_tables.merge(run.table("describe/heads"), on=["layer", "head", "name"])
-    trials = run.table("describe/substitution")  # empty if the heads could not be described
+    every_trial = run.table("describe/substitution")  # empty if the heads could not be described
+    every_trial = every_trial.assign(spared=every_trial.get("spared"))  # earlier formats lack it
+    is_told = every_trial["terms"] == PASSING
+    is_sparing = every_trial["spared"].notna()
+    trials = every_trial[~is_told & ~is_sparing]
     trusted_counts = (heads[[*LADDER, "ov_trust"]] >= DESCRIBED).sum()
     rungs = RAW_TABLE if trials.empty else LADDER
     on_first_token = _on_first_token(run)
@@ -38,6 +43,8 @@ def trust(run: Run, gallery: Gallery) -> Values:
         "heads": len(heads),
         "good": trusted_counts.to_dict(),
         "trials": records(trials),
+        "told": records(every_trial[is_told & ~is_sparing]),
+        "sparing": records(every_trial[is_sparing]),
         "figure": gallery.add("trust", trust_map, heads[["layer", "head", *rungs]], rungs),
         "parked": on_first_token if on_first_token >= PARKED else None,
     }

@@ -1,0 +1,73 @@
+"""The tokens on which idle heads rest: the first of a window, and any whose stream grows long.
+
+A resting token's stream is many times longer than the others', and says next to nothing of the
+text. It draws most of the attention, so it would swamp any mean or score that counted it.
+"""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from qkov.models.run.attention import in_view
+from qkov.models.run.hooks import Trace
+
+LONG = 5.0  # times the length of the window's median stream in that layer
+LASTING = 1 / 3  # of the layers. A stream that is long in fewer is a *passing* one
+
+Lengths = Float[Tensor, "layer *window pos"]  # of the stream that enters each layer
+Mask = Bool[Tensor, "*window pos"]
+
+
+def stream_lengths(trace: Trace) -> Lengths:
+    """The trace must have the site "stream"."""
+    lengths = trace.final.new_empty(len(trace.stream), *trace.final.shape[:-1])
+    for layer, stream in enumerate(trace.stream):
+        lengths[layer] = stream.detach().norm(dim=-1)
+    return lengths
+
+
+def is_long(lengths: Lengths, usual: Lengths | None = None) -> Bool[Tensor, "layer *window pos"]:
+    """A changed model may make most streams long, and is judged by the `usual` one's lengths."""
+    if usual is None:
+        usual = lengths
+    return lengths >= LONG * usual.median(-1, keepdim=True).values
+
+
+def stays_long(lengths: Lengths, usual: Lengths | None = None) -> Mask:
+    return is_long(lengths, usual).float().mean(0) >= LASTING
+
+
+def is_resting(lengths: Lengths) -> Mask:
+    """The first layer is not asked: it reads bare embeddings, where a long one is merely odd."""
+    resting = is_long(lengths[1:]).any(0)
+    resting[..., 0] = True
+    return resting
+
+
+def is_text(trace: Trace) -> Mask:
+    """Every position that is not a resting token."""
+    return ~is_resting(stream_lengths(trace))
+
+
+def text_pairs(text: Mask) -> Bool[Tensor, "*window 1 dest source"]:
+    """Where both a destination and a source are text. The axis of size 1 is for the heads."""
+    return text[..., None, :, None] & text[..., None, None, :]
+
+
+def text_in_view(text: Mask, window: int) -> Bool[Tensor, "*window 1 dest source"]:
+    """Those of `text_pairs` that a layer with this attention window can see."""
+    length = text.shape[-1]
+    return text_pairs(text) & in_view(torch.arange(length), length, window)
+
+
+def mean_over(
+    text: Mask, vectors: Float[Tensor, "*window head pos width"]
+) -> Float[Tensor, "*window head 1 width"]:
+    """For each window and head."""
+    shares = text / text.sum(-1, keepdim=True).clamp(min=1)
+    return torch.matmul(shares[..., None, None, :], vectors)
+
+
+def with_mean(text: Mask, mean: Tensor, output: Tensor) -> Tensor:
+    """A head's output, ablated. Resting tokens are spared, since every idle head needs them."""
+    return torch.where(text[..., None], mean.unsqueeze(-2), output)
