@@ -188,8 +188,8 @@ class Described:
         """
         is_text = ~kinds[self.description.resting_is_long[layer].bool()].any(0)
         is_text[:, : self.model.arch.first] = False
-        masks = {None: is_text, **dict(enumerate(kinds))}
-        return {source: mask[:, None, None, :] for source, mask in masks.items()}
+        masks = [(None, is_text), *enumerate(kinds)]
+        return {source: mask[:, None, None, :] for source, mask in masks}
 
     def patterns(self, layer: int, ids: Batch, long: Mask | None = None) -> list[Pattern]:
         """One for each rung."""

@@ -31,7 +31,8 @@ def _lengths(described: Described, ids: Windows, real_share: Float[Tensor, "laye
 
     for layer in range(len(real_share)):
         stream = model.run_layer(layer, stream, pattern=mix)
-    return stream.norm(dim=-1)
+    lengths: Tensor = stream.norm(dim=-1)
+    return lengths
 
 
 def deciding_heads(
@@ -49,10 +50,9 @@ def deciding_heads(
     layer = int(first_wrong.bincount().argmax())
     real = real_lengths[layer]
     real_share = torch.zeros(layer, arch.n_heads)
+    most_heads = min(MOST_HEADS, real_share.numel())
     heads: list[Head] = []
-    for _ in progress(
-        "describe: deciding heads", range(min(MOST_HEADS, real_share.numel())), "head"
-    ):
+    for _ in progress("describe: deciding heads", range(most_heads), "head"):
         lengths = _lengths(described, ids, real_share.requires_grad_())
         if not (is_long(lengths, usual=real) & ~is_long(real)).any():
             break

@@ -22,6 +22,7 @@ class Passage(NamedTuple):
 
     peak: float
     ids: list[int]
+    is_text: list[bool]
     real: list[float]
     described: list[float]
 
@@ -46,6 +47,7 @@ class Passages:
                 passage = Passage(
                     peak=float(peaks[window, head]),
                     ids=ids[window, upto_dest].tolist(),
+                    is_text=text[window, upto_dest].tolist(),
                     real=real[window, head, dest, upto_dest].tolist(),
                     described=described[window, head, dest, upto_dest].tolist(),
                 )
@@ -61,6 +63,7 @@ class Passages:
                 "position": position,
                 "token_id": token,
                 "token": self.labels[token],
+                "resting": not passage.is_text[position],
                 "attention": passage.real[position],
                 "described": passage.described[position],
             }

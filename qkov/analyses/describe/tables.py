@@ -71,6 +71,7 @@ PASSAGES = Table(
         "rank": (INT, "The passage's place, from 1"),
         "position": (INT, "The place in the passage, which ends at the destination"),
         **token("token", "The token there"),
+        "resting": (BOOL, "Whether it is a resting token"),
         "attention": (FLOAT, "The real attention on it"),
         "described": (FLOAT, "The description's"),
     },

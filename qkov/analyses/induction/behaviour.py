@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from qkov.circuits.components import Head
+from qkov.circuits.components import Component, Head
 from qkov.measures.resting import Mask, is_text, mean_over, text_pairs, with_mean
-from qkov.models.run.changes import changing
+from qkov.models.run.changes import Change, changing
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Pattern, Stream
 
@@ -98,7 +98,9 @@ class RepeatedTokens:
                 reached += 1
             finals = []
             for stream, text in zip(streams, self.texts, strict=True):
-                changes = {head: partial(with_mean, text, self.mean_output[head]) for head in group}
+                changes: dict[Component, Change] = {
+                    head: partial(with_mean, text, self.mean_output[head]) for head in group
+                }
                 finals.append(model.run_from(reached, stream, **changing(model, changes)))
             losses[index] = self._loss(finals, SECOND_COPY)
         return [losses[index] for index in range(len(groups))]

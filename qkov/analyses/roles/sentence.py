@@ -67,7 +67,7 @@ def _looks(head: Measured, roles: Collection[str]) -> str:
     targets = _targets(head, roles)
     looks = f"attends to {' or to '.join(targets)}" if targets else _chooses_by(head)
     if head.bos_attention >= CLEARLY:
-        return f"mostly rests on the start token, otherwise {looks}"
+        return f"mostly stays on resting tokens, otherwise {looks}"
     return looks
 
 

@@ -27,6 +27,8 @@ def _passages(run: Run) -> ByHead:
     tokens = table["token_id"].to_numpy()
     attention = table["attention"].to_numpy()
     described = table["described"].to_numpy()
+    is_first = table["position"] == 0  # the one resting token that earlier formats knew
+    resting = table.get("resting", is_first).to_numpy(int)
     passages: ByHead = defaultdict(list)
     names = table["name"].to_numpy()
     for rows in table.groupby(["layer", "head", "rank"]).indices.values():
@@ -34,6 +36,7 @@ def _passages(run: Run) -> ByHead:
         passages[name].append(
             {
                 "tokens": tokens[rows].tolist(),
+                "resting": resting[rows].tolist(),
                 "attention": rounded(attention[rows], digits=3),
                 "described": rounded(described[rows], digits=3),
             }

@@ -35,8 +35,9 @@ function neighbours(head) {
 }
 
 /** The end of a passage, and the stretch round each pattern's favourite token. */
-function passage({ tokens, attention, described }) {
-  const favourite = (pattern) => 1 + indexOfLargest(pattern.slice(1)); // the start token aside
+function passage({ tokens, attention, described, resting }) {
+  const favourite = (pattern) =>
+    indexOfLargest(pattern.map((weight, position) => (resting[position] ? -1 : weight)));
   const favourites = [favourite(attention), favourite(described)];
   const isShown = (position) =>
     position >= tokens.length - LAST_TOKENS ||
