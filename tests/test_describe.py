@@ -183,7 +183,7 @@ def test_the_maps_are_a_dense_ridge_regression_toward_multiples_of_the_identity(
     sides = torch.stack([own.ravel(), previous.ravel()], dim=1)
     multiples = torch.linalg.lstsq(sides, y.ravel()).solution
     prior = torch.cat([multiple * torch.eye(6).double() for multiple in multiples])
-    strengths = torch.tensor([8, 10]) * sides.square().sum(0) / len(y)
+    strengths = torch.tensor([1, 1.25]) * sides.square().sum(0) / len(y)
     ridge = strengths.sqrt().repeat_interleave(6).diag()
     inputs = torch.cat([torch.cat([own, previous], dim=1), ridge])
     expected = torch.linalg.lstsq(inputs, torch.cat([y, ridge @ prior])).solution

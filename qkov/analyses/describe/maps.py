@@ -9,8 +9,11 @@ from qkov.circuits.arrays import times
 from qkov.measures.resting import Mask
 
 # The ridge's strength on each of the two maps, as a number of tokens that agree with its prior.
-OWN_PENALTY = 8.0
-PREVIOUS_PENALTY = 10.0
+OWN_PENALTY = 1.0
+PREVIOUS_PENALTY = 1.25
+# That suits maps of about GPT-2's size. Larger ones have more to fit from as much text, and their
+# ridge grows with their entries.
+USUAL_ENTRIES = 2**19
 
 
 def _token_part(
@@ -50,7 +53,8 @@ class Regression:
         blocks = gram.view(2, d_model, 2, d_model)
         self.block_traces = torch.einsum("aibi->ab", blocks)
         square_per_token = (self.block_traces.diagonal() / own.numel()).clamp(min=1e-9)
-        self.strengths = torch.tensor([OWN_PENALTY, PREVIOUS_PENALTY]) * square_per_token
+        growth = max(1, d_model**2 / USUAL_ENTRIES)
+        self.strengths = growth * torch.tensor([OWN_PENALTY, PREVIOUS_PENALTY]) * square_per_token
         ridge = self.strengths.repeat_interleave(d_model).diag()
         self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge)).float()
 
