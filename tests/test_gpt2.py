@@ -11,6 +11,7 @@ import torch
 
 from qkov.analyses.describe import fit
 from qkov.analyses.describe.maps import Regression
+from qkov.analyses.describe.weighing import draw_queries, term_weights
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
 from qkov.analyses.patching.measure import EdgeTrial, Measurements, SiteTrial
@@ -19,8 +20,8 @@ from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import encode_row
 from qkov.measures.described import Described
-from qkov.measures.description import Description
 from qkov.measures.positions import attention_from_positions
+from qkov.measures.resting_rule import RestingRule
 from qkov.models.run.model import Model
 from tests.projects import ROOT, by_head, call, run_stages, table
 
@@ -204,11 +205,16 @@ def test_every_head_of_layer_5_is_fitted_to_within_a_nat(model, factors):
         stream = model.run_layer(layer, stream)
     layer_input = model.norm(stream)
 
-    description = Description.blank(model.arch, torch.rand(50_257).softmax(0), 10)
-    fit._fill_maps(description, 5, Regression(factors.E(5).vectors, ids[4:]), layer_input[4:])
+    rule = RestingRule(positions=torch.tensor([0]), markers=torch.zeros(0, dtype=torch.int64))
+    kinds = rule.kinds(ids)
+    resting = kinds[0]
+    description = fit._blank(model.arch, torch.rand(50_257).softmax(0), rule, torch.ones(12, 1) > 0)
+    fit._fill_means(description, 5, kinds[:, 4:], resting[4:], layer_input[4:])
+    regression = Regression(factors.E(5).vectors, ids[4:], resting[4:])
+    fit._fill_maps(description, 5, regression, layer_input[4:])
     described = Described(model, factors, description)
-    queries = fit._draw_queries(described, 5, ids[:4], layer_input[:4])
-    description.weights[5] = fit._term_weights(queries)
+    queries = draw_queries(described, 5, ids[:4], kinds[:, :4], layer_input[:4])
+    description.weights[5] = term_weights(queries)
 
     real = []
     model.run_layer(5, stream[:4], pattern=lambda _, pattern: real.append(pattern))
