@@ -24,7 +24,9 @@ from tests.projects import STAGES, run_stages
 
 RECIPE = Recipe(layers=2, steps=60, vocab=300, d_model=16, heads=2, d_head=8, context=64, batch=8)
 SETTINGS = {
-    "corpus.run_tokens": 512,
+    "corpus.run_tokens": 1536,
+    "describe.sampled_tokens": 0,
+    "describe.examples": 2,
     "tables.sources": 20,
     "tables.top_k": 3,
     "tables.notable": 5,

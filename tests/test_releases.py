@@ -72,7 +72,8 @@ def test_stored_tables_open_whole_and_compare_with_new_ones(stored, upgraded, mo
     assert details.kin.same_model
     kept = {one.title: one.total.kept for one in details.rows if one.heads}
     assert kept["OV"] == len(table(stored, "tables/ov"))
-    assert Corpus.load(stored / "data/corpus_stats").windows.size == 512
+    corpus = Corpus.load(stored / "data/corpus_stats")
+    assert corpus.windows.size == corpus.params["run_tokens"]
     assert Model.load(stored / "data/factor")([0, 5]).isfinite().all()
 
 
@@ -89,6 +90,14 @@ def test_stored_results_have_no_record_and_still_count_as_their_factors_own(stor
     for stage in ANALYSES:
         opened.require_own_results(stage)
     assert stale_results(stored) == []
+
+
+def test_a_stored_description_gives_its_stored_passages():
+    """Formats before 4 were recorded with too little text for one."""
+    stored = RECORDS / "format-4"
+    passage = table(stored, "describe/passages").query("layer == 1 and head == 0 and rank == 1")
+    patterns = Circuits(stored).attention(passage["token_id"].tolist(), described=True)
+    assert list(patterns[1, 0, -1]) == pytest.approx(list(passage["described"]), abs=1e-5)
 
 
 def test_queries_give_what_the_first_release_printed(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 FACTORS = Path("data/factor")
-FORMAT_VERSION = 3  # of that folder
+FORMAT_VERSION = 4  # of that folder, and of the description that goes with it
 UNNUMBERED_FORMAT = 2  # what a file that states no format is taken for
 # "module" is an MLP that only transformers can run, such as a mixture of experts.
 MlpKind = Literal["none", "plain", "gated", "module"]
