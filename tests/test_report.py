@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from qkov.analyses.corpus.tables import ATTENTION
+from qkov.analyses.describe.tables import HEADS, SUBSTITUTION
 from qkov.report.markdown import templates, tidy
 from qkov.report.report import TEMPLATES
 from qkov.store.parquet import read_origin, write_tables
-from tests.projects import run_stages, table
+from tests.projects import figures_unpainted, run_stages, table
 
 
 def report(folder):
@@ -68,6 +69,22 @@ def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
     text = report(run_stages(scratch, ["prompts", "report"], {"prompts": prompts}))
     assert (text.count("\n#"), len(re.findall(r"\n\| `p\d", text))) == (before, 50)
     assert len(list(scratch.glob("reports/figures/prompt_*"))) == 1
+
+
+@figures_unpainted()
+def test_the_report_gives_the_loss_with_and_without_the_heads_that_decide_what_rests(scratch):
+    rows = table(scratch, "describe/substitution").assign(loss=9.0).to_dict("records")
+    told = rows[-1] | {"terms": "passing", "loss": 8.0, "long_streams": 0.25}
+    sparing = told | {"heads": 5, "loss": 7.0, "long_streams": 0.0, "spared": "L0H1"}
+    heads = table(scratch, "describe/heads")
+    origin = read_origin(scratch / "data/describe/heads.parquet")
+    origin["resting"]["passing_layers"] = [1, 2]
+    tables = [SUBSTITUTION.rows([*rows, told, sparing]), HEADS.rows(heads)]
+    write_tables(tables, origin, scratch / "data")
+    report = (run_stages(scratch, ["report"]) / "reports/report.md").read_text("utf-8")
+    assert "to 9.00. It is 8.00 if the tables are told" in report
+    assert "no table describes them: L0H1.**" in report
+    assert "from 25.0% to 0.0%, and the loss from 8.00 to 7.00." in report
 
 
 def test_trust_comes_with_a_warning_where_heads_rest_on_the_first_token(scratch):

@@ -11,6 +11,7 @@ from qkov.store.run import Run, records
 # Trust leaves out resting tokens, but heads might also rest on a second token whose stream is not
 # long. From this share of attention on it, the report says that trust flatters the tables.
 PARKED = 0.25
+WORTH_TELLING = 0.05  # the fall in loss from which passing resting tokens are mentioned
 RAW_TABLE = {"qk_trust": "Raw QK table"}
 LADDER = RAW_TABLE | {  # each column of trust, with what that prediction knows
     "trust_position": "Position",
@@ -43,13 +44,15 @@ def trust(run: Run, gallery: Gallery) -> Values:
         "heads": len(heads),
         "good": trusted_counts.to_dict(),
         "trials": records(trials),
-        "told": records(every_trial[is_told & ~is_sparing]),
         "sparing": records(every_trial[is_sparing]),
         "figure": gallery.add("trust", trust_map, heads[["layer", "head", *rungs]], rungs),
         "parked": on_first_token if on_first_token >= PARKED else None,
     }
     if not trials.empty:
         all_replaced = trials.iloc[-1]
+        helps = every_trial["loss"] < all_replaced["loss"] - WORTH_TELLING
+        values["told"] = records(every_trial[is_told & ~is_sparing & helps])
+        values["unspared"] = every_trial[~is_sparing].iloc[-1]
         metrics["described_heads"] = trusted_counts["trust"]
         metrics["substituted_loss"] = all_replaced["loss"]
         metrics["worst_divergence"] = heads["divergence"].max()
