@@ -2,8 +2,9 @@ EXTRAS = [dev]
 
 .PHONY: test test-quick lint docs published bench example
 
+# Three workers fill two cores, since tests of DVC and the browser often wait.
 test: setup
-	.venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	.venv/bin/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-quick: setup
 	.venv/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
