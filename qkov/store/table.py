@@ -14,6 +14,7 @@ LONG = pa.int64()
 FLOAT = pa.float32()
 DOUBLE = pa.float64()
 TEXT = pa.string()
+TEXTS = pa.list_(TEXT)
 BOOL = pa.bool_()
 LABEL = pa.dictionary(INT, TEXT)  # quicker to write, and read back as text
 Columns = dict[str, tuple[pa.DataType, str]]  # each one's type and meaning, by name
