@@ -70,6 +70,7 @@ prompts:                # each may also have `versus`: explain the answer minus 
 patching:
   path: data/tasks      # a task file, or a folder of them
   columns: {}           # other headings, such as {contrast: corrupted_hard, answer_id: target}
+  rows: 16              # the most of each task that are patched
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: auto           # the same, for links between heads
   circuit_heads: 20

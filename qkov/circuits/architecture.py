@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from qkov.circuits.components import Head, choose_heads
+from qkov.circuits.components import Head, Mlp, choose_heads
 from qkov.params.scaling import GPT2_WEIGHTS, amount
 from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_stored, reading
@@ -93,6 +93,9 @@ class Architecture:
 
     def heads(self, names: str | list[str] = "all", key: str = "") -> list[Head]:
         return choose_heads(names, self.n_layers, self.n_heads, key)
+
+    def mlps(self) -> list[Mlp]:
+        return [Mlp(layer) for layer, spec in enumerate(self.layers) if spec.mlp != "none"]
 
     def origin(self, **params: BaseModel | dict[str, object]) -> dict[str, object]:
         """Metadata for a table that was made from this model with these parameter sections."""

@@ -45,7 +45,8 @@ class End(StrEnum):
     LOGITS = "logits"
 
 
-Component = End | Head | Mlp | Neuron
+Node = Head | Mlp  # what reads the stream, and writes to it
+Component = End | Node | Neuron
 
 
 def parse_component(text: str) -> Component | None:

@@ -6,7 +6,8 @@ patched run has only the last positions and the later layers, and gives only a f
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -14,38 +15,25 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.patching.lead import Lead, Leads
-from qkov.circuits.components import Head
+from qkov.circuits.components import Head, Mlp, Node
 from qkov.inputs.tasks import Row
 from qkov.models.run.cache import KVCache
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Site, Trace
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HeadInput, PerHead, Positions, Stream
 
 PatchSite = Literal["output", "pattern", "query", "key", "value"]
 PATCH_SITES: tuple[PatchSite, ...] = get_args(PatchSite)
+TRACED: tuple[Site, ...] = ("query", "key", "value", "output", "mlp")
 
-# The most that one batch of rows holds: from the first differing token on, and in all.
-CHANGED_TOKENS = 96
-WHOLE_TOKENS = 1024
-# The same for the patched runs of it that go through the model together.
+# The most that the patched runs of a batch that go through the model together may hold.
 TRIAL_TOKENS = 1024
 TRIAL_KEYS = 8192
 
 
 class Patch(NamedTuple):
-    head: Head
-    change: Float[Tensor, "row pos d_head"]  # what is added to its output
-
-
-def row_batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Rows with the same number of changed positions, few enough that memory stays bounded."""
-    in_order = sorted(rows, key=lambda row: row.tail_length)
-    for n_changed, group in groupby(in_order, key=lambda row: row.tail_length):
-        alike = list(group)
-        longest = max(len(row.text) for row in alike)
-        size = max(1, min(CHANGED_TOKENS // n_changed, WHOLE_TOKENS // longest))
-        for start in range(0, len(alike), size):
-            yield alike[start : start + size]
+    node: Node
+    change: Float[Tensor, "row pos width"]  # added to a head's output, before W_O, or to an MLP's
 
 
 def _padded(texts: list[list[int]]) -> Tensor:
@@ -72,6 +60,7 @@ def _cut_to(trace: Trace, positions: Positions) -> Trace:
         key=of_heads(trace.key),
         value=of_heads(trace.value),
         output=of_heads(trace.output),
+        mlp=[of_stream(output) for output in trace.mlp],
     )
 
 
@@ -80,29 +69,40 @@ class PatchBatch:
 
     def __init__(self, model: Model, rows: list[Row]) -> None:
         self.model = model
+        self.rows = rows
         self.lead = Lead(model, rows)
         lengths = torch.tensor([len(row.text) for row in rows])
         self.from_end = torch.arange(rows[0].tail_length).flip(0)  # 0 at the last token
         self.positions = lengths[:, None] - 1 - self.from_end
 
         contrast_ids = _padded([row.contrast for row in rows])
-        whole = model.trace(contrast_ids, "stream", "query", "key", "value", "output")
+        whole = model.trace(contrast_ids, "stream", *TRACED)
         self.cache = KVCache(whole.key, whole.value)
         self.contrast = _cut_to(whole, self.positions)
 
         text_ids = _padded([row.text for row in rows]).gather(1, self.positions)
-        self.text = model.trace_from(
-            model.embed(text_ids, self.positions),
-            *("query", "key", "value", "output"),
-            positions=self.positions,
-            cache=self.cache,
-        )
+        self.text = self.trace_from(model.embed(text_ids, self.positions), *TRACED)
         self.text_leads = self.lead(self.text.final)
         self.contrast_leads = self.lead(self.contrast.final)
         fitting = min(TRIAL_TOKENS // text_ids.numel(), TRIAL_KEYS // contrast_ids.numel())
         self.trials_together = max(1, fitting)
 
-    # What a patch does to its own head
+    def trace_from(self, embedding: Stream, *sites: Site) -> Trace:
+        """A run of the changed positions alone."""
+        return self.model.trace_from(embedding, *sites, positions=self.positions, cache=self.cache)
+
+    def contrast_after(self, layer: int) -> Stream:
+        return [*self.contrast.stream, self.contrast.final][layer + 1]
+
+    def mlp_output(self, run: Trace, layer: int) -> Stream:
+        return run.mlp[self.model.arch.mlps().index(Mlp(layer))]
+
+    # What a patch does to its own head or MLP
+
+    def output_change(self, node: Node) -> Float[Tensor, "row pos width"]:
+        if isinstance(node, Head):
+            return self.site_change(node.layer, "output")[:, node.head]
+        return self.mlp_output(self.text, node.layer) - self.mlp_output(self.contrast, node.layer)
 
     def _output_change(self, layer: int, replaced: dict[HeadInput, PerHead]) -> PerHead:
         """How each head's output on the contrast moves, if some of its inputs are replaced."""
@@ -140,12 +140,17 @@ class PatchBatch:
 
     # What that does to the lead
 
-    def _stream_after(self, layer: int, patches: list[Patch]) -> Stream:
-        """With a leading axis for the patches. Only a patched head's part is projected again."""
+    def _after_mlp(self, layer: int, changes: list[Stream]) -> Stream:
+        """With a leading axis for the patches."""
+        stream = self.contrast_after(layer) + torch.stack(changes)
+        return stream[..., -1:, :] if layer == self.model.arch.n_layers - 1 else stream
+
+    def _after_heads(self, layer: int, changes: list[tuple[Head, Tensor]]) -> Stream:
+        """The same. Only a patched head's part is projected again."""
         attention = self.model.attention
         W_O = self.model.weights.W_O
         unpatched = attention.sum_heads(layer, self.contrast.output[layer])
-        moved = torch.stack([patch.change @ W_O[patch.head] for patch in patches])
+        moved = torch.stack([change @ W_O[head] for head, change in changes])
         from_heads = attention.norm_sum(layer, unpatched + moved)
         stream = self.contrast.stream[layer]
         if layer == self.model.arch.n_layers - 1:  # so no later head reads the other positions
@@ -169,22 +174,24 @@ class PatchBatch:
         """Each patched run joins the others at its own layer, which keeps the products large."""
         last_layer = self.model.arch.n_layers - 1
         streams: list[Stream] = []
-        for layer in range(patches[0].head.layer, last_layer + 1):
+        for layer in range(patches[0].node.layer, last_layer + 1):
             if streams and layer == last_layer:
                 streams = [self._last_layer(torch.cat(streams))]
             elif streams:
                 streams = [
                     self.model.run_layer(layer, torch.cat(streams), self.positions, self.cache)
                 ]
-            joining = [patch for patch in patches if patch.head.layer == layer]
-            if joining:
-                streams.append(self._stream_after(layer, joining))
+            joining = [patch for patch in patches if patch.node.layer == layer]
+            if of_heads := [(node, change) for node, change in joining if isinstance(node, Head)]:
+                streams.append(self._after_heads(layer, of_heads))
+            if of_mlp := [change for node, change in joining if isinstance(node, Mlp)]:
+                streams.append(self._after_mlp(layer, of_mlp))
         return self.lead(torch.cat(streams))
 
     def gains(self, patches: Iterator[Patch]) -> Leads:
         """The rise in each row's lead on the contrast, under each patch in turn.
 
-        The patches come in the order of their layers.
+        The patches come in the order of their layers, and within one, heads before the MLP.
         """
         leads = []
         while together := list(islice(patches, self.trials_together)):
@@ -201,18 +208,24 @@ class PatchBatch:
         final = self.model.run_from(0, embedding, self.positions, self.cache, output=hold_others)
         return self.lead(final) - self.contrast_leads
 
-    def direct_gains(self) -> Float[Tensor, "layer head row"]:
-        """How much more each head pushes the lead on the text than on the contrast."""
-        model = self.model
-        direction = self.lead.direction(self.contrast.final, self.text.final)[:, None]
+    def lead_direction(self, run: Trace) -> Float[Tensor, "row 1 d_model"]:
+        """What is written along this at the last position of either run is a push on its lead."""
+        return self._direction / self.model.norm_scale(run.final[:, -1:])
 
-        def push(run: Trace, layer: int) -> Float[Tensor, "head row"]:
-            normed_direction = direction / model.norm_scale(run.final[:, -1:])
-            for_each_head = model.attention.project_back(layer, normed_direction)
+    @cached_property
+    def _direction(self) -> Float[Tensor, "row 1 d_model"]:
+        return self.lead.direction(self.contrast.final, self.text.final)[:, None]
+
+    def _pushes(self, run: Trace) -> Float[Tensor, "node row"]:
+        direction = self.lead_direction(run)
+        pushes = []
+        for layer in range(self.model.arch.n_layers):
+            for_each_head = self.model.attention.project_back(layer, direction)
             at_last = self._written(run, layer)[:, :, -1:]
-            return (at_last * for_each_head).sum((2, 3)).T
+            pushes.append((at_last * for_each_head).sum((2, 3)))
+        pushes += [(output[:, -1:] * direction).sum(-1) for output in run.mlp]
+        return torch.cat(pushes, dim=1).T
 
-        layers = range(model.arch.n_layers)
-        return torch.stack(
-            [push(self.text, layer) - push(self.contrast, layer) for layer in layers]
-        )
+    def direct_gains(self) -> Float[Tensor, "node row"]:
+        """How much more each head, and then each MLP, pushes the lead on the text."""
+        return self._pushes(self.text) - self._pushes(self.contrast)

@@ -15,9 +15,7 @@ def lead_slopes(batch: PatchBatch, *sites: Site) -> dict[Site, list[PerHead]]:
     """The lead's gradient at these sites of every layer."""
     with torch.enable_grad():
         embedding = batch.contrast.embedding.detach().requires_grad_()
-        trace = batch.model.trace_from(
-            embedding, *sites, positions=batch.positions, cache=batch.cache
-        )
+        trace = batch.trace_from(embedding, *sites)
         values = [value for site in sites for value in trace.at(site)]
         slopes = iter(torch.autograd.grad(batch.lead(trace.final).sum(), values))
     return {site: [next(slopes) for _ in trace.at(site)] for site in sites}

@@ -100,7 +100,7 @@ def patch_heads(
     circuit = NO_CIRCUIT
     if "output" in sites:
         circuit = _find_circuit(measured, _outputs(effects), params.circuit_heads)
-    direct = measured.direct_shares()
+    direct = measured.direct_shares
     rows = [
         {
             "task": measured.name,

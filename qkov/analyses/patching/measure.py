@@ -1,24 +1,25 @@
 """One task's measurements. Each goes over the rows a batch at a time, and keeps only sums."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.patching.batch import Patch, PatchBatch, PatchSite, row_batches
+from qkov.analyses.patching.batch import Patch, PatchBatch, PatchSite
+from qkov.analyses.patching.batches import Batches
 from qkov.analyses.patching.estimates import edge_gains, site_gains
-from qkov.circuits.components import Head
+from qkov.circuits.components import Head, Mlp, Node
 from qkov.inputs.tasks import Row
 from qkov.measures.tasks import is_solved
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HEAD_INPUTS
-from qkov.runtime.progress import progress
 
 LEAST_GAP = 0.01  # in logits
+KEPT_BYTES = 2**27  # of batches, between one measurement and the next
 ENOUGH_ROWS = 8  # to judge a gap by its standard error
 
 
@@ -38,7 +39,7 @@ class PositionTrial(NamedTuple):
     from_end: int
 
 
-Trial = TypeVar("Trial", SiteTrial, EdgeTrial, PositionTrial)
+Trial = TypeVar("Trial")
 
 
 class Effect(NamedTuple):
@@ -86,9 +87,7 @@ class Measurements:
         self.model = model
         self.rows = rows
         self.name = name
-        self._row_batches = list(row_batches(rows))
-        # A task of one batch keeps it. A larger one runs each again, so that memory does not grow.
-        self._only_batch = PatchBatch(model, list(rows)) if len(self._row_batches) == 1 else None
+        self.batches = Batches(model.arch, rows, partial(PatchBatch, model), KEPT_BYTES)
 
         on_text = Mean()
         on_contrast = Mean()
@@ -114,16 +113,8 @@ class Measurements:
     def is_solved(self) -> bool:
         return self.has_gap and is_solved(self.gap, self.accuracy)
 
-    def _batches(self, label: str | None = None) -> Iterator[PatchBatch]:
-        """With a label, progress is shown."""
-        if self._only_batch:
-            yield self._only_batch
-            return
-        groups: Iterable[list[Row]] = self._row_batches
-        if label:
-            groups = progress(f"patching {self.name}: {label}", groups, "batch")
-        for rows in groups:
-            yield PatchBatch(self.model, rows)
+    def _batches(self, label: str) -> Iterable[PatchBatch]:
+        return self.batches.with_progress(f"patching {self.name}: {label}")
 
     def _effects(self, trials: Sequence[Trial], gains: Mean, exact: bool) -> dict[Trial, Effect]:
         effects = (gains.value / self.gap).ravel().tolist()
@@ -156,27 +147,31 @@ class Measurements:
             if earlier.layer < later.layer
         }
 
-    def direct_shares(self) -> dict[Head, float]:
+    @cached_property
+    def direct_shares(self) -> dict[Node, float]:
         gains = Mean(batch.direct_gains() for batch in self._batches("direct pushes"))
-        shares = (gains.value / self.gap).ravel().tolist()
-        return dict(zip(self.model.arch.heads(), shares, strict=True))
+        nodes: list[Node] = [*self.model.arch.heads(), *self.model.arch.mlps()]
+        return dict(zip(nodes, (gains.value / self.gap).tolist(), strict=True))
 
     # By running the patched model
 
-    def _run(
+    def run(
         self,
         label: str,
-        trials: Iterable[Trial],
-        change: Callable[[PatchBatch, Trial], Float[Tensor, "row pos d_head"]],
+        nodes: Mapping[Trial, Node],
+        change: Callable[[PatchBatch, Trial], Float[Tensor, "row pos width"]],
     ) -> dict[Trial, Effect]:
-        """Each trial adds its `change` to its head's output."""
-        in_order = sorted(trials, key=lambda trial: trial.head.layer)
-        if not in_order:
+        """Each trial adds its `change` to its node's output."""
+        trials = sorted(nodes, key=lambda one: (nodes[one].layer, isinstance(nodes[one], Mlp)))
+        if not trials:
             return {}
         gains = Mean()
         for batch in self._batches(label):
-            gains.add(batch.gains(Patch(trial.head, change(batch, trial)) for trial in in_order))
-        return self._effects(in_order, gains, exact=True)
+            gains.add(batch.gains(Patch(nodes[trial], change(batch, trial)) for trial in trials))
+        return self._effects(trials, gains, exact=True)
+
+    def patch_outputs(self, nodes: Iterable[Node]) -> dict[Node, Effect]:
+        return self.run("outputs", {node: node for node in nodes}, PatchBatch.output_change)
 
     def patch_sites(self, trials: Iterable[SiteTrial]) -> dict[SiteTrial, Effect]:
         of_layer = lru_cache(maxsize=1)(PatchBatch.site_change)  # a layer's heads come together
@@ -184,21 +179,21 @@ class Measurements:
         def change(batch: PatchBatch, trial: SiteTrial) -> Tensor:
             return of_layer(batch, trial.head.layer, trial.site)[:, trial.head.head]
 
-        return self._run("heads", trials, change)
+        return self.run("heads", {trial: trial.head for trial in trials}, change)
 
     def patch_edges(self, trials: Iterable[EdgeTrial]) -> dict[EdgeTrial, Effect]:
         def change(batch: PatchBatch, trial: EdgeTrial) -> Tensor:
             return batch.edge_change(HEAD_INPUTS[trial.kind], trial.earlier, trial.head)
 
-        return self._run("edges", trials, change)
+        return self.run("edges", {trial: trial.head for trial in trials}, change)
 
     def patch_positions(self, trials: Iterable[PositionTrial]) -> dict[PositionTrial, Effect]:
         def change(batch: PatchBatch, trial: PositionTrial) -> Tensor:
-            everywhere = batch.site_change(trial.head.layer, "output")[:, trial.head.head]
+            everywhere = batch.output_change(trial.head)
             is_patched = batch.from_end == trial.from_end
             return everywhere * is_patched[:, None]
 
-        return self._run("positions", trials, change)
+        return self.run("positions", {trial: trial.head for trial in trials}, change)
 
     def kept_empty(self) -> float:
         """`kept` for no heads at all: what the last token's embedding and the MLPs make of it."""
@@ -206,7 +201,7 @@ class Measurements:
             return 0.0  # since only heads bring other tokens to the last position
         arch = self.model.arch
         no_heads = torch.zeros(arch.n_layers, arch.n_heads)
-        return float(Mean(batch.kept(no_heads) for batch in self._batches()).value) / self.gap
+        return float(Mean(batch.kept(no_heads) for batch in self.batches).value) / self.gap
 
     def kept(self, circuit: list[Head], enough: float = math.inf) -> Kept:
         """What is left of the gap when only these heads see the text.
@@ -219,7 +214,7 @@ class Measurements:
         mask = is_inside.float().requires_grad_()
         kept = Mean()
         slopes = torch.zeros(len(heads))
-        for batch in self._batches():
+        for batch in self.batches:
             with torch.enable_grad():
                 shares = batch.kept(mask.view(arch.n_layers, arch.n_heads)) / self.gap
                 total = shares.sum()  # with grad_outputs, torch would first load sympy

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from qkov.inputs.sheets import named_files
 from qkov.inputs.task_files import NO_CHOICE, TaskColumns, read_task
-from qkov.inputs.tasks import Task
+from qkov.inputs.tasks import MOST_ROWS, Task
 from qkov.params.values import Section, Text, auto_or, whole
 from qkov.runtime.errors import QkovError
 
@@ -13,6 +13,7 @@ KEY = "params.yaml: patching.path"
 class PatchingParams(Section):
     path: Text  # no default: dvc.yaml reads it too
     columns: TaskColumns = NO_CHOICE
+    rows: Annotated[int, whole(1, MOST_ROWS)] = MOST_ROWS
     budget: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
     edges: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
     circuit_heads: Annotated[int, whole(1, 40)] = 20

@@ -42,6 +42,18 @@ HEADS = Table(
         "in_circuit": (BOOL, "Whether the head is in the task's circuit"),
     },
 )
+MLPS = Table(
+    "patching/mlps",
+    "Every MLP's output, for each task that has a gap.",
+    {
+        **TASK,
+        "layer": (INT, "The MLP's"),
+        **EFFECT,
+        "error": (FLOAT, "Its standard error over the rows"),
+        **EXACT,
+        "direct": (FLOAT, "The share of the gap that the MLP pushes straight onto the logits"),
+    },
+)
 POSITIONS = Table(
     "patching/positions",
     "The circuit's heads' outputs, one position at a time.",

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 
 from qkov.analyses.patching.batch import PATCH_SITES
+from qkov.analyses.patching.batches import sample
 from qkov.analyses.patching.heads import NO_CIRCUIT, HeadCircuit, patch_heads, with_priority
 from qkov.analyses.patching.measure import Measurements, PositionTrial
 from qkov.analyses.patching.params import PatchingParams
-from qkov.analyses.patching.tables import EDGES, HEADS, POSITIONS, PROBLEMS, SUMMARY
+from qkov.analyses.patching.tables import EDGES, HEADS, MLPS, POSITIONS, PROBLEMS, SUMMARY
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Problem, Task, encode_task, space_hints
 from qkov.models.run.model import Model
@@ -22,6 +23,17 @@ CLEAR_EDGE = 0.02  # the least effect of an edge that the circuit shows
 POSITION_HEADS = 8  # so many of the circuit's heads are also patched one position at a time,
 MOST_POSITIONS = 12  # at so many of the last positions
 MOST_PRINTED = 20  # of a task's problems
+
+
+def _mlp_rows(measured: Measurements) -> Rows:
+    """All are run: there are few, and gradients are a poor guide to them."""
+    effects = measured.patch_outputs(measured.model.arch.mlps())
+    direct = measured.direct_shares
+    rows = [
+        {"task": measured.name, "layer": mlp.layer, **effect._asdict(), "direct": direct[mlp]}
+        for mlp, effect in effects.items()
+    ]
+    return MLPS.rows(rows)
 
 
 def _edge_rows(measured: Measurements, circuit: list[Head], budget: int) -> Rows:
@@ -117,7 +129,7 @@ def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Ro
         yield _problem_rows(task, problems)
         yield SUMMARY.rows([dict.fromkeys(SUMMARY.columns) | {"task": task.name, "prompts": 0}])
         return
-    measured = Measurements(model, rows, task.name)
+    measured = Measurements(model, sample(rows, params.rows), task.name)
     hints = [] if measured.is_solved else space_hints(task, model.vocabulary)
     yield _problem_rows(task, problems + hints)
     if not measured.has_gap or not model.arch.n_layers:
@@ -125,6 +137,7 @@ def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Ro
         return
     head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
     yield head_rows
+    yield _mlp_rows(measured)
     yield _edge_rows(
         measured, circuit.heads, model.arch.resolve_auto("patching.edges", params.edges)
     )
@@ -133,7 +146,7 @@ def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Ro
 
 
 def analyse(model: Model, tasks: list[Task], params: PatchingParams) -> Iterator[Rows]:
-    for table in (SUMMARY, HEADS, EDGES, POSITIONS, PROBLEMS):
+    for table in (SUMMARY, HEADS, MLPS, EDGES, POSITIONS, PROBLEMS):
         yield table.rows()  # so that each is written, even if no task adds to it
     for task in progress("patching", tasks, "task"):
         yield from _patch_task(model, task, params)

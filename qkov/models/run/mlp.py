@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import gelu, relu, rms_norm, silu
 
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.arrays import onednn_product, suits_onednn
 from qkov.models.run.hooks import Hooks, apply_hook
+from qkov.models.run.norms import rms
 from qkov.models.run.products import through
 from qkov.models.run.shapes import Neurons, Stream
 from qkov.runtime.errors import QkovError
@@ -131,6 +133,30 @@ class Mlps:
         output: Tensor = result[0] if isinstance(result, tuple) else result  # less router logits
         return output.view_as(inputs)
 
+    def _norm_output(self, layer: int, summed: Stream) -> Stream:
+        if not self.arch.norm_after:
+            return summed
+        gain = self._part(layer, "gain_after", summed.device)
+        return rms_norm(summed, [self.arch.d_model], gain, self.arch.eps)
+
+    def project_out(self, layer: int, neurons: Neurons) -> Stream:
+        """What an MLP with these activations adds to the stream."""
+        return self._norm_output(layer, self._linear(layer, "out", neurons))
+
+    def output_scale(self, layer: int, neurons: Neurons) -> Float[Tensor, "*batch pos 1"]:
+        """What a norm after the MLP divides every neuron's output by, and 1 without one."""
+        if not self.arch.norm_after:
+            return torch.ones_like(neurons[..., :1])
+        return rms(self._linear(layer, "out", neurons), self.arch.eps)
+
+    def output_vectors(self, layer: int) -> Float[Tensor, "d_mlp d_model"]:
+        """What each neuron writes for an activation of 1, before `output_scale`."""
+        device = torch.get_default_device()
+        vectors = self._part(layer, "W_out", device).T.float()
+        if not self.arch.norm_after:
+            return vectors
+        return vectors * self._part(layer, "gain_after", device)
+
     def __call__(self, layer: int, normed: Stream, hooks: Hooks | None = None) -> Stream:
         """What the MLP adds to the stream. `normed` still lacks the norm's gain and bias."""
         hooks = hooks or {}
@@ -138,11 +164,8 @@ class Mlps:
         bias = self._part(layer, "bias", normed.device)
         inputs = torch.addcmul(bias, normed, gain)
         if self.arch.layers[layer].mlp == "module":
-            output = self._run_module(layer, inputs)
+            output = self._norm_output(layer, self._run_module(layer, inputs))
         else:
             neurons = apply_hook(hooks, "neurons", layer, self._neurons(layer, inputs))
-            output = self._linear(layer, "out", neurons)
-        if self.arch.norm_after:
-            gain_after = self._part(layer, "gain_after", normed.device)
-            output = rms_norm(output, [self.arch.d_model], gain_after, self.arch.eps)
+            output = self.project_out(layer, neurons)
         return apply_hook(hooks, "mlp", layer, output)

@@ -1,0 +1,200 @@
+"""Running a graph on a few rows, and the lead's gradient in every edge's mask.
+
+Each input reads the contrast's stream, plus the change in what its own edges' senders write. So
+only changes are passed on, and a component with no edge does not run at all.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from qkov.analyses.graph.wiring import Block, Graph, Masks, Wiring
+from qkov.analyses.patching.batch import PatchBatch
+from qkov.analyses.patching.lead import Leads
+from qkov.circuits.arrays import times
+from qkov.circuits.components import Head, Mlp
+from qkov.inputs.tasks import Row
+from qkov.models.run.attention import each_head
+from qkov.models.run.model import Model
+from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead, Stream
+
+Streams = Float[Tensor, "part row pos d_model"]  # one for each receiver, or for each sender
+Places = Int[Tensor, " part"]
+
+
+class Step(NamedTuple):
+    """The part of a block that a graph uses."""
+
+    block: Block
+    receivers: Places  # within the block
+    senders: Places  # within the block
+    reads: slice  # of the plan's senders
+    writes: slice
+
+
+class Plan:
+    """What has to run for a graph. Any masks within that graph can be run by it."""
+
+    def __init__(self, wiring: Wiring, graph: Graph) -> None:
+        self.graph = wiring.without_dead_ends(graph)
+        is_fed = self.graph.any(1)
+        is_read = self.graph.any(0)
+        is_read[0] = True  # the embedding
+        is_fed[-1] = True  # the logits
+        self.senders = is_read.nonzero().squeeze(1)
+
+        def n_read(n_senders: int) -> int:
+            return int(is_read[:n_senders].sum())
+
+        self.steps = [
+            Step(
+                block,
+                receivers=is_fed[block.receivers].nonzero().squeeze(1),
+                senders=is_read[block.senders].nonzero().squeeze(1),
+                reads=slice(n_read(block.n_before)),
+                writes=slice(n_read(block.senders.start), n_read(block.senders.stop)),
+            )
+            for block in wiring.blocks
+            if is_fed[block.receivers].any()
+        ]
+
+
+class GraphBatch(PatchBatch):
+    """Each block as a function from its receivers' streams to the change in what it writes."""
+
+    def __init__(self, model: Model, rows: list[Row]) -> None:
+        super().__init__(model, rows)
+        self._projections: dict[tuple[HeadInput, int], PerHead] = {}
+
+    def contrast_input(self, block: Block) -> Stream:
+        match block.first:
+            case Head(layer, _):
+                return self.contrast.stream[layer]
+            case Mlp(layer) if self.model.arch.layers[layer].parallel:
+                return self.contrast.stream[layer]
+            case Mlp(layer):
+                return self.contrast_after(layer) - self.mlp_output(self.contrast, layer)
+        return self.contrast.final
+
+    def _on_contrast(self, site: HeadInput, layer: int) -> PerHead:
+        """Before biases, norms and positions."""
+        if (site, layer) not in self._projections:
+            weights = self.model.weights
+            normed = self.model.norm_input(self.contrast.stream[layer])
+            by_group = each_head(normed, weights.reader(site)[layer])
+            self._projections[site, layer] = weights.by_head(by_group)
+        return self._projections[site, layer]
+
+    def _vectors(self, site: HeadInput, layer: int, heads: Places, normed: Streams) -> PerHead:
+        """These heads each read a stream of their own, and the others read the contrast's."""
+        if not len(heads):
+            return self.contrast.at(site)[layer]
+        W = self.model.weights.reader(site)[layer].mT
+        groups = heads * len(W) // self.model.arch.n_heads
+        own = normed.flatten(1, 2) @ W.index_select(0, groups).float().mT
+        by_row = own.unflatten(1, self.positions.shape).transpose(0, 1)
+        projected = self._on_contrast(site, layer).index_copy(1, heads, by_row)
+        attention = self.model.attention
+        vectors = attention.bias_and_norm(site, layer, projected)
+        return attention.encode_positions(site, layer, vectors, self.positions)
+
+    def _heads_change(self, layer: int, step: Step, inputs: Streams) -> Streams:
+        model = self.model
+        n_heads = model.arch.n_heads
+        counts = (step.receivers // n_heads).bincount(minlength=len(HEAD_INPUTS)).tolist()
+        heads = (step.receivers % n_heads).split(counts)
+        normed = model.norm_input(inputs).split(counts)
+        queries, keys, values = (
+            self._vectors(site, layer, heads[kind], normed[kind])
+            for kind, site in enumerate(HEAD_INPUTS.values())
+        )
+        outputs = model.attention.attend(layer, queries, keys, values, self.positions, self.cache)
+        before = self.contrast.output[layer]
+        W_O = model.weights.W_O[layer].index_select(0, step.senders).float()
+
+        def written(by_head: PerHead) -> Streams:
+            chosen = by_head.index_select(1, step.senders).transpose(0, 1)
+            return (chosen.flatten(1, 2) @ W_O).view(len(W_O), *inputs.shape[1:])
+
+        if not model.arch.norm_after:
+            return written(outputs - before)
+
+        def normed_after(by_head: PerHead) -> Streams:
+            """The layer's bias goes through the norm too, and each head takes an equal part."""
+            scale = model.attention.output_scale(layer, by_head).squeeze(1)
+            return (written(by_head) + model.weights.b_O[layer] / n_heads) / scale
+
+        return normed_after(outputs) - normed_after(before)
+
+    def change(self, step: Step, inputs: Streams) -> Streams:
+        match step.block.first:
+            case Head(layer, _):
+                return self._heads_change(layer, step, inputs)
+            case Mlp(layer):
+                output = self.model.mlps(layer, self.model.norm_input(inputs))
+                return output - self.mlp_output(self.contrast, layer)
+        raise AssertionError("the logits write nothing")
+
+
+class Slopes(NamedTuple):
+    masks: Masks
+    changes: Streams  # in the change of each of the plan's senders
+
+
+@dataclass
+class GraphRun:
+    """The way back is taken a block at a time, since autograd would copy every sender's change
+    into each later block's input."""
+
+    batch: GraphBatch
+    plan: Plan
+    masks: Masks
+    embedding_share: float = 1.0  # of the embedding's change, from the contrast's to the text's
+    with_slopes: bool = False
+
+    def __post_init__(self) -> None:
+        batch = self.batch
+        embedding_change = batch.text.embedding - batch.contrast.embedding
+        self.changes = embedding_change.new_empty(len(self.plan.senders), *embedding_change.shape)
+        self.changes[0] = self.embedding_share * embedding_change
+        self._tape: list[tuple[Streams, Tensor]] = []  # each step's inputs, and its outputs
+        *blocks, logits = self.plan.steps
+        with torch.set_grad_enabled(self.with_slopes):
+            for step in blocks:
+                inputs = self._inputs(step)
+                outputs = batch.change(step, inputs)
+                self.changes[step.writes] = outputs.detach()
+                if self.with_slopes:
+                    self._tape.append((inputs, outputs))
+            inputs = self._inputs(logits)
+            leads = batch.lead(inputs[0])
+        self._tape.append((inputs, leads))
+        self.leads: Leads = leads.detach()
+
+    def _edges(self, step: Step) -> tuple[Tensor, Tensor]:
+        """An index of the step's part of a matrix of receivers by senders."""
+        receivers = step.block.receivers.start + step.receivers
+        return receivers[:, None], self.plan.senders[step.reads]
+
+    def _inputs(self, step: Step) -> Streams:
+        start = self.batch.contrast_input(step.block)
+        received = self.masks[self._edges(step)] @ self.changes[step.reads].flatten(1)
+        return received.view(-1, *start.shape).add_(start).requires_grad_(self.with_slopes)
+
+    def slopes(self, weights: Float[Tensor, " row"]) -> Slopes:
+        """Of the rows' leads, summed with these weights."""
+        changes = self.changes.flatten(1)
+        in_masks = torch.zeros_like(self.masks)
+        in_changes = torch.zeros_like(changes)
+        for step in reversed(self.plan.steps):
+            inputs, outputs = self._tape.pop()
+            is_logits = step is self.plan.steps[-1]
+            in_outputs = weights if is_logits else in_changes[step.writes].view_as(outputs)
+            (in_inputs,) = torch.autograd.grad(outputs, inputs, grad_outputs=in_outputs)
+            edges = self._edges(step)
+            in_masks[edges] = times(in_inputs.flatten(1), changes[step.reads].T)
+            in_changes[step.reads].addmm_(self.masks[edges].T, in_inputs.flatten(1))
+        return Slopes(in_masks, in_changes.view_as(self.changes))
