@@ -220,6 +220,22 @@ def test_a_set_counts_each_first_token_once(tmp_path, vocabulary):
     assert row.answer == vocabulary.encode(" the of")
 
 
+@pytest.mark.parametrize(
+    ("text", "starts"),
+    [
+        ("{a1} and {a2}, {a1} to", {"a1": "Zoë", "a2": "Zoë and Zoë"}),
+        ("<|BOS|>{{x}} of the {b}", {"b": "{x} of the king"}),
+        ("{{b}}  {c}\n{b}", {"b": "{king", "c": "{king}  猫"}),
+    ],
+)
+def test_a_slot_s_place_is_the_last_token_of_its_first_use(tmp_path, vocabulary, text, starts):
+    words = "{a1: [Zoë], a2: [Zoë], b: [king], c: [猫]}"
+    task = read_task("a", written(tmp_path / "a.yaml", template(text, words)))
+    (row,), _ = encode_task(task, vocabulary, 64)
+    assert {name: vocabulary.text_of(row.text[: at + 1]) for name, at in row.slots} == starts
+    assert encode_task(one_row(tmp_path), vocabulary, 64)[0][0].slots == ()
+
+
 def test_a_chat_is_quoted_as_it_is_run(tmp_path):
     tokenizer = write_tokenizer(tmp_path)
     tokenizer.add_special_tokens(["<|end|>"])

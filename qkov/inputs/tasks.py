@@ -13,6 +13,7 @@ MOST_ROWS = 2000
 
 Member = str | int  # text, whose first token counts, or a token's id
 Answer = str | tuple[Member, ...]  # one text, or a set
+Places = tuple[tuple[str, int], ...]  # a number for each of a template's slots, such as name1
 Problem = dict[str, str | bool]  # a row of patching/problems
 
 
@@ -34,6 +35,7 @@ COLUMNS = Cells._fields
 class TaskLine(NamedTuple):
     number: int
     cells: Cells
+    slot_ends: Places = ()  # the characters of the text, up to the end of each slot's first use
 
 
 class Task(NamedTuple):
@@ -51,6 +53,7 @@ class Row(NamedTuple):
     contrast: list[int]
     answer: list[int]
     versus: list[int]
+    slots: Places = ()  # the position in `text` of the last token of each slot's first use
 
     @property
     def tail_length(self) -> int:
@@ -122,6 +125,18 @@ def encode_row(cells: Cells, vocabulary: Vocabulary, context: int) -> Row:
     return Row(text_ids, contrast_ids, list(answers), list(rivals))
 
 
+def _slot_positions(line: TaskLine, length: int, vocabulary: Vocabulary) -> Places:
+    """Counted back from the end of the row's `length` tokens, since BOS may have been added."""
+    if not line.slot_ends:
+        return ()
+    spans = vocabulary.tokenizer.encode(line.cells.text, add_special_tokens=False).offsets
+    positions = []
+    for name, end in line.slot_ends:
+        n_later = sum(start >= end for start, _ in spans)
+        positions.append((name, max(0, length - 1 - n_later)))
+    return tuple(positions)
+
+
 # Answers that may not be as meant
 
 
@@ -187,21 +202,22 @@ def encode_task(
     """The rows that the model can run, and what is wrong or doubtful in the task."""
     rows: list[Row] = []
     messages = []
-    for number, cells in task.lines:
+    for line in task.lines:
         if len(rows) == task.wanted:
             break
         warning = ""
         try:
-            warning = _warning(cells, vocabulary)
-            rows.append(encode_row(cells, vocabulary, context))
-            messages.append((number, warning, False))
+            warning = _warning(line.cells, vocabulary)
+            row = encode_row(line.cells, vocabulary, context)
+            rows.append(row._replace(slots=_slot_positions(line, len(row.text), vocabulary)))
+            messages.append((line.number, warning, False))
         except QkovError as error:
-            messages.append((number, f"{error} {warning}".rstrip(), True))
+            messages.append((line.number, f"{error} {warning}".rstrip(), True))
     return rows, _problems(task, messages)
 
 
 def space_hints(task: Task, vocabulary: Vocabulary) -> list[Problem]:
     """Why a task may have failed. One that works, such as "38" after "17", needs no space."""
     lines = task.lines[: task.wanted]
-    hints = [(number, _space_hint(cells, vocabulary), False) for number, cells in lines]
+    hints = [(line.number, _space_hint(line.cells, vocabulary), False) for line in lines]
     return _problems(task, hints)

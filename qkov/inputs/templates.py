@@ -3,13 +3,14 @@
 import random
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, TaskLine
+from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, Places, TaskLine
 from qkov.inputs.text import MOST_CHARACTERS, read_text
 from qkov.params.reading import MOST_YAML_CHARACTERS, load_yaml, parse
 from qkov.params.values import Section, Text, describe, text, whole
@@ -129,14 +130,24 @@ class Templates(Section):
             drawn.update(zip(list_slots, generator.sample(words, len(list_slots)), strict=True))
         return drawn
 
-    def _fill(self, cells: Cells, drawn: dict[Slot, str]) -> Cells:
+    def _fill(self, cell: str, drawn: dict[Slot, str]) -> str:
         def filling(braces: re.Match[str]) -> str:
             if slot := self._slot(braces["name"]):
                 return braces["before"] + drawn[slot] + braces["after"]
             is_escape = braces["before"] and braces["after"] and NAME.fullmatch(braces["name"])
             return braces[0][1:-1] if is_escape else braces[0]
 
-        return _rewritten(cells, lambda cell: BRACES.sub(filling, cell))
+        return BRACES.sub(filling, cell)
+
+    def _slot_ends(self, cell: str, drawn: dict[Slot, str]) -> Places:
+        """Where the first use of each slot ends, once the cell is filled in."""
+        ends: dict[str, int] = {}
+        growth = 0
+        for braces in BRACES.finditer(cell):
+            growth += len(self._fill(braces[0], drawn)) - len(braces[0])
+            if self._slot(braces["name"]):
+                ends.setdefault(braces["name"], braces.start("after") + growth)
+        return tuple(ends.items())
 
     def filled(self, file: Path) -> Iterator[TaskLine]:
         """Each template in turn, with the same random words every time."""
@@ -155,7 +166,8 @@ class Templates(Section):
                     f"{file} fills in to more than the limit of {MOST_CHARACTERS:,} characters. "
                     "Use fewer rows, or shorter templates."
                 )
-            yield TaskLine(number, self._fill(template.cells, drawn))
+            cells = _rewritten(template.cells, partial(self._fill, drawn=drawn))
+            yield TaskLine(number, cells, self._slot_ends(template.text, drawn))
 
 
 def read_templates(file: Path) -> tuple[list[TaskLine], int]:
