@@ -95,7 +95,7 @@ stages:
     cmd: python -m stages.patching
     deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/lines.py, qkov/inputs/records.py,
            qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py, qkov/inputs/tasks.py,
-           qkov/inputs/templates.py, qkov/inputs/text.py, qkov/measures/tasks.py,
+           qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${patching.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]

@@ -14,6 +14,7 @@ MOST_ROWS = 2000
 Member = str | int  # text, whose first token counts, or a token's id
 Answer = str | tuple[Member, ...]  # one text, or a set
 Places = tuple[tuple[str, int], ...]  # a number for each of a template's slots, such as name1
+Message = tuple[int, str, bool]  # a line's number, its problem or "", and whether it is left out
 Problem = dict[str, str | bool]  # a row of patching/problems
 
 
@@ -181,8 +182,7 @@ def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
     return ""
 
 
-def _problems(task: Task, messages: list[tuple[int, str, bool]]) -> list[Problem]:
-    """From each line's number, its message if it has one, and whether it is left out."""
+def _problems(task: Task, messages: list[Message]) -> list[Problem]:
     problems: dict[tuple[int, bool], Problem] = {}  # one example for each template is enough
     for number, message, left_out in messages:
         if message:
@@ -194,6 +194,18 @@ def _problems(task: Task, messages: list[tuple[int, str, bool]]) -> list[Problem
                 "left_out": left_out,
             }
     return list(problems.values())
+
+
+def _fewer_spares(messages: list[Message]) -> list[Message]:
+    """Of the rows left out by templates that gave others, the first alone."""
+    working = {number for number, _, left_out in messages if not left_out}
+    spared = [
+        index
+        for index, (number, _, left_out) in enumerate(messages)
+        if left_out and number in working
+    ]
+    repeats = set(spared[1:])
+    return [message for index, message in enumerate(messages) if index not in repeats]
 
 
 def encode_task(
@@ -213,7 +225,7 @@ def encode_task(
             messages.append((line.number, warning, False))
         except QkovError as error:
             messages.append((line.number, f"{error} {warning}".rstrip(), True))
-    return rows, _problems(task, messages)
+    return rows, _problems(task, _fewer_spares(messages) if task.wanted else messages)
 
 
 def space_hints(task: Task, vocabulary: Vocabulary) -> list[Problem]:

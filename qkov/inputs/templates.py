@@ -2,16 +2,17 @@
 
 import random
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, Places, TaskLine
+from qkov.circuits.vocabulary import quote
+from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, Places, TaskLine, members
 from qkov.inputs.text import MOST_CHARACTERS, read_text
+from qkov.inputs.word_lists import Stretch, WordLists, read_stretch, within
 from qkov.params.reading import MOST_YAML_CHARACTERS, load_yaml, parse
 from qkov.params.values import Section, Text, describe, text, whole
 from qkov.runtime.errors import QkovError
@@ -20,6 +21,7 @@ SPARES = 10  # templates make this many times their rows, since a model may not 
 BRACES = re.compile(r"\{(?P<before>\{?)(?P<name>[^{}\n]+)\}(?P<after>\}?)")
 NAME = re.compile(r"[^\W\d]+\d*")  # what can only be meant as a slot: {name} or {name2}
 DIGITS = "0123456789"
+MARK = "\ud800"  # half of a surrogate pair, which no template can hold
 
 
 class Slot(NamedTuple):
@@ -27,7 +29,25 @@ class Slot(NamedTuple):
     number: str  # slots of one list, such as {name1} and {name2}, get different words
 
 
-def _answer(value: object) -> Answer:
+class TooLong(Exception):
+    """The lines have filled in to more than MOST_CHARACTERS."""
+
+
+class Allowance:
+    """Characters are counted before they are written out."""
+
+    def __init__(self) -> None:
+        self.left = MOST_CHARACTERS
+
+    def spend(self, characters: int) -> None:
+        self.left -= characters
+        if self.left < 0:
+            raise TooLong
+
+
+def _answer(value: object) -> Answer | Stretch:
+    if isinstance(value, dict):
+        return read_stretch(value)
     return tuple(map(text, value)) if isinstance(value, list) else text(value)
 
 
@@ -43,8 +63,8 @@ def _ids(value: object) -> tuple[int, ...]:
 class Template(Section):
     text: Text
     contrast: Text
-    answer: Annotated[Answer, BeforeValidator(_answer)] = ()
-    versus: Annotated[Answer, BeforeValidator(_answer)] = ()
+    answer: Annotated[Answer | Stretch, BeforeValidator(_answer)] = ()
+    versus: Annotated[Answer | Stretch, BeforeValidator(_answer)] = ()
     answer_id: Annotated[tuple[int, ...], BeforeValidator(_ids)] = ()
     versus_id: Annotated[tuple[int, ...], BeforeValidator(_ids)] = ()
 
@@ -56,16 +76,15 @@ class Template(Section):
         return self
 
     @property
-    def cells(self) -> Cells:
-        answer = self.answer or self.answer_id
-        versus = self.versus or self.versus_id
-        return Cells(self.text, self.contrast, answer, versus)
-
-
-def _words(value: object) -> list[str]:
-    if not isinstance(value, list) or not value:
-        raise ValueError("must be a list of words, such as [Ann, Bob].")
-    return list(dict.fromkeys(map(text, value)))
+    def texts(self) -> list[str]:
+        """All whose slots get one word for a row."""
+        texts = [self.text, self.contrast]
+        for answer in (self.answer, self.versus):
+            if isinstance(answer, Stretch):
+                texts += answer.bounds.values()
+            else:
+                texts += map(str, members(answer))
+        return texts
 
 
 def _templates(value: object) -> list[object]:
@@ -74,23 +93,9 @@ def _templates(value: object) -> list[object]:
     return value
 
 
-def _rewritten(cells: Cells, rewrite: Callable[[str], str]) -> Cells:
-    def in_answer(answer: Answer) -> Answer:
-        if isinstance(answer, str):
-            return rewrite(answer)
-        return tuple(rewrite(member) if isinstance(member, str) else member for member in answer)
-
-    return Cells(
-        rewrite(cells.text),
-        rewrite(cells.contrast),
-        in_answer(cells.answer),
-        in_answer(cells.versus),
-    )
-
-
 class Templates(Section):
     rows: Annotated[int, whole(1, MOST_ROWS)] = 16
-    words: dict[Text, Annotated[list[str], BeforeValidator(_words)]] = {}
+    words: WordLists = {}
     templates: Annotated[list[Template], BeforeValidator(_templates)]
 
     def _slot(self, name: str) -> Slot | None:
@@ -100,10 +105,10 @@ class Templates(Section):
                 return Slot(words, name.removeprefix(words))
         return None
 
-    def _slots(self, cells: Cells, place: str) -> list[Slot]:
+    def _slots(self, texts: list[str], place: str) -> list[Slot]:
         """Every use of one. Braces that seem meant as a slot, and are none, are a mistake."""
         slots = []
-        for braces in BRACES.finditer("\n".join(cells.texts)):
+        for braces in BRACES.finditer("\n".join(texts)):
             name = braces["name"]
             is_doubled = braces["before"] and braces["after"]
             if slot := self._slot(name):
@@ -149,25 +154,68 @@ class Templates(Section):
                 ends.setdefault(braces["name"], braces.start("after") + growth)
         return tuple(ends.items())
 
+    def _set(
+        self, stretch: Stretch, drawn: dict[Slot, str], allowance: Allowance, place: str
+    ) -> tuple[str, ...]:
+        slots = self._slots([stretch.each], place)
+        if len(slots) != 1:
+            raise QkovError(
+                f"{place} has each: {quote(stretch.each):.100}, with {len(slots)} slots. Give it "
+                'one, for the list to go through, as in " {month}".'
+            )
+        (slot,) = slots
+        words = self.words[slot.words]
+        bounds = {key: self._fill(bound, drawn) for key, bound in stretch.bounds.items()}
+        for key, bound in bounds.items():
+            if bound not in words:
+                raise QkovError(
+                    f"{place} has {key}: {quote(bound):.100}, which is not in words.{slot.words}. "
+                    "A bound is a word of that list, or a slot for one, with nothing around it."
+                )
+        chosen = within(words, bounds)
+        allowance.spend(len(chosen) * len(stretch.each) + sum(map(len, chosen)))
+        start, end = self._fill(stretch.each, {slot: MARK}).split(MARK)
+        return tuple(start + word + end for word in chosen)
+
+    def _cells(
+        self, template: Template, drawn: dict[Slot, str], allowance: Allowance, place: str
+    ) -> Cells:
+        def filling(answer: Answer | Stretch) -> Answer:
+            if isinstance(answer, Stretch):
+                return self._set(answer, drawn, allowance, place)
+            if isinstance(answer, str):
+                return self._fill(answer, drawn)
+            return tuple(self._fill(str(member), drawn) for member in answer)
+
+        return Cells(
+            self._fill(template.text, drawn),
+            self._fill(template.contrast, drawn),
+            template.answer_id or filling(template.answer),
+            template.versus_id or filling(template.versus),
+        )
+
     def filled(self, file: Path) -> Iterator[TaskLine]:
         """Each template in turn, with the same random words every time."""
         generator = random.Random(0)
-        size = 0
+        allowance = Allowance()
         in_turn = islice(cycle(enumerate(self.templates, start=1)), self.rows * SPARES)
         for n_made, (number, template) in enumerate(in_turn):
             place = f"{file}: template {number}"
-            slots = self._slots(template.cells, place)
+            slots = self._slots(template.texts, place)
             drawn = self._draw(set(slots), generator, place)
-            size += sum(map(len, template.cells.texts)) + sum(len(drawn[slot]) for slot in slots)
-            if size > MOST_CHARACTERS and n_made >= self.rows:
-                return  # with fewer spares
-            if size > MOST_CHARACTERS:
+            try:
+                allowance.spend(sum(map(len, template.texts)))
+                allowance.spend(sum(len(drawn[slot]) for slot in slots))
+                cells = self._cells(template, drawn, allowance, place)
+            except TooLong:
+                if n_made >= self.rows:
+                    return  # with fewer spares
                 raise QkovError(
                     f"{file} fills in to more than the limit of {MOST_CHARACTERS:,} characters. "
-                    "Use fewer rows, or shorter templates."
-                )
-            cells = _rewritten(template.cells, partial(self._fill, drawn=drawn))
-            yield TaskLine(number, cells, self._slot_ends(template.text, drawn))
+                    "Use fewer rows, shorter templates or smaller sets."
+                ) from None
+            if cells.answer and cells.versus:  # no month comes after December
+                yield TaskLine(number, cells, self._slot_ends(template.text, drawn))
 
 
 def read_templates(file: Path) -> tuple[list[TaskLine], int]:
@@ -177,4 +225,6 @@ def read_templates(file: Path) -> tuple[list[TaskLine], int]:
         raise QkovError(f"{file} must be a mapping, with `words:` and `templates:`.")
     templates = parse(document, Templates, file)
     distinct = {line.cells: line for line in templates.filled(file)}
+    if not distinct:
+        raise QkovError(f"{file} makes no rows: each has an empty set. Widen the sets' bounds.")
     return list(distinct.values()), templates.rows
