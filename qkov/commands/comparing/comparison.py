@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qkov.commands.comparing.graphs import GraphChange, compare_graphs, read_graphs
 from qkov.commands.comparing.heads import HeadChanges, compare_heads
 from qkov.commands.comparing.kinship import Kinship, kinship
 from qkov.commands.comparing.prompts import PROMPT_TABLES, PromptChange, compare_prompts
@@ -17,7 +18,13 @@ from qkov.commands.comparing.rows import (
     SharedTokens,
     compare_rows,
 )
-from qkov.commands.comparing.snapshot import DETAILED, WORKSPACE, Snapshot
+from qkov.commands.comparing.snapshot import (
+    DETAILED,
+    GRAPH_FILES,
+    GRAPH_TABLES,
+    WORKSPACE,
+    Snapshot,
+)
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
@@ -34,6 +41,7 @@ class Details:
     heads: HeadChanges
     rows: list[RowChanges]
     prompts: list[PromptChange] | None  # None unless both runs have the stage's tables
+    graphs: list[GraphChange] | None  # the same
     others: list[str]  # further tables whose rows differ
     lacking: dict[str, list[str]]  # by run: the outputs that could not be compared
 
@@ -43,6 +51,11 @@ class Details:
         prompts = self.prompts or []
         paired = [prompt for prompt in prompts if prompt.a and prompt.b and prompt.changed]
         return sorted(paired, key=lambda prompt: prompt.largest_move, reverse=True)
+
+    @property
+    def paired_graphs(self) -> list[GraphChange]:
+        """Those in both runs that changed."""
+        return [graph for graph in self.graphs or [] if graph.a and graph.b and graph.changed]
 
 
 @dataclass(frozen=True)
@@ -89,7 +102,7 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
 
 def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
     in_both = set(a.table_files) & set(b.table_files)
-    others = sorted(in_both - set(DETAILED))
+    others = sorted(in_both - {*DETAILED, *GRAPH_FILES})
     return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
 
 
@@ -105,13 +118,19 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
     tables = list(TITLES) if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
     in_both = [table for table in tables if a.has(table) and b.has(table)]
     have_prompts = a.has(*PROMPT_TABLES) and b.has(*PROMPT_TABLES)
+    have_graphs = [run.has(*GRAPH_TABLES) for run in (a, b)]
+    graphs = None
+    if all(have_graphs):
+        graphs = compare_graphs(read_graphs(a), read_graphs(b), kin.heads_correspond)
+    expected = (*DETAILED, *GRAPH_FILES) if any(have_graphs) else DETAILED
     details = Details(
         kin=kin,
         tokens=tokens,
         heads=compare_heads(a, b, kin.heads_correspond),
         rows=[compare_rows(a, b, table, tokens) for table in in_both],
         prompts=compare_prompts(a, b, kin) if have_prompts else None,
+        graphs=graphs,
         others=_other_tables_that_differ(a, b),
-        lacking={run.name: run.lacks(DETAILED) for run in (a, b)},
+        lacking={run.name: run.lacks(expected) for run in (a, b)},
     )
     return Comparison(a, b, details)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from qkov.commands.comparing import figures
 from qkov.commands.comparing.comparison import Comparison, Details
+from qkov.commands.comparing.graphs import curves
 from qkov.commands.comparing.heads import LEAST_MOVE
 from qkov.commands.comparing.snapshot import METRICS, WORKSPACE
 from qkov.commands.comparing.values import ABSENT, changes
@@ -57,6 +58,11 @@ def _draw(details: Details, gallery: Gallery, most_prompts: int | None) -> dict[
             name = f"pushes_{number}"
             bars = prompt.pushes.head(MOST_BARS)
             links[name] = gallery.add(name, figures.pushes, bars, prompt.name)
+    for number, change in enumerate(details.paired_graphs, start=1):
+        if change.a and change.b:
+            name = f"graph_{number}"
+            points = curves({"A": change.a, "B": change.b})
+            links[name] = gallery.add(name, figures.graph_curves, points, change.task)
     return links
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 PANELS_IN_A_ROW = 4
 BAR_WIDTH = 0.4
+MOST_IN_LEGEND = 10
 
 
 def scores(figure: Figure, heads: pd.DataFrame) -> None:
@@ -54,3 +55,34 @@ def pushes(figure: Figure, components: pd.DataFrame, prompt: str) -> None:
     axes.set_xticks(places, components["name"])
     axes.set(title=label(prompt, most=60), xlabel="Component", ylabel="Push on the logit")
     axes.legend()
+
+
+def _run_colours(n_runs: int) -> list[str]:
+    """A and B have their usual two. More runs go from dark to light."""
+    from matplotlib import colormaps, colors
+
+    if n_runs <= 2:
+        return [ORANGE, BLUE]
+    return [colors.to_hex(colormaps["viridis"](shade)) for shade in np.linspace(0, 0.9, n_runs)]
+
+
+def graph_curves(figure: Figure, points: pd.DataFrame, task: str) -> None:
+    """A line for each run, and a ring for the graph that it reports."""
+    runs = points.groupby("run", sort=False)
+    colours = _run_colours(len(runs))
+    named = np.linspace(0, len(runs) - 1, MOST_IN_LEGEND).round()
+    panels = figure.subplots(1, 2, sharex=True)
+    for axes, score, ideal in zip(panels, ("kept", "miss"), (1, 0), strict=True):
+        axes.axhline(ideal, color=GREY, linewidth=0.5)
+        for place, (run, own) in enumerate(runs):
+            line = own[~own["reported"]]
+            ring = own[own["reported"]]
+            name = label(str(run), most=200, spaces=False)[-30:] if place in named else None
+            axes.plot(line["edges"], line[score], ".-", color=colours[place], label=name)
+            axes.plot(ring["edges"], ring[score], "o", color=colours[place], fillstyle="none", ms=9)
+        axes.set_xscale("log", nonpositive="mask")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
+        axes.set(xlabel="Edges (a ring is the reported graph)", ylabel=score.capitalize())
+    figure.suptitle(label(task, most=60, spaces=False))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")

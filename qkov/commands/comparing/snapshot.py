@@ -32,6 +32,8 @@ DETAILED_TABLES = (  # those that a comparison has a part for
     "prompts/tokens",
 )
 DETAILED = (*NEEDED, *(f"{name}.parquet" for name in DETAILED_TABLES))
+GRAPH_TABLES = ("graph/summary", "graph/edges", "graph/curve", "graph/nodes", "graph/neurons")
+GRAPH_FILES = tuple(f"{name}.parquet" for name in GRAPH_TABLES)  # early releases made none
 
 
 def is_always_compared(name: str) -> bool:

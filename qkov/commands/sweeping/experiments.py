@@ -15,8 +15,10 @@ from natsort import natsorted
 from ruamel.yaml import YAML, YAMLError
 
 from qkov import catalogue
+from qkov.commands.comparing.graphs import GraphChange, compare_graphs, read_graphs
+from qkov.commands.comparing.kinship import kinship
 from qkov.commands.comparing.project import open_project
-from qkov.commands.comparing.snapshot import Snapshot
+from qkov.commands.comparing.snapshot import GRAPH_TABLES, Snapshot
 from qkov.commands.sweeping.launch import run_experiment
 from qkov.commands.sweeping.leftovers import NAME_PREFIX, clear_leftovers
 from qkov.commands.sweeping.sharing import check_remote, push_outputs
@@ -38,6 +40,7 @@ class Outcome(NamedTuple):
     heads: pd.DataFrame | None = None
     losses: dict[str, float] | None = None  # on repeated random tokens
     problem: str = ""
+    graphs: list[GraphChange] | None = None  # from the last value that ran, as A, to this one
 
 
 def as_numbers(values: list[str]) -> list[float] | None:
@@ -71,6 +74,13 @@ def _outputs_needed(stages: dict[str, Any], targets: list[str]) -> set[str]:
     return {folder_of[name] for name in needed}
 
 
+def graph_changes(previous: Snapshot | None, run: Snapshot) -> list[GraphChange]:
+    if previous is None:
+        return compare_graphs({}, read_graphs(run), correspond=False)
+    correspond = kinship(previous, run).heads_correspond
+    return compare_graphs(read_graphs(previous), read_graphs(run), correspond)
+
+
 def _input_paths(params: dict[str, Any]) -> list[str]:
     paths = []
     for key in PATH_KEYS:
@@ -92,6 +102,7 @@ class Sweep:
         self.stages = stages
         self.params = read_yaml(self.root / PARAMS)
         self.folders = _outputs_needed(read_yaml(self.root / "dvc.yaml")["stages"], stages)
+        self.last_finished = ""  # an experiment's name
         self._check()
 
     def _check(self) -> None:
@@ -169,7 +180,7 @@ class Sweep:
         folder, _, _ = table.partition("/")
         return f"data/{folder}" in self.folders
 
-    def _outcome(self, text: str, run: Snapshot) -> Outcome:
+    def _outcome(self, text: str, run: Snapshot, previous: Snapshot | None) -> Outcome:
         heads = pd.DataFrame(run.arch.heads(), columns=list(HEAD))
         for table, scores in catalogue.scores().items():
             if self._was_made(table):
@@ -178,7 +189,9 @@ class Sweep:
         if self._was_made("induction/losses"):
             only_row = run.table("induction/losses").iloc[0]
             losses = {str(column): loss for column, loss in only_row.items()}
-        return Outcome(text, run.name, heads, losses)
+        has_graphs = all(map(self._was_made, GRAPH_TABLES))
+        graphs = graph_changes(previous, run) if has_graphs else None
+        return Outcome(text, run.name, heads, losses, graphs=graphs)
 
     def _run_one(self, text: str) -> Outcome:
         value = self._typed(text)
@@ -192,7 +205,10 @@ class Sweep:
             run = project.snapshot(experiment)
             if self.share:
                 push_outputs(project, run, self.folders)
-        return self._outcome(text, run)
+            previous = project.snapshot(self.last_finished) if self.last_finished else None
+            outcome = self._outcome(text, run, previous)
+        self.last_finished = experiment
+        return outcome
 
     def run(self) -> Iterator[Outcome]:
         for number, value in enumerate(self.values, start=1):

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from qkov.commands.comparing.figures import graph_curves
+from qkov.commands.comparing.graphs import GraphChange, curves
 from qkov.commands.sweeping.experiments import Outcome, as_numbers
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, WIDTH, label
-from qkov.report.gallery import Gallery
+from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import templates, tidy
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import replacing, write_text
@@ -40,6 +42,14 @@ class Plot(NamedTuple):
     move: float
     first: float  # that head's score at the first value
     last: float
+
+
+class TaskSweep(NamedTuple):
+    """A task's graph over the values that ran."""
+
+    task: str
+    figure: str
+    by_value: dict[str, GraphChange]  # each from the value before
 
 
 def check_folder(out: Path, root: Path) -> None:
@@ -106,6 +116,23 @@ def _losses_figure(gallery: Gallery, outcomes: list[Outcome], axis: Axis, key: s
     return gallery.add("losses", lines, losses, key, "Loss")
 
 
+def _task_sweeps(gallery: Gallery, outcomes: list[Outcome]) -> list[TaskSweep]:
+    """For each task that has a graph at any value."""
+    changes = {
+        run.value: {change.task: change for change in run.graphs}
+        for run in outcomes
+        if run.graphs is not None
+    }
+    sweeps = []
+    for task in sorted({task for by_task in changes.values() for task in by_task}):
+        no_graph = GraphChange(task, a=None, b=None)
+        by_value = {value: by_task.get(task, no_graph) for value, by_task in changes.items()}
+        graphs = {value: change.b for value, change in by_value.items() if change.b}
+        figure = gallery.add(f"graph_{slug(task)}", graph_curves, curves(graphs), task)
+        sweeps.append(TaskSweep(task, figure, by_value))
+    return sweeps
+
+
 def _report(
     gallery: Gallery, heads: pd.DataFrame, key: str, values: list[str], outcomes: list[Outcome]
 ) -> str:
@@ -128,6 +155,7 @@ def _report(
         waiting=values[len(outcomes) :],
         plots=sorted(plots, key=lambda plot: plot.move, reverse=True),
         steady=steady,
+        tasks=_task_sweeps(gallery, outcomes),
         losses=_losses_figure(gallery, outcomes, axis, key),
     )
     return tidy(text)
