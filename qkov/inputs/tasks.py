@@ -13,6 +13,8 @@ MOST_ROWS = 2000
 
 Member = str | int  # text, whose first token counts, or a token's id
 Answer = str | tuple[Member, ...]  # one text, or a set
+Places = tuple[tuple[str, int], ...]  # a number for each of a template's slots, such as name1
+Message = tuple[int, str, bool]  # a line's number, its problem or "", and whether it is left out
 Problem = dict[str, str | bool]  # a row of patching/problems
 
 
@@ -34,6 +36,7 @@ COLUMNS = Cells._fields
 class TaskLine(NamedTuple):
     number: int
     cells: Cells
+    slot_ends: Places = ()  # the characters of the text, up to the end of each slot's first use
 
 
 class Task(NamedTuple):
@@ -51,6 +54,7 @@ class Row(NamedTuple):
     contrast: list[int]
     answer: list[int]
     versus: list[int]
+    slots: Places = ()  # the position in `text` of the last token of each slot's first use
 
     @property
     def tail_length(self) -> int:
@@ -122,6 +126,18 @@ def encode_row(cells: Cells, vocabulary: Vocabulary, context: int) -> Row:
     return Row(text_ids, contrast_ids, list(answers), list(rivals))
 
 
+def _slot_positions(line: TaskLine, length: int, vocabulary: Vocabulary) -> Places:
+    """Counted back from the end of the row's `length` tokens, since BOS may have been added."""
+    if not line.slot_ends:
+        return ()
+    spans = vocabulary.tokenizer.encode(line.cells.text, add_special_tokens=False).offsets
+    positions = []
+    for name, end in line.slot_ends:
+        n_later = sum(start >= end for start, _ in spans)
+        positions.append((name, max(0, length - 1 - n_later)))
+    return tuple(positions)
+
+
 # Answers that may not be as meant
 
 
@@ -166,8 +182,7 @@ def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
     return ""
 
 
-def _problems(task: Task, messages: list[tuple[int, str, bool]]) -> list[Problem]:
-    """From each line's number, its message if it has one, and whether it is left out."""
+def _problems(task: Task, messages: list[Message]) -> list[Problem]:
     problems: dict[tuple[int, bool], Problem] = {}  # one example for each template is enough
     for number, message, left_out in messages:
         if message:
@@ -181,27 +196,40 @@ def _problems(task: Task, messages: list[tuple[int, str, bool]]) -> list[Problem
     return list(problems.values())
 
 
+def _fewer_spares(messages: list[Message]) -> list[Message]:
+    """Of the rows left out by templates that gave others, the first alone."""
+    working = {number for number, _, left_out in messages if not left_out}
+    spared = [
+        index
+        for index, (number, _, left_out) in enumerate(messages)
+        if left_out and number in working
+    ]
+    repeats = set(spared[1:])
+    return [message for index, message in enumerate(messages) if index not in repeats]
+
+
 def encode_task(
     task: Task, vocabulary: Vocabulary, context: int
 ) -> tuple[list[Row], list[Problem]]:
     """The rows that the model can run, and what is wrong or doubtful in the task."""
     rows: list[Row] = []
     messages = []
-    for number, cells in task.lines:
+    for line in task.lines:
         if len(rows) == task.wanted:
             break
         warning = ""
         try:
-            warning = _warning(cells, vocabulary)
-            rows.append(encode_row(cells, vocabulary, context))
-            messages.append((number, warning, False))
+            warning = _warning(line.cells, vocabulary)
+            row = encode_row(line.cells, vocabulary, context)
+            rows.append(row._replace(slots=_slot_positions(line, len(row.text), vocabulary)))
+            messages.append((line.number, warning, False))
         except QkovError as error:
-            messages.append((number, f"{error} {warning}".rstrip(), True))
-    return rows, _problems(task, messages)
+            messages.append((line.number, f"{error} {warning}".rstrip(), True))
+    return rows, _problems(task, _fewer_spares(messages) if task.wanted else messages)
 
 
 def space_hints(task: Task, vocabulary: Vocabulary) -> list[Problem]:
     """Why a task may have failed. One that works, such as "38" after "17", needs no space."""
     lines = task.lines[: task.wanted]
-    hints = [(number, _space_hint(cells, vocabulary), False) for number, cells in lines]
+    hints = [(line.number, _space_hint(line.cells, vocabulary), False) for line in lines]
     return _problems(task, hints)
