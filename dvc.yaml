@@ -102,6 +102,17 @@ stages:
     params: [patching]
     outs: [data/patching]
 
+  graph:
+    cmd: python -m stages.graph
+    deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
+           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
+           qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
+           qkov/measures/neurons.py, qkov/measures/resting.py, qkov/measures/tasks.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           "${patching.path}", data/model, data/factor]
+    params: [graph, patching]
+    outs: [data/graph]
+
   relations:
     cmd: python -m stages.relations
     deps: [stages/relations.py, qkov/analyses/relations, qkov/inputs/lines.py, qkov/inputs/pairs.py,

@@ -75,6 +75,13 @@ patching:
   edges: auto           # the same, for links between heads
   circuit_heads: 20
 
+graph:                  # for each task of patching.path that the model can do
+  rows: 144             # the most that are used; a third of them is held out to score the graph
+  steps: auto           # of the search; 0 ranks edges by gradients alone
+  miss: 0.2             # the graph is the smallest that comes this near to the whole model,
+  edges: 128            # with at most so many edges
+  neurons: 5            # of each MLP in it
+
 relations:
   path: data/pairs      # a file of word pairs, or a folder of them
   header: auto          # true or false, if it is not clear whether the first row is a header

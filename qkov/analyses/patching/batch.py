@@ -36,7 +36,7 @@ class Patch(NamedTuple):
     change: Float[Tensor, "row pos width"]  # added to a head's output, before W_O, or to an MLP's
 
 
-def _padded(texts: list[list[int]]) -> Tensor:
+def padded(texts: list[list[int]]) -> Tensor:
     """Padding comes last, where no real position sees it."""
     longest = max(map(len, texts))
     return torch.tensor([ids + [0] * (longest - len(ids)) for ids in texts])
@@ -75,12 +75,12 @@ class PatchBatch:
         self.from_end = torch.arange(rows[0].tail_length).flip(0)  # 0 at the last token
         self.positions = lengths[:, None] - 1 - self.from_end
 
-        contrast_ids = _padded([row.contrast for row in rows])
+        contrast_ids = padded([row.contrast for row in rows])
         whole = model.trace(contrast_ids, "stream", *TRACED)
         self.cache = KVCache(whole.key, whole.value)
         self.contrast = _cut_to(whole, self.positions)
 
-        text_ids = _padded([row.text for row in rows]).gather(1, self.positions)
+        text_ids = padded([row.text for row in rows]).gather(1, self.positions)
         self.text = self.trace_from(model.embed(text_ids, self.positions), *TRACED)
         self.text_leads = self.lead(self.text.final)
         self.contrast_leads = self.lead(self.contrast.final)

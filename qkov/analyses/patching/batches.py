@@ -31,7 +31,7 @@ def sample(rows: Sequence[Row], most: int) -> list[Row]:
     return [rows[place] for place in (0, *sorted(others[: most - 1]))]
 
 
-def _grouped(rows: Sequence[Row], most_rows: int) -> Iterator[list[Row]]:
+def grouped(rows: Sequence[Row], most_rows: int = MOST_ROWS) -> Iterator[list[Row]]:
     """Rows with the same number of changed positions, few enough that memory stays bounded."""
     in_order = sorted(rows, key=lambda row: row.tail_length)
     for n_changed, group in groupby(in_order, key=lambda row: row.tail_length):
@@ -59,7 +59,7 @@ class Batches(Generic[Batch]):
         kept_bytes: int,
         most_rows: int = MOST_ROWS,
     ) -> None:
-        self.groups = list(_grouped(rows, most_rows))
+        self.groups = list(grouped(rows, most_rows))
         self._make = make
         self._kept: dict[int, Batch] = {}
         running_totals = accumulate(_stored_bytes(arch, group) for group in self.groups)

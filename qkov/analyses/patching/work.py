@@ -6,6 +6,7 @@ after the texts less that after the contrasts, and every effect is a share of it
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.batches import sample
@@ -17,8 +18,10 @@ from qkov.circuits.components import Head
 from qkov.inputs.tasks import Problem, Task, encode_task, space_hints
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
+from qkov.store.memo import Memo
 from qkov.store.table import Rows
 
+TABLES = (SUMMARY, HEADS, MLPS, EDGES, POSITIONS, PROBLEMS)
 CLEAR_EDGE = 0.02  # the least effect of an edge that the circuit shows
 POSITION_HEADS = 8  # so many of the circuit's heads are also patched one position at a time,
 MOST_POSITIONS = 12  # at so many of the last positions
@@ -123,7 +126,20 @@ def _problem_rows(task: Task, problems: list[Problem]) -> Rows:
     return PROBLEMS.rows(problems)
 
 
-def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Rows]:
+def _patched(measured: Measurements, params: PatchingParams) -> Iterator[Rows]:
+    arch = measured.model.arch
+    if not measured.has_gap or not arch.n_layers:
+        yield _summary_row(measured, NO_CIRCUIT)
+        return
+    head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
+    yield head_rows
+    yield _mlp_rows(measured)
+    yield _edge_rows(measured, circuit.heads, arch.resolve_auto("patching.edges", params.edges))
+    yield _position_rows(measured, circuit.heads)
+    yield _summary_row(measured, circuit)
+
+
+def _task_tables(model: Model, task: Task, params: PatchingParams, memo: Memo) -> Iterator[Rows]:
     rows, problems = encode_task(task, model.vocabulary, model.arch.context)
     if not rows:  # the model could run none of them
         yield _problem_rows(task, problems)
@@ -132,21 +148,11 @@ def _patch_task(model: Model, task: Task, params: PatchingParams) -> Iterator[Ro
     measured = Measurements(model, sample(rows, params.rows), task.name)
     hints = [] if measured.is_solved else space_hints(task, model.vocabulary)
     yield _problem_rows(task, problems + hints)
-    if not measured.has_gap or not model.arch.n_layers:
-        yield _summary_row(measured, NO_CIRCUIT)
-        return
-    head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
-    yield head_rows
-    yield _mlp_rows(measured)
-    yield _edge_rows(
-        measured, circuit.heads, model.arch.resolve_auto("patching.edges", params.edges)
-    )
-    yield _position_rows(measured, circuit.heads)
-    yield _summary_row(measured, circuit)
+    yield from memo.rows(TABLES, (task.name, measured.rows), partial(_patched, measured, params))
 
 
-def analyse(model: Model, tasks: list[Task], params: PatchingParams) -> Iterator[Rows]:
-    for table in (SUMMARY, HEADS, MLPS, EDGES, POSITIONS, PROBLEMS):
+def analyse(model: Model, tasks: list[Task], params: PatchingParams, memo: Memo) -> Iterator[Rows]:
+    for table in TABLES:
         yield table.rows()  # so that each is written, even if no task adds to it
     for task in progress("patching", tasks, "task"):
-        yield from _patch_task(model, task, params)
+        yield from _task_tables(model, task, params, memo)

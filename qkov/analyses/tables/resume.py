@@ -1,8 +1,6 @@
 """Finished work, kept outside a stage's outputs, which DVC deletes before every run."""
 
-import hashlib
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,28 +10,17 @@ from qkov import kernels
 from qkov.analyses.tables.block import Block
 from qkov.circuits.components import Head
 from qkov.store.atomic import write_text
-from qkov.store.digest import digest_of
+from qkov.store.memo import key_of, running_code
 from qkov.store.tensors import load_tensors, save_tensors
-
-
-def _running_code() -> set[Path]:
-    """The stage's script, what it has imported of qkov, and the kernels, which come later."""
-    files = set(Path(kernels.__file__).parent.glob("*.py"))
-    for name, module in list(sys.modules.items()):
-        is_ours = name == "__main__" or name.startswith("qkov.")
-        if is_ours and (file := getattr(module, "__file__", None)):
-            files.add(Path(file))
-    return files
 
 
 class Resume:
     """Kept work is used only if the inputs, and the code that is running, are the same."""
 
     def __init__(self, folder: Path, *inputs: object) -> None:
-        code = digest_of(_running_code())
-        everything = repr((code, torch.__version__, torch.get_default_device(), inputs))
+        code = running_code(*Path(kernels.__file__).parent.glob("*.py"))  # imported only later
         self.folder = folder
-        self.this_run = folder / hashlib.sha256(everything.encode()).hexdigest()[:16]
+        self.this_run = folder / key_of(code, torch.get_default_device(), inputs)
         if not self.this_run.exists():
             self.clear()
 

@@ -12,7 +12,8 @@ from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
-AS_BEFORE = {"bigrams": "all", "words": 2000}  # new keys whose usual values would change results
+# New keys whose usual values would change results.
+AS_BEFORE = {"tables.bigrams": "all", "bugs.words": 2000, "patching.rows": 2000}
 NEVER_WRAP = 10_000  # as the width of a line
 
 
@@ -23,16 +24,16 @@ def _editor() -> YAML:
     return yaml
 
 
-def _add_missing(mapping: dict[str, Any], defaults: dict[str, Any]) -> bool:
+def _add_missing(mapping: dict[str, Any], defaults: dict[str, Any], within: str = "") -> bool:
     """At every depth. Returns whether anything was added."""
     added = False
     for key, default in defaults.items():
         has_standard_keys = isinstance(default, dict) and key not in USERS_OWN
         if key not in mapping or (has_standard_keys and mapping[key] is None):
-            mapping[key] = {} if key in USERS_OWN else AS_BEFORE.get(key, default)
+            mapping[key] = {} if key in USERS_OWN else AS_BEFORE.get(within + key, default)
             added = True
         elif has_standard_keys and isinstance(mapping[key], dict):
-            added |= _add_missing(mapping[key], default)
+            added |= _add_missing(mapping[key], default, f"{within}{key}.")
     return added
 
 

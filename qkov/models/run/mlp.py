@@ -149,10 +149,12 @@ class Mlps:
             return torch.ones_like(neurons[..., :1])
         return rms(self._linear(layer, "out", neurons), self.arch.eps)
 
-    def output_vectors(self, layer: int) -> Float[Tensor, "d_mlp d_model"]:
+    def output_vectors(
+        self, layer: int, neurons: list[int] | slice = slice(None)
+    ) -> Float[Tensor, "neuron d_model"]:
         """What each neuron writes for an activation of 1, before `output_scale`."""
         device = torch.get_default_device()
-        vectors = self._part(layer, "W_out", device).T.float()
+        vectors = self._part(layer, "W_out", device).T[neurons].float()
         if not self.arch.norm_after:
             return vectors
         return vectors * self._part(layer, "gain_after", device)

@@ -1,0 +1,83 @@
+"""Each edge and node of a found graph, tested by running the graph without it."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from qkov.analyses.graph.parts import TableRow, reading, table_row
+from qkov.analyses.graph.places import LAST, Place
+from qkov.analyses.graph.run import GraphBatch
+from qkov.analyses.graph.scoring import falls_without
+from qkov.analyses.graph.sentence import sentence
+from qkov.analyses.graph.wiring import Edge, Graph, Wiring
+from qkov.analyses.patching.batches import Batches
+from qkov.analyses.patching.measure import Measurements
+from qkov.circuits.components import End, Head, Node
+from qkov.circuits.factors import Factors
+from qkov.inputs.tasks import Row
+
+LEAST_ATTENTION = 0.1  # on a source, before its row of the OV table is quoted
+
+
+def edge_effects(wiring: Wiring, graph: Graph, batches: Batches[GraphBatch]) -> dict[Edge, float]:
+    places = graph.view(-1).nonzero()
+    falls = falls_without(wiring, graph, [wiring.graph(place) for place in places], batches)
+    return {wiring.edge(int(place)): fall for place, fall in zip(places, falls, strict=True)}
+
+
+def node_effects(
+    wiring: Wiring, graph: Graph, nodes: Sequence[Node], batches: Batches[GraphBatch]
+) -> dict[Node, float]:
+    def edges_from(node: Node) -> Graph:
+        edges = torch.zeros_like(graph)
+        edges[:, wiring.senders.index(node)] = True
+        return edges
+
+    falls = falls_without(wiring, graph, list(map(edges_from, nodes)), batches)
+    return dict(zip(nodes, falls, strict=True))
+
+
+def node_rows(
+    measured: Measurements,
+    factors: Factors,
+    read_on: Sequence[Row],
+    stands: dict[Node, Place],
+    in_graph: dict[Node, float],
+    edges: dict[Edge, float],
+) -> Iterator[dict[str, object]]:
+    """`in_graph` and `edges` have each one's effect within the graph."""
+    example = read_on[0]
+    tokens = [factors.vocabulary.labels[token] for token in example.text]
+    effects = measured.patch_outputs(stands)
+    heads = {node: place for node, place in stands.items() if isinstance(node, Head)}
+    sources = reading(measured.model, heads, read_on)
+
+    def quoted_row(head: Head, source: Place) -> TableRow | None:
+        """Only a head that writes to the logits acts by its table."""
+        push = edges.get(Edge(head, End.LOGITS, ""))
+        if push is None or stands[head].name != LAST or source.mean < LEAST_ATTENTION:
+            return None
+        return table_row(factors, head, example.text[source.position], example, helps=push > 0)
+
+    quoted = {head: quoted_row(head, source) for head, source in sources.items()}
+    groups: dict[object, int] = {}
+    for node, stand in stands.items():
+        source = sources.get(node) if isinstance(node, Head) else None
+        row = quoted.get(node) if isinstance(node, Head) else None
+        helps = in_graph[node] > 0
+        part = (stand.position, source.position, helps) if source else node
+        own_edges = {edge: effect for edge, effect in edges.items() if edge.sender == node}
+        yield {
+            "node": str(node),
+            "effect": effects[node].effect,
+            "in_graph_effect": in_graph[node],
+            "helps": helps,
+            "position": stand.position,
+            "position_name": stand.name,
+            "source": source.position if source else None,
+            "source_name": source.name if source else None,
+            "attention": source.mean if source else None,
+            "group": groups.setdefault(part, len(groups)),
+            **(row._asdict() if row else dict.fromkeys(TableRow._fields)),
+            "sentence": sentence(stand, source, own_edges, in_graph[node], row, tokens),
+        }

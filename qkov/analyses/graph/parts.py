@@ -1,0 +1,95 @@
+"""Where each node of a graph stands, what it reads there, and whether its OV table shows why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from qkov.analyses.graph.places import ByPlace, Place, named_places
+from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
+from qkov.analyses.graph.search import between_texts
+from qkov.analyses.graph.wiring import Wiring
+from qkov.analyses.patching.batch import padded
+from qkov.analyses.patching.batches import Batches, grouped
+from qkov.circuits.components import End, Head, Node
+from qkov.circuits.factors import Factors
+from qkov.inputs.tasks import Row
+from qkov.measures.resting import is_resting, stream_lengths
+from qkov.models.run.model import Model
+
+STANDS_OUT = 10  # an output is among so many of the most raised in its row, or the most lowered
+
+
+class TableRow(NamedTuple):
+    table_source: str
+    table_output: str
+    table_rank: int  # negative from the lowest
+
+
+def standing(
+    wiring: Wiring, plan: Plan, batches: Batches[GraphBatch], example: Row, label: str
+) -> dict[Node, Place]:
+    """Where each node's output matters most within the graph: its change, times the slope there."""
+    senders = [wiring.senders[place] for place in plan.senders.tolist()]
+    by_place = {sender: ByPlace(example) for sender in senders}
+    for batch, share in between_texts(batches, f"{label}: places"):
+        run = GraphRun(batch, plan, plan.graph.float(), share, with_slopes=True)
+        slopes = run.slopes(torch.ones(len(batch.rows))).changes
+        by_row = (run.changes * slopes).sum(-1).transpose(0, 1).tolist()
+        for row, by_sender in zip(batch.rows, by_row, strict=True):
+            places = named_places(row)
+            unchanged = [0.0] * (len(row.text) - row.tail_length)
+            for sender, in_tail in zip(senders, by_sender, strict=True):
+                by_place[sender].add(places, unchanged + in_tail)
+    tail = range(len(example.text))[-example.tail_length :]
+    return {
+        sender: place
+        for sender in senders
+        if not isinstance(sender, End) and (place := by_place[sender].largest(tail))
+    }
+
+
+def reading(model: Model, stands: dict[Head, Place], rows: Sequence[Row]) -> dict[Head, Place]:
+    """What each head attends to most from where it stands, on the texts. The example is first."""
+    example = rows[0]
+    by_place = {head: ByPlace(example) for head in stands}
+    for group in grouped(rows):
+        trace = model.trace(padded([row.text for row in group]), "stream", "pattern")
+        lengths = stream_lengths(trace)
+        for number, row in enumerate(group):
+            places = named_places(row)
+            is_text = ~is_resting(lengths[:, number, : len(row.text)])
+            if row is example:
+                sources = is_text.nonzero().squeeze(1).tolist()
+            for head, place in stands.items():
+                if place.name in places:
+                    pattern = trace.pattern[head.layer][number, head.head]
+                    attention = pattern[places[place.name], : len(row.text)]
+                    by_place[head].add(places, (attention * is_text).tolist())
+    return {
+        head: place
+        for head, stand in stands.items()
+        if (place := by_place[head].largest([at for at in sources if at <= stand.position]))
+    }
+
+
+def table_row(
+    factors: Factors, head: Head, source: int, example: Row, helps: bool
+) -> TableRow | None:
+    """The entry of the source's OV row that accounts for the head's push, if one stands out.
+
+    A head helps by raising the answer or lowering its rival, and opposes by the reverse.
+    """
+    entries = factors.ov(head).rows([source])[0]
+    raised, lowered = (example.answer, example.versus)[:: 1 if helps else -1]
+    highest = raised[int(entries[raised].argmax())]
+    lowest = lowered[int(entries[lowered].argmin())]
+    ranks = {
+        highest: 1 + int((entries > entries[highest]).sum()),
+        lowest: -1 - int((entries < entries[lowest]).sum()),
+    }
+    output = min(ranks, key=lambda token: abs(ranks[token]))
+    if abs(ranks[output]) > STANDS_OUT or entries[raised].mean() <= entries[lowered].mean():
+        return None
+    labels = factors.vocabulary.labels
+    return TableRow(labels[source], labels[output], ranks[output])

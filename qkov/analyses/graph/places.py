@@ -1,0 +1,69 @@
+"""Naming a place in a row by what it is, so that rows of different shapes can be averaged."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from qkov.inputs.tasks import Row
+
+LAST = "the last token"
+MOST_CHANGED = 8  # changed tokens that are named
+NEAR_ENOUGH = 0.95  # of the best place's value. The first place to reach it is the plainest name
+
+
+class Place(NamedTuple):
+    name: str
+    position: int  # in the first row
+    mean: float  # over the rows
+
+
+def _landmarks(row: Row) -> Iterator[tuple[str, int]]:
+    """The changed tokens, and the first copies of them and of the answers."""
+    pairs = enumerate(zip(row.text, row.contrast, strict=True))
+    changed = [position for position, (token, other) in pairs if token != other]
+    for number, position in enumerate(changed[:MOST_CHANGED], start=1):
+        name = "the changed token" if len(changed) == 1 else f"changed token {number}"
+        yield name, position
+        first_copy = row.text.index(row.text[position])
+        if first_copy < position:
+            yield f"the earlier copy of {name}", first_copy
+    for name, tokens in (("the answer", row.answer), ("its rival", row.versus)):
+        # Any member of a large set may turn up, in another place in each row.
+        if len(tokens) == 1 and tokens[0] in row.text:
+            yield f"the earlier copy of {name}", row.text.index(tokens[0])
+
+
+def named_places(row: Row) -> dict[str, int]:
+    """Every position has a name or more. The most telling come first."""
+    last = len(row.text) - 1
+    landmarks = dict(_landmarks(row))
+    places = {LAST: last} | landmarks
+    places |= {f"the token after {name}": at + 1 for name, at in landmarks.items() if at < last}
+    places |= {f"the slot {{{name}}}": position for name, position in row.slots}
+    places |= {f"the token {back} before the last": last - back for back in range(1, last + 1)}
+    places |= {f"the token at position {position}": position for position in range(last)}
+    return places
+
+
+class ByPlace:
+    """The mean over rows of a value that each position has. A row without the place counts 0."""
+
+    def __init__(self, example: Row) -> None:
+        self.example = named_places(example)
+        self.totals: dict[str, float] = defaultdict(float)
+        self.n_rows = 0
+
+    def add(self, places: dict[str, int], values: Sequence[float]) -> None:
+        self.n_rows += 1
+        for name in self.example.keys() & places.keys():
+            self.totals[name] += values[places[name]]
+
+    def largest(self, among: Sequence[int]) -> Place | None:
+        """In size, of those at these positions of the first row."""
+        allowed = set(among)
+        sizes = {name: abs(self.totals[name]) for name, at in self.example.items() if at in allowed}
+        if not sizes:
+            return None
+        least = NEAR_ENOUGH * max(sizes.values())
+        name = next(name for name, size in sizes.items() if size >= least)
+        return Place(name, self.example[name], self.totals[name] / self.n_rows)

@@ -1,0 +1,54 @@
+"""How near a graph comes to the whole model, and which start of a ranking is near enough."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
+from qkov.analyses.graph.wiring import Graph, Ranking, Wiring
+
+CURVE_SIZES = (0, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
+TRIED_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 160, 192)
+
+
+class Score(NamedTuple):
+    kept: float
+    miss: float
+
+
+def scores(wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch]) -> list[Score]:
+    """All in one pass over the batches, which need not be kept."""
+    plans = [Plan(wiring, graph) for graph in graphs]
+    gap = torch.zeros(())
+    gains = torch.zeros(len(plans))
+    distances = torch.zeros(len(plans))
+    for batch in batches:
+        gap += (batch.text_leads - batch.contrast_leads).sum()
+        for place, plan in enumerate(plans):
+            leads = GraphRun(batch, plan, plan.graph.float()).leads
+            gains[place] += (leads - batch.contrast_leads).sum()
+            distances[place] += (leads - batch.text_leads).abs().sum()
+    return list(map(Score, (gains / gap).tolist(), (distances / gap.abs()).tolist()))
+
+
+def enough_edges(
+    wiring: Wiring, ranking: Ranking, batches: Iterable[GraphBatch], miss: float, most: int
+) -> int:
+    """The shortest start of the ranking that misses by no more than this, or else the nearest."""
+    most = min(most, len(ranking))
+    misses = {}
+    for size in [*(size for size in TRIED_SIZES if size < most), most]:
+        (score,) = scores(wiring, [wiring.graph(ranking[:size])], batches)
+        if score.miss <= miss:
+            return size
+        misses[size] = score.miss
+    return min(misses, key=misses.__getitem__)
+
+
+def falls_without(
+    wiring: Wiring, graph: Graph, parts: Sequence[Graph], batches: Iterable[GraphBatch]
+) -> list[float]:
+    """How far `kept` falls when the graph is run without each of these sets of edges in turn."""
+    whole, *others = scores(wiring, [graph, *(graph & ~part for part in parts)], batches)
+    return [whole.kept - other.kept for other in others]

@@ -1,0 +1,150 @@
+"""Ranking every edge, so that each start of the ranking stays near the whole model.
+
+Gradients give a first ranking, as in EAP-IG (Hanna et al., arXiv 2403.17806). It judges each edge
+with all the others present, and so a search then mends it. Each step draws the graph's size anew,
+which is the idea of MAttr (arXiv 2609.25518).
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
+from qkov.analyses.graph.wiring import Ranking, Scores, Wiring
+from qkov.analyses.patching.batches import Batches
+from qkov.inputs.tasks import Row
+from qkov.runtime.progress import progress
+
+PerEdge = Float[Tensor, " edge"]
+
+LEAST_ROWS = 12  # distinct ones, for some to be held out
+HELD_OUT = 1 / 3
+ROWS_IN_A_STEP = 8
+LEAST_SHARES = 5  # points on the way from the contrast's embedding to the text's
+# The search has so many edges in play at first, and so many from half way on.
+FIRST_IN_PLAY = 2000
+LAST_IN_PLAY = 500
+STEPS_IN_A_ROUND = 10  # after which the edges in play are chosen again
+# The sizes of the graphs that it tries, which are at most half of the edges in play.
+SMALLEST = 24
+LARGEST = 300
+LEARNING_RATE = 0.25
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples spread evenly, wherever they are cut off
+BISECTIONS = 30
+SATURATED = 20  # a sigmoid's argument, at which it is 0 or 1
+
+
+def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+    """Rows to search on, the example among them, and others to score on.
+
+    Rows with the same text stay together, and so do those that swap a text and its contrast.
+    """
+    pairs = {(tuple(row.text), tuple(row.contrast)) for row in rows}
+    mirror_of = {text: min(text, contrast) for text, contrast in pairs if (contrast, text) in pairs}
+    kinds = [mirror_of.get(tuple(row.text), tuple(row.text)) for row in rows]
+    _, *others = dict.fromkeys(kinds)
+    n_held = round(HELD_OUT * (1 + len(others))) if 1 + len(others) >= LEAST_ROWS else 0
+    held = set(random.Random(0).sample(others, n_held))
+    searched = [row for row, kind in zip(rows, kinds, strict=True) if kind not in held]
+    held_out = [row for row, kind in zip(rows, kinds, strict=True) if kind in held]
+    return searched, held_out
+
+
+def between_texts(batches: Batches[GraphBatch], label: str) -> Iterator[tuple[GraphBatch, float]]:
+    """Each batch with a share of the embedding's change. Together they cover 0 to 1 evenly."""
+    n_shares = len(batches) * math.ceil(LEAST_SHARES / len(batches))
+    shares = [(step + 0.5) / n_shares for step in range(n_shares)]
+    random.Random(0).shuffle(shares)
+    for step in progress(label, range(n_shares), "batch"):
+        yield batches[step % len(batches)], shares[step]
+
+
+def gradient_scores(wiring: Wiring, batches: Batches[GraphBatch], label: str) -> Scores:
+    """The lead's gradient in every edge's mask, summed on the way from contrast to text."""
+    plan = Plan(wiring, wiring.full)
+    masks = wiring.full.float()
+    total = torch.zeros_like(masks)
+    for batch, share in between_texts(batches, f"{label}: gradients"):
+        run = GraphRun(batch, plan, masks, share, with_slopes=True)
+        total += run.slopes(torch.ones(len(batch.rows))).masks
+    return total
+
+
+def soft_top(scores: PerEdge, size: float) -> PerEdge:
+    """sigmoid(score - t), with t such that they sum to `size`. The gradient allows for t."""
+    fixed = scores.detach()
+    low = fixed.min() - SATURATED
+    high = fixed.max() + SATURATED
+    for _ in range(BISECTIONS):
+        threshold = (low + high) / 2
+        is_too_low = (fixed - threshold).sigmoid().sum() > size
+        low = torch.where(is_too_low, threshold, low)
+        high = torch.where(is_too_low, high, threshold)
+    masks = (fixed - threshold).sigmoid()
+    slopes = (masks * (1 - masks)).clamp(min=torch.finfo().tiny)
+    drift = (scores - fixed) @ slopes / slopes.sum()  # 0, with the threshold's gradient
+    return (scores - threshold - drift).sigmoid()
+
+
+def _size_at(step: int, n_in_play: int) -> float:
+    """Evenly spread on a log scale."""
+    largest = min(LARGEST, n_in_play / 2)
+    smallest = min(SMALLEST, largest / 8)
+    return float(smallest * (largest / smallest) ** (step * GOLDEN_RATIO % 1))
+
+
+def _miss_slopes(batch: GraphBatch, plan: Plan, places: Ranking, masks: PerEdge) -> PerEdge:
+    """Of the rows' summed distance from the whole model's leads. Adam needs no scale."""
+    matrix = torch.zeros_like(plan.graph, dtype=torch.float32)
+    matrix.view(-1)[places] = masks
+    run = GraphRun(batch, plan, matrix, with_slopes=True)
+    return run.slopes((run.leads - batch.text_leads).sign()).masks.view(-1)[places]
+
+
+def _searched(
+    wiring: Wiring,
+    candidates: Ranking,
+    start: PerEdge,
+    batches: Batches[GraphBatch],
+    steps: int,
+    label: str,
+) -> PerEdge:
+    """The candidates' mean scores over the later half of the steps.
+
+    The last step's would do worse: a few large edges keep crossing each size, to and fro.
+    """
+    scores = start.clone().requires_grad_()
+    optimiser = torch.optim.Adam([scores], lr=LEARNING_RATE)
+    generator = random.Random(0)
+    to_come: list[int] = []
+    later_scores = torch.zeros_like(start)
+    for step in progress(f"{label}: search", range(steps), "step"):
+        if step % STEPS_IN_A_ROUND == 0:
+            narrowed = (LAST_IN_PLAY / FIRST_IN_PLAY) ** min(1, 2 * step / steps)
+            in_play = scores.argsort(descending=True)[: round(FIRST_IN_PLAY * narrowed)]
+            plan = Plan(wiring, wiring.graph(candidates[in_play]))
+        to_come = to_come or generator.sample(range(len(batches)), len(batches))
+        with torch.enable_grad():
+            masks = soft_top(scores[in_play], _size_at(step, len(in_play)))
+        slopes = _miss_slopes(batches[to_come.pop()], plan, candidates[in_play], masks.detach())
+        optimiser.zero_grad()
+        masks.backward(slopes)
+        optimiser.step()
+        if step >= steps // 2:
+            later_scores += scores.detach()
+    return later_scores / (steps - steps // 2)
+
+
+def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: str) -> Ranking:
+    sizes = gradient_scores(wiring, batches, label).abs()
+    scores = sizes.clamp(min=torch.finfo().tiny).log()
+    if steps:
+        candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]
+        found = _searched(wiring, candidates, scores.view(-1)[candidates], batches, steps, label)
+        scores += found.min() - scores.max() - 1  # the others follow, in their first order
+        scores.view(-1)[candidates] = found
+    return wiring.ranking(scores)

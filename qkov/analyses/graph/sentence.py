@@ -1,0 +1,71 @@
+"""A node's part in a task, in words. Each clause is a number from the graph's runs."""
+
+from collections.abc import Mapping, Sequence
+
+from qkov.analyses.graph.parts import TableRow
+from qkov.analyses.graph.places import LAST, Place
+from qkov.analyses.graph.wiring import Edge
+from qkov.circuits.components import End
+from qkov.circuits.vocabulary import quote
+
+MOST_NAMED = 3  # of the nodes that it feeds
+LEAST_PART = 0.2  # of its strongest edge's effect, for another edge to be named
+CLEAR_EFFECT = 0.005  # in the graph, to be said to help or to oppose
+INPUTS = {"Q": "the queries of ", "K": "the keys of ", "V": "the values of ", "": ""}
+
+
+def _listed(words: Sequence[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _named(place: Place, tokens: Sequence[str]) -> str:
+    return LAST if place.name == LAST else f"{place.name} ({quote(tokens[place.position])})"
+
+
+def _reads(stands: Place, source: Place, tokens: Sequence[str]) -> str:
+    if source.name == stands.name:
+        return f"reads that token itself ({source.mean:.0%})"
+    return f"reads {source.name} ({quote(tokens[source.position])}, {source.mean:.0%})"
+
+
+def _feeds(edges: Mapping[Edge, float]) -> str:
+    """From the effect of each of the node's edges."""
+    strongest = sorted(edges, key=lambda edge: -abs(edges[edge]))[:MOST_NAMED]
+    by_input: dict[str, list[str]] = {}
+    for edge in strongest:
+        if abs(edges[edge]) >= LEAST_PART * abs(edges[strongest[0]]):
+            name = "the logits" if edge.receiver is End.LOGITS else str(edge.receiver)
+            by_input.setdefault(edge.input, []).append(name)
+    if not by_input:
+        return "acts through the norm that its layer's heads share"
+    return "feeds " + ", and ".join(INPUTS[kind] + _listed(by_input[kind]) for kind in by_input)
+
+
+def _verdict(effect: float) -> str:
+    if abs(effect) < CLEAR_EFFECT:
+        return "The graph keeps as much without it."
+    if effect > 0:
+        return f"It helps: without it the graph keeps {effect:.2f} less."
+    return f"It opposes the answer: without it the graph keeps {-effect:.2f} more."
+
+
+def _quoted(row: TableRow) -> str:
+    verb = "raises" if row.table_rank > 0 else "lowers"
+    return f"In its OV table, {quote(row.table_source)} {verb} {quote(row.table_output)}."
+
+
+def sentence(
+    stands: Place,
+    source: Place | None,
+    edges: Mapping[Edge, float],
+    effect: float,
+    table_row: TableRow | None,
+    tokens: Sequence[str],
+) -> str:
+    """`tokens` are the first row's."""
+    reads = f"{_reads(stands, source, tokens)}, and " if source else ""
+    sentences = [f"On {_named(stands, tokens)}, {reads}{_feeds(edges)}.", _verdict(effect)]
+    if table_row:
+        sentences.append(_quoted(table_row))
+    return " ".join(sentences)

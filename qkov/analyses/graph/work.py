@@ -1,0 +1,139 @@
+"""For each task: rank every edge, keep the few that give what the model gives, and say what
+each node does."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from qkov.analyses.graph.neurons import neuron_rows
+from qkov.analyses.graph.nodes import edge_effects, node_effects, node_rows
+from qkov.analyses.graph.params import GraphParams
+from qkov.analyses.graph.parts import standing
+from qkov.analyses.graph.run import GraphBatch, Plan
+from qkov.analyses.graph.scoring import CURVE_SIZES, enough_edges, scores
+from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
+from qkov.analyses.graph.tables import CURVE, EDGES, NEURONS, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
+from qkov.analyses.patching.batches import Batches, sample
+from qkov.analyses.patching.measure import Measurements
+from qkov.circuits.factors import Factors
+from qkov.inputs.tasks import MOST_ROWS, Row, Task, encode_task
+from qkov.models.run.model import Model
+from qkov.runtime.progress import progress
+from qkov.store.memo import Memo
+from qkov.store.table import Rows, Table
+
+TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, NEURONS)
+KEPT_BYTES = 2**30  # of the batches that the search comes back to
+LISTED_EDGES = 1024
+TRIED_ROWS = 16  # on which the graph is run without each edge, and neurons are patched
+READ_ROWS = 32  # on which heads' attention is averaged
+
+
+class Found(NamedTuple):
+    ranking: Ranking
+    size: int  # of the start of it that is reported
+    tables: list[Rows]
+
+
+def batches_of(
+    model: Model, rows: Sequence[Row], kept_bytes: int = 0, most_rows: int = MOST_ROWS
+) -> Batches[GraphBatch]:
+    return Batches(model.arch, rows, partial(GraphBatch, model), kept_bytes, most_rows)
+
+
+def _edge_rows(
+    wiring: Wiring, ranking: Ranking, effects: dict[Edge, float]
+) -> Iterator[dict[str, object]]:
+    for rank, edge in enumerate(map(wiring.edge, ranking[:LISTED_EDGES].tolist()), start=1):
+        yield {
+            "rank": rank,
+            "sender": str(edge.sender),
+            "receiver": str(edge.receiver),
+            "input": edge.input,
+            "in_graph": edge in effects,
+            "effect": effects.get(edge),
+        }
+
+
+def _token_rows(example: Row, labels: list[str]) -> Iterator[dict[str, object]]:
+    for position, (token, other) in enumerate(zip(example.text, example.contrast, strict=True)):
+        yield {"position": position, "token": labels[token], "contrast": labels[other]}
+
+
+def find_graph(
+    measured: Measurements, factors: Factors, rows: Sequence[Row], params: GraphParams
+) -> Found:
+    """`measured` has those of the rows that are patched."""
+    model = measured.model
+    label = f"graph {measured.name}"
+    wiring = Wiring(model.arch)
+    used = sample(rows, params.rows)
+    example = used[0]
+
+    searched, held_out = split(used)
+    steps = model.arch.resolve_auto("graph.steps", params.steps) if held_out else 0
+    search_batches = batches_of(model, searched, KEPT_BYTES, ROWS_IN_A_STEP)
+    ranking = rank_edges(wiring, search_batches, steps, label)
+    size = enough_edges(wiring, ranking, search_batches, params.miss, params.edges)
+    plan = Plan(wiring, wiring.graph(ranking[:size]))
+    stands = standing(wiring, plan, search_batches, example, label)
+    del search_batches
+
+    sizes = sorted({min(edges, len(ranking)) for edges in (*CURVE_SIZES, size)})
+    graphs = [wiring.graph(ranking[:edges]) for edges in sizes]
+    scored = progress(f"{label}: scores", batches_of(model, held_out or searched), "batch")
+    curve = dict(zip(sizes, scores(wiring, graphs, scored), strict=True))
+
+    tried = sample(measured.rows, TRIED_ROWS)
+    tried_batches = batches_of(model, tried, KEPT_BYTES)
+    edges = edge_effects(wiring, plan.graph, tried_batches)
+    in_graph = node_effects(wiring, plan.graph, list(stands), tried_batches)
+    on_tried = measured if tried == measured.rows else Measurements(model, tried, measured.name)
+
+    labels = model.vocabulary.labels
+    summary = {
+        "searched": len(searched),
+        "held_out": len(held_out),
+        "patched": len(measured.rows),
+        "steps": steps,
+        "all_edges": len(ranking),
+        "edges": len(edges),
+        **curve[size]._asdict(),
+        "answer": labels[example.answer[0]],
+        "versus": labels[example.versus[0]],
+    }
+    read_on = sample(used, READ_ROWS)
+    by_table: dict[Table, Iterable[dict[str, object]]] = {
+        SUMMARY: [summary],
+        TOKENS: _token_rows(example, labels),
+        EDGES: _edge_rows(wiring, ranking, edges),
+        CURVE: ({"edges": count, **score._asdict()} for count, score in curve.items()),
+        NODES: node_rows(measured, factors, read_on, stands, in_graph, edges),
+        NEURONS: neuron_rows(on_tried, stands, params.neurons),
+    }
+    tables = [
+        table.rows([{"task": measured.name, **row} for row in table_rows])
+        for table, table_rows in by_table.items()
+    ]
+    return Found(ranking, size, tables)
+
+
+def analyse(
+    model: Model,
+    factors: Factors,
+    tasks: list[Task],
+    most_patched: int,
+    params: GraphParams,
+    memo: Memo,
+) -> Iterator[Rows]:
+    def tables_of(name: str, rows: list[Row]) -> list[Rows]:
+        measured = Measurements(model, sample(rows, most_patched), name)
+        return find_graph(measured, factors, rows, params).tables if measured.is_solved else []
+
+    for table in TABLES:
+        yield table.rows()  # so that each is written, even if no task adds to it
+    for task in tasks:
+        rows, _ = encode_task(task, model.vocabulary, model.arch.context)  # patching names problems
+        if rows:
+            yield from memo.rows(TABLES, (task.name, rows), partial(tables_of, task.name, rows))

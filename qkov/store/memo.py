@@ -1,0 +1,81 @@
+"""Each task's finished tables, kept outside a stage's outputs, which DVC deletes before every run."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+from zipfile import BadZipFile, ZipFile
+
+import pyarrow as pa
+
+from qkov.store.atomic import replacing
+from qkov.store.digest import digest_of
+from qkov.store.parquet import DATA
+from qkov.store.table import Rows, Table
+
+BY_TASK = DATA / ".by-task"
+SPARE_ENTRIES = 16  # kept besides those in use, so that undoing an edit costs nothing
+
+
+def key_of(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def running_code(*more: Path) -> str:
+    """A digest of the stage's script and what it has imported of qkov, with torch's version."""
+    files = set(more)
+    for name, module in list(sys.modules.items()):
+        is_ours = name == "__main__" or name.startswith("qkov.")
+        if is_ours and (file := getattr(module, "__file__", None)):
+            files.add(Path(file))
+    return key_of(digest_of(files), version("torch"))
+
+
+def _load(file: Path, tables: Sequence[Table]) -> Iterator[Rows]:
+    by_name = {table.name: table for table in tables}
+    with ZipFile(file) as archive:
+        for entry in archive.infolist():
+            table = by_name[entry.filename.partition(" ")[0]]
+            yield Rows(table, pa.ipc.open_stream(archive.read(entry)).read_all(), {})
+
+
+def _save(file: Path, results: list[Rows]) -> None:
+    with replacing(file) as partial, ZipFile(partial, "w") as archive:
+        for number, rows in enumerate(results):
+            with (
+                archive.open(f"{rows.table.name} {number}", "w") as entry,
+                pa.ipc.new_stream(entry, rows.data.schema) as writer,
+            ):
+                writer.write_table(rows.data)
+
+
+class Memo:
+    """An entry is used only if the code, the stage's `inputs` and its own are all the same."""
+
+    def __init__(self, folder: Path, *inputs: object) -> None:
+        self.folder = folder
+        self.inputs = key_of(running_code(), inputs)
+        self.in_use: set[Path] = set()
+
+    def rows(
+        self, tables: Sequence[Table], inputs: object, compute: Callable[[], Iterable[Rows]]
+    ) -> list[Rows]:
+        """What `compute` gives from these inputs: rows of these tables, with no facts."""
+        file = self.folder / f"{key_of(self.inputs, inputs)}.zip"
+        self.in_use.add(file)
+        with suppress(FileNotFoundError, BadZipFile):
+            return list(_load(file, tables))
+        results = list(compute())
+        _save(file, results)
+        return results
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        unused = set(self.folder.glob("*.zip")) - self.in_use
+        for file in sorted(unused, key=lambda file: -file.stat().st_mtime)[SPARE_ENTRIES:]:
+            file.unlink()
