@@ -176,23 +176,23 @@ def shown(small, once):
         weakest = int(ranked[is_beaten][0])
         write("works", "one of the", "one in the", answer="the", versus_id=weakest)
         with figures_unpainted():
-            run_stages(folder, ["patching", "report", "explorer"], {"patching.path": "mine"})
+            run_stages(folder, ["patching", "graph", "report", "explorer"], {"patching.path": "mine"})
 
     return once("shown-tasks", fill)
 
 
 @pytest.mark.slow
-def test_the_report_gives_sets_the_empty_share_and_the_notes_that_explain_a_failure(shown):
-    summary = table(shown, "patching/summary").set_index("task")
+def test_the_report_gives_sets_the_graphs_and_the_notes_that_explain_a_failure(shown):
+    summary = table(shown, "graph/summary").set_index("task")
     report = (shown / "reports/report.md").read_text("utf-8")
     fails, last, works = (part.split("\n## ")[0] for part in report.split("### Task ")[1:])
     assert "cannot do this task" in fails
     assert 'Did you mean " the"?' in fails
     assert table(shown, "patching/problems")["task"].tolist() == ["fails"]
-    assert f"{summary['kept']['works']:.0%} of the gap. With no head at all, 0%" in works
+    assert f"keeps {summary['kept']['works']:.0%}** of the gap" in works
+    assert "too few rows to hold any out" in works
     assert "(with 2 others) should beat" in last
-    assert f"{summary['kept_empty']['last']:.0%} of the gap is kept" in last
-    assert "no head is credited" in last
+    assert f"keeps {summary['kept']['last']:.0%}** of the gap" in last
 
 
 def test_the_explorer_gives_sets_and_the_empty_share(shown, visit):
@@ -200,4 +200,4 @@ def test_the_explorer_gives_sets_and_the_empty_share(shown, visit):
     text = visit(shown, task="last").inner_text("main")
     assert f"no particular head: {share:.0%} of it is kept with none" in text
     assert "(with 2 others) should beat" in text
-    assert "against 0% with no head" in visit(shown, task="works").inner_text("#sentence")
+    assert "against 0% with no head" in visit(shown, task="works").inner_text("#circuit")

@@ -52,9 +52,16 @@ def _as_bytes(value: object) -> bytes:
     return repr(value).encode()
 
 
+def _code_files(draw: Callable[..., None]) -> list[Path]:
+    """A function in a package's __init__.py draws with the whole package."""
+    own = Path(inspect.getfile(draw))
+    files = sorted(own.parent.glob("*.py")) if own.name == "__init__.py" else [own]
+    return [*files, *(Path(inspect.getfile(module)) for module in (style, tokens))]
+
+
 def _digest(draw: Callable[..., None], data: Iterable[object]) -> str:
     """Of everything that decides how a figure looks: the code that draws it, and its data."""
-    code = [Path(inspect.getfile(part)).read_bytes() for part in (draw, style, tokens)]
+    code = [file.read_bytes() for file in _code_files(draw)]
     everything = b"\0".join([*code, *map(_as_bytes, data)])
     return hashlib.sha256(everything).hexdigest()[:DIGEST_LETTERS]
 

@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 
 from qkov.measures.thresholds import DESCRIBED
-from qkov.report.tokens import LEGEND, code, codes
+from qkov.report.tokens import LEGEND, code, codes, visible
 from qkov.store.run import records
 
 Values = dict[str, object]  # what a template is filled with
@@ -21,6 +21,7 @@ MOST_LISTED = 6
 
 BLANK_LINE = re.compile(r"\n *\n")
 WRAP = re.compile(r" *\n(?!\||- ) *")  # a line break before anything but a row or a list's item
+MARKUP = re.compile(r"[\\`*_\[\]<>|&~$]")
 EMPTY_TABLE = re.compile(r"\|.*\n[-|: ]+")  # a header and its rule
 
 
@@ -86,6 +87,11 @@ def phrase(text: str) -> str:
     return code(text, spaces=False)
 
 
+def prose(text: str) -> str:
+    """Words that may hold a user's own, such as a template's slot. Nothing in them is markup."""
+    return MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", visible(text, spaces=False))
+
+
 def anchor(section: object) -> str:
     """The name that GitHub gives to a section's first heading."""
     heading = next(line for line in str(section).splitlines() if line.startswith("## "))
@@ -98,7 +104,7 @@ def each(items: Iterable[object], macro: Callable[[object], str]) -> list[str]:
     return [macro(item) for item in items]
 
 
-TEXT_FILTERS = (code, codes, phrase, anchor)
+TEXT_FILTERS = (code, codes, phrase, prose, anchor)
 LIST_FILTERS = (records, listing, names, each)
 NUMBER_FILTERS = (number, signed, probability, large, commas, counted)
 

@@ -24,7 +24,7 @@ from qkov.report.sections.prompts import prompts, worked
 from qkov.report.sections.relations import relations
 from qkov.report.sections.roles import roles
 from qkov.report.sections.skip_trigrams import skip_trigrams
-from qkov.report.sections.tasks import tasks
+from qkov.report.sections.tasks import patching_figures, tasks
 from qkov.report.sections.trust import trust
 from qkov.store.atomic import write_json, write_text
 from qkov.store.run import Run
@@ -78,6 +78,8 @@ def report_figures(run: Run) -> dict[str, Figure]:
     gallery = LiveGallery()
     for section in _sections_for(run):
         section(run, gallery)
+    if run.arch.n_layers:
+        patching_figures(run, gallery)
     return gallery.figures
 
 

@@ -26,6 +26,10 @@ class Run:
     def factors(self) -> dict[str, Any]:
         return read_stored(self.data / "factor/factors.json")
 
+    def has(self, name: str) -> bool:
+        """An earlier release's outputs lack the later tables."""
+        return (self.data / f"{name}.parquet").is_file()
+
     def table(self, name: str) -> pd.DataFrame:
         """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
         if name not in self._tables:

@@ -64,7 +64,10 @@ NODES = Table(
         "source_name": (TEXT, "What that place is in every row"),
         "attention": (FLOAT, "The head's mean attention on it"),
         "group": (INT, "Shared by heads with the same places and `helps`. An MLP has its own"),
-        "table_source": (TEXT, "A token that it reads there, if that row of its OV table shows why"),
+        "table_source": (
+            TEXT,
+            "A token that it reads there, if that row of its OV table shows why",
+        ),
         "table_output": (TEXT, "The `answer` or `versus` that stands out in that row"),
         "table_rank": (INT, "Its place there: 1 is the most raised, and -1 the most lowered"),
         "sentence": (TEXT, "All this in words, with the nodes that it feeds"),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qkov.report.explorer import evidence
+from qkov.report.explorer.graphs import parts_by_node
 from qkov.report.explorer.rows import EXAMPLES_TOP, commonest, read_top, rows_of, sources_each
 from qkov.report.explorer.values import Record, rounded
 from qkov.store.run import Run
@@ -76,8 +77,9 @@ def _example_rows(run: Run) -> Iterator[Record]:
 def head_pages(run: Run) -> Iterator[tuple[str, Record]]:
     discs = _discs(run)
     profiles = _profiles(run)
+    in_tasks = parts_by_node(run)
     parts = zip(_table_rows(run), _example_rows(run), evidence.by_head(run), strict=True)
     for head, (rows, examples, on_corpus) in zip(run.arch.heads(), parts, strict=True):
         name = str(head)
         charts: Record = {"disc": discs[name], "profile": profiles[name]}
-        yield name, charts | rows | examples | on_corpus
+        yield name, charts | rows | examples | on_corpus | {"tasks": in_tasks[name]}

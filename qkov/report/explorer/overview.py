@@ -53,6 +53,7 @@ def overview(run: Run) -> Record:
             "top_k": min(examples_origin["params"]["examples"]["top_k"], arch.vocab),
         },
         "prompts": prompt_list(run),
+        "tasks": run.table("patching/summary")["task"].tolist(),
         "legend": LEGEND.replace("`", ""),
         "marks": _marks(labels + answers),
         "labels": labels,

@@ -1,9 +1,9 @@
 """What the pages of tasks and of relations show."""
 
-import pandas as pd
-
-from qkov.report.explorer.values import Record, plain, rounded
+from qkov.report.explorer.graphs import graph_page
+from qkov.report.explorer.values import Record, plain, rounded, with_visible
 from qkov.report.ordering import strongest_first
+from qkov.report.sections.graphs import graphs
 from qkov.report.sections.tasks import (
     can_do,
     circuit_edges,
@@ -11,20 +11,10 @@ from qkov.report.sections.tasks import (
     task_rows,
     task_summaries,
 )
-from qkov.report.tokens import visible
 from qkov.store.run import Run, records
 
 PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
-
-
-def _with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
-    """The rows, with the sentences in these columns as the report shows them."""
-    rows = plain(table)
-    for row in rows:
-        for column in text_columns:
-            row[column] = visible(str(row[column] or ""), spaces=False)
-    return rows
 
 
 def _circuit(run: Run, task: str) -> Record:
@@ -34,7 +24,9 @@ def _circuit(run: Run, task: str) -> Record:
         site: {"effect": rounded(rows["effect"], digits=3), "exact": rows["exact"].tolist()}
         for site, rows in task_rows(run, "heads", task).groupby("site", sort=False)
     }
+    has_mlps = run.has("patching/mlps")
     return {
+        "mlps": plain(task_rows(run, "mlps", task)) if has_mlps else [],
         "heads": plain(heads[["name", "effect", "error", "direct", "exact", "token"]]),
         "edges": plain(edges[["writer", "reader", "kind", "effect"]]),
         "sites": sites,
@@ -43,13 +35,16 @@ def _circuit(run: Run, task: str) -> Record:
 
 def task_pages(run: Run) -> list[Record]:
     summary = task_summaries(run)
-    pages = _with_visible(summary, "example_text", "example_contrast")
+    pages = with_visible(summary, "example_text", "example_contrast")
+    graph_of = graphs(run)
     for page, task in zip(pages, records(summary), strict=True):
         problems = task_rows(run, "problems", task.task).head(PROBLEMS_EACH)
-        page["problems"] = _with_visible(problems, "place", "problem")
+        page["problems"] = with_visible(problems, "place", "problem")
         page["can_do"] = can_do(task)
         if page["can_do"]:
             page.update(_circuit(run, task.task))
+        if task.task in graph_of:
+            page["graph"] = graph_page(run, task.task, graph_of[task.task])
     return pages
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from qkov.report.tokens import visible
+
 Record = dict[Hashable, object]  # becomes one object in JavaScript
 
 
@@ -24,6 +26,15 @@ def plain(table: pd.DataFrame) -> list[Record]:
     """A mapping for each row, with None for what is missing or infinite."""
     table = table.replace([np.inf, -np.inf], np.nan)
     return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
+    """The rows, with the sentences in these columns as the report shows them."""
+    rows = plain(table)
+    for row in rows:
+        for column in text_columns:
+            row[column] = visible(str(row[column] or ""), spaces=False)
+    return rows
 
 
 def script(name: str, value: object) -> bytes:

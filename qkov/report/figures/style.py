@@ -29,7 +29,7 @@ SETTINGS = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "savefig.dpi": 100,
+    "figure.dpi": 100,
     "text.parse_math": False,  # or a token with two dollar signs would be read as a formula
 }
 

@@ -11,6 +11,7 @@ MADE_WITH = {  # a table of each stage that scales its work
     "corpus": "corpus_stats/heads",
     "describe": "describe/heads",
     "patching": "patching/summary",
+    "graph": "graph/summary",
     "bugs": "bugs/found",
     "induction": "induction/heads",
     "paths": "paths/trust",
@@ -23,6 +24,8 @@ def _left_out(run: Run) -> list[Values]:
     rows: list[Values] = []
     for key, scaled in SCALED.items():
         section, name = key.split(".")
+        if not run.has(MADE_WITH[section]):
+            continue
         setting = run.about(MADE_WITH[section])["params"][section].get(name)
         here = run.arch.resolve_auto(key, "auto")
         usual = amount(key, "auto", GPT2_WEIGHTS)

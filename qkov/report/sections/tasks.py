@@ -1,4 +1,4 @@
-"""Each task's circuit, from patching."""
+"""Each task's graph, and the circuit of heads that patching gives."""
 
 import math
 from typing import Protocol
@@ -6,13 +6,13 @@ from typing import Protocol
 import pandas as pd
 
 from qkov.measures.tasks import is_solved
+from qkov.report.figures.curves import graph_curves
 from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
-from qkov.report.ordering import strongest_first
+from qkov.report.sections.graphs import TaskGraph, graph_values, graphs
 from qkov.store.run import Run, head_names, records
 
-HEADS_SHOWN = 5
 PROBLEMS_SHOWN = 2
 # What the summary of an earlier release lacks.
 LATER_COLUMNS = {"kept_empty": math.nan, "answer_tokens": 1, "versus_tokens": 1}
@@ -63,39 +63,42 @@ def circuit_edges(run: Run, task: str) -> pd.DataFrame:
     return edges.assign(writer=head_names(edges, "from_"), reader=head_names(edges, "to_"))
 
 
-def _one_task(run: Run, gallery: Gallery, task: TaskSummary) -> Values:
-    name = task.task
-    problems = task_rows(run, "problems", name)
+def patching_figures(run: Run, gallery: Gallery) -> None:
+    """The heads' effects and their circuit, which notebooks get and the report leaves out."""
+    for task in filter(can_do, records(task_summaries(run))):
+        name = task.task
+        effects = task_rows(run, "heads", name)[["site", "layer", "head", "effect", "exact"]]
+        gallery.add(f"task_{slug(name)}", effect_maps, effects)
+        heads = circuit_heads(run, name)
+        if not heads.empty:
+            gallery.add(f"circuit_{slug(name)}", circuit, heads, circuit_edges(run, name))
+
+
+def _one_task(run: Run, gallery: Gallery, task: TaskSummary, graph: TaskGraph | None) -> Values:
+    problems = task_rows(run, "problems", task.task)
     # Rows that were left out do not explain a failure on the others, but a note may.
-    shown = problems[~problems["left_out"]] if task.prompts and not can_do(task) else problems
-    values: Values = {
+    shown = problems[~problems["left_out"]] if task.prompts and not graph else problems
+    return {
         "row": task,
-        "can_do": can_do(task),
         "problems": records(shown.head(PROBLEMS_SHOWN)),
         "n_problems": len(problems),
+        "graph": graph_values(run, gallery, task.task, graph) if graph else None,
     }
-    if not can_do(task):
-        return values
-    effects = task_rows(run, "heads", name)[["site", "layer", "head", "effect", "exact"]]
-    heads = circuit_heads(run, name)
-    values |= {
-        "heads": records(heads),
-        "strongest": records(strongest_first(heads, "effect").head(HEADS_SHOWN)),
-        "estimated": not effects["exact"].all(),
-        "maps": gallery.add(f"task_{slug(name)}", effect_maps, effects),
-    }
-    if not heads.empty:
-        edges = circuit_edges(run, name)
-        values["circuit"] = gallery.add(f"circuit_{slug(name)}", circuit, heads, edges)
-    return values
 
 
 def tasks(run: Run, gallery: Gallery) -> Values:
     summary = records(task_summaries(run))
-    return {
-        "tasks": [_one_task(run, gallery, task) for task in summary],
-        "metrics": {
-            "kept": {task.task: task.kept for task in summary},
-            "kept_empty": {task.task: task.kept_empty for task in summary},
-        },
+    graph_of = graphs(run)
+    metrics: Values = {
+        "kept": {task.task: task.kept for task in summary},
+        "kept_empty": {task.task: task.kept_empty for task in summary},
     }
+    values: Values = {
+        "tasks": [_one_task(run, gallery, task, graph_of.get(task.task)) for task in summary],
+        "metrics": metrics,
+    }
+    if graph_of:
+        scores = run.table("graph/summary")[["task", "edges", "kept", "miss"]]
+        values["curves"] = gallery.add("graphs", graph_curves, run.table("graph/curve"), scores)
+        metrics["graph"] = scores.set_index("task").to_dict("index")
+    return values

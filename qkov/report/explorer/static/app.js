@@ -24,7 +24,7 @@ async function pageAt(place) {
     return pageAt(new URLSearchParams(placeFor(place.get("token"))));
   }
   if (place.has("find")) return findPage(place.get("find"));
-  if (place.has("task")) return taskPage(place.get("task"), place.get("site"));
+  if (place.has("task")) return taskPage(place.get("task"), place.get("site"), place.get("node"));
   if (place.has("relation")) return relationPage(place.get("relation"));
   if (place.has("prompts")) return promptsPage();
   if (place.has("tasks")) return tasksPage();

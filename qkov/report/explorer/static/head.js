@@ -202,6 +202,7 @@ async function headPage(name, query) {
     neighbours(head),
     el("p", { id: "sentence" }, linked(head.sentence)),
     headRole(head),
+    partsInTasks(head, page),
     passages(page),
     atWork(head, page),
     lowered(page),

@@ -21,7 +21,7 @@ function paged(titles, items, cells, firstRows = PAGE_ROWS) {
     button.onclick = () => {
       pager.showRows(shown + MORE_ROWS);
       const firstNewRow = pager.querySelectorAll("tbody tr")[shown];
-      firstNewRow.querySelector("a").focus();
+      firstNewRow.querySelector("a")?.focus();
     };
     return button;
   };

@@ -27,7 +27,23 @@ function placeFor(typed) {
   const byId = run.labels[writtenId(text.replace(ID_PREFIX, ""))];
   // A bare number is an id only if it is not itself a token.
   const match = ID_PREFIX.test(text) ? (byId ?? byText) : (byText ?? byId);
-  return match === undefined ? { find: unquoted } : { token: match };
+  if (match !== undefined) return { token: match };
+  const task = findTask(unquoted);
+  return task === undefined ? { find: unquoted } : { task };
+}
+
+/** In any case, and with spaces for its hyphens. */
+function findTask(text) {
+  const loose = (name) => name.trim().toLowerCase().replace(/[\s_-]+/g, " ");
+  return run.tasks.find((name) => name === text) ??
+    run.tasks.find((name) => loose(name) === loose(text));
+}
+
+/** For the page of a token that is a task's name too. */
+function taskOffer(text) {
+  const task = findTask(text);
+  if (task === undefined) return null;
+  return el("p", { id: "offer" }, "There is also a task called ", link({ task }, task), ".");
 }
 
 /** The longest token that fits, again and again. The model's own cuts may differ a little.

@@ -1,4 +1,4 @@
-// Tasks and their circuits.
+// Tasks, and what patching says of them.
 "use strict";
 
 const FIRST_EDGES = 10; // before "Show more"
@@ -11,15 +11,16 @@ async function tasksPage() {
     link({ task: task.task }, task.task),
     task.example_text,
     percent(task.accuracy),
-    task.can_do ? counted(task.heads.length, "head") : "The model cannot do it",
+    task.graph ? counted(task.graph.summary.edges, "edge") : "None",
+    task.graph && percent(task.graph.summary.kept),
   ];
   const list = tasks.length
-    ? table(["Task", "Example", "Rows right", "Circuit"], tasks.map(cells))
+    ? table(["Task", "Example", "Rows right", "Graph", "Kept"], tasks.map(cells))
     : el("p", {}, "This run has no tasks. Put a file in ", code("patching.path"), ".");
   return [
     "Tasks",
-    el("p", {}, "A task is a set of prompts that test one behaviour. Patching finds the heads ",
-      "that it runs through."),
+    el("p", {}, "A task is a set of prompts that test one behaviour. If the model can do it, its ",
+      "graph has the heads and MLPs that it runs through."),
     list,
   ];
 }
@@ -53,19 +54,35 @@ function effectMaps(task, firstSite) {
     }));
 }
 
+function mlpEffects({ mlps }) {
+  if (!mlps.length) return null;
+  const largest = largestSize(mlps.map(({ effect }) => effect));
+  const cells = ({ layer, effect, error, exact, direct }) => [
+    `MLP${layer}`,
+    el("span", { class: "whole token", style: tint(effect, largest) },
+      `${effectText(effect, exact)} ± ${number(error)}`),
+    signed(direct),
+  ];
+  return section("mlps", "Every MLP's effect",
+    table(["MLP", "Effect", "Direct share"], mlps.map(cells)));
+}
+
 function circuitHeads(task) {
-  if (!task.heads.length) return null;
+  const title = "The circuit of heads, from patching";
+  const finding = el("p", {}, circuitFinding(task));
+  if (!task.heads.length) return section("circuit", title, finding);
   const cells = (head) => [
     headLink(head.name),
     unbroken(`${effectText(head.effect, head.exact)} ± ${number(head.error)}`),
     signed(head.direct),
     linked(findHead(head.name).sentence),
   ];
-  return section("circuit", "The circuit",
+  return section("circuit", title,
+    finding,
     note("An effect is the share of the gap between those two leads that returns when the model ",
-      "reads the contrast, with only that head's output taken from the text. The direct push is ",
-      "what it writes straight onto the logits."),
-    table(["Head", "Effect", "Direct push", "What it does in ordinary text"], task.heads.map(cells)));
+      "reads the contrast, with only that head's output taken from the text. The direct share is ",
+      "the part of the gap that it writes straight onto the logits."),
+    table(["Head", "Effect", "Direct share", "What it does in ordinary text"], task.heads.map(cells)));
 }
 
 function circuitEdges(task) {
@@ -75,7 +92,7 @@ function circuitEdges(task) {
     [READS_WITH[edge.kind], " of ", headLink(edge.reader)],
     signed(edge.effect),
   ];
-  return section("edges", "Its links",
+  return section("edges", "Links between those heads",
     paged(["From", "Into", "Effect"], task.edges, cells, FIRST_EDGES));
 }
 
@@ -85,14 +102,13 @@ function taskProblems(task) {
     task.problems.map(({ place, problem }) => note(`${place}: ${problem}`)));
 }
 
-function taskFinding(task) {
-  if (!task.can_do) return "The model cannot do this task, so it has no circuit.";
+function circuitFinding(task) {
   const withNone = percent(task.kept_empty);
   if (!task.heads.length) {
     return `It runs through no particular head: ${withNone} of it is kept with none.`;
   }
   const heads = counted(task.heads.length, "head");
-  return `It runs through ${heads}, which keep ${percent(task.kept)} of it, ` +
+  return `With any MLPs running, ${heads} keep ${percent(task.kept)} of the gap, ` +
     `against ${withNone} with no head.`;
 }
 
@@ -113,19 +129,23 @@ function taskExample(task) {
     hasSet ? " A set of tokens counts by the log of its summed probability." : "");
 }
 
-async function taskPage(name, site) {
+async function taskPage(name, site, node) {
   const tasks = await load("tasks");
   const task = tasks.find((candidate) => candidate.task === name);
   if (!task) throw new Error(`This run has no task called ${name}.`);
   if (!task.prompts) {
     return [name, warning("This model can run none of its rows."), taskProblems(task)];
   }
+  const finding = task.graph
+    ? graphFinding(task.graph)
+    : "The model cannot do this task, so it has no graph.";
   return [
     name,
     el("blockquote", {}, task.example_text),
-    el("p", { id: "sentence" }, taskFinding(task)),
+    el("p", { id: "sentence" }, finding),
     taskExample(task),
-    task.can_do && [circuitHeads(task), circuitEdges(task), effectMaps(task, site)],
+    task.graph && graphSections(task, node),
+    task.can_do && [effectMaps(task, site), mlpEffects(task), circuitHeads(task), circuitEdges(task)],
     taskProblems(task),
   ];
 }

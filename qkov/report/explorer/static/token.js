@@ -126,6 +126,7 @@ async function tokenPage(id) {
   return [
     visible(run.labels[id]),
     tokenNote(id),
+    taskOffer(run.labels[id]),
     directPath(id, bigrams),
     run.layers && asSource(id, loudest, tables),
     asEntry(id, tables, AS_DESTINATION),

@@ -1,0 +1,53 @@
+"""A task's graph, for its own page and for those of its heads."""
+
+from collections import defaultdict
+
+from qkov.report.explorer.values import Record, plain, rounded, with_visible
+from qkov.report.figures.graph.drawing import graph_drawing
+from qkov.report.figures.graph.shapes import Line, Shape
+from qkov.report.ordering import strongest_first
+from qkov.report.sections.graphs import TaskGraph, clear_neurons, graph_rows, graphs, leading_nodes
+from qkov.store.run import Run
+
+NODE_COLUMNS = ["node", "in_graph_effect", "effect", "sentence"]
+
+
+def _shape(shape: Shape) -> Record:
+    """With y downward, as in SVG."""
+    if isinstance(shape, Line):
+        points = rounded([(x, -y) for x, y in shape.points], digits=1)
+        return {**shape._asdict(), "points": points, "width": round(shape.width, 2)}
+    return {**shape._asdict(), "x": round(shape.x, 1), "y": round(-shape.baseline, 1)}
+
+
+def _figure(graph: TaskGraph) -> Record:
+    left, bottom, right, top, shapes = graph_drawing(*graph)
+    return {
+        "view": rounded([left, -top, right - left, top - bottom], digits=1),
+        "shapes": [_shape(shape) for shape in shapes],
+    }
+
+
+def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
+    edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
+    neurons = clear_neurons(graph_rows(run, "neurons", task))
+    for column in ("raises", "lowers"):
+        neurons[column] = neurons[column].map(list)
+    return {
+        "summary": plain(graph.summary)[0],
+        "figure": _figure(graph),
+        "curve": plain(graph_rows(run, "curve", task)[["edges", "kept", "miss"]]),
+        "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),
+        "edges": plain(edges[["sender", "receiver", "input", "effect"]]),
+        "neurons": plain(neurons),
+        **leading_nodes(graph.nodes),
+    }
+
+
+def parts_by_node(run: Run) -> dict[object, list[Record]]:
+    """Each node's part in every task whose graph has it."""
+    parts: dict[object, list[Record]] = defaultdict(list)
+    for graph in graphs(run).values():
+        for part in with_visible(graph.nodes[["task", *NODE_COLUMNS]], "sentence"):
+            parts[part["node"]].append(part)
+    return parts

@@ -1,0 +1,182 @@
+// A task's graph: its figure, its curve, and its nodes, neurons and edges.
+"use strict";
+
+const NODE_NAME = /^(L\d+H\d+|MLP\d+)$/;
+const LEAST_SCALE = 1.1; // pixels to a point of the figure; in less room, it scrolls
+const MOST_SCALE = 1.45;
+const FIRST_NEURONS = 10; // before "Show more"
+
+/** A head has a page of its own, and an MLP a row on its task's. */
+function nodePlace(task, name) {
+  return findHead(name) ? { head: name } : { task, node: name };
+}
+
+function figureLine({ points, colour, width, fill, dashes }) {
+  return svg(fill === "none" ? "polyline" : "polygon", {
+    points: points.join(" "),
+    fill,
+    stroke: colour,
+    "stroke-width": width,
+    "stroke-dasharray": dashes.join(" ") || "none",
+  });
+}
+
+function figureText(task, { text, x, y, size, colour, bold, centred }) {
+  const style = `fill:${colour};font-size:${size}px;font-weight:${bold ? 700 : 400}`;
+  const look = { x, y, style, "text-anchor": centred ? "middle" : "start" };
+  const linkTo = (name, child) => svg("a", { href: address(nodePlace(task.task, name)) }, child);
+  const isNode = (name) => task.graph.nodes.some(({ node }) => node === name);
+  if (bold && NODE_NAME.test(text) && isNode(text)) {
+    const { sentence } = task.graph.nodes.find(({ node }) => node === text);
+    const anchor = linkTo(text, svg("text", look, text));
+    anchor.prepend(svg("title", {}, sentence));
+    return anchor;
+  }
+  const pieces = text.split(/(L\d+H\d+)/);
+  return svg("text", look, pieces.map((piece) => (isNode(piece) ? linkTo(piece, piece) : piece)));
+}
+
+function graphFigure(task) {
+  const { view, shapes } = task.graph.figure;
+  const width = view[2];
+  const picture = svg("svg", {
+    viewBox: view.join(" "),
+    role: "group",
+    "aria-label": "The graph. The tables below give its nodes and edges.",
+    style: `min-width:${LEAST_SCALE * width}px;max-width:${MOST_SCALE * width}px`,
+  }, shapes.map((shape) => (shape.points ? figureLine(shape) : figureText(task, shape))));
+  return [
+    el("p", { class: "note narrow-only" }, "Scroll the figure sideways to see all of it."),
+    withArrows(el("div", { id: "figure", class: "scroll" }, picture)),
+  ];
+}
+
+/** "a, b and c", with heads as links. */
+function nodeList(names) {
+  return linked(new Intl.ListFormat("en-GB").format(names));
+}
+
+function graphFinding({ summary, nodes, carriers, opponents }) {
+  const keeps = `A graph of ${counted(summary.edges, "edge")} keeps ${percent(summary.kept)} ` +
+    `of the gap, with a miss of ${number(summary.miss)}`;
+  const rows = summary.held_out
+    ? `, on ${counted(summary.held_out, "row")} that the search never saw.`
+    : ". There were too few rows to hold any out, so its edges are ranked by gradients, and " +
+      `these scores come from the same ${counted(summary.searched, "row")}.`;
+  const oppose = opponents.length === 1 ? "opposes" : "oppose";
+  return [
+    keeps,
+    rows,
+    !nodes.length && " It has no head or MLP.",
+    carriers.length && [" It rests most on ", nodeList(carriers), "."],
+    opponents.length && [" ", nodeList(opponents), ` ${oppose} the answer.`],
+  ];
+}
+
+/** Kept and miss against the number of edges, on a log scale. */
+function curveChart({ curve, summary }) {
+  const rows = curve.filter(({ edges }) => edges > 0);
+  const scores = [...rows, summary].flatMap(({ kept, miss }) => [kept, miss]);
+  const low = Math.min(0, ...scores);
+  const high = Math.max(1, ...scores);
+  const decades = Math.log10(Math.max(10, ...rows.map(({ edges }) => edges)));
+  const x = (edges) => PLOT.left + (0.95 * PLOT.width * Math.log10(Math.max(1, edges))) / decades;
+  const y = (score) => PLOT.floor - (PLOT.height * (score - low)) / (high - low);
+  const series = (score, kind) => [
+    svg("polyline", { class: kind, points: rows.map((row) => [x(row.edges), y(row[score])]).join(" ") }),
+    svg("circle", { class: kind, cx: x(summary.edges), cy: y(summary[score]), r: 3.5 }),
+  ];
+  const levels = [0, 0.5, 1].map((score) => [
+    rule(PLOT.left, y(score), PLOT.left + PLOT.width, y(score)),
+    label(PLOT.left - 4, y(score) + 4, "end", number(score, 1)),
+  ]);
+  const ticks = range(Math.floor(decades) + 1).map((power) =>
+    label(x(10 ** power), PLOT.floor + 14, "middle", (10 ** power).toLocaleString("en")));
+  const description = rows.map(({ edges, kept }) => `${edges} edges keep ${percent(kept)}`);
+  return chart("0 0 300 190", description.join(", "),
+    levels,
+    ticks,
+    series("kept", "up"),
+    series("miss", "down"),
+    label(170, 186, "middle", "edges"),
+    svg("g", { transform: "rotate(-90)" }, label(-82, 9, "middle", "share of the gap")));
+}
+
+function graphCurve(graph) {
+  return section("curve", "As the graph grows",
+    note("To test a graph, the model reads the contrast, and only the graph's edges carry the ",
+      "text. ", el("span", { class: "series up" }, "Kept"), " is the share of the gap that ",
+      "returns. ", el("span", { class: "series down" }, "Miss"), " is the mean distance of a ",
+      "row's lead from the whole model's. The dots are the graph above."),
+    curveChart(graph));
+}
+
+function graphNodes({ nodes }, wanted) {
+  if (!nodes.length) return null;
+  const cells = ({ node, in_graph_effect, effect, sentence }) => [
+    el("span", node === wanted ? { "data-landing": "" } : {}, linked(node)),
+    signed(in_graph_effect),
+    signed(effect),
+    linked(sentence),
+  ];
+  return section("nodes", "Each node's part",
+    note("Both numbers are shares of the gap: what the graph loses without the node, and what ",
+      "returns when its output alone is taken from the text."),
+    table(["Node", "In the graph", "Alone", "Part"], nodes.map(cells)));
+}
+
+function graphNeurons({ neurons }) {
+  if (!neurons.length) return null;
+  const tokens = (texts) => el("span", { class: "entries" }, texts.map(tokenId).map(token));
+  const cells = (neuron) => [
+    neuron.name,
+    signed(neuron.total),
+    signed(neuron.effect),
+    number(neuron.on_text),
+    number(neuron.on_contrast),
+    tokens(neuron.raises),
+    tokens(neuron.lowers),
+  ];
+  const titles = [
+    "Neuron", "Effect", "Direct share", "Activation on texts", "On contrasts", "Raises", "Lowers",
+  ];
+  return section("neurons", "Neurons",
+    note("The effect is the share of the gap that returns when the neuron alone is taken from the ",
+      "text, and the later layers run. One that acts through later layers has no tokens here. ",
+      "Weaker neurons are left out as noise."),
+    paged(titles, neurons, cells, FIRST_NEURONS));
+}
+
+function graphEdges({ edges }) {
+  const cells = ({ sender, receiver, input, effect }) => [
+    linked(sender),
+    [input && `${READS_WITH[input]} of `, linked(receiver)],
+    signed(effect),
+  ];
+  return section("graph-edges", "Its edges",
+    paged(["From", "Into", "Share of the gap lost without it"], edges, cells, FIRST_EDGES));
+}
+
+function graphSections(task, node) {
+  const { graph } = task;
+  return [
+    graphFigure(task),
+    graphNodes(graph, node),
+    graphNeurons(graph),
+    graphEdges(graph),
+    graphCurve(graph),
+  ];
+}
+
+/** For a head's page. */
+function partsInTasks(head, page) {
+  if (!page.tasks.length) return null;
+  const cells = ({ task, in_graph_effect, sentence }) => [
+    link({ task, node: head.name }, task),
+    signed(in_graph_effect),
+    linked(sentence),
+  ];
+  return section("tasks", "Its part in tasks",
+    note("The number is the share of the gap that the task's graph loses without this head."),
+    table(["Task", "In the graph", "Part"], page.tasks.map(cells)));
+}

@@ -1,0 +1,107 @@
+"""What is said of a task's graph, beside its figure."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from qkov.report.figures.graph import task_graph
+from qkov.report.figures.graph.parts import Box, attention_range, boxes_of, mlp_layer
+from qkov.report.gallery import Gallery, slug
+from qkov.report.markdown import Values
+from qkov.report.ordering import strongest_first
+from qkov.store.run import Run, records
+
+CARRIERS_NAMED = 4
+OPPONENTS_NAMED = 2
+RECEIVERS_NAMED = 3
+CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons are shown
+CLEAR_NEURON = 0.02
+NEURONS_EACH = 3
+NEURONS_SHOWN = 8
+
+
+class TaskGraph(NamedTuple):
+    """One task's rows of the tables that its figure is drawn from."""
+
+    tokens: pd.DataFrame
+    nodes: pd.DataFrame
+    edges: pd.DataFrame
+    summary: pd.DataFrame
+
+
+def graph_rows(run: Run, table: str, task: str) -> pd.DataFrame:
+    rows = run.table(f"graph/{table}")
+    return rows[rows["task"] == task]
+
+
+def graphs(run: Run) -> dict[str, TaskGraph]:
+    """By task. An earlier release's outputs have none."""
+    if not run.has("graph/summary"):
+        return {}
+    return {
+        task: TaskGraph(*(graph_rows(run, table, task) for table in TaskGraph._fields))
+        for task in run.table("graph/summary")["task"]
+    }
+
+
+def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
+    return strongest_first(nodes[nodes["in_graph_effect"].abs() >= CLEAR_EFFECT], "in_graph_effect")
+
+
+def leading_nodes(nodes: pd.DataFrame) -> dict[str, list[str]]:
+    """Those that the graph needs most, and those that most oppose the answer."""
+    clear = _clear_nodes(nodes)
+    return {
+        "carriers": clear.loc[clear["helps"], "node"].head(CARRIERS_NAMED).tolist(),
+        "opponents": clear.loc[~clear["helps"], "node"].head(OPPONENTS_NAMED).tolist(),
+    }
+
+
+def clear_neurons(neurons: pd.DataFrame) -> pd.DataFrame:
+    """Those that were run exactly and are not noise, from the strongest down, with their names."""
+    clear = neurons[neurons["exact"] & (neurons["total"].abs() >= CLEAR_NEURON)]
+    names = [f"MLP{row.layer}N{row.neuron}" for row in records(clear)]
+    return strongest_first(clear.assign(name=names), "total")
+
+
+def _main_neurons(neurons: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
+    layers = [mlp_layer(name) for name in _clear_nodes(nodes)["node"]]
+    clear = clear_neurons(neurons[neurons["layer"].isin(layers)])
+    shown = clear.groupby("layer").head(NEURONS_EACH).head(NEURONS_SHOWN)
+    return shown.sort_values("layer", kind="stable")
+
+
+def _feeds(box: Box, edges: pd.DataFrame) -> Values | None:
+    """The kind of input outside the box that its edges matter most to, and whose those are."""
+    leaves = edges["sender"].isin(box.names) & ~edges["receiver"].isin(box.names)
+    edges = edges[edges["in_graph"] & leaves]
+    if edges.empty:
+        return None
+    sizes = edges["effect"].abs().groupby([edges["input"], edges["receiver"]]).sum()
+    into = sizes.groupby("input").sum().idxmax()
+    receivers = sizes.xs(into).nlargest(RECEIVERS_NAMED).index
+    return {"input": into, "receivers": receivers.tolist()}
+
+
+def _part(box: Box, graph: TaskGraph) -> Values:
+    nodes = strongest_first(graph.nodes[graph.nodes["node"].isin(box.names)], "in_graph_effect")
+    quoted = records(nodes.dropna(subset="table_source"))
+    return {
+        "box": box,
+        "strongest": records(nodes)[0],
+        "attention": None if box.source is None else attention_range(nodes),
+        "feeds": _feeds(box, graph.edges),
+        "quoted": quoted[0] if quoted else None,
+    }
+
+
+def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Values:
+    _, *boxes, _ = boxes_of(graph.tokens, graph.nodes)
+    return {
+        "summary": records(graph.summary)[0],
+        "figure": gallery.add(f"graph_{slug(task)}", task_graph, *graph),
+        "has_nodes": not graph.nodes.empty,
+        "parts": [_part(box, graph) for box in boxes],
+        "neurons": records(_main_neurons(graph_rows(run, "neurons", task), graph.nodes)),
+        **leading_nodes(graph.nodes),
+    }
