@@ -171,8 +171,8 @@ stages:
            qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
-           data/examples, data/eigen, data/positional, data/prompts, data/patching, data/relations, data/bugs,
-           data/composition, data/induction, data/paths, data/roles]
+           data/examples, data/eigen, data/positional, data/prompts, data/patching, data/graph, data/relations,
+           data/bugs, data/composition, data/induction, data/paths, data/roles]
     params:  # all of them, so that each edit has the results checked against it
       - params.yaml:
     outs:
@@ -187,6 +187,6 @@ stages:
     deps: [stages/explorer.py, qkov/report, qkov/measures/tasks.py, qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
-           data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/relations,
-           data/roles]
+           data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/graph,
+           data/relations, data/roles]
     outs: [reports/explorer]

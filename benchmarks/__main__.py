@@ -9,6 +9,7 @@ import torch
 from benchmarks import (
     composition,
     copy_scores,
+    graphs,
     patching,
     prompt_edit,
     scale,
@@ -30,6 +31,7 @@ ROWS = {
     "copy": copy_scores.lines,
     "composition": composition.lines,
     "patching": patching.lines,
+    "graphs": graphs.lines,
     "prompt": prompt_edit.lines,
     "scale": scale.lines,
     "vocabulary": scale.large_vocabulary,

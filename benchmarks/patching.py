@@ -2,39 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
 from benchmarks.inputs import MODEL
 from benchmarks.lines import Line
 from benchmarks.processes import Timed, measure, timed
+from benchmarks.tasks import Cells, as_cells, ioi_rows
 from qkov.api import Circuits
-from qkov.circuits.architecture import FACTORS, Architecture
-from qkov.circuits.vocabulary import Vocabulary
-from qkov.inputs.task_files import read_task
-from qkov.inputs.tasks import Row, encode_task
+from qkov.inputs.tasks import Row
 
-TASK = Path("data/tasks/ioi.yaml")
 N_ROWS = 8
 GROWTH = 10
 FLAT = 1.25  # the most that memory, and the time for each row, may grow by
 PEER = "get_act_patch_attn_head_out"
-Cells = list[str]  # text, contrast, answer and versus
-
-
-def _as_cells(row: Row, vocabulary: Vocabulary) -> Cells:
-    parts = (row.text, row.contrast, row.answer, row.versus)
-    return [vocabulary.tokenizer.decode(ids) for ids in parts]
 
 
 def lines(quick: bool) -> Iterator[Line]:
-    vocabulary = Vocabulary.load(FACTORS)
-    rows, _ = encode_task(read_task("ioi", TASK), vocabulary, Architecture.load().context)
+    rows = ioi_rows()
     same_length = [row for row in rows if len(row.text) == len(rows[0].text)]  # as the peer needs
     chosen = same_length[: 1 if quick else N_ROWS]
     work = f"Patching, {len(chosen)} rows"
-    ours = measure(with_qkov, [_as_cells(row, vocabulary) for row in chosen])
+    ours = measure(with_qkov, as_cells(chosen))
     if quick:
         yield Line(work, PEER, ours, None, "faster", 10, note="the peer has no quick size")
         return
@@ -43,7 +32,7 @@ def lines(quick: bool) -> Iterator[Line]:
     note = "qkov also searches for a circuit; loading is not timed on either side"
     yield Line(work, PEER, ours, peer, "faster", 10, agrees, note)
 
-    task = [_as_cells(row, vocabulary) for row in rows]
+    task = as_cells(rows[: 2 * N_ROWS])
     once = measure(with_qkov, task)
     grown = measure(with_qkov, GROWTH * task)
     agrees = torch.allclose(once.answer, grown.answer, atol=1e-4)

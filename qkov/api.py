@@ -1,6 +1,6 @@
-"""qkov's public Python API: `Circuits`, `Circuit` and `QkovError`. Every other module may change.
+"""qkov's public Python API: the names in `__all__`. Every other module may change.
 
-Only `attention`, `patch` and a model's first opening import torch, which takes seconds.
+Only calls that run the model, and its first opening, import torch, which takes seconds.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,6 +25,7 @@ from qkov.notebook.arguments import (
     token_ids,
 )
 from qkov.notebook.circuit import Circuit
+from qkov.notebook.graph import Graph
 from qkov.notebook.lookups import Lookups
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
     from qkov.notebook.running import Runner
 
-__all__ = ["Circuit", "Circuits", "QkovError"]
+__all__ = ["Circuit", "Circuits", "Graph", "QkovError"]
 
 
 class Circuits(Lookups):
@@ -97,10 +98,17 @@ class Circuits(Lookups):
         return [self._vocabulary.labels[token] for token in ids]
 
     def patch(
-        self, rows: Iterable[object], sites: Sequence[str] | None = None, budget: int | str = "auto"
+        self,
+        rows: Iterable[object] | PathLike[str],
+        sites: Sequence[str] | None = None,
+        budget: int | str = "auto",
     ) -> pd.DataFrame:
         """The rows of patching/heads, for rows of (text, contrast, answer, versus)."""
         return self._runner.patch(rows, sites, budget)
+
+    def graph(self, rows: Iterable[object] | PathLike[str], **settings: float | str) -> Graph:
+        """The graph of a task file, or of rows as for `patch`. `settings` are as in params.yaml."""
+        return Graph(self._runner.graph(rows, settings), self._runner)
 
     def figures(self) -> dict[str, "Figure"]:
         """A finished project's figures by name, as matplotlib figures to change or to save."""

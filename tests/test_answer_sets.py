@@ -176,7 +176,9 @@ def shown(small, once):
         weakest = int(ranked[is_beaten][0])
         write("works", "one of the", "one in the", answer="the", versus_id=weakest)
         with figures_unpainted():
-            run_stages(folder, ["patching", "graph", "report", "explorer"], {"patching.path": "mine"})
+            run_stages(
+                folder, ["patching", "graph", "report", "explorer"], {"patching.path": "mine"}
+            )
 
     return once("shown-tasks", fill)
 

@@ -33,7 +33,7 @@ def test_top_k_and_then_a_task(project):
     assert repro(project) == {"tables"} | READERS
     assert table(project, "tables/ov")["rank"].max() == 3
     (project / "data/tasks/ioi.yaml").unlink()
-    assert {"patching", "report"} <= repro(project) <= {"patching"} | READERS
+    assert {"patching", "graph", "report"} <= repro(project) <= {"patching", "graph"} | READERS
 
 
 def test_editing_an_analysis_reruns_its_stage_and_what_follows(project):

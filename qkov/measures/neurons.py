@@ -41,6 +41,8 @@ def written_tokens(model: Model, neurons: Sequence[Neuron]) -> dict[Neuron, Writ
         return [model.vocabulary.labels[token] for token in row.topk(SHOWN).indices.tolist()]
 
     return {
-        neuron: Written(top(row), top(-row)) if row.std() >= LEAST_SPREAD * usual_spread else NOTHING
+        neuron: Written(top(row), top(-row))
+        if row.std() >= LEAST_SPREAD * usual_spread
+        else NOTHING
         for neuron, row in zip(neurons, logits[RANDOM_DIRECTIONS:], strict=True)
     }

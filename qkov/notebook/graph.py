@@ -1,33 +1,36 @@
 """What `Circuits.graph` gives."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from numbers import Integral
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from qkov.report.figures.graph import task_graph
 from qkov.report.gallery import LiveGallery
-from qkov.store.table import Rows
+from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# From rows, and the number of edges or None, to `kept` and `miss`.
-Scorer = Callable[[Iterable[object], int | None], tuple[float, float]]
+    from qkov.analyses.graph.work import Found
+    from qkov.notebook.running import Runner
 
 
 class Graph:
     """A task's graph. Its tables are those of data/graph/."""
 
-    def __init__(self, tables: Iterable[Rows], scorer: Scorer) -> None:
-        by_name = {rows.table.name: rows.data.to_pandas() for rows in tables}
+    def __init__(self, found: "Found", runner: "Runner") -> None:
+        by_name = {rows.table.name: rows.data.to_pandas() for rows in found.tables}
         self.summary: pd.DataFrame = by_name["graph/summary"]
         self.tokens: pd.DataFrame = by_name["graph/tokens"]
         self.edges: pd.DataFrame = by_name["graph/edges"]
         self.curve: pd.DataFrame = by_name["graph/curve"]
         self.nodes: pd.DataFrame = by_name["graph/nodes"]
         self.neurons: pd.DataFrame = by_name["graph/neurons"]
-        self._scorer = scorer
+        self._found = found
+        self._runner = runner
 
     def __repr__(self) -> str:
         summary = self.summary.iloc[0]
@@ -39,9 +42,14 @@ class Graph:
             f"miss {summary['miss']:.2f}, on {rows}>"
         )
 
-    def score(self, rows: Iterable[object], edges: int | None = None) -> "pd.Series[float]":
+    def score(
+        self, rows: Iterable[object] | PathLike[str], edges: int | None = None
+    ) -> "pd.Series[float]":
         """`kept` and `miss` on these rows: of the graph, or of the ranking's first `edges`."""
-        return pd.Series(self._scorer(rows, edges), index=["kept", "miss"])
+        size = self._found.size if edges is None else edges
+        if not isinstance(size, Integral) or size < 0:
+            raise QkovError(f"edges is {edges!r}, but must be a whole number from 0 up.")
+        return pd.Series(self._runner.score(rows, self._found.ranking[:size])._asdict())
 
     def figure(self) -> "Figure":
         gallery = LiveGallery()

@@ -1,6 +1,6 @@
 """The API's calls that need torch, which is imported only when one is made."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from qkov.analyses.graph.scoring import Score
+from qkov.analyses.graph.work import Found
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
@@ -18,8 +20,10 @@ from qkov.measures.description import Description
 from qkov.measures.terms import TOP_RUNG
 from qkov.models.run.mlp import Mlps, Place
 from qkov.models.run.model import Model
+from qkov.notebook.graphing import graph_of_rows, score_on_rows
 from qkov.notebook.opened import MODEL, Opened
 from qkov.notebook.patching import patch_rows
+from qkov.notebook.rows import GivenRows
 from qkov.runtime.device import on_device
 
 
@@ -62,9 +66,14 @@ class Loaded:
             self.model([0])  # which has transformers read them, while they are known to be right
 
     @cached_property
+    def factors(self) -> Factors:
+        factors: Factors = _in_torch(replace(self.opened.factors, weights=self.model.weights))
+        return factors
+
+    @cached_property
     def described(self) -> Described:
         description = _in_torch(self.opened.description("described=True"))
-        return Described(self.model, _in_torch(self.opened.factors), description)
+        return Described(self.model, self.factors, description)
 
 
 class Runner:
@@ -97,6 +106,15 @@ class Runner:
 
     @on_device
     def patch(
-        self, rows: Iterable[object], sites: Sequence[str] | None, budget: int | str
+        self, rows: GivenRows, sites: Sequence[str] | None, budget: int | str
     ) -> pd.DataFrame:
         return patch_rows(self._loaded().model, rows, sites, budget)
+
+    @on_device
+    def graph(self, rows: GivenRows, settings: Mapping[str, object]) -> Found:
+        loaded = self._loaded()
+        return graph_of_rows(loaded.model, loaded.factors, rows, settings)
+
+    @on_device
+    def score(self, rows: GivenRows, edges: list[int]) -> Score:
+        return score_on_rows(self._loaded().model, rows, edges)

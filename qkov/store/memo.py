@@ -1,4 +1,4 @@
-"""Each task's finished tables, kept outside a stage's outputs, which DVC deletes before every run."""
+"""Each task's finished tables, kept outside the outputs, which DVC deletes before every run."""
 
 import hashlib
 import sys

@@ -76,7 +76,7 @@ class Wiring:
         receiver, sender = divmod(place, len(self.senders))
         return Edge(self.senders[sender], *self.receivers[receiver])
 
-    def graph(self, places: Ranking) -> Graph:
+    def graph(self, places: Ranking | list[int]) -> Graph:
         graph = torch.zeros_like(self.full)
         graph.view(-1)[places] = True
         return graph

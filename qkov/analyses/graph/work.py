@@ -31,7 +31,7 @@ READ_ROWS = 32  # on which heads' attention is averaged
 
 
 class Found(NamedTuple):
-    ranking: Ranking
+    ranking: list[int]  # places in the wiring
     size: int  # of the start of it that is reported
     tables: list[Rows]
 
@@ -116,7 +116,7 @@ def find_graph(
         table.rows([{"task": measured.name, **row} for row in table_rows])
         for table, table_rows in by_table.items()
     ]
-    return Found(ranking, size, tables)
+    return Found(ranking.tolist(), size, tables)
 
 
 def analyse(
