@@ -78,4 +78,4 @@ def test_a_place_is_followed_by_what_it_is_from_row_to_row():
     on_mary = ByPlace(rows[0])
     for row in rows:
         on_mary.add(named_places(row), [0.9 * (token == 3) for token in row.text])
-    assert on_mary.largest(range(8)) == ("the earlier copy of the answer", 3, 0.9)
+    assert on_mary.ranked(range(8))[0] == ("the earlier copy of the answer", 3, 0.9)

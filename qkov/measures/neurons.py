@@ -15,6 +15,9 @@ SHOWN = 5
 # writes where the unembedding hardly reads, and acts by lengthening the stream.
 LEAST_SPREAD = 0.6
 RANDOM_DIRECTIONS = 8
+# In standard deviations of a neuron's logits. By chance, some of 50,000 tokens reach 5.
+STANDS_OUT = 6.0
+STANDS_OUT_IF_ASKED = 2.0
 
 
 class Written(NamedTuple):
@@ -25,8 +28,10 @@ class Written(NamedTuple):
 NOTHING = Written([], [])
 
 
-def written_tokens(model: Model, neurons: Sequence[Neuron]) -> dict[Neuron, Written]:
-    """For a positive activation."""
+def written_tokens(
+    model: Model, neurons: Sequence[Neuron], asked: Sequence[int] = ()
+) -> dict[Neuron, Written]:
+    """For a positive activation. Any of the `asked` tokens that stand out come first."""
     generator = torch.Generator().manual_seed(0)
     shape = (RANDOM_DIRECTIONS, model.arch.d_model)
     at_random = torch.randn(shape, generator=generator, device="cpu").to(model.weights.W_U.device)
@@ -37,8 +42,15 @@ def written_tokens(model: Model, neurons: Sequence[Neuron]) -> dict[Neuron, Writ
     logits = through(directions / directions.norm(dim=1, keepdim=True), model.weights.W_U)
     usual_spread = logits[:RANDOM_DIRECTIONS].std(1).mean()
 
+    is_asked = torch.zeros(model.arch.vocab, dtype=torch.bool)
+    is_asked[list(asked)] = True
+    least = torch.where(is_asked, STANDS_OUT_IF_ASKED, STANDS_OUT)
+
     def top(row: torch.Tensor) -> list[str]:
-        return [model.vocabulary.labels[token] for token in row.topk(SHOWN).indices.tolist()]
+        clear = (row >= least * row.std()).nonzero().squeeze(1)
+        by_size = clear[row[clear].argsort(descending=True)].tolist()
+        in_order = sorted(by_size, key=lambda token: token not in asked)
+        return [model.vocabulary.labels[token] for token in in_order[:SHOWN]]
 
     return {
         neuron: Written(top(row), top(-row))

@@ -18,7 +18,7 @@ from qkov.models.run.shapes import Neurons, Stream
 
 SHARES = (1 / 6, 1 / 2, 5 / 6)  # of the way from the contrast's embedding to the text's
 MOST_RUN = 16  # neurons in a task
-LEAST_DIRECT = 0.01  # of the gap, and half its total, before a neuron's tokens mean anything
+LEAST_DIRECT = 0.01  # of the gap, before a neuron's tokens mean anything
 
 PerNeuron = Float[Tensor, " d_mlp"]
 
@@ -140,12 +140,9 @@ def neuron_rows(
     _on_both.cache_clear()
     for neuron, effect in exact.items():
         values[neuron]["total"] = effect.effect
-    direct = [
-        neuron
-        for neuron, own in values.items()
-        if abs(own["effect"]) >= max(LEAST_DIRECT, abs(own["total"]) / 2)
-    ]
-    tokens = written_tokens(measured.model, direct)
+    direct = [neuron for neuron, own in values.items() if abs(own["effect"]) >= LEAST_DIRECT]
+    in_task = {token for row in measured.rows for token in (*row.answer, *row.versus)}
+    tokens = written_tokens(measured.model, direct, sorted(in_task))
     for neuron, own in values.items():
         written = tokens.get(neuron, NOTHING)
         yield {**vars(neuron), **own, "exact": neuron in exact, **written._asdict()}

@@ -8,7 +8,7 @@ from qkov.analyses.graph.parts import TableRow, reading, table_row
 from qkov.analyses.graph.places import LAST, Place
 from qkov.analyses.graph.run import GraphBatch
 from qkov.analyses.graph.scoring import falls_without
-from qkov.analyses.graph.sentence import sentence
+from qkov.analyses.graph.sentence import NodeTests, sentence
 from qkov.analyses.graph.wiring import Edge, Graph, Wiring
 from qkov.analyses.patching.batches import Batches
 from qkov.analyses.patching.measure import Measurements
@@ -16,7 +16,7 @@ from qkov.circuits.components import End, Head, Node
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import Row
 
-LEAST_ATTENTION = 0.1  # on a source, before its row of the OV table is quoted
+LEAST_ATTENTION = 0.05  # on a source, before its row of the OV table is quoted
 
 
 def edge_effects(wiring: Wiring, graph: Graph, batches: Batches[GraphBatch]) -> dict[Edge, float]:
@@ -52,19 +52,24 @@ def node_rows(
     heads = {node: place for node, place in stands.items() if isinstance(node, Head)}
     sources = reading(measured.model, heads, read_on)
 
-    def quoted_row(head: Head, source: Place) -> TableRow | None:
+    def quoted_row(head: Head) -> TableRow | None:
         """Only a head that writes to the logits acts by its table."""
-        push = edges.get(Edge(head, End.LOGITS, ""))
-        if push is None or stands[head].name != LAST or source.mean < LEAST_ATTENTION:
+        if Edge(head, End.LOGITS, "") not in edges or stands[head].name != LAST:
             return None
-        return table_row(factors, head, example.text[source.position], example, helps=push > 0)
+        is_positive = measured.direct_shares[head] > 0
+        rows = (
+            table_row(factors, head, example.text[source.position], example, is_positive)
+            for source in sources[head]
+            if source.mean >= LEAST_ATTENTION
+        )
+        return next(filter(None, rows), None)
 
-    quoted = {head: quoted_row(head, source) for head, source in sources.items()}
     groups: dict[object, int] = {}
     for node, stand in stands.items():
-        source = sources.get(node) if isinstance(node, Head) else None
-        row = quoted.get(node) if isinstance(node, Head) else None
-        helps = in_graph[node] > 0
+        source = next(iter(sources[node]), None) if isinstance(node, Head) else None
+        row = quoted_row(node) if isinstance(node, Head) else None
+        tests = NodeTests(in_model=effects[node].effect, in_graph=in_graph[node])
+        helps = tests.helps
         part = (stand.position, source.position, helps) if source else node
         own_edges = {edge: effect for edge, effect in edges.items() if edge.sender == node}
         yield {
@@ -79,5 +84,5 @@ def node_rows(
             "attention": source.mean if source else None,
             "group": groups.setdefault(part, len(groups)),
             **(row._asdict() if row else dict.fromkeys(TableRow._fields)),
-            "sentence": sentence(stand, source, own_edges, in_graph[node], row, tokens),
+            "sentence": sentence(stand, source, own_edges, tests, row, tokens),
         }

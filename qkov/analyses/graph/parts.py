@@ -35,7 +35,7 @@ def standing(
     for batch, share in between_texts(batches, f"{label}: places"):
         run = GraphRun(batch, plan, plan.graph.float(), share, with_slopes=True)
         slopes = run.slopes(torch.ones(len(batch.rows))).changes
-        by_row = (run.changes * slopes).sum(-1).transpose(0, 1).tolist()
+        by_row = (run.changes * slopes).sum(-1).abs().transpose(0, 1).tolist()
         for row, by_sender in zip(batch.rows, by_row, strict=True):
             places = named_places(row)
             unchanged = [0.0] * (len(row.text) - row.tail_length)
@@ -43,14 +43,16 @@ def standing(
                 by_place[sender].add(places, unchanged + in_tail)
     tail = range(len(example.text))[-example.tail_length :]
     return {
-        sender: place
+        sender: by_place[sender].ranked(tail)[0]
         for sender in senders
-        if not isinstance(sender, End) and (place := by_place[sender].largest(tail))
+        if not isinstance(sender, End)
     }
 
 
-def reading(model: Model, stands: dict[Head, Place], rows: Sequence[Row]) -> dict[Head, Place]:
-    """What each head attends to most from where it stands, on the texts. The example is first."""
+def reading(
+    model: Model, stands: dict[Head, Place], rows: Sequence[Row]
+) -> dict[Head, list[Place]]:
+    """What each head attends to from where it stands, the most first. So is the example row."""
     example = rows[0]
     by_place = {head: ByPlace(example) for head in stands}
     for group in grouped(rows):
@@ -67,9 +69,8 @@ def reading(model: Model, stands: dict[Head, Place], rows: Sequence[Row]) -> dic
                     attention = pattern[places[place.name], : len(row.text)]
                     by_place[head].add(places, (attention * is_text).tolist())
     return {
-        head: place
+        head: by_place[head].ranked(at for at in sources if at <= stand.position)
         for head, stand in stands.items()
-        if (place := by_place[head].largest([at for at in sources if at <= stand.position]))
     }
 
 

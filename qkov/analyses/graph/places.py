@@ -1,14 +1,14 @@
 """Naming a place in a row by what it is, so that rows of different shapes can be averaged."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from qkov.inputs.tasks import Row
 
 LAST = "the last token"
 MOST_CHANGED = 8  # changed tokens that are named
-NEAR_ENOUGH = 0.95  # of the best place's value. The first place to reach it is the plainest name
+NEAR_ENOUGH = 0.7  # of a position's best name's value. The first name to reach it says most
 
 
 class Place(NamedTuple):
@@ -58,12 +58,14 @@ class ByPlace:
         for name in self.example.keys() & places.keys():
             self.totals[name] += values[places[name]]
 
-    def largest(self, among: Sequence[int]) -> Place | None:
-        """In size, of those at these positions of the first row."""
-        allowed = set(among)
-        sizes = {name: abs(self.totals[name]) for name, at in self.example.items() if at in allowed}
-        if not sizes:
-            return None
+    def _place(self, position: int) -> Place:
+        sizes = {
+            name: abs(self.totals[name]) for name, at in self.example.items() if at == position
+        }
         least = NEAR_ENOUGH * max(sizes.values())
         name = next(name for name, size in sizes.items() if size >= least)
-        return Place(name, self.example[name], self.totals[name] / self.n_rows)
+        return Place(name, position, self.totals[name] / self.n_rows)
+
+    def ranked(self, positions: Iterable[int]) -> list[Place]:
+        """A place for each of these positions of the first row, from the largest in size down."""
+        return sorted(map(self._place, positions), key=lambda place: -abs(place.mean))

@@ -33,6 +33,9 @@ STEPS_IN_A_ROUND = 10  # after which the edges in play are chosen again
 SMALLEST = 24
 LARGEST = 300
 LEARNING_RATE = 0.25
+SHARPEST = 2  # the scores' factor inside the sigmoid, which grows to this by half way
+# Of the steps. Later ones run whole edges, since a crowd of faint ones can stand in for a real one.
+SOFT_SHARE = 0.3
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples spread evenly, wherever they are cut off
 BISECTIONS = 30
 SATURATED = 20  # a sigmoid's argument, at which it is 0 or 1
@@ -90,6 +93,10 @@ def soft_top(scores: PerEdge, size: float) -> PerEdge:
     return (scores - threshold - drift).sigmoid()
 
 
+def _hard_top(masks: PerEdge, size: float) -> PerEdge:
+    return torch.zeros_like(masks).index_fill(0, masks.topk(round(size)).indices, 1)
+
+
 def _size_at(step: int, n_in_play: int) -> float:
     """Evenly spread on a log scale."""
     largest = min(LARGEST, n_in_play / 2)
@@ -123,14 +130,17 @@ def _searched(
     to_come: list[int] = []
     later_scores = torch.zeros_like(start)
     for step in progress(f"{label}: search", range(steps), "step"):
+        settled = min(1, 2 * step / steps)
         if step % STEPS_IN_A_ROUND == 0:
-            narrowed = (LAST_IN_PLAY / FIRST_IN_PLAY) ** min(1, 2 * step / steps)
+            narrowed = (LAST_IN_PLAY / FIRST_IN_PLAY) ** settled
             in_play = scores.argsort(descending=True)[: round(FIRST_IN_PLAY * narrowed)]
             plan = Plan(wiring, wiring.graph(candidates[in_play]))
         to_come = to_come or generator.sample(range(len(batches)), len(batches))
+        size = _size_at(step, len(in_play))
         with torch.enable_grad():
-            masks = soft_top(scores[in_play], _size_at(step, len(in_play)))
-        slopes = _miss_slopes(batches[to_come.pop()], plan, candidates[in_play], masks.detach())
+            masks = soft_top(scores[in_play] * SHARPEST**settled, size)
+        run_with = masks.detach() if step < SOFT_SHARE * steps else _hard_top(masks, size)
+        slopes = _miss_slopes(batches[to_come.pop()], plan, candidates[in_play], run_with)
         optimiser.zero_grad()
         masks.backward(slopes)
         optimiser.step()

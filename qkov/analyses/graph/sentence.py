@@ -1,6 +1,7 @@
 """A node's part in a task, in words. Each clause is a number from the graph's runs."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from qkov.analyses.graph.parts import TableRow
 from qkov.analyses.graph.places import LAST, Place
@@ -10,8 +11,22 @@ from qkov.circuits.vocabulary import quote
 
 MOST_NAMED = 3  # of the nodes that it feeds
 LEAST_PART = 0.2  # of its strongest edge's effect, for another edge to be named
-CLEAR_EFFECT = 0.005  # in the graph, to be said to help or to oppose
+CLEAR_EFFECT = 0.02  # in either test, to be said to help or to oppose
 INPUTS = {"Q": "the queries of ", "K": "the keys of ", "V": "the values of ", "": ""}
+
+
+class NodeTests(NamedTuple):
+    """Two shares of the gap. They can disagree, and then the larger decides.
+
+    In the model, later heads may undo a node's work. In the graph, it has only some of its edges.
+    """
+
+    in_model: float  # that returns with its output alone
+    in_graph: float  # that the graph loses without it
+
+    @property
+    def helps(self) -> bool:
+        return self.in_model + self.in_graph > 0
 
 
 def _listed(words: Sequence[str]) -> str:
@@ -42,12 +57,12 @@ def _feeds(edges: Mapping[Edge, float]) -> str:
     return "feeds " + ", and ".join(INPUTS[kind] + _listed(by_input[kind]) for kind in by_input)
 
 
-def _verdict(effect: float) -> str:
-    if abs(effect) < CLEAR_EFFECT:
-        return "The graph keeps as much without it."
-    if effect > 0:
-        return f"It helps: without it the graph keeps {effect:.2f} less."
-    return f"It opposes the answer: without it the graph keeps {-effect:.2f} more."
+def _verdict(tests: NodeTests) -> str:
+    if max(map(abs, tests)) < CLEAR_EFFECT:
+        return "By itself it matters little."
+    role = "helps" if tests.helps else "opposes the answer"
+    in_model, in_graph = (f"{share:+z.2f}" for share in tests)
+    return f"It {role}: {in_model} of the gap in the model, and {in_graph} in the graph."
 
 
 def _quoted(row: TableRow) -> str:
@@ -59,13 +74,13 @@ def sentence(
     stands: Place,
     source: Place | None,
     edges: Mapping[Edge, float],
-    effect: float,
+    tests: NodeTests,
     table_row: TableRow | None,
     tokens: Sequence[str],
 ) -> str:
     """`tokens` are the first row's."""
     reads = f"{_reads(stands, source, tokens)}, and " if source else ""
-    sentences = [f"On {_named(stands, tokens)}, {reads}{_feeds(edges)}.", _verdict(effect)]
+    sentences = [f"On {_named(stands, tokens)}, {reads}{_feeds(edges)}.", _verdict(tests)]
     if table_row:
         sentences.append(_quoted(table_row))
     return " ".join(sentences)

@@ -57,7 +57,7 @@ NODES = Table(
         "node": (TEXT, "Such as L9H9 or MLP10"),
         "effect": (FLOAT, "The share of the gap that returns with its output, as in `patching`"),
         "in_graph_effect": (FLOAT, "The fall in `kept` when the graph is run without it"),
-        "helps": (BOOL, "Whether that is positive. If not, it opposes the answer"),
+        "helps": (BOOL, "Whether the larger of those two is positive. If not, it opposes"),
         "position": (INT, "Where its output matters most, by gradients"),
         "position_name": (TEXT, 'What that place is in every row, such as "the last token"'),
         "source": (INT, "What a head reads most from there, on the texts, resting tokens aside"),
@@ -85,7 +85,7 @@ NEURONS = Table(
         "exact": (BOOL, "Whether `total` was run. If not, it is an estimate from gradients"),
         "on_text": (FLOAT, "Its mean activation on the texts, where its MLP matters most"),
         "on_contrast": (FLOAT, "The same on the contrasts"),
-        "raises": (TEXTS, "The tokens that it raises most. Empty if it acts through later layers"),
-        "lowers": (TEXTS, "Those that it lowers most"),
+        "raises": (TEXTS, "Tokens that its output clearly raises, the task's own first"),
+        "lowers": (TEXTS, "The same for lowering. Both are empty if it has no direct part"),
     },
 )

@@ -15,6 +15,8 @@ CARRIERS_NAMED = 4
 OPPONENTS_NAMED = 2
 RECEIVERS_NAMED = 3
 CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons are shown
+CLEAR_OPPONENT = 0.1  # in the whole model
+FAILED = 0.5  # a graph that misses by more is not shown
 CLEAR_NEURON = 0.02
 NEURONS_EACH = 3
 NEURONS_SHOWN = 8
@@ -51,9 +53,10 @@ def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
 def leading_nodes(nodes: pd.DataFrame) -> dict[str, list[str]]:
     """Those that the graph needs most, and those that most oppose the answer."""
     clear = _clear_nodes(nodes)
+    against = nodes[~nodes["helps"] & (nodes["effect"] <= -CLEAR_OPPONENT)].sort_values("effect")
     return {
         "carriers": clear.loc[clear["helps"], "node"].head(CARRIERS_NAMED).tolist(),
-        "opponents": clear.loc[~clear["helps"], "node"].head(OPPONENTS_NAMED).tolist(),
+        "opponents": against["node"].head(OPPONENTS_NAMED).tolist(),
     }
 
 
@@ -96,9 +99,12 @@ def _part(box: Box, graph: TaskGraph) -> Values:
 
 
 def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Values:
+    summary = records(graph.summary)[0]
+    if summary.miss > FAILED:
+        return {"summary": summary, "figure": None, "neurons": []}
     _, *boxes, _ = boxes_of(graph.tokens, graph.nodes)
     return {
-        "summary": records(graph.summary)[0],
+        "summary": summary,
         "figure": gallery.add(f"graph_{slug(task)}", task_graph, *graph),
         "has_nodes": not graph.nodes.empty,
         "parts": [_part(box, graph) for box in boxes],
