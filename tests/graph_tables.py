@@ -55,7 +55,13 @@ def ioi_graph(filler=0):
         for n, token in enumerate(text)
     ]
     nodes = [
-        {"node": node, "in_graph_effect": effect, "helps": effect > 0, "group": group}
+        {
+            "node": node,
+            "effect": effect,
+            "in_graph_effect": effect,
+            "helps": effect > 0,
+            "group": group,
+        }
         | {"position": moved(position), "position_name": PLACES[position]}
         | ({"source": moved(source), "source_name": PLACES[source]} if source else {})
         | ({"attention": 0.5 + abs(effect)} if source else {})

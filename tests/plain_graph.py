@@ -58,7 +58,7 @@ class PlainGraph:
         self.real = real
         self.n_heads = config.num_attention_heads
         self.group = self.n_heads // getattr(config, "num_key_value_heads", self.n_heads)
-        self.d_head = getattr(config, "head_dim", config.hidden_size // self.n_heads)
+        self.d_head = getattr(config, "head_dim", None) or config.hidden_size // self.n_heads
         self.is_parallel = config.model_type == "gpt_neox"
         blocks = body.h if config.model_type == "gpt2" else body.layers
         self.layers = [parts_of(config.model_type, block, self.d_head) for block in blocks]

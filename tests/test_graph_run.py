@@ -101,8 +101,8 @@ def test_so_it_is_in_an_attention_only_model(tmp_path, shortformer):
 def test_the_empty_graph_gives_the_contrast_and_the_full_one_the_text(made, family):
     model, real = made(family)
     wiring = Wiring(model.arch)
-    for batch in batches_of(model, ROWS):
-        (row,) = batch.rows
+    for row in ROWS:
+        (batch,) = batches_of(model, [row])
         for graph, ids in ((wiring.graph([]), row.contrast), (wiring.full, row.text)):
             logits = real(torch.tensor([ids])).logits[0, -1]
             (lead,) = GraphRun(batch, Plan(wiring, graph), graph.float()).leads
@@ -116,7 +116,7 @@ def test_the_gradient_in_the_masks_is_the_slope_of_a_small_step(made, family):
     model, _ = made(family)
     wiring = Wiring(model.arch)
     plan = Plan(wiring, wiring.full)
-    batch = batches_of(model, ROWS)[2]
+    (batch,) = batches_of(model, ROWS[:1])
     generator = torch.Generator().manual_seed(0)
     masks = torch.rand(wiring.full.shape, generator=generator) * wiring.full
     direction = torch.randn(wiring.full.shape, generator=generator) * wiring.full

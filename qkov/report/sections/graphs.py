@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from qkov.report.figures.graph import task_graph
-from qkov.report.figures.graph.parts import Box, attention_range, boxes_of, mlp_layer
+from qkov.report.figures.graph.parts import Box, attention_range, boxes_of, mlp_layer, strengths
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 from qkov.report.ordering import strongest_first
@@ -18,7 +18,8 @@ CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons ar
 CLEAR_OPPONENT = 0.1  # in the whole model
 FAILED = 0.5  # a graph that misses by more is not shown
 CLEAR_NEURON = 0.02
-NEURONS_EACH = 3
+NEURONS_EACH = 4
+LEAST_SHOWN = 0.05  # of a neuron's total, in the report
 NEURONS_SHOWN = 8
 
 
@@ -68,9 +69,14 @@ def clear_neurons(neurons: pd.DataFrame) -> pd.DataFrame:
 
 
 def _main_neurons(neurons: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
-    layers = [mlp_layer(name) for name in _clear_nodes(nodes)["node"]]
+    layers = [mlp_layer(name) for name in nodes.loc[strengths(nodes) >= CLEAR_EFFECT, "node"]]
     clear = clear_neurons(neurons[neurons["layer"].isin(layers)])
-    shown = clear.groupby("layer").head(NEURONS_EACH).head(NEURONS_SHOWN)
+    shown = (
+        clear[clear["total"].abs() >= LEAST_SHOWN]
+        .groupby("layer")
+        .head(NEURONS_EACH)
+        .head(NEURONS_SHOWN)
+    )
     return shown.sort_values("layer", kind="stable")
 
 

@@ -122,7 +122,7 @@ function graphNodes({ nodes }, wanted) {
   return section("nodes", "Each node's part",
     note("Both numbers are shares of the gap: what the graph loses without the node, and what ",
       "returns when its output alone is taken from the text."),
-    table(["Node", "In the graph", "Alone", "Part"], nodes.map(cells)));
+    table(["Node", "In the graph", "In the model", "Part"], nodes.map(cells)));
 }
 
 function graphNeurons({ neurons }) {
@@ -138,10 +138,10 @@ function graphNeurons({ neurons }) {
     tokens(neuron.lowers),
   ];
   const titles = [
-    "Neuron", "Effect", "Direct share", "Activation on texts", "On contrasts", "Raises", "Lowers",
+    "Neuron", "Total", "Direct", "Activation on texts", "On contrasts", "Raises", "Lowers",
   ];
   return section("neurons", "Neurons",
-    note("The effect is the share of the gap that returns when the neuron alone is taken from the ",
+    note("The total is the share of the gap that returns when the neuron alone is taken from the ",
       "text, and the later layers run. One that acts through later layers has no tokens here. ",
       "Weaker neurons are left out as noise."),
     paged(titles, neurons, cells, FIRST_NEURONS));
@@ -171,12 +171,6 @@ function graphSections(task, node) {
 /** For a head's page. */
 function partsInTasks(head, page) {
   if (!page.tasks.length) return null;
-  const cells = ({ task, in_graph_effect, sentence }) => [
-    link({ task, node: head.name }, task),
-    signed(in_graph_effect),
-    linked(sentence),
-  ];
-  return section("tasks", "Its part in tasks",
-    note("The number is the share of the gap that the task's graph loses without this head."),
-    table(["Task", "In the graph", "Part"], page.tasks.map(cells)));
+  const cells = ({ task, sentence }) => [link({ task, node: head.name }, task), linked(sentence)];
+  return section("tasks", "Its part in tasks", table(["Task", "Part"], page.tasks.map(cells)));
 }

@@ -12,7 +12,8 @@ from qkov.store.run import records
 
 EMBEDDING = "embedding"
 LOGITS = "logits"
-LEAST_EFFECT = 0.02  # of a box or a link that is drawn
+LEAST_EFFECT = 0.02  # of a link that is drawn
+LEAST_STRENGTH = 0.05  # of a box
 MOST_BOXES = 14
 MOST_LINKS = 26  # apart from those that a box needs, to be joined at all
 CAPTION_LETTERS = 70
@@ -59,9 +60,14 @@ def attention_range(group: pd.DataFrame) -> str:
     return f"{most}%" if least == most else f"{least}\N{EN DASH}{most}%"
 
 
+def strengths(nodes: pd.DataFrame) -> "pd.Series[float]":
+    """In the model or in the graph, whichever is larger."""
+    return nodes[["effect", "in_graph_effect"]].abs().max(axis=1)
+
+
 def _box(nodes: pd.DataFrame) -> Box:
     first = records(nodes)[0]
-    weights = nodes["in_graph_effect"].abs() + np.finfo(float).eps
+    weights = strengths(nodes) + np.finfo(float).eps
     has_source = pd.notna(first.source)
     source_name = label(first.source_name, CAPTION_LETTERS, spaces=False) if has_source else ""
     return Box(
@@ -69,7 +75,7 @@ def _box(nodes: pd.DataFrame) -> Box:
         names=tuple(nodes["node"]),
         position=int(first.position),
         depth=float(np.average(nodes["node"].map(_depth), weights=weights)),
-        effects=tuple(nodes["in_graph_effect"]),
+        effects=tuple(nodes["effect"]),
         helps=bool(first.helps),
         source=int(first.source) if has_source else None,
         reads=f"reads {source_name} ({attention_range(nodes)})" if has_source else "",
@@ -78,8 +84,8 @@ def _box(nodes: pd.DataFrame) -> Box:
 
 def strongest_groups(nodes: pd.DataFrame) -> list[pd.DataFrame]:
     """The nodes of each group that is not negligible, from the strongest group down."""
-    sizes = nodes["in_graph_effect"].abs().groupby(nodes["group"]).sum()
-    ranked = sizes[sizes >= LEAST_EFFECT].sort_values(ascending=False, kind="stable")
+    sizes = strengths(nodes).groupby(nodes["group"]).sum()
+    ranked = sizes[sizes >= LEAST_STRENGTH].sort_values(ascending=False, kind="stable")
     return [nodes[nodes["group"] == group] for group in ranked.index]
 
 
