@@ -70,6 +70,7 @@ stages:
     deps: [stages/tokens.py, qkov/analyses/tokens, qkov/measures/corpus.py, qkov/measures/description.py,
            qkov/measures/lift.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
            qkov/report/explorer/ranked.py, qkov/report/explorer/shards.py, qkov/report/explorer/values.py,
+           qkov/report/tokens.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe, data/eigen/heads.parquet]
     params: [tokens]

@@ -121,7 +121,7 @@ def copy_code(folder):
 
 def outputs(folder):
     """The bytes of everything that the pipeline wrote."""
-    files = [*(folder / "data").rglob("*"), *(folder / "reports").rglob("*")]
+    files = [*(folder / "data").glob("[!.]*/**/*"), *(folder / "reports").rglob("*")]
     return {f.relative_to(folder).as_posix(): f.read_bytes() for f in files if f.is_file()}
 
 

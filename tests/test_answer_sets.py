@@ -118,7 +118,7 @@ def test_direct_pushes_follow_the_lead_s_mean_slope_between_the_runs(made):
                 W_O = real.model.layers[head.layer].self_attn.o_proj.weight.detach()[:, own]
                 written = W_O @ heads[head.layer][0, -1, own]
                 pushes[head] += sign * float(written @ direction / scale) / len(ROWS)
-    found = {head: share * measured.gap for head, share in measured.direct_shares().items()}
+    found = {head: measured.direct_shares[head] * measured.gap for head in pushes}
     assert found == pytest.approx(pushes, abs=1e-3)
     assert max(map(abs, pushes.values())) > 0.05
 
@@ -177,7 +177,9 @@ def shown(small, once):
         write("works", "one of the", "one in the", answer="the", versus_id=weakest)
         with figures_unpainted():
             run_stages(
-                folder, ["patching", "graph", "report", "explorer"], {"patching.path": "mine"}
+                folder,
+                ["patching", "graph", "report", "explorer"],
+                {"patching.path": "mine", "graph.edges": 128},
             )
 
     return once("shown-tasks", fill)

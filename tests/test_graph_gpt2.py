@@ -31,8 +31,10 @@ IOI_GROUPS = {  # where they stand, what they read, and whether they help
 ENTROPY_NEURONS = [584, 2123, 1611, 2870, 2910, 2378]  # of MLP 11 (Stolfo et al., 2406.16254)
 
 
-def test_half_the_search_finds_the_five_groups_of_the_ioi_paper(gpt2):
-    graph = Circuits(gpt2).graph(ROOT / "data/tasks/ioi.yaml", rows=72, steps=50, miss=0, edges=72)
+def test_half_the_search_finds_the_five_groups_of_the_ioi_paper(gpt2, tmp_path):
+    task = tmp_path / "ioi.yaml"
+    task.write_text((ROOT / "data/tasks/ioi.yaml").read_text().replace("rows: 144", "rows: 72"))
+    graph = Circuits(gpt2).graph(task, steps=50, miss=0, edges=72)
     at_64 = graph.curve.set_index("edges").loc[64]
     assert abs(at_64["kept"] - 1) <= 0.2
     assert at_64["miss"] <= 0.3
@@ -55,7 +57,7 @@ def test_greater_than_runs_through_the_late_mlps_and_three_neurons(gpt2):
     assert effects[list(expected)].to_dict() == pytest.approx(expected, abs=2e-3)
     neurons = graph.neurons[graph.neurons["layer"] == 10].set_index("neuron")
     strongest = neurons["effect"].nlargest(3).to_dict()
-    assert strongest == pytest.approx({2326: 0.076, 1138: 0.041, 2287: 0.040}, abs=3e-3)
+    assert strongest == pytest.approx({2326: 0.076, 1138: 0.041, 2287: 0.040}, abs=1e-3)
     assert min(map(int, neurons["raises"][2326])) > max(map(int, neurons["lowers"][2326]))
 
 

@@ -23,7 +23,13 @@ def write_ioi(folder):
     nodes.loc[nodes["node"] == "MLP0", "position_name"] = "the slot a|*b*"
     neurons = pd.DataFrame(
         {"layer": 0, "neuron": [7, 8, 9], "total": [0.1, 0.3, 0.001], "exact": [True, False, True]}
-        | {"effect": 0.05, "on_text": 2.0, "on_contrast": 0.5, "raises": [[]] * 3, "lowers": [[]] * 3}
+        | {
+            "effect": 0.05,
+            "on_text": 2.0,
+            "on_contrast": 0.5,
+            "raises": [[]] * 3,
+            "lowers": [[]] * 3,
+        }
     )
     curve = pd.DataFrame({"edges": [1, 32], "kept": [0.0, 0.87], "miss": [1.0, 0.24]})
     tables = {TOKENS: tokens, NODES: nodes, EDGES: edges, SUMMARY: summary}

@@ -106,7 +106,7 @@ def test_the_empty_graph_gives_the_contrast_and_the_full_one_the_text(made, fami
         for graph, ids in ((wiring.graph([]), row.contrast), (wiring.full, row.text)):
             logits = real(torch.tensor([ids])).logits[0, -1]
             (lead,) = GraphRun(batch, Plan(wiring, graph), graph.float()).leads
-            assert lead == pytest.approx(logits[row.answer[0]] - logits[row.versus[0]], abs=1e-4)
+            assert abs(lead - logits[row.answer[0]] + logits[row.versus[0]]) < 1e-4
     _, full = scores(wiring, [wiring.graph([]), wiring.full], batches_of(model, ROWS))
     assert full == pytest.approx((1, 0), abs=1e-3)
 

@@ -11,7 +11,7 @@ from qkov.analyses.graph import work
 from qkov.api import Circuits, QkovError
 from qkov.runtime import device
 from tests.pretend_gpu import PretendGpu
-from tests.projects import run_stages, table
+from tests.projects import by_head, run_stages, table
 
 WORDS = ["the", "and", "of", "to", "in", "it", "was", "he", "that", "for", "on", "with", "as"]
 BRIEF = {"steps": 3, "edges": 24, "miss": 0, "neurons": 2}
@@ -86,7 +86,7 @@ def test_the_search_keeps_to_one_device(made, factored, monkeypatch, family):
 def test_the_small_trained_model_s_graph_is_an_induction_circuit(tiny):
     nodes = table(tiny(2), "graph/nodes").query("task == 'repetition'")
     edges = table(tiny(2), "graph/edges").query("task == 'repetition' and in_graph")
-    roles = table(tiny(2), "induction/heads").set_index("name")
+    roles = by_head(tiny(2), "induction/heads")
     into_keys = edges[(edges["input"] == "K") & (edges["sender"] != "embedding")]
     strongest = into_keys.sort_values("effect").iloc[-1]
     assert strongest["sender"] == roles["previous_token"].idxmax()

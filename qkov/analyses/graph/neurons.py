@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qkov.analyses.graph.places import Place, named_places
 from qkov.analyses.patching.batch import PatchBatch
+from qkov.analyses.patching.lead import LINE_STEPS
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Mlp, Neuron, Node
 from qkov.measures.neurons import NOTHING, written_tokens
@@ -38,12 +39,23 @@ def _on_both(batch: PatchBatch) -> tuple[dict[int, Neurons], dict[int, Neurons]]
     return on_text, on_contrast
 
 
-def _pushes(batch: PatchBatch, run: Trace, layer: int, activations: Neurons) -> PerNeuron:
+def _final_slope(batch: PatchBatch) -> Float[Tensor, "row d_model"]:
+    """The lead's, averaged on the line from one final stream to the other.
+
+    What all parts move the stream by along it sums to the gap.
+    """
+    shares = (torch.arange(LINE_STEPS) + 0.5) / LINE_STEPS
+    line = batch.contrast.final[:, -1:].lerp(batch.text.final[:, -1:], shares[:, None, None, None])
+    with torch.enable_grad():
+        (slopes,) = torch.autograd.grad(batch.lead(line.requires_grad_()).sum(), line)
+    return slopes.mean(0).squeeze(1)
+
+
+def _pushes(model: Model, layer: int, activations: Neurons, slope: Tensor) -> PerNeuron:
     """On the lead, summed over the rows."""
-    mlps = batch.model.mlps
     at_last = activations[:, -1]
-    for_one = batch.lead_direction(run)[:, 0] @ mlps.output_vectors(layer).T
-    return (at_last / mlps.output_scale(layer, at_last) * for_one).sum(0)
+    for_one = slope @ model.mlps.output_vectors(layer).T
+    return (at_last / model.mlps.output_scale(layer, at_last) * for_one).sum(0)
 
 
 def _mean_slopes(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
@@ -74,9 +86,10 @@ def _columns(measured: Measurements, stands: dict[int, Place]) -> dict[int, dict
     for batch in measured.batches:
         on_text, on_contrast = _on_both(batch)
         slopes = _mean_slopes(batch, list(stands))
+        final_slope = _final_slope(batch)
         for layer, place in stands.items():
-            direct = _pushes(batch, batch.text, layer, on_text[layer])
-            direct -= _pushes(batch, batch.contrast, layer, on_contrast[layer])
+            direct = _pushes(batch.model, layer, on_text[layer], final_slope)
+            direct -= _pushes(batch.model, layer, on_contrast[layer], final_slope)
             total = ((on_text[layer] - on_contrast[layer]) * slopes[layer]).sum((0, 1))
             at_place = _at_place(batch, place)
             means = [(side[layer] * at_place).sum((0, 1)) for side in (on_text, on_contrast)]
