@@ -22,7 +22,8 @@ stages:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
-           qkov/measures/corpus.py, qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/trust.py,
+           qkov/measures/corpus.py, qkov/measures/mean_outputs.py, qkov/measures/resting.py,
+           qkov/measures/spread.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
@@ -86,9 +87,10 @@ stages:
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/pushes.py, qkov/measures/resting.py,
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/corpus.py, qkov/measures/mean_outputs.py,
+           qkov/measures/pushes.py, qkov/measures/resting.py, qkov/measures/written.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
-           data/model, data/factor]
+           data/model, data/factor, data/corpus_stats/means.safetensors]
     params: [prompts]
     outs: [data/prompts]
 
@@ -108,7 +110,7 @@ stages:
     deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
            qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
-           qkov/measures/neurons.py, qkov/measures/resting.py, qkov/measures/tasks.py,
+           qkov/measures/written.py, qkov/measures/resting.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${patching.path}", data/model, data/factor]
     params: [graph, patching]

@@ -47,7 +47,7 @@ positional:
   near_weights: 0.5     # a positional head gives the last three tokens this much from positions,
   near_text: 0.25       # and this much on text
 
-prompts:                # each may also have `versus`: explain the answer minus that token
+prompts:                # with no `answer`, the likeliest token. `versus` explains its lead over another
   ralph:
     text: "My friend Ralph called me today.\n\"R"
     answer: "alph"

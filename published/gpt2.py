@@ -50,7 +50,7 @@ def _raw_figures() -> Iterator[Figure]:
 
 RAW = Experiment(
     model="gpt2",
-    stages=["prompts", "composition", "induction"],
+    stages=["corpus", "prompts", "composition", "induction"],
     figures=list(_raw_figures()),
     params={
         "factor": {"embedding": "raw"},

@@ -1,6 +1,7 @@
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import analyse
 from qkov.circuits.factors import Factors
+from qkov.measures.mean_outputs import OutputSums
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
@@ -12,7 +13,10 @@ from qkov.store.record import files_metadata
 def main(params: CorpusParams) -> None:
     factors = Factors.load()
     origin = factors.origin(corpus=params) | files_metadata(params)
-    write_tables(analyse(Model.sharing(factors), factors, params), origin)
+    model = Model.sharing(factors)
+    outputs = OutputSums(model)
+    write_tables(analyse(model, factors, params, outputs), origin)
+    outputs.means().save()
 
 
 if __name__ == "__main__":

@@ -1,16 +1,26 @@
+import torch
+
 from qkov.analyses.prompts.params import PromptsParams
 from qkov.analyses.prompts.work import analyse
 from qkov.circuits.factors import Factors
+from qkov.measures.corpus import MEANS
+from qkov.measures.mean_outputs import MeanOutputs
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
+from qkov.store.digest import digest_of
+from qkov.store.memo import BY_TASK, Memo
 from qkov.store.parquet import write_tables
 
 
 @on_device
 def main(params: PromptsParams) -> None:
     factors = Factors.load()
-    write_tables(analyse(Model.sharing(factors), factors, params), factors.origin(prompts=params))
+    model = Model.sharing(factors)
+    means = MeanOutputs.load()
+    inputs = (factors.arch, factors.digest, factors.params, digest_of([MEANS]))
+    with Memo(BY_TASK / "prompts", *inputs, torch.get_default_device()) as memo:
+        write_tables(analyse(model, factors, means, params, memo), factors.origin(prompts=params))
 
 
 if __name__ == "__main__":

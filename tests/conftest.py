@@ -140,6 +140,7 @@ def tiny(once):
 
     def build(layers):
         changes = {"model.name": str(ROOT / f"models/tiny-{layers}l")}
+        changes |= {"patching.rows": 6, "graph.rows": 6}  # all of `repetition`
         if layers < 2:  # whose descriptions and tasks no test reads
             changes |= {"describe.sampled_tokens": 0, "patching.budget": 8}
         return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))

@@ -23,7 +23,7 @@ PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 STAGES = list(PIPELINE)
 FIRST_ON_PATH = []  # the `warm` fixture's folder, while a test uses it
 SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200, "describe.sampled_tokens": 256}
-SMALL |= {"graph.rows": 18, "graph.steps": 4, "graph.edges": 12}
+SMALL |= {"patching.rows": 6, "graph.rows": 18, "graph.steps": 4, "graph.edges": 12}
 
 
 def set_params(folder, changes):

@@ -42,7 +42,8 @@ def test_the_whole_pipeline(factored, family, tmp_path):
 
 @pytest.mark.parametrize("family", [*TODAY, "gpt_neox", "gpt_neo", "opt", "gptj", "falcon"])
 def test_a_prompt_s_probability_and_pushes_are_transformers(factored, family, tmp_path):
-    folder = run_stages(shutil.copytree(factored(family), tmp_path / "run"), ["prompts"])
+    folder = shutil.copytree(factored(family), tmp_path / "run")
+    run_stages(folder, ["corpus", "prompts"], {"corpus.run_tokens": 64})
     tokens = table(folder, "prompts/tokens").query("prompt == 'ralph'")
     text, answer = (
         tokens.loc[tokens["part"] == part, "token_id"].tolist() for part in ("text", "answer")

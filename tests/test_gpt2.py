@@ -45,7 +45,10 @@ def prompts(gpt2):
         "prompts.split": {"text": "It is per", "answer": "fect"},
         "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
     }
-    return table(run_stages(gpt2, ["prompts"], more), "prompts/summary").set_index("prompt")
+    return table(
+        run_stages(gpt2, ["corpus", "prompts"], more | {"corpus.run_tokens": 512}),
+        "prompts/summary",
+    ).set_index("prompt")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from qkov.api import Circuits
 from qkov.circuits.components import Neuron
-from qkov.measures.neurons import written_tokens
+from qkov.measures.written import written_tokens
 from qkov.models.run.model import Model
 from tests.made_models import ROOT
 

@@ -124,7 +124,7 @@ def test_changing_a_component_is_a_plain_hook_in_transformers(made, family, name
     [("llama", "L2H0"), ("llama", "L0H4"), ("llama", "MLP0N48"), ("mixtral", "MLP0N0")],
 )
 def test_a_component_that_the_model_lacks_is_named(made, family, name):
-    with pytest.raises(QkovError, match=f"has no {name} "):
+    with pytest.raises(QkovError, match=f"has no {name} .*L0H0 to L1H3"):
         changing(made(family)[0], {parse_component(name): abs})
 
 

@@ -99,6 +99,12 @@ class Vocabulary:
             return after_bos
         return self.tokenizer.decode(prompt, skip_special_tokens=False)
 
+    def continuation(self, prompt: list[int], more: list[int]) -> str:
+        """The text of `more`. Decoded alone, some tokenizers would drop its first space."""
+        before = self.tokenizer.decode(prompt, skip_special_tokens=False)
+        whole: str = self.tokenizer.decode(prompt + more, skip_special_tokens=False)
+        return whole.removeprefix(before.rstrip("\N{REPLACEMENT CHARACTER}"))
+
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         return ids

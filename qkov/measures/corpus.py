@@ -11,6 +11,7 @@ from qkov.circuits.arrays import Array
 from qkov.store.parquet import read_table
 
 CORPUS_STATS = Path("data/corpus_stats")
+MEANS = CORPUS_STATS / "means.safetensors"  # of every component's output
 Ids = NDArray[np.int64]
 PRIOR_TOKENS = 10_000  # the model's mean prediction counts as this many tokens of text
 FREQUENCY_POWER = 0.1  # on p(token), in rankings: it favours common tokens, but only a little

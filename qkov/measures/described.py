@@ -17,7 +17,7 @@ from qkov.measures.resting_rule import RestingRule
 from qkov.measures.terms import DISTANCES, RUNGS, Term, terms_for
 from qkov.models.run.attention import causal_softmax, each_head
 from qkov.models.run.model import Model
-from qkov.models.run.shapes import Pattern, PerHead
+from qkov.models.run.shapes import Pattern, PerHead, Stream
 
 Batch = Int[Tensor, "batch pos"]
 Destinations = Int[Tensor, " dest"]  # their positions
@@ -120,17 +120,33 @@ class Described:
         at_each = vectors.expand(*vectors.shape[:-2], len(positions), -1)
         return self.model.attention.encode_positions("key", layer, at_each, positions)
 
+    def _from_tokens(self, layer: int, ids: Batch) -> tuple[Stream, Stream]:
+        """What a layer is taken to read of each token, and of the one before it."""
+        description = self.description
+        embeddings = self.factors.E(layer).vectors[ids] - description.mean_token[layer]
+        from_token = times(embeddings, description.maps[layer, OWN_MAP])
+        from_previous = times(_one_back(embeddings), description.maps[layer, PREVIOUS_MAP])
+        return from_token, from_previous
+
+    def values(self, layer: int, ids: Batch) -> PerHead:
+        """Of the same two maps. A resting token has its kind's."""
+        from_token, from_previous = self._from_tokens(layer, ids)
+        normed = self.description.mean[layer] + from_token + from_previous
+        kinds = self.kinds(layer, ids)
+        is_text = self.scored(layer, kinds)[None].flatten(1)
+        for is_kind, resting_input in zip(
+            kinds, self.description.resting_input[layer], strict=True
+        ):
+            normed = torch.where((is_kind & ~is_text)[..., None], resting_input, normed)
+        return self.model.attention.project("value", layer, normed)
+
     def _product_terms(self, layer: int, ids: Batch, dests: Destinations) -> dict[str, TermValue]:
         """Each part of the query times each part of the key, turned by the distance if rotary."""
         description = self.description
         weights = self.model.weights
         project = self.model.attention.project
         sources = torch.arange(ids.shape[1])
-
-        # The three parts of what the layer is taken to read.
-        embeddings = self.factors.E(layer).vectors[ids] - description.mean_token[layer]
-        from_token = times(embeddings, description.maps[layer, OWN_MAP])
-        from_previous = times(_one_back(embeddings), description.maps[layer, PREVIOUS_MAP])
+        from_token, from_previous = self._from_tokens(layer, ids)
         mean = description.mean[layer, None]
 
         queries = {

@@ -107,8 +107,8 @@ def load_description(path: Path = DESCRIPTION, numpy: bool = False) -> Descripti
 def required(description: Description | None, key: str) -> Description:
     if description is None:
         raise QkovError(
-            f"{key} needs the heads' descriptions. Run `dvc repro describe`, with more text in "
-            "corpus.path if it says that there is too little."
+            f"{key} needs the heads' descriptions. Run `dvc repro describe` in a project, with "
+            "more text in corpus.path if it says that there is too little."
         )
     return description
 

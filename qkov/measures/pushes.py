@@ -9,6 +9,8 @@ from torch import Tensor
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 
+ROUNDING = 1e-4
+
 
 @dataclass(frozen=True)
 class Pushes:
@@ -17,6 +19,7 @@ class Pushes:
     mlp: list[float]
     direct: float  # the last token's own embedding
     bias: float  # the unembedding's, and those of all attention layers
+    direction: Float[Tensor, " d_model"]  # what is written along it at the last position is a push
 
 
 def trace_for_pushes(model: Model, ids: list[int]) -> Trace:
@@ -47,11 +50,18 @@ def pushes(model: Model, trace: Trace, token: int, versus: int | None = None) ->
         attention[layer] = pattern[:, -1]
         if_attended = torch.einsum("hsd,hd->hs", trace.value[layer], for_each_head)
         heads[layer] = attention[layer] * if_attended
+        # A head whose output a hook replaced pushes through no source, and so through the last.
+        outputs = trace.output[layer][:, -1]
+        mixed = torch.einsum("hs,hsd->hd", attention[layer], trace.value[layer])
+        is_replaced = (outputs - mixed).norm(dim=-1) > ROUNDING * mixed.norm(dim=-1)
+        heads[layer] *= ~is_replaced[:, None]
+        heads[layer, :, -1] += is_replaced * (outputs * for_each_head).sum(-1)
         bias = bias + weights.b_O[layer] @ for_layer
     return Pushes(
         heads,
         attention,
         mlp=[float(output[-1] @ direction) for output in trace.mlp],
-        direct=float(trace.embedding[-1] @ direction),
+        direct=float([*trace.stream, trace.final][0][-1] @ direction),
         bias=float(bias),
+        direction=direction,
     )

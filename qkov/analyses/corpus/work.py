@@ -8,10 +8,11 @@ from torch import Tensor
 
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.raw_trust import RawTrust
-from qkov.analyses.corpus.scan import scan
+from qkov.analyses.corpus.scan import Scan, scan
 from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import smoothed
+from qkov.measures.mean_outputs import OUTPUT_SITES, MeanOutputs, OutputSums
 from qkov.measures.resting import is_text, text_pairs
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
@@ -31,9 +32,10 @@ def _by_distance(pattern: Float[Tensor, "head pos pos"]) -> Float[Tensor, "head 
 class Totals:
     """Sums over the windows."""
 
-    def __init__(self, model: Model, factors: Factors, length: int) -> None:
+    def __init__(self, model: Model, factors: Factors, outputs: OutputSums, length: int) -> None:
         arch = model.arch
         self.model = model
+        self.outputs = outputs
         self.prediction = torch.zeros(arch.vocab, dtype=torch.float64)
         self.raw_trust = RawTrust(model, factors)
         # Over the destinations and sources that are text.
@@ -41,7 +43,8 @@ class Totals:
         self.pairs_by_distance = torch.zeros(length)
 
     def add(self, ids: Int[Tensor, "window pos"]) -> None:
-        trace = self.model.trace(ids, "stream", "value", "pattern", "output")
+        trace = self.model.trace(ids, *OUTPUT_SITES, "value", "pattern")
+        self.outputs.add(trace)
         text = is_text(trace)
         pairs = text_pairs(text)
         self.pairs_by_distance += _by_distance(pairs.sum(0)).squeeze(0)
@@ -52,21 +55,38 @@ class Totals:
         self.raw_trust.add(ids, text, trace)
 
 
-def analyse(model: Model, factors: Factors, params: CorpusParams) -> Iterator[Rows]:
+def _read(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window pos"]]:
     arch = model.arch
-    vocabulary = model.vocabulary
     run_tokens = arch.resolve_auto("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
-    files = params.files()
-    text = scan(files, vocabulary, window - arch.first, run_tokens // window, params.column)
-    windows = torch.tensor([vocabulary.start + ids for ids in text.windows])
-    totals = Totals(model, factors, windows.shape[1])
+    length = window - arch.first
+    text = scan(params.files(), model.vocabulary, length, run_tokens // window, params.column)
+    return text, torch.tensor([model.vocabulary.start + ids for ids in text.windows])
+
+
+def mean_outputs(model: Model, params: CorpusParams) -> MeanOutputs:
+    """Those of `analyse`, with none of its other work."""
+    _, windows = _read(model, params)
+    outputs = OutputSums(model)
+    for ids in progress("each part's mean", batches(windows, TRACED_TOKENS), "batch"):
+        outputs.add(model.trace(ids, *OUTPUT_SITES))
+    return outputs.means()
+
+
+def analyse(
+    model: Model, factors: Factors, params: CorpusParams, outputs: OutputSums
+) -> Iterator[Rows]:
+    """It also fills `outputs`."""
+    arch = model.arch
+    vocabulary = model.vocabulary
+    text, windows = _read(model, params)
+    totals = Totals(model, factors, outputs, windows.shape[1])
     for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
         totals.add(ids)
 
     n_tokens = int(text.counts.sum())
     n_run = windows[:, arch.first :].numel()
-    facts = {"corpus": {"files": len(files), "tokens": n_tokens, "run_tokens": n_run}}
+    facts = {"corpus": {"files": len(params.files()), "tokens": n_tokens, "run_tokens": n_run}}
 
     mean_prediction = (totals.prediction / windows.numel()).numpy(force=True)
     p = smoothed(text.counts, mean_prediction)

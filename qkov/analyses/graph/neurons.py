@@ -12,7 +12,7 @@ from qkov.analyses.patching.batch import PatchBatch
 from qkov.analyses.patching.lead import LINE_STEPS
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Mlp, Neuron, Node
-from qkov.measures.neurons import NOTHING, written_tokens
+from qkov.measures.written import NOTHING, written_tokens
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Neurons, Stream

@@ -19,24 +19,35 @@ class Encoded:
     contrast: list[int]
     versus: list[int]
 
+    @property
+    def explained(self) -> tuple[int | None, int | None]:
+        """The first tokens of the answer and of `versus`."""
+        return next(iter(self.answer), None), next(iter(self.versus), None)
+
+
+def require_difference(
+    vocabulary: Vocabulary, answer: list[int], versus: list[int], key: str
+) -> None:
+    if answer and versus[:1] == answer[:1]:
+        raise QkovError(
+            f"{key}: answer and versus both begin with the token "
+            f"{quote(vocabulary.labels[answer[0]])}, so there is no difference to explain. "
+            "Move what they share to the end of the text."
+        )
+
 
 class Prompt(Section):
     text: Text
-    answer: Text
+    answer: Text | None = None
     contrast: Text | None = None
     versus: Text | None = None
 
     def encode(self, name: str, vocabulary: Vocabulary, context: int) -> Encoded:
         key = f"params.yaml: prompts.{name}"
-        answer = vocabulary.pieces(self.answer)
+        answer = vocabulary.pieces(self.answer) if self.answer else []
         versus = vocabulary.pieces(self.versus) if self.versus else []
-        if versus[:1] == answer[:1]:
-            raise QkovError(
-                f"{key}: answer and versus both begin with the token "
-                f"{quote(vocabulary.labels[answer[0]])}, so there is no difference to explain. "
-                "Move what they share to the end of the text."
-            )
-        extra = max(len(answer), len(versus)) - 1  # all but an answer's last piece are run too
+        require_difference(vocabulary, answer, versus, key)
+        extra = max(1, len(answer), len(versus)) - 1  # all but an answer's last piece are run too
         text = vocabulary.prompt(self.text, context, f"{key}.text", extra)
         contrast = []
         if self.contrast:

@@ -2,12 +2,10 @@
 
 import torch
 
-from qkov.analyses.prompts.params import Encoded
+from qkov.analyses.prompts.reading import Reading
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.pushes import pushes
-from qkov.measures.resting import is_text
-from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
 
@@ -17,27 +15,29 @@ def _probability(model: Model, normed: Stream, token: int) -> float:
     return float(logits.double().softmax(-1)[token])
 
 
-def strongest_step(model: Model, factors: Factors, ids: Encoded, trace: Trace) -> dict[str, object]:
+def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
     """The largest push on the answer that comes from one head's reading of one token.
 
     Some token of the text must be no resting token.
     """
-    sources = is_text(trace).nonzero().squeeze(1).tolist()
+    model = reading.model
+    trace = reading.trace
+    sources = reading.is_text.nonzero().squeeze(1).tolist()
     labels = model.vocabulary.labels
-    out = ids.answer[0]
-    dest = ids.text[-1]
+    out = reading.answer
+    dest = reading.ids[-1]
     parts = pushes(model, trace, out)
 
     through_text = parts.heads[..., sources]
     layer, number, place = torch.unravel_index(through_text.argmax(), through_text.shape)
     head = Head(int(layer), int(number))
     position = sources[place]
-    source = ids.text[position]
+    source = reading.ids[position]
     attention = parts.attention[head][position]
 
     # What the tables say of it.
-    qk = factors.qk(head).block(ids.text, [dest])[:, 0].tolist()
-    qk_of_others = [qk[other] for other in sources if ids.text[other] != source]
+    qk = factors.qk(head).block(reading.ids, [dest])[:, 0].tolist()
+    qk_of_others = [qk[other] for other in sources if reading.ids[other] != source]
     ov = factors.ov(head).rows([source])[0]
 
     # The logits with that one term taken off.

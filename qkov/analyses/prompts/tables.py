@@ -1,4 +1,4 @@
-from qkov.store.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, Table, token
+from qkov.store.table import BOOL, DOUBLE, FLOAT, HEAD, INT, TEXT, TEXTS, Table, token
 
 PROMPT = {"prompt": (TEXT, "The prompt's name")}
 SUMMARY = Table(
@@ -7,7 +7,7 @@ SUMMARY = Table(
     {
         **PROMPT,
         "text": (TEXT, "As given"),
-        "answer": (TEXT, "As given"),
+        "answer": (TEXT, "As given, or else the likeliest token"),
         "probability": (DOUBLE, "Of the whole answer"),
         "logit": (DOUBLE, "The centred logit of its first token"),
         "contrast": (TEXT, "As given"),
@@ -63,5 +63,39 @@ SKIP_TRIGRAM = Table(
         "final_scale": (FLOAT, "What the final norm, and any after attention, divide by"),
         "probability": (DOUBLE, "Of the output"),
         "probability_without": (DOUBLE, "The same, with that one term taken off the logits"),
+    },
+)
+PREDICTIONS = Table(
+    "prompts/predictions",
+    "The ten likeliest next tokens, the likeliest first.",
+    {**PROMPT, **token("token", "The token"), "probability": (DOUBLE, "Its probability")},
+)
+PARTS = Table(
+    "prompts/parts",
+    "The embedding, every head and MLP, the strongest neurons, and the biases.",
+    {
+        **PROMPT,
+        "component": (TEXT, "Such as L9H9, MLP10 or MLP10N2326"),
+        "kind": (TEXT, "`embedding`, `head`, `mlp`, `neuron` or `biases`"),
+        "push": (FLOAT, "Its direct share of `explained`. A neuron's is a part of its MLP's"),
+        "effect": (FLOAT, "With its mean in its place, the fall in the log-probability or lead"),
+        "exact": (BOOL, "Whether that was run. If not, it is an estimate from gradients"),
+        "position": (INT, "Where a head's output matters most"),
+        "source": (INT, "The position that it reads there: on the last token, by its push"),
+        "attention": (FLOAT, "Its attention on that"),
+        "activation": (FLOAT, "A neuron's, on the last token"),
+        "raises": (TEXTS, "Tokens that its output there clearly raises, the answer first"),
+        "lowers": (TEXTS, "The same for lowering. Both are empty if it hardly pushes"),
+    },
+)
+LENS = Table(
+    "prompts/lens",
+    "What the model would predict if it stopped after each layer.",
+    {
+        **PROMPT,
+        "layer": (INT, "The last that has run"),
+        "rank": (INT, "Of the answer's first token, from 1"),
+        "probability": (DOUBLE, "Its probability"),
+        "tokens": (TEXTS, "The five likeliest"),
     },
 )

@@ -45,13 +45,17 @@ class Activations:
         values: list[Tensor] = getattr(self, site)
         return values
 
-    def recording(self, sites: Iterable[Site]) -> Hooks:
-        """Hooks that fill these sites' lists as the model runs."""
+    def recording(self, sites: Iterable[Site], hooks: Hooks) -> Hooks:
+        """These hooks, and then others that fill these sites' lists as the model runs."""
 
         def recorder(site: Site) -> Hook:
-            return lambda _, value: self.at(site).append(value)
+            def record(layer: int, value: Tensor) -> Tensor:
+                self.at(site).append(apply_hook(hooks, site, layer, value))
+                return self.at(site)[-1]
 
-        return cast(Hooks, {site: recorder(site) for site in sites})
+            return record
+
+        return hooks | cast(Hooks, {site: recorder(site) for site in sites})
 
 
 @dataclass(kw_only=True)
