@@ -4,16 +4,16 @@ Only calls that run the model, and its first opening, import torch, which takes 
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from contextlib import ExitStack
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
+from weakref import finalize
 
 import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
 from qkov.catalogue import ANALYSES
-from qkov.circuits.arrays import Array
 from qkov.freshness import warn_if_stale
 from qkov.notebook.arguments import (
     Heads,
@@ -22,43 +22,55 @@ from qkov.notebook.arguments import (
     chosen_heads,
     one_head,
     token_id,
-    token_ids,
 )
 from qkov.notebook.circuit import Circuit
+from qkov.notebook.explanation import Explanation
 from qkov.notebook.graph import Graph
-from qkov.notebook.lookups import Lookups
+from qkov.notebook.on_text import OnText
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
 from qkov.store.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from torch.nn import Module
 
-    from qkov.notebook.running import Runner
-
-__all__ = ["Circuit", "Circuits", "Graph", "QkovError"]
+__all__ = ["Circuit", "Circuits", "Explanation", "Graph", "QkovError"]
 
 
-class Circuits(Lookups):
+class Circuits(OnText):
     """A model's heads: `Circuits(project)` after `dvc repro factor`, or `Circuits.from_model`."""
 
     @classmethod
     def from_model(
-        cls, name: str | PathLike[str], revision: str = "main", embedding: str = "auto"
+        cls,
+        name: "str | PathLike[str] | Module",
+        revision: str = "main",
+        embedding: str = "auto",
+        tokenizer: object = None,
     ) -> "Circuits":
-        """Any value of `model.name`, with no project. The factors are kept in the user's cache."""
-        from qkov.notebook.cache import cached_project
+        """Any value of `model.name`, or a transformers or TransformerLens model in memory.
 
-        return cls(cached_project(fspath(name), revision, embedding))
+        It needs no project. The factors are kept in the user's cache.
+        """
+        from qkov.notebook.cache import cached_project, passing_folder
+
+        if isinstance(name, str | PathLike):
+            if tokenizer is not None:
+                raise QkovError("tokenizer goes with a model in memory. A named one has its own.")
+            return cls(cached_project(fspath(name), revision, embedding))
+
+        from qkov.notebook.in_memory import store_model
+
+        with ExitStack() as stack:
+            project = stack.enter_context(passing_folder())
+            store_model(name, tokenizer, embedding, project)
+            circuits = cls(project)
+            finalize(circuits._opened, stack.pop_all().close)
+        return circuits
 
     def __repr__(self) -> str:
         return f"<Circuits of {self.model}: {self._arch.n_layers} by {self._arch.n_heads} heads>"
-
-    @cached_property
-    def _runner(self) -> "Runner":
-        from qkov.notebook.running import Runner
-
-        return Runner(self._opened)
 
     def qk(self, head: OneHead) -> Circuit:
         """How much each destination attends to each source."""
@@ -82,20 +94,6 @@ class Circuits(Lookups):
                 "pairs is empty. Give some, such as [(' one', ' two'), (' two', ' three')]."
             )
         return score_heads(self._factors, ids, chosen_heads(self._arch, heads), ACCURACY)
-
-    def attention(self, text: str | Iterable[Token], described: bool = False) -> Array:
-        """[layer, head, destination, source], with BOS first, once.
-
-        With `described`, no layer runs: the patterns are those of a project's descriptions.
-        """
-        given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
-        ids = self._vocabulary.prompt(given, self._arch.context, "text")
-        return self._runner.attention(ids, described)
-
-    def tokens(self, text: str) -> list[str]:
-        """The tokens that `attention` reads, BOS included."""
-        ids = self._vocabulary.prompt(text, self._arch.context, "text")
-        return [self._vocabulary.labels[token] for token in ids]
 
     def patch(
         self,

@@ -68,3 +68,33 @@ def one_head(arch: Architecture, head: object) -> Head:
     if others:
         raise QkovError(f"head: a circuit belongs to one head. Give one, such as {first}.")
     return first
+
+
+def whole_number(value: object, key: str, least: int, most: int) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise QkovError(
+            f"{key} is {value!r:.60}, but must be a whole number from {least} to {most:,}."
+        )
+    return int(value)
+
+
+def position_in(ids: list[int], position: object, key: str) -> int:
+    """From 0. A negative one counts from the end."""
+    return whole_number(position, key, -len(ids), len(ids) - 1) % len(ids)
+
+
+def first_token(vocabulary: Vocabulary, token: Token | None, key: str) -> list[int]:
+    """Of text that may be several tokens. None gives none."""
+    if token is None or token == "":
+        return []
+    if isinstance(token, str) and token not in vocabulary.labels:
+        return vocabulary.pieces(unmarked(token))[:1]
+    return [token_id(vocabulary, token, key)]
+
+
+def change_from_text(how: str) -> float | str:
+    """As a command line or an address has it."""
+    try:
+        return float(how)
+    except ValueError:
+        return how.strip()

@@ -6,12 +6,14 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.circuits.architecture import FACTORS
+from qkov.circuits.factors import Factors
 from qkov.commands.workspace.template import PACKAGE, files_of
 from qkov.notebook.opened import NEED_THEIR_FOLDER
 from qkov.params.reading import parse
@@ -77,6 +79,12 @@ def _clear_abandoned(cache: Path) -> None:
             shutil.rmtree(scratch)
 
 
+def _cache() -> Path:
+    cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov")).resolve()
+    _clear_abandoned(cache)
+    return cache
+
+
 def _discard(projects: Iterable[Path], scratch: Path) -> None:
     """They are moved, since one that was left half deleted would be taken for whole."""
     in_use = {opened.project for opened in NEED_THEIR_FOLDER}
@@ -89,8 +97,7 @@ def cached_project(name: str, revision: str, embedding: str) -> Path:
     """Made again if the code or a folder's files change. A hub revision is fetched only once."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
     folder = _local(name)
-    cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov")).resolve()
-    _clear_abandoned(cache)
+    cache = _cache()
     model = _short_hash(folder or name, revision, embedding)
     project = cache / f"{model}-{_version(folder)}"
     if project.is_dir():
@@ -103,3 +110,18 @@ def cached_project(name: str, revision: str, embedding: str) -> Path:
             _discard(cache.glob(f"{model}-*"), scratch)
             (scratch / "new").rename(project)
     return project
+
+
+@contextmanager
+def passing_folder() -> Iterator[Path]:
+    """For a model in memory, which the next step of training would outdate."""
+    scratch = _cache() / f"{uuid4().hex}{SCRATCH}"
+    with _working_in(scratch):
+        yield scratch
+    scratch.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def sample_means_file(factors: Factors, corpus: Path) -> Path:
+    code = PACKAGE / "measures/mean_outputs.py"
+    key = _short_hash(factors.arch.source, digest_of([code, *_files(corpus)]), _version(None))
+    return _cache() / "means" / f"{key}.safetensors"

@@ -13,14 +13,16 @@ from weakref import WeakSet
 
 from qkov.catalogue import folder_of
 from qkov.circuits.architecture import FACTORS
+from qkov.circuits.arrays import Array
 from qkov.circuits.factors import Factors
+from qkov.measures.corpus import MEANS
 from qkov.measures.description import DESCRIPTION, Description, load_description, required
 from qkov.runtime.errors import QkovError
 from qkov.store.digest import quick_digest, unchanged
 from qkov.store.parquet import DATA, read_origin
 from qkov.store.record import RECORD, read_records
 from qkov.store.stored import read_stored
-from qkov.store.tensors import MappedFile
+from qkov.store.tensors import MappedFile, load_tensors
 
 MODEL = DATA / "model"
 REOPEN = "Open the project again."
@@ -39,6 +41,7 @@ class Opened:
         self.project = project.resolve()
         self._mapped: dict[Path, os.stat_result] = {}
         self._description: Description | None = None
+        self._means: dict[str, Array] = {}
 
         with unchanged(self._factor_files, f"The files in {project / FACTORS}"):
             self.factors = Factors.load(project / FACTORS, numpy=True)
@@ -50,6 +53,8 @@ class Opened:
                 self.description("")
             with suppress(QkovError, OSError):
                 _ = self.mlp_files
+            with suppress(QkovError, OSError):
+                self.means()
 
         self.has_modules = any(layer.mlp == "module" for layer in self.factors.arch.layers)
         if self.has_modules:
@@ -119,6 +124,14 @@ class Opened:
             self._description = required(stored, needed_by)
             self._watch(DESCRIPTION)
         return self._description
+
+    def means(self) -> dict[str, Array]:
+        """Empty if the corpus stage has stored none."""
+        if not self._means and (self.project / MEANS).is_file():
+            self.require_own_results("corpus")
+            self._means = load_tensors(self.project / MEANS, numpy=True)
+            self._watch(MEANS)
+        return self._means
 
     @cached_property
     def mlp_files(self) -> MlpFiles | None:

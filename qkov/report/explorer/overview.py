@@ -1,12 +1,14 @@
 """What every page needs, and so is loaded at the start."""
 
+from qkov.circuits.architecture import Architecture
 from qkov.measures.thresholds import DESCRIBED
-from qkov.report.explorer.prompts import prompt_list
+from qkov.report.explorer.prompts import summaries
 from qkov.report.explorer.shards import SHARD_TOKENS
 from qkov.report.explorer.values import Record, plain
 from qkov.report.figures.heads import ROLES
 from qkov.report.reliability import output_noise
 from qkov.report.tokens import LEGEND, MARKS, visible
+from qkov.store.memo import key_of
 from qkov.store.parquet import read_origin
 from qkov.store.run import Run
 
@@ -25,6 +27,25 @@ def _heads(run: Run) -> list[Record]:
     return plain(run.table("roles/heads").join(output_noise(run), on="name"))
 
 
+def factors_key(arch: Architecture, digest: str) -> str:
+    """By which the server knows that an explorer is of the model that it runs."""
+    return key_of(arch.source, digest)
+
+
+def bare_overview(arch: Architecture, texts: list[str]) -> Record:
+    """Enough to show one prediction, with no project. `texts` are all that may need marks."""
+    return {
+        "model": visible(arch.source["name"], spaces=False),
+        "layers": arch.n_layers,
+        "width": arch.n_heads,
+        "mlps": not arch.attention_only,
+        "heads": [{"name": str(head), **head._asdict()} for head in arch.heads()],
+        "legend": LEGEND.replace("`", ""),
+        "marks": _marks(texts),
+        "pages": False,  # for heads and tokens
+    }
+
+
 def overview(run: Run) -> Record:
     arch = run.arch
     tables_origin = run.about("tables/skip_trigrams")
@@ -33,13 +54,11 @@ def overview(run: Run) -> Record:
     labels = run.table("corpus_stats/frequencies")["token"].tolist()
     prompts = run.table("prompts/summary")
     answers = [*prompts["answer"].dropna(), *prompts["versus"].dropna()]
-    return {
-        "model": visible(arch.source["name"], spaces=False),
-        "layers": arch.n_layers,
-        "mlps": not arch.attention_only,
+    return bare_overview(arch, labels + answers) | {
+        "pages": True,
+        "factors": factors_key(run.arch, run.factors["digest"]),
         "shard": SHARD_TOKENS,
         "tokens": {"ranking": tokens_origin["ranking"]},
-        "width": arch.n_heads,
         "described": DESCRIBED,
         "roles": [[role, look.letter, look.colour] for role, look in ROLES.items()],
         "heads": _heads(run),
@@ -52,9 +71,7 @@ def overview(run: Run) -> Record:
             "sources": run.table("examples/tokens")["source_id"].unique().tolist(),
             "top_k": min(examples_origin["params"]["examples"]["top_k"], arch.vocab),
         },
-        "prompts": prompt_list(run),
+        "prompts": summaries(prompts),
         "tasks": run.table("patching/summary")["task"].tolist(),
-        "legend": LEGEND.replace("`", ""),
-        "marks": _marks(labels + answers),
         "labels": labels,
     }

@@ -1,26 +1,36 @@
-"""What a prompt's page shows."""
+"""What the page of a prompt shows. The live page and `qkov explain --html` show the same."""
+
+from collections.abc import Iterator
 
 import pandas as pd
 
+from qkov.report import explained
+from qkov.report.explained import Tables
 from qkov.report.explorer.values import Record, plain, rounded
 from qkov.report.tokens import visible
 from qkov.store.run import Run
 
 SENTENCES = ("prompt", "text", "contrast")  # the columns that hold the user's words
 DIGITS = 5  # the page sums over heads and positions, so it needs more than it shows
+TABLES = (
+    "summary",
+    "tokens",
+    "attribution",
+    "contrast_attribution",
+    "predictions",
+    "parts",
+    "lens",
+)
 
 
-def prompt_list(run: Run) -> list[Record]:
-    """The summary's rows, with their sentences as the report shows them."""
-    rows = plain(run.table("prompts/summary"))
+def summaries(summary: pd.DataFrame) -> list[Record]:
+    """With their sentences as the report shows them."""
+    rows = plain(summary)
     for row in rows:
-        row["shown"] = {key: visible(str(row[key]), spaces=False) for key in SENTENCES if row[key]}
+        row["shown"] = {
+            key: visible(str(row[key]), spaces=False) for key in SENTENCES if row.get(key)
+        }
     return rows
-
-
-def _prompt_rows(run: Run, table: str, prompt: str) -> pd.DataFrame:
-    rows = run.table(f"prompts/{table}")
-    return rows[rows["prompt"] == prompt]
 
 
 def _grids(attribution: pd.DataFrame, length: int) -> Record:
@@ -33,17 +43,36 @@ def _grids(attribution: pd.DataFrame, length: int) -> Record:
     }
 
 
-def prompt_page(run: Run, prompt: str) -> Record:
-    tokens = _prompt_rows(run, "tokens", prompt)
-    ids = {part: column.tolist() for part, column in tokens.groupby("part")["token_id"]}
-    on_text = _prompt_rows(run, "attribution", prompt)
+def _parts(parts: pd.DataFrame) -> Record:
+    return {
+        "pushing": plain(explained.most_pushing(parts)),
+        "needed": plain(explained.most_needed(parts)),
+        "heads": plain(explained.with_tokens(parts, "head", explained.HEADS_SHOWN)),
+        "neurons": plain(explained.with_tokens(parts, "neuron", explained.NEURONS_SHOWN)),
+    }
+
+
+def prompt_page(tables: Tables) -> Record:
+    tokens = {part: rows.tolist() for part, rows in tables["tokens"].groupby("part")["token"]}
+    on_text = tables["attribution"]
     totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
     page: Record = {
-        "tokens": ids,
+        "summary": summaries(tables["summary"])[0],
+        "tokens": tokens,
         "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
-        "text": _grids(on_text, len(ids["text"])),
+        "text": _grids(on_text, len(tokens["text"])),
     }
-    if "contrast" in ids:
-        on_contrast = _prompt_rows(run, "contrast_attribution", prompt)
-        page["contrast"] = _grids(on_contrast, len(ids["contrast"]))
+    if "contrast" in tokens:
+        page["contrast"] = _grids(tables["contrast_attribution"], len(tokens["contrast"]))
+    if "parts" in tables:  # an earlier release stored none of these
+        page["parts"] = _parts(tables["parts"])
+        page["predictions"] = plain(tables["predictions"])
+        page["lens"] = plain(tables["lens"])
     return page
+
+
+def prompt_pages(run: Run) -> Iterator[tuple[str, Record]]:
+    tables = {name: run.table(f"prompts/{name}") for name in TABLES if run.has(f"prompts/{name}")}
+    for number, prompt in enumerate(tables["summary"]["prompt"]):
+        own = {name: rows[rows["prompt"] == prompt] for name, rows in tables.items()}
+        yield f"prompt-{number}", prompt_page(own)

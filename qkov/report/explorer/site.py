@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qkov.report.explorer.heads import head_pages
 from qkov.report.explorer.overview import overview
-from qkov.report.explorer.prompts import prompt_page
+from qkov.report.explorer.prompts import prompt_pages
 from qkov.report.explorer.rows import bigram_rows
 from qkov.report.explorer.shards import SHARDS
 from qkov.report.explorer.tasks import relation_pages, task_pages
@@ -23,13 +23,13 @@ STATIC_FILES = ("*.js", "*.css", "*.html")
 def _pieces(run: Run) -> Iterator[tuple[str, object]]:
     """Each piece of data, by the name that the scripts load it with."""
     yield "overview", overview(run)
+    yield "live", None  # `qkov serve` answers with its settings instead
     yield "bigrams", bigram_rows(run)
     if run.arch.n_layers:
         yield from head_pages(run)
     yield "tasks", task_pages(run)
     yield "relations", relation_pages(run)
-    for number, prompt in enumerate(run.table("prompts/summary")["prompt"]):
-        yield f"prompt-{number}", prompt_page(run, prompt)
+    yield from prompt_pages(run)
 
 
 def write_explorer(run: Run, folder: Path) -> None:

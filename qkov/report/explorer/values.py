@@ -1,6 +1,7 @@
 """Tables and numbers as values that JSON can hold."""
 
 import json
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -22,10 +23,15 @@ def rounded(values: ArrayLike, digits: int) -> list[object]:
     return lists
 
 
+def _plain(cell: object) -> object:
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
 def plain(table: pd.DataFrame) -> list[Record]:
     """A mapping for each row, with None for what is missing or infinite."""
-    table = table.replace([np.inf, -np.inf], np.nan)
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+    return [{key: _plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
 
 
 def with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
@@ -38,6 +44,10 @@ def with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
 
 
 def script(name: str, value: object) -> bytes:
-    """In ASCII, so that it reads the same whatever encoding a browser assumes."""
+    """In ASCII, so that it reads the same whatever encoding a browser assumes.
+
+    It has no "<", which could end the script when it stands inside a page.
+    """
     text = json.dumps(value, separators=(",", ":"), allow_nan=False, check_circular=False)
+    text = text.replace("<", "\\u003c")
     return f'receive("{name}",{text});\n'.encode()

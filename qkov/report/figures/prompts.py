@@ -9,6 +9,7 @@ import pandas as pd
 
 from qkov.report.figures.style import (
     BLUE,
+    ORANGE,
     RED,
     label,
 )
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+BAR = 0.4  # of the room for a part
 MOST_POSITIONS = 24
 LEAST_LIMIT = 1e-6  # of the colour scale, so that it has a width when every push is 0
 
@@ -48,3 +50,23 @@ def pushes(figure: Figure, totals: pd.DataFrame, grid: pd.DataFrame, tokens: lis
         right.remove()
     else:
         _by_source(figure, right, grid, tokens)
+
+
+def pushes_and_effects(
+    figure: Figure, parts: pd.DataFrame, lens: pd.DataFrame, answer: str
+) -> None:
+    """From rows of prompts/parts and prompts/lens."""
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    rows = np.arange(len(parts))
+    left.barh(rows - BAR / 2, parts["push"], BAR, color=BLUE, label="Push on the logit")
+    effects = parts["effect"].where(parts["exact"])
+    left.barh(rows + BAR / 2, effects, BAR, color=ORANGE, label="Effect, where it was run")
+    left.axvline(0, color="black", linewidth=0.5)
+    left.set_yticks(rows, parts["component"])
+    left.invert_yaxis()
+    left.set(xlabel="Nats", title=f"What pushes {label(answer)}, and what it depends on")
+    left.legend()
+    right.plot(lens["layer"], lens["rank"], marker="o", color=BLUE)
+    right.set(xlabel="After layer", ylabel="Rank", yscale="log", title="Its rank on the way")
+    right.locator_params(axis="x", integer=True)
+    right.invert_yaxis()

@@ -6,15 +6,21 @@ const searchForm = document.querySelector("#go");
 let latestVisit = 0;
 
 async function loadOverview() {
-  run ??= await load("overview");
+  if (!run) {
+    const [overview, live] = await Promise.all([load("overview"), load("live")]);
+    run ??= { ...overview, live };
+  }
   document.querySelector("#model").textContent = run.model;
   document.querySelector("#legend").textContent = run.legend;
   for (const item of document.querySelectorAll(".of-heads")) item.hidden = !run.layers;
+  for (const item of document.querySelectorAll("header nav, #go, #keys")) item.hidden = !run.pages;
 }
 
 async function pageAt(place) {
   await loadOverview();
   const query = place.get("q") ?? "";
+  if (received.has("single")) return singlePage(received.get("single"), place.get("head") ?? "");
+  if (place.has("live") || !run.pages) return livePage(place);
   if (place.has("prompt")) return promptPage(place.get("prompt"), place.get("head") ?? "");
   if (place.has("head")) return headPage(place.get("head"), query);
   if (place.has("token")) {
@@ -92,7 +98,7 @@ const KEYS = { "/": focusSearch, "[": () => stepHead(-1), "]": () => stepHead(1)
 function onKey(event) {
   const isShortcut = event.metaKey || (event.ctrlKey && !event.altKey); // AltGr is Ctrl with Alt
   const action = KEYS[event.key];
-  if (!action || isShortcut || event.target.matches("input")) return;
+  if (!action || isShortcut || event.target.matches("input, textarea")) return;
   event.preventDefault();
   action();
 }

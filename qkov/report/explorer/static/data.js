@@ -10,7 +10,8 @@ function receive(name, value) {
 }
 
 /** Promises what data/NAME.js holds. A file is asked for once, unless that fails. */
-function load(name) {
+async function load(name) {
+  if (received.has(name)) return received.get(name);
   const request = (resolve, reject) => {
     const script = document.createElement("script");
     script.src = `data/${name}.js`;

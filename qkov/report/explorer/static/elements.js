@@ -27,7 +27,7 @@ function remember(place) {
 }
 
 const link = (place, ...children) => el("a", { href: address(place) }, children);
-const headLink = (name) => link({ head: name }, name);
+const headLink = (name) => (run.pages ? link({ head: name }, name) : name);
 const code = (text) => el("code", {}, text);
 const note = (...children) => el("p", { class: "note" }, children);
 const warning = (...children) => el("p", { class: "warning" }, children);
@@ -40,10 +40,13 @@ function linked(text) {
   return textAndNamesInTurn.map((part, n) => (n % 2 ? headLink(part) : part));
 }
 
-function token(id) {
-  const text = run.labels[id];
+/** A link to its page, if there are pages. */
+function tokenNamed(text) {
+  if (!run.pages) return el("span", { class: "token" }, visible(text));
   return el("a", { class: "token", href: address({ token: text }) }, visible(text));
 }
+
+const token = (id) => tokenNamed(run.labels[id]);
 
 function tokenList(ids) {
   return withArrows(el("div", { class: "entries" }, ids.map(token)));

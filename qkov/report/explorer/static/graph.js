@@ -127,7 +127,7 @@ function graphNodes({ nodes }, wanted) {
 
 function graphNeurons({ neurons }) {
   if (!neurons.length) return null;
-  const tokens = (texts) => el("span", { class: "entries" }, texts.map(tokenId).map(token));
+  const tokens = (texts) => el("span", { class: "entries" }, texts.map(tokenNamed));
   const cells = (neuron) => [
     neuron.name,
     signed(neuron.total),

@@ -187,10 +187,10 @@ function headRole(head) {
 }
 
 function promptLinks(head) {
-  if (!run.prompts.length) return null;
   const links = run.prompts.map(({ prompt, shown }) =>
     link({ prompt, head: head.name }, shown.prompt));
-  return withArrows(el("p", { class: "note links" }, "This head on your prompts:", links));
+  return withArrows(el("p", { class: "note links" }, "See this head on:", links,
+    link({ live: "", head: head.name }, "any text")));
 }
 
 async function headPage(name, query) {

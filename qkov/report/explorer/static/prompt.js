@@ -1,7 +1,6 @@
 // The prompts, and one prompt's tokens coloured by attention and by push.
 "use strict";
 
-const COMPONENTS = { head: "All heads", mlp: "All MLPs", direct: "Direct path", bias: "Biases" };
 // A page has tokens, attention and pushes for the text, and for the contrast if there is one.
 const PARTS = {
   text: { title: "On the text", idPrefix: "", other: "contrast" },
@@ -26,16 +25,17 @@ function promptsPage() {
   ];
 }
 
-function sharedAtStart(ids, other) {
-  const firstDifference = ids.findIndex((id, position) => id !== other[position]);
-  return firstDifference < 0 ? ids.length : firstDifference;
+function sharedAtStart(tokens, other) {
+  const firstDifference = tokens.findIndex((text, position) => text !== other[position]);
+  return firstDifference < 0 ? tokens.length : firstDifference;
 }
 
-/** Tests a position for lying between what `ids` shares with `other` at the start and the end. */
-function differsFrom(ids, other) {
+/** Tests a position for differing. In texts of two lengths, that is all between what they share. */
+function differsFrom(tokens, other) {
   if (!other) return () => false;
-  const start = sharedAtStart(ids, other);
-  const end = ids.length - sharedAtStart(ids.toReversed(), other.toReversed());
+  if (tokens.length === other.length) return (position) => tokens[position] !== other[position];
+  const start = sharedAtStart(tokens, other);
+  const end = tokens.length - sharedAtStart(tokens.toReversed(), other.toReversed());
   return (position) => position >= start && position < end;
 }
 
@@ -47,13 +47,13 @@ function sumOverHeads(grid) {
 /** For one head, or with none given, the mean attention and the summed push of them all. */
 function strips(page, part, head, largestPush) {
   const { title, idPrefix, other } = PARTS[part];
-  const ids = page.tokens[part];
-  const isChanged = differsFrom(ids, page.tokens[other]);
+  const tokens = page.tokens[part];
+  const isChanged = differsFrom(tokens, page.tokens[other]);
   const strip = (values, format, largest) => {
-    const cells = ids.map((id, position) => {
+    const cells = tokens.map((text, position) => {
       const value = values[position];
       const look = { style: tint(value, largest), class: isChanged(position) ? "changed" : "" };
-      return el("span", look, token(id), el("small", {}, format(value)));
+      return el("span", look, tokenNamed(text), el("small", {}, format(value)));
     });
     return withArrows(el("div", { class: "strip" }, cells));
   };
@@ -72,10 +72,12 @@ function strips(page, part, head, largestPush) {
 }
 
 /** Each head's whole push. A plain click calls `choose`, and the page stays where it is. */
-function pushGrid(totals, largestPush, placeOf, choose) {
+function pushGrid(totals, placeOf, choose) {
+  const largestPush = largestSize(totals);
   return headGrid((head) => {
     const total = totals[run.heads.indexOf(head)];
     const cell = el("a", {
+      id: `cell-${head.name}`,
       href: address(placeOf(head.name)),
       style: tint(total, largestPush),
       "aria-label": `${head.name}: ${signed(total)}`,
@@ -89,13 +91,12 @@ function pushGrid(totals, largestPush, placeOf, choose) {
   });
 }
 
-function pushesByHead(prompt, page, firstHead) {
+function pushesByHead(page, { head: firstHead, placeOf, onHead }) {
   const parts = Object.keys(PARTS).filter((part) => page[part]);
   const totals = page.text.push.map(sum);
   const inStrips = parts.flatMap((part) => [...page[part].push, sumOverHeads(page[part].push)]);
-  const largestPush = largestSize([totals, ...inStrips].flat());
-  const placeOf = (head) => (head ? { prompt, head } : { prompt });
-  const grid = pushGrid(totals, largestPush, placeOf, (head) => {
+  const largestPush = largestSize(inStrips.flat());
+  const grid = pushGrid(totals, placeOf, (head) => {
     const menu = chosenStrips.querySelector("select");
     menu.value = head.name;
     menu.onchange();
@@ -105,7 +106,9 @@ function pushesByHead(prompt, page, firstHead) {
     grid.querySelectorAll("a").forEach((cell, index) => {
       cell.setAttribute("aria-current", run.heads[index] === head);
     });
-    const caption = head ? linked(namedSentence(head)) : "Choose a head to see it alone.";
+    onHead?.(head);
+    const about = head?.sentence ? namedSentence(head) : head?.name;
+    const caption = head ? linked(about) : "Choose a head to see it alone.";
     return [
       el("p", { class: "note two-lines" }, caption),
       ...parts.map((part) => strips(page, part, head, largestPush)),
@@ -116,58 +119,9 @@ function pushesByHead(prompt, page, firstHead) {
     switchable({ id: "head", title: "Show", choices, first: firstHead?.name, placeOf, draw });
   return section("heads", "Each head's push",
     note(`Blue raises the answer and orange lowers it. Full colour is ${number(largestPush)} for `,
-      "every push on this page, and 1 for attention.",
+      `a push through a token, ${number(largestSize(totals))} for a head, and 1 for attention.`,
       page.contrast && " Outlined tokens differ between the text and the contrast."),
     el("div", { class: "beside" }, grid, chosenStrips));
-}
-
-/** The head that pushes the answer most, if any raises it. */
-function leadingPush(page) {
-  const totals = page.text.push.map(sum);
-  const leader = indexOfLargest(totals);
-  if (leader < 0 || totals[leader] <= 0) return null;
-  const source = page.tokens.text[indexOfLargest(page.text.push[leader])];
-  return [
-    headLink(run.heads[leader].name),
-    ` pushes it most (${signed(totals[leader])}), chiefly by reading `, token(source), ".",
-  ];
-}
-
-function finding(prompt, page) {
-  const afterContrast = prompt.contrast && [
-    ", and after ", el("q", {}, prompt.shown.contrast),
-    `, ${probability(prompt.contrast_probability)}`,
-  ];
-  return el("p", { id: "sentence" },
-    "The model gives ", code(visible(prompt.answer)),
-    ` a probability of ${probability(prompt.probability)}`, afterContrast, ". ",
-    leadingPush(page));
-}
-
-function probabilitiesCard(prompt, page) {
-  const { answer, versus } = page.tokens;
-  const fact = (what, ids, value) => [[what, " ", ids.map(token)], probability(value)];
-  const hasSeveralTokens = answer.length > 1 || versus?.length > 1;
-  return section("answer", "Probabilities",
-    facts([
-      fact("Answer", answer, prompt.probability),
-      versus && fact("Versus", versus, prompt.versus_probability),
-      fact("Top guess", [tokenId(prompt.top_token)], prompt.top_probability),
-    ]),
-    hasSeveralTokens && note("For several tokens, the probability is the product of theirs, and ",
-      "the pushes are for the first."),
-    prompt.retokenized && note("As one text, prompt and answer would be cut into other tokens."));
-}
-
-function totalsCard(prompt, page) {
-  const { answer, versus } = page.tokens;
-  const firstToken = (ids) => code(visible(run.labels[ids[0]]));
-  const present = Object.entries(COMPONENTS).filter(([kind]) => kind in page.totals);
-  return section("totals", "Where the logit comes from",
-    facts(present.map(([kind, title]) => [title, signed(page.totals[kind])])),
-    note("A push is what one part writes straight onto the logit of ", firstToken(answer),
-      versus && [", less that of ", firstToken(versus)],
-      `. Together they make ${signed(prompt.explained)}.`));
 }
 
 async function promptPage(name, headName) {
@@ -175,13 +129,25 @@ async function promptPage(name, headName) {
   if (index < 0) throw new Error(`This run has no prompt called ${name}.`);
   const head = findHead(headName);
   if (headName && !head) throw noSuchHead(headName);
-  const prompt = run.prompts[index];
   const page = await load(`prompt-${index}`);
+  const { shown, text, answer, versus } = page.summary;
+  const placeOf = (head) => (head ? { prompt: name, head } : { prompt: name });
   return [
-    prompt.shown.prompt,
-    el("blockquote", {}, prompt.shown.text),
-    finding(prompt, page),
-    el("div", { class: "cards" }, probabilitiesCard(prompt, page), totalsCard(prompt, page)),
-    run.layers && pushesByHead(name, page, head),
+    shown.prompt,
+    el("blockquote", {}, shown.text),
+    explanation(page, { head, placeOf }),
+    note(link({ live: text, answer, ...(versus && { versus }) }, "Change this text or the model")),
+  ];
+}
+
+/** The file of `qkov explain --html`. */
+function singlePage(page, headName) {
+  const changes = Object.entries(page.change).map((pair) => pair.join("="));
+  const placeOf = (head) => (head ? { head } : {});
+  return [
+    "One prediction",
+    el("blockquote", {}, page.summary.shown.text),
+    changes.length && warning(`The model was changed: ${changes.join(", ")}.`),
+    explanation(page, { head: findHead(headName), placeOf }),
   ];
 }

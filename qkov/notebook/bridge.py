@@ -1,0 +1,121 @@
+"""A TransformerLens bridge's present weights, under the names that its model was published with.
+
+A bridge splits fused matrices, and may have folded its norms. What is put together again here is
+checked against the bridge's own predictions.
+"""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+from qkov.models.load.families import need
+from qkov.models.load.selfcheck import TOLERANCE, sample_ids
+from qkov.models.run.model import Model
+from qkov.models.run.norms import centre
+from qkov.runtime.errors import QkovError
+from qkov.store.atomic import write_json
+from qkov.store.tensors import save_tensors
+
+WRAPPER = "._original_component"  # in the name of every module that the bridge has wrapped
+FUSED = ("c_attn", "query_key_value", "qkv_proj")
+ROUNDINGS = 8  # what a bridge that runs in 16 bits may differ by
+NATIVE = "TransformerLensNative"
+NATIVE_SETTINGS = (
+    *("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab", "attn_only", "eps"),
+    *("normalization_type", "positional_embedding_type", "default_prepend_bos"),
+)
+
+
+def _native_tensors(bridge: Any) -> dict[str, Tensor]:
+    """In TransformerLens's older layout."""
+    tensors = {"embed.W_E": bridge.W_E, "pos_embed.W_pos": bridge.W_pos}
+    tensors |= {"unembed.W_U": bridge.W_U, "unembed.b_U": bridge.b_U}
+    for name in ("W_Q", "W_K", "W_V", "W_O", "b_Q", "b_K", "b_V", "b_O"):
+        for layer, tensor in enumerate(getattr(bridge, name)):
+            tensors[f"blocks.{layer}.attn.{name}"] = tensor
+    for name, tensor in bridge.state_dict().items():
+        module, _, kind = name.rpartition(".")
+        if module.endswith(("ln1", "ln_final")):
+            tensors[f"{module}.{kind[0]}"] = tensor  # w or b
+    return tensors
+
+
+def _fused(state: dict[str, Tensor], name: str, config: Any) -> Tensor:
+    """The bridge runs a query, a key and a value matrix, and leaves the fused one as it was."""
+    attention, _, kind = name.rsplit(".", 2)
+    parts = [state[f"{attention}.{part}.{kind}"] for part in "qkv"]
+    if config.model_type == "gpt_neox":  # which keeps each head's three together
+        by_head = [part.unflatten(0, (config.num_attention_heads, -1)) for part in parts]
+        return torch.stack(by_head, dim=1).flatten(0, 2)
+    return torch.cat(parts).t() if config.model_type == "gpt2" else torch.cat(parts)
+
+
+def _published_tensors(bridge: Any, config: Any) -> dict[str, Tensor]:
+    own = bridge.original_model.state_dict()
+    state = {name.replace(WRAPPER, ""): tensor for name, tensor in own.items()}
+    with init_empty_weights():
+        empty = AutoModelForCausalLM.from_config(config)
+    names = {module: name for name, module in empty.named_modules()}
+    tensors = {
+        name: _fused(state, name, config) if name.split(".")[-2] in FUSED else state[name]
+        for name in empty.state_dict()
+    }
+    # Folding moves the final norm's bias onto the logits, where most models have none.
+    unembed = names[empty.get_output_embeddings()]
+    norm_bias = f"{names[need(empty.base_model, 'final norm')]}.bias"
+    moved = state.get(f"{unembed}.bias")
+    if moved is not None and f"{unembed}.bias" not in tensors and norm_bias in tensors:
+        W = centre(state[f"{unembed}.weight"].T.cpu().double())
+        bias = torch.linalg.pinv(W @ W.T, hermitian=True) @ (W @ moved.cpu().double())
+        tensors[norm_bias] = tensors[norm_bias] + bias.to(tensors[norm_bias])
+    return tensors
+
+
+def write_bridge(bridge: Any, folder: Path) -> None:
+    if bridge.cfg.architecture == NATIVE:
+        if not bridge.cfg.attn_only:
+            raise QkovError(
+                "Of models built in TransformerLens itself, qkov reads those with no MLPs. Build "
+                "this one in transformers instead."
+            )
+        write_json(
+            folder / "config.json", {key: getattr(bridge.cfg, key) for key in NATIVE_SETTINGS}
+        )
+        tensors = _native_tensors(bridge)
+    else:
+        config = copy.deepcopy(bridge.original_model.config)
+        config.tie_word_embeddings = False  # since folding changes one and not the other
+        config.save_pretrained(folder)
+        try:
+            tensors = _published_tensors(bridge, config)
+        except KeyError as missing:
+            raise _refusal(f"it has no tensor {missing}") from None
+    save_tensors(folder / "model.safetensors", {name: t.clone() for name, t in tensors.items()})
+
+
+def _refusal(reason: str) -> QkovError:
+    return QkovError(
+        f"This TransformerLens model cannot be read: {reason}. Remove any hooks from it, or give "
+        "the transformers model that it was made from."
+    )
+
+
+def require_same_predictions(bridge: Any, factors: Path) -> None:
+    model = Model.load(factors)
+    ids = sample_ids(model.vocabulary, model.arch.context)
+    weight = next(bridge.parameters())
+    modes = {module: module.training for module in bridge.modules()}
+    try:
+        logits = bridge.eval()(torch.tensor([ids], device=weight.device))
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    theirs = centre(logits[0, :, : model.arch.vocab].float().cpu())
+    error = float((model.logits(model(ids)) - theirs).norm() / theirs.norm())
+    if not error <= max(TOLERANCE, ROUNDINGS * torch.finfo(weight.dtype).eps):
+        raise _refusal(f"its weights, as qkov reads them, miss its logits by {error:.1%}")

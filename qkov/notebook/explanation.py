@@ -1,0 +1,72 @@
+"""What `Circuits.explain` gives."""
+
+import json
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from qkov.circuits.architecture import Architecture
+from qkov.report.explained import as_text, figure_data, opening, shown_tables
+from qkov.report.explorer.prompts import prompt_page
+from qkov.report.explorer.single import single_page
+from qkov.report.explorer.values import plain
+from qkov.report.figures.prompts import pushes_and_effects
+from qkov.report.gallery import LiveGallery
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Explanation:
+    """One prediction, explained. Its tables are those of data/prompts/."""
+
+    def __init__(
+        self,
+        arch: Architecture,
+        labels: list[str],
+        tables: dict[str, pd.DataFrame],
+        change: Mapping[Any, float | str],
+    ) -> None:
+        self._arch = arch
+        self._labels = labels
+        self._tables = tables
+        self._change = {str(part): how for part, how in change.items()}
+        self.tokens: list[str] = tables["tokens"].query("part == 'text'")["token"].tolist()
+        self.predictions = tables["predictions"]
+        self.parts = tables["parts"]
+        self.lens = tables["lens"]
+        summary = tables["summary"].iloc[0]
+        self.answer: str = summary["answer"]
+        self.versus: str | None = summary["versus"] if pd.notna(summary["versus"]) else None
+        self.probability = float(summary["probability"])
+        self.explained = float(summary["explained"])  # the logit or lead that the pushes sum to
+
+    def __repr__(self) -> str:
+        return as_text(self._tables, self._change)
+
+    def _repr_html_(self) -> str:
+        lines = [f"<p>{escape(line)}</p>" for line in opening(self._tables, self._change)]
+        boxes = [
+            f'<div style="display:inline-block;vertical-align:top;margin:0 2em 1em 0">'
+            f"<b>{escape(title)}</b>{rows.to_html(index=False, border=0)}</div>"
+            for title, rows in shown_tables(self._tables).items()
+        ]
+        return "".join(lines + boxes)
+
+    def figure(self) -> "Figure":
+        """The strongest parts' pushes beside their effects, and the answer's rank by layer."""
+        gallery = LiveGallery()
+        gallery.add("explanation", pushes_and_effects, *figure_data(self._tables))
+        return gallery.figures["explanation"]
+
+    def to_json(self) -> str:
+        facts = ("tokens", "answer", "versus", "probability", "explained")
+        tables = {name: plain(self._tables[name]) for name in ("predictions", "parts", "lens")}
+        about = {"model": self._arch.source["name"], "change": self._change}
+        return json.dumps(about | {name: getattr(self, name) for name in facts} | tables)
+
+    def to_html(self) -> str:
+        """The explorer's page for it, as one file that works offline."""
+        return single_page(self._arch, self._labels, prompt_page(self._tables), self._change)

@@ -1,0 +1,80 @@
+"""An opened model's tensors on one device."""
+
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from qkov.analyses.corpus.params import CorpusParams
+from qkov.analyses.corpus.work import mean_outputs
+from qkov.circuits.circuit import Tokens
+from qkov.circuits.factors import Factors
+from qkov.circuits.weights import Weights
+from qkov.commands.workspace.template import SAMPLES, files_of
+from qkov.measures.described import Described
+from qkov.measures.description import Description
+from qkov.measures.mean_outputs import MeanOutputs
+from qkov.models.run.mlp import Mlps, Place
+from qkov.models.run.model import Model
+from qkov.notebook.cache import sample_means_file
+from qkov.notebook.opened import MODEL, Opened
+
+
+def _in_torch(value: Any) -> Any:
+    """With tensors on the default device for its arrays. On the CPU nothing is copied."""
+    if isinstance(value, np.ndarray):
+        return torch.as_tensor(value)
+    if isinstance(value, dict):
+        return {name: _in_torch(part) for name, part in value.items()}
+    if isinstance(value, Tokens):
+        return Tokens(_in_torch(value.vectors))
+    if isinstance(value, Weights | Factors | Description):
+        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+        return replace(value, **_in_torch(parts))
+    return value
+
+
+def _mlps(opened: Opened) -> Mlps:
+    mlps = Mlps(opened.factors.arch, opened.project / MODEL)
+    if files := opened.mlp_files:
+        for name in files.own.layouts:
+            mlps.tensors[name] = files.own.tensor(name)
+        for name, stored in files.places.items():
+            place = Place(*stored)
+            matrix = files.published[place.file].tensor(place.key)
+            mlps.tensors[name] = matrix.T.contiguous() if place.transposed else matrix
+    return mlps
+
+
+class Loaded:
+    def __init__(self, opened: Opened) -> None:
+        self.opened = opened
+        self.model = Model(
+            _in_torch(opened.factors.weights), opened.factors.vocabulary, _mlps(opened)
+        )
+        if opened.has_modules:
+            opened.require_same_model()
+            self.model([0])  # which has transformers read them, while they are known to be right
+
+    @cached_property
+    def factors(self) -> Factors:
+        factors: Factors = _in_torch(replace(self.opened.factors, weights=self.model.weights))
+        return factors
+
+    @cached_property
+    def described(self) -> Described:
+        description = _in_torch(self.opened.description('"described"'))
+        return Described(self.model, self.factors, description)
+
+    @cached_property
+    def means(self) -> MeanOutputs:
+        """The project's. With none, the sample corpus gives them, and the cache keeps them."""
+        if stored := self.opened.means():
+            return MeanOutputs(_in_torch(stored))
+        sample = next(iter(files_of((SAMPLES["corpus"],)).values())).parent
+        file = sample_means_file(self.opened.factors, sample)
+        if not file.is_file():
+            mean_outputs(self.model, CorpusParams(path=str(sample))).save(file)
+        return MeanOutputs.load(file)

@@ -1,0 +1,130 @@
+"""An explanation's few rows that are worth reading, for a terminal or a notebook."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
+
+import pandas as pd
+
+from qkov.report.ordering import strongest_first
+from qkov.report.tokens import visible
+from qkov.store.run import records
+
+Tables = Mapping[str, pd.DataFrame]  # one prompt's rows, by their table's name within prompts/
+
+PREDICTIONS_SHOWN = 5
+PARTS_SHOWN = 6
+HEADS_SHOWN = 5
+NEURONS_SHOWN = 3
+TOKENS_SHOWN = 3
+STRONG = 0.1  # the least push of a head or a neuron whose tokens are shown, in logits
+WIDTH = 100  # of a terminal, in characters
+GUTTER = 4
+
+
+def most_pushing(parts: pd.DataFrame) -> pd.DataFrame:
+    whole = parts[parts["kind"].isin(["embedding", "head", "mlp"])]
+    return strongest_first(whole, "push").head(PARTS_SHOWN)
+
+
+def most_needed(parts: pd.DataFrame) -> pd.DataFrame:
+    """Of those that were run. The embedding is left out: without it there is no text."""
+    run = parts[parts["exact"] & (parts["kind"] != "embedding")]
+    return strongest_first(run, "effect").head(PARTS_SHOWN)
+
+
+def with_tokens(parts: pd.DataFrame, kind: str, most: int) -> pd.DataFrame:
+    """The strong heads or neurons that clearly raise or lower some token."""
+    has_tokens = (parts["raises"].map(len) + parts["lowers"].map(len)) > 0
+    is_strong = (parts["kind"] == kind) & (parts["push"].abs() >= STRONG)
+    return strongest_first(parts[is_strong & has_tokens], "push").head(most)
+
+
+def _tokens(tokens: Iterable[str]) -> str:
+    return " ".join(map(visible, list(tokens)[:TOKENS_SHOWN]))
+
+
+def _signed(values: "pd.Series[float]") -> "pd.Series[str]":
+    return values.map("{:+z.2f}".format)
+
+
+def _numbers(parts: pd.DataFrame) -> pd.DataFrame:
+    """An effect that is only an estimate is marked so."""
+    numbers = pd.DataFrame({"part": parts["component"], "push": _signed(parts["push"])})
+    if parts["effect"].notna().any():
+        numbers["effect"] = parts["exact"].map({True: "", False: "~"}) + _signed(parts["effect"])
+    return numbers
+
+
+def _writes(parts: pd.DataFrame) -> dict[str, "pd.Series[str]"]:
+    return {column: parts[column].map(_tokens) for column in ("raises", "lowers")}
+
+
+def _text_tokens(tables: Tables) -> list[str]:
+    return [visible(token) for token in tables["tokens"].query("part == 'text'")["token"]]
+
+
+def shown_tables(tables: Tables) -> dict[str, pd.DataFrame]:
+    """By title, with text in every cell."""
+    parts = tables["parts"]
+    text = _text_tokens(tables)
+    top = tables["predictions"].head(PREDICTIONS_SHOWN)
+    probabilities = top.filter(["probability", "unchanged"]).map("{:.3f}".format)
+    heads = with_tokens(parts, "head", HEADS_SHOWN)
+    neurons = with_tokens(parts, "neuron", NEURONS_SHOWN)
+    reads = [f"{text[int(head.source)]} ({head.attention:.0%})" for head in records(heads)]
+    shown = {
+        "Predictions": pd.concat([top["token"].map(visible), probabilities], axis=1),
+        "What pushes it": _numbers(most_pushing(parts)),
+        "What it depends on": _numbers(most_needed(parts)),
+        f"Skip-trigrams, from {text[-1]}": _numbers(heads).assign(reads=reads, **_writes(heads)),
+        "Neurons": _numbers(neurons).assign(**_writes(neurons)),
+    }
+    return {title: rows for title, rows in shown.items() if not rows.empty}
+
+
+def opening(tables: Tables, change: Mapping[str, float | str]) -> list[str]:
+    (summary,) = records(tables["summary"])
+    answer = f"{visible(summary.answer)}, with probability {summary.probability:.3f}"
+    if change:
+        changes = ", ".join(f"{visible(part)}={how}" for part, how in change.items())
+        answer += f" under {changes} ({summary.unchanged:.3f} unchanged)"
+    falls = "its log-probability"
+    pushed = "its logit"
+    if pd.notna(summary.versus):
+        falls = pushed = f"its lead over {visible(summary.versus)}"
+    key = f"A push is what a part writes straight onto {pushed}."
+    if tables["parts"]["effect"].notna().any():
+        key += (
+            f" An effect is how far {falls} falls when the model runs with that part's mean in its "
+            "place; ~ marks an estimate."
+        )
+    return [f"Text: {'|'.join(_text_tokens(tables))}", f"Answer: {answer}", key]
+
+
+def _lines(title: str, rows: pd.DataFrame) -> list[str]:
+    widths = [max(map(len, [name, *rows[name]])) for name in rows.columns]
+    cells = [list(rows.columns), *rows.to_numpy().tolist()]
+    return [title, *("  ".join(map(str.ljust, row, widths)) for row in cells)]
+
+
+def as_text(tables: Tables, change: Mapping[str, float | str]) -> str:
+    """Tables stand side by side as far as they fit."""
+    text, answer, key = opening(tables, change)
+    bands: list[list[str]] = []
+    for title, rows in shown_tables(tables).items():
+        lines = _lines(title, rows)
+        start = GUTTER + max(map(len, bands[-1])) if bands else WIDTH
+        if start + max(map(len, lines)) > WIDTH:
+            bands.append(lines)
+        else:
+            pairs = zip_longest(bands[-1], lines, fillvalue="")
+            bands[-1] = [left.ljust(start) + right for left, right in pairs]
+    blocks = ["\n".join(map(str.rstrip, band)) for band in bands]
+    return "\n\n".join([f"{text}\n{answer}", *blocks, textwrap.fill(key, WIDTH)])
+
+
+def figure_data(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    parts = tables["parts"]
+    strongest = pd.concat([most_pushing(parts), most_needed(parts)]).drop_duplicates("component")
+    return strongest, tables["lens"], tables["summary"]["answer"].iloc[0]
