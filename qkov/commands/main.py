@@ -8,8 +8,10 @@ import typer
 
 from qkov.commands.check import check
 from qkov.commands.compare import compare
+from qkov.commands.explain import explain
 from qkov.commands.init import init
 from qkov.commands.query import query
+from qkov.commands.serve import serve
 from qkov.commands.sweep import sweep
 from qkov.commands.train import train
 from qkov.runtime.errors import plain_errors
@@ -22,7 +24,7 @@ def qkov() -> None:
     """Read what attention heads do from their weights."""
 
 
-for command in (init, check, query, compare, sweep, train):
+for command in (explain, serve, init, check, query, compare, sweep, train):
     app.command()(command)
 
 

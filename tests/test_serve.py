@@ -1,0 +1,258 @@
+"""The server's answers and refusals, and the live page in a browser."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from qkov.api import Circuits
+from qkov.server.files import served_files
+from tests.projects import call
+from tests.serving import SERVE, serving
+
+TEXT = "law fire horse stone tree gold law fire horse"
+MARKUP = '<img src=x onerror="window.ran=1"></script>'
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def server(tiny):
+    with serving(tiny(2)) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def circuits(tiny):
+    return Circuits(tiny(2))
+
+
+@pytest.fixture
+def page(browser):
+    """A script error fails the test."""
+    page = browser.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert not errors
+
+
+def open_live(page, server, **place):
+    page.goto("about:blank")
+    page.goto(f"{server.url}#{urlencode({'live': TEXT} | place)}")
+    expect(page.locator("#needed table")).to_be_visible()
+
+
+def place_of(page):
+    return {key: value for key, (value,) in parse_qs(urlsplit(page.url).fragment).items()}
+
+
+def expect_probability(page, circuits, token, change=None, text=TEXT):
+    p = circuits.explain(text, token, change=change, effects=False).probability
+    expect(page.locator("#sentence")).to_contain_text(f"probability of {p:.4f}")
+
+
+def test_thirty_requests_at_once_get_right_answers_in_bounded_memory(server, circuits):
+    texts = [f"{TEXT}{' the' * n}" for n in range(30)]
+    routes = ["explain", "effects"] * 15
+    server.ask("effects", text=texts[-1])
+    before = psutil.Process(server.process.pid).memory_info().rss
+
+    def ask(route, text):
+        return server.ask(route, text=text, change={"L0H1": str(len(text) / 100)})
+
+    with ThreadPoolExecutor(30) as pool:
+        answers = list(pool.map(ask, routes, texts))
+    for text, answer in zip(texts, answers, strict=True):
+        expected = circuits.predict(text, change={"L0H1": len(text) / 100})["probability"]
+        assert [row["probability"] for row in answer["predictions"]] == pytest.approx(
+            expected, abs=1e-5
+        )
+    assert psutil.Process(server.process.pid).memory_info().rss < before + 150e6
+
+
+def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(server):
+    listening = psutil.Process(server.process.pid).net_connections()
+    assert {one.laddr.ip for one in listening if one.status == "LISTEN"} == {"127.0.0.1"}
+    assert server.send("/", Host=f"localhost:{server.port}")[0] == 200
+    assert server.send("/", Host="elsewhere.example")[0] == 403
+    for origin, status in {
+        server.url[:-1]: 200,
+        "http://elsewhere.example": 403,
+        "null": 403,
+    }.items():
+        assert server.send("/api/explain", {"text": "a"}, Origin=origin)[0] == status
+    assert server.send("/data/L1H2.js")[0] == 200
+    for path in ("/../params.yaml", "/data/../../../params.yaml", "/%2e%2e/site.py", "/data/"):
+        assert server.send(path)[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("route", "question", "message"),
+    [
+        ("explain", {"text": " the" * 400}, "Shorten it"),
+        ("effects", {"text": "a" * 100_000}, "far too long"),
+        ("explain", {"text": "a", "change": {"L9H9": "0"}}, "no L9H9"),
+        ("explain", {"text": "a", "change": {"L0H0": "off"}}, "takes a number"),
+        ("explain", {"text": "\ud800"}, "The request"),
+        ("explain", {"txt": "a"}, "txt"),
+        ("attention", {"text": "a", "head": "all"}, "one head"),
+        ("generate", {"text": "a", "tokens": 101}, "tokens"),
+    ],
+)
+def test_a_bad_question_gets_a_plain_message(server, route, question, message):
+    status, body = server.send(f"/api/{route}", question)
+    assert status == 400
+    assert message in body
+
+
+def test_a_busy_port_is_named(server, tmp_path):
+    done = call(tmp_path, *SERVE, "--port", str(server.port), check=False)
+    assert (done.returncode, done.stdout[: done.stdout.index(".")]) == (
+        1,
+        f"Port {server.port} is in use",
+    )
+
+
+def test_another_model_s_explorer_is_not_served(scratch, tiny, capsys):
+    shutil.copytree(tiny(2) / "reports/explorer", scratch / "reports/explorer", dirs_exist_ok=True)
+    assert "data/L0H0.js" not in served_files(Circuits(scratch))
+    assert "dvc repro" in capsys.readouterr().err
+
+
+def by_mouse(page, selector):
+    page.locator(selector).click()
+
+
+def by_keyboard(page, selector):
+    """Tab reaches the control, or its table or grid, within which the arrows then move."""
+    target = page.locator(selector)
+    expect(target).to_be_visible()
+    for _ in range(300):
+        if target.evaluate("node => node === document.activeElement"):
+            return page.keyboard.press("Enter")
+        cell = page.evaluate("document.activeElement.id")
+        key = "Tab"
+        if selector.startswith("#cell") and cell.startswith("cell"):
+            key = "ArrowDown" if cell[:7] != selector[1:8] else "ArrowRight"
+        page.keyboard.press(key)
+    pytest.fail(f"the keyboard does not reach {selector}")
+
+
+@pytest.mark.parametrize("press", [by_mouse, by_keyboard])
+def test_a_lesson_from_typing_to_generating_and_its_address(page, server, circuits, press):
+    open_live(page, server, live="a")
+    press(page, "#typed")
+    page.keyboard.press("Control+a")
+    page.keyboard.type(TEXT)
+    expect_probability(page, circuits, " stone")
+    expect(page.locator("#needed table")).to_be_visible()
+
+    second = circuits.predict(TEXT)["token"][1]
+    press(page, f'[id="answer-{second}"]')
+    expect_probability(page, circuits, second)
+    press(page, '[id="answer- stone"]')
+    expect_probability(page, circuits, " stone")
+    expect(page.locator("#needed table")).to_be_visible()
+
+    press(page, "#cell-L1H2")
+    stone = circuits.tokens(TEXT).index(" stone")
+    attention = circuits.attention(TEXT)[1, 2, -1, stone]
+    expect(page.locator(f"#source-{stone} small")).to_have_text(f"{attention:.2f}")
+    press(page, f"#source-{stone}")
+    part, score = (
+        circuits.why(TEXT, "L1H2", stone, 0).query("side == 'key'").iloc[0][["part", "score"]]
+    )
+    expect(page.locator("#key tbody tr").first).to_have_text(f"{part}{score:+.2f}")
+
+    press(page, "#looks-L1H2")
+    expect_probability(page, circuits, " stone", {"L1H2": 0})
+    press(page, "#how-L1H2")
+    page.keyboard.press("Control+a")
+    page.keyboard.type("0.5\n")
+    expect_probability(page, circuits, " stone", {"L1H2": 0.5})
+    press(page, "#part")
+    page.keyboard.type("l0h0\n")
+    change = {"L1H2": 0.5, "L0H0": 0}
+    expect_probability(page, circuits, " stone", change)
+    expect(page.locator("#needed table")).to_be_visible()
+    press(page, "#write")
+    written = circuits.generate(TEXT, 20, change)
+    expect(page.locator("#written strong")).to_have_text(written)
+
+    open_live(page, server, **place_of(page))  # as a pupil would
+    expect_probability(page, circuits, " stone", change)
+    expect(page.locator("#written strong")).to_have_text(written)
+    expect(page.locator("#score")).to_contain_text("L1H2 scores ␣stone")
+    press(page, "#restore-L0H0")
+    expect_probability(page, circuits, " stone", {"L1H2": 0.5})
+    press(page, "#heads .two-lines a >> nth=0")
+    expect(page.locator("h1")).to_have_text("L1H2")
+
+
+def test_a_slow_answer_blocks_nothing_and_a_late_one_overwrites_nothing(page, server, circuits):
+    held = []
+    page.route("**/api/effects", lambda route: held.append(route))
+    page.goto(f"{server.url}#{urlencode({'live': 'the king'})}")
+    with page.expect_request("**/api/effects"):
+        expect(page.locator("#needed")).to_contain_text("Running")
+    page.locator("#cell-L0H0").click()
+    expect(page.locator("#source-0")).to_be_visible()
+
+    with page.expect_request("**/api/effects"):
+        page.locator("#typed").fill(TEXT)
+    expect_probability(page, circuits, " stone")
+    old, new = held
+    new.continue_()
+    expect(page.locator("#needed table")).to_be_visible()
+    shown = page.inner_text("#results")
+    old.fulfill(json=server.ask("effects", text="the king"))
+    page.wait_for_timeout(300)
+    assert page.inner_text("#results") == shown
+
+
+def test_mistakes_on_the_page_are_said_and_can_be_undone(page, server, circuits):
+    open_live(page, server)
+    page.locator("#part").fill("MLP3")
+    page.locator("#apply").click()
+    expect(page.locator("#results [role=alert]")).to_contain_text("no MLP3")
+    page.locator("#restore-MLP3").click()
+    expect_probability(page, circuits, " stone")
+    page.locator("#typed").fill(" the" * 400)
+    expect(page.locator("#results [role=alert]")).to_contain_text("Shorten it")
+
+
+def test_with_no_project_text_stays_text_and_a_stopped_server_is_said(page, tmp_path):
+    page.set_viewport_size({"width": 375, "height": 700})
+    (tmp_path / "empty").mkdir()
+    with serving(tmp_path / "empty", "--model", "models/tiny-2l") as server:
+        open_live(page, server, live=MARKUP, head="L1H2", source=1, generate=2)
+        expect(page.locator("#written")).to_contain_text(MARKUP)
+        expect(page.locator("#score")).to_be_visible()
+        assert page.locator("main img, main script, main a[href*=token]").count() == 0
+        assert page.evaluate("window.ran") is None
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        expect(page.locator("header nav")).to_be_hidden()
+    page.locator("#go-live").click()
+    expect(page.locator("#results [role=alert]")).to_contain_text("does not answer")
+
+
+def test_the_static_explorer_says_how_to_get_it_and_a_single_file_works_offline(
+    visit, site, circuits, tmp_path
+):
+    page = visit(site, prompt="ralph")
+    page.get_by_text("Change this text").click()
+    expect(page.locator("main pre")).to_have_text("qkov serve")
+
+    explanation = circuits.explain(MARKUP + TEXT, change={"L0H0": 2})
+    (tmp_path / "page.html").write_text(explanation.to_html(), "utf-8")
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator("blockquote")).to_have_text(MARKUP + TEXT)
+    expect(page.locator("#sentence")).to_contain_text(f"{explanation.probability:.4f}")
+    page.locator("#cell-L1H2").click()
+    expect(page).to_have_url(re.compile("head=L1H2"))
+    assert page.evaluate("window.ran") is None
