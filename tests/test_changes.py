@@ -47,10 +47,13 @@ def hooked(real, name, change):
 
 
 def value_bias(real):
-    """L1H2's, which a scale leaves as it is."""
+    """L1H2's, which a scale leaves as it is. As in TransformerLens, the norm's is part of it."""
     plain = PlainGraph(real)
-    module, columns = plain.layers[1].columns("V", 2 // plain.group)
-    return 0 if module.bias is None else module.bias[columns]
+    second = plain.layers[1]
+    module, columns = second.columns("V", 2 // plain.group)
+    no_stream = [(second.block, torch.zeros(1, 1, real.config.hidden_size))]
+    _, projected = plain.rerun([0], no_stream, read=module)
+    return projected[0, 0, columns]
 
 
 def their_losses(real, ids):

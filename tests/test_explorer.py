@@ -31,7 +31,7 @@ def test_the_map_shows_each_role_and_loads_no_rows(scratch, visit):
     roles = table(scratch, "roles/heads")["role"]
     assert page.locator(".map a").all_text_contents() == [ROLES[role][0] for role in roles]
     expect(page.locator(".map a").first).to_have_css("background-color", "rgb(0, 158, 115)")
-    assert page.locator("script[src^='data/']").count() == 1
+    assert page.locator("script[src^='data/']:not([src$='live.js'])").count() == 1
 
 
 def test_a_head_matches_its_tables(site, visit):
@@ -193,8 +193,10 @@ def test_a_long_versus_prompt_states_its_finding_on_one_scale_and_marks_its_cont
         "␣in",
         "␣on",
     ]
-    pushes = table(scratch, "prompts/attribution").groupby(["layer", "head"])["push"].sum()
-    assert page.inner_text("#sentence a >> nth=0") == "L{:.0f}H{:.0f}".format(*pushes.idxmax())
+    pushes = (
+        table(scratch, "prompts/parts").query("kind != 'biases'").set_index("component")["push"]
+    )
+    assert f"largest push is from {pushes.idxmax()} " in page.inner_text("#sentence")
     text = page.inner_text("main")
     assert "the product of theirs" in text and "+-" not in text
     largest = float(re.search(r"Full colour is ([\d.]+) for", text)[1])

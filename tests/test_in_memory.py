@@ -20,7 +20,7 @@ IDS = [0, 5, 60, 7, 80, 9, 100]
 
 
 def assert_same_losses(circuits, logits):
-    expected = -logits[:-1, :VOCAB].log_softmax(-1)[range(len(IDS) - 1), IDS[1:]]
+    expected = -logits[:-1, : circuits._arch.vocab].log_softmax(-1)[range(len(IDS) - 1), IDS[1:]]
     np.testing.assert_allclose(circuits.losses(IDS), expected.detach(), atol=1e-3)
 
 

@@ -16,7 +16,7 @@ from tests.serving import SERVE, serving
 
 TEXT = "law fire horse stone tree gold law fire horse"
 MARKUP = '<img src=x onerror="window.ran=1"></script>'
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(se
         ("explain", {"text": "a", "change": {"L9H9": "0"}}, "no L9H9"),
         ("explain", {"text": "a", "change": {"L0H0": "off"}}, "takes a number"),
         ("explain", {"text": "\ud800"}, "The request"),
-        ("explain", {"txt": "a"}, "txt"),
+        ("explain", {"txt": "a"}, "text: Field required"),
         ("attention", {"text": "a", "head": "all"}, "one head"),
         ("generate", {"text": "a", "tokens": 101}, "tokens"),
     ],
@@ -128,18 +128,22 @@ def by_mouse(page, selector):
     page.locator(selector).click()
 
 
+NEXT_KEY = """target => {
+    const at = document.activeElement;
+    if (at === target) return "Enter";
+    if (at.closest(".map") && target.closest(".map"))
+        return at.closest("tr") === target.closest("tr") ? "ArrowRight" : "ArrowDown";
+    return at.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_PRECEDING ? "Shift+Tab" : "Tab";
+}"""
+
+
 def by_keyboard(page, selector):
-    """Tab reaches the control, or its table or grid, within which the arrows then move."""
-    target = page.locator(selector)
-    expect(target).to_be_visible()
-    for _ in range(300):
-        if target.evaluate("node => node === document.activeElement"):
-            return page.keyboard.press("Enter")
-        cell = page.evaluate("document.activeElement.id")
-        key = "Tab"
-        if selector.startswith("#cell") and cell.startswith("cell"):
-            key = "ArrowDown" if cell[:7] != selector[1:8] else "ArrowRight"
+    """Tab reaches the control, or the grid within which the arrows then move."""
+    for _ in range(100):
+        key = page.locator(selector).evaluate(NEXT_KEY)
         page.keyboard.press(key)
+        if key == "Enter":
+            return
     pytest.fail(f"the keyboard does not reach {selector}")
 
 

@@ -13,7 +13,6 @@ from accelerate import init_empty_weights
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from qkov.models.load.families import need
 from qkov.models.load.selfcheck import TOLERANCE, sample_ids
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
@@ -55,25 +54,26 @@ def _fused(state: dict[str, Tensor], name: str, config: Any) -> Tensor:
     return torch.cat(parts).t() if config.model_type == "gpt2" else torch.cat(parts)
 
 
+def _empty(config: Any) -> Any:
+    with init_empty_weights():
+        return AutoModelForCausalLM.from_config(copy.deepcopy(config))
+
+
 def _published_tensors(bridge: Any, config: Any) -> dict[str, Tensor]:
     own = bridge.original_model.state_dict()
     state = {name.replace(WRAPPER, ""): tensor for name, tensor in own.items()}
-    with init_empty_weights():
-        empty = AutoModelForCausalLM.from_config(config)
-    names = {module: name for name, module in empty.named_modules()}
-    tensors = {
+    return {
         name: _fused(state, name, config) if name.split(".")[-2] in FUSED else state[name]
-        for name in empty.state_dict()
+        for name in _empty(config).state_dict()
     }
-    # Folding moves the final norm's bias onto the logits, where most models have none.
-    unembed = names[empty.get_output_embeddings()]
-    norm_bias = f"{names[need(empty.base_model, 'final norm')]}.bias"
-    moved = state.get(f"{unembed}.bias")
-    if moved is not None and f"{unembed}.bias" not in tensors and norm_bias in tensors:
-        W = centre(state[f"{unembed}.weight"].T.cpu().double())
-        bias = torch.linalg.pinv(W @ W.T, hermitian=True) @ (W @ moved.cpu().double())
-        tensors[norm_bias] = tensors[norm_bias] + bias.to(tensors[norm_bias])
-    return tensors
+
+
+def moved_bias(bridge: Any) -> Tensor | None:
+    """Folding moves the final norm's bias onto the logits, where most models have none."""
+    if bridge.cfg.architecture == NATIVE:
+        return None
+    has_own = _empty(bridge.original_model.config).get_output_embeddings().bias is not None
+    return None if has_own else bridge.b_U.detach().float().cpu()
 
 
 def write_bridge(bridge: Any, folder: Path) -> None:

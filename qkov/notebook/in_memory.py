@@ -13,7 +13,7 @@ from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.store import store_factors
 from qkov.circuits.architecture import FACTORS
 from qkov.models.fetch.layout import model_files
-from qkov.notebook.bridge import require_same_predictions, write_bridge
+from qkov.notebook.bridge import moved_bias, require_same_predictions, write_bridge
 from qkov.notebook.opened import MODEL
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
@@ -72,6 +72,6 @@ def store_model(model: Any, tokenizer: object, embedding: str, project: Path) ->
     write_json(
         folder / "source.json", {"name": name, "sha256": digest_of(map(folder.joinpath, files))}
     )
-    store_factors(folder, project / FACTORS, params)
+    store_factors(folder, project / FACTORS, params, moved_bias(model) if is_bridge else None)
     if is_bridge:
         require_same_predictions(model, project / FACTORS)

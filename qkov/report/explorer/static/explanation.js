@@ -4,9 +4,9 @@
 const COMPONENTS = { head: "All heads", mlp: "All MLPs", direct: "Direct path", bias: "Biases" };
 const WRITTEN_SHOWN = 4;
 
-const entries = (texts) =>
+const someTokens = (texts) =>
   el("span", { class: "entries" }, texts.slice(0, WRITTEN_SHOWN).map(tokenNamed));
-const effectText = ({ effect, exact }) =>
+const partEffect = ({ effect, exact }) =>
   effect === null ? "…" : `${exact ? "" : "≈"}${signed(effect)}`;
 
 /** What is pushed, and what falls. */
@@ -62,7 +62,7 @@ function totalsCard(page) {
 function lensCard({ lens }) {
   if (!lens?.length) return null;
   const cells = ({ layer, rank, tokens }) =>
-    [`${layer}`, rank.toLocaleString("en"), entries(tokens.slice(0, 2))];
+    [`${layer}`, rank.toLocaleString("en"), someTokens(tokens.slice(0, 2))];
   return section("lens", "If it stopped early",
     table(["After layer", "Answer's rank", "Likeliest"], lens.map(cells)));
 }
@@ -72,7 +72,7 @@ function partsTable(rows, control, titles = [], cells = () => []) {
   const rowOf = (row) => [
     linked(row.component),
     signed(row.push),
-    effectText(row),
+    partEffect(row),
     ...cells(row),
     ...(control ? [control(row.component)] : []),
   ];
@@ -84,7 +84,7 @@ function strongParts(page, { partControl }) {
   const { pushing, needed, heads, neurons } = page.parts;
   const text = page.tokens.text;
   const controlIn = (list) => partControl && ((part) => partControl(part, list));
-  const writes = (row) => [entries(row.raises), entries(row.lowers)];
+  const writes = (row) => [someTokens(row.raises), someTokens(row.lowers)];
   const reads = (row) => unbroken(tokenNamed(text[row.source]), ` ${percent(row.attention)}`);
   const falls = page.tokens.versus ? "that lead" : "the answer's log-probability";
   return el("div", { id: "parts" },
