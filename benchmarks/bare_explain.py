@@ -22,7 +22,7 @@ def first_look(model: Any, ids: Tensor) -> tuple[int, float, dict[tuple[str, int
     logits, cache = model.run_with_cache(ids)
     probability, answer = logits[0, -1].softmax(-1).max(-1)
     direction = model.W_U[:, answer] / cache["ln_final.hook_scale"][0, -1]
-    pushes = {}
+    pushes: dict[tuple[str, int], float] = {}
     for layer in range(model.cfg.n_layers):
         z = f"blocks.{layer}.attn.hook_z"
         of_heads = torch.einsum(

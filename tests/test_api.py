@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,6 +131,7 @@ def test_csv_keeps_a_formula_as_text(small):
 @pytest.mark.slow
 def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     names = {}
     for cell in json.loads((ROOT / "docs/tutorial.ipynb").read_bytes())["cells"]:
         if cell["cell_type"] == "code":
@@ -137,3 +139,7 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
     assert names["block"].idxmax(axis=1).tolist() == names["words"]
     assert names["scores"][names["effects"]["effect"].idxmax()] > 0.9
     assert names["induction"].idxmax() == " stone"
+    assert names["explanation"].tokens[4:6] == [" stone", " tree"]
+    assert names["explanation"].parts.set_index("component")["effect"][names["marker"]] > 1
+    assert names["keys"]["score"].iloc[0] > names["why"].attrs["score"] / 2
+    assert names["chances"][0] < names["chances"][1] / 5

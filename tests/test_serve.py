@@ -133,7 +133,8 @@ NEXT_KEY = """target => {
     if (at === target) return "Enter";
     if (at.closest(".map") && target.closest(".map"))
         return at.closest("tr") === target.closest("tr") ? "ArrowRight" : "ArrowDown";
-    return at.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_PRECEDING ? "Shift+Tab" : "Tab";
+    const isBehind = at.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_PRECEDING;
+    return isBehind ? "Shift+Tab" : "Tab";
 }"""
 
 
@@ -168,6 +169,7 @@ def test_a_lesson_from_typing_to_generating_and_its_address(page, server, circui
     attention = circuits.attention(TEXT)[1, 2, -1, stone]
     expect(page.locator(f"#source-{stone} small")).to_have_text(f"{attention:.2f}")
     press(page, f"#source-{stone}")
+    page.select_option("#against", "0")
     part, score = (
         circuits.why(TEXT, "L1H2", stone, 0).query("side == 'key'").iloc[0][["part", "score"]]
     )
@@ -191,7 +193,7 @@ def test_a_lesson_from_typing_to_generating_and_its_address(page, server, circui
     open_live(page, server, **place_of(page))  # as a pupil would
     expect_probability(page, circuits, " stone", change)
     expect(page.locator("#written strong")).to_have_text(written)
-    expect(page.locator("#score")).to_contain_text("L1H2 scores ␣stone")
+    expect(page.locator("#score")).to_contain_text("L1H2 gives ␣stone")
     press(page, "#restore-L0H0")
     expect_probability(page, circuits, " stone", {"L1H2": 0.5})
     press(page, "#heads .two-lines a >> nth=0")

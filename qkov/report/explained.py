@@ -33,8 +33,19 @@ def most_needed(parts: pd.DataFrame) -> pd.DataFrame:
     return strongest_first(run, "effect").head(PARTS_SHOWN)
 
 
-def with_tokens(parts: pd.DataFrame, kind: str, most: int) -> pd.DataFrame:
-    """The strong heads or neurons that clearly raise or lower some token."""
+def with_tokens(tables: Tables, kind: str, most: int) -> pd.DataFrame:
+    """The strong heads or neurons whose tokens show why they push.
+
+    A list that has neither the answer nor its rival is beside the point, and is left empty.
+    """
+    firsts = tables["tokens"].query("position == 0 and part in ('answer', 'versus')")
+    asked = set(firsts["token"])
+
+    def telling(tokens: Iterable[str]) -> list[str]:
+        return [] if asked.isdisjoint(tokens) else list(tokens)
+
+    parts = tables["parts"]
+    parts = parts.assign(raises=parts["raises"].map(telling), lowers=parts["lowers"].map(telling))
     has_tokens = (parts["raises"].map(len) + parts["lowers"].map(len)) > 0
     is_strong = (parts["kind"] == kind) & (parts["push"].abs() >= STRONG)
     return strongest_first(parts[is_strong & has_tokens], "push").head(most)
@@ -70,8 +81,8 @@ def shown_tables(tables: Tables) -> dict[str, pd.DataFrame]:
     text = _text_tokens(tables)
     top = tables["predictions"].head(PREDICTIONS_SHOWN)
     probabilities = top.filter(["probability", "unchanged"]).map("{:.3f}".format)
-    heads = with_tokens(parts, "head", HEADS_SHOWN)
-    neurons = with_tokens(parts, "neuron", NEURONS_SHOWN)
+    heads = with_tokens(tables, "head", HEADS_SHOWN)
+    neurons = with_tokens(tables, "neuron", NEURONS_SHOWN)
     reads = [f"{text[int(head.source)]} ({head.attention:.0%})" for head in records(heads)]
     shown = {
         "Predictions": pd.concat([top["token"].map(visible), probabilities], axis=1),

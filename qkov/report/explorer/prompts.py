@@ -43,12 +43,13 @@ def _grids(attribution: pd.DataFrame, length: int) -> Record:
     }
 
 
-def _parts(parts: pd.DataFrame) -> Record:
+def _parts(tables: Tables) -> Record:
+    parts = tables["parts"]
     return {
         "pushing": plain(explained.most_pushing(parts)),
         "needed": plain(explained.most_needed(parts)),
-        "heads": plain(explained.with_tokens(parts, "head", explained.HEADS_SHOWN)),
-        "neurons": plain(explained.with_tokens(parts, "neuron", explained.NEURONS_SHOWN)),
+        "heads": plain(explained.with_tokens(tables, "head", explained.HEADS_SHOWN)),
+        "neurons": plain(explained.with_tokens(tables, "neuron", explained.NEURONS_SHOWN)),
     }
 
 
@@ -65,7 +66,7 @@ def prompt_page(tables: Tables) -> Record:
     if "contrast" in tokens:
         page["contrast"] = _grids(tables["contrast_attribution"], len(tokens["contrast"]))
     if "parts" in tables:  # an earlier release stored none of these
-        page["parts"] = _parts(tables["parts"])
+        page["parts"] = _parts(tables)
         page["predictions"] = plain(tables["predictions"])
         page["lens"] = plain(tables["lens"])
     return page

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from qkov.report.tokens import visible
 
-Record = dict[Hashable, object]  # becomes one object in JavaScript
+Record = dict[Any, object]  # becomes one object in JavaScript
 
 
 def rounded(values: ArrayLike, digits: int) -> list[object]:

@@ -52,9 +52,14 @@ def worked(run: Run, gallery: Gallery) -> Values:
 
 def prompts(run: Run, _: Gallery) -> Values:
     summary = run.table("prompts/summary")
-    attribution = run.table("prompts/attribution")
-    by_head = attribution.groupby(["prompt", "name"], as_index=False)[["push"]].sum()
-    leaders = by_head.sort_values("push", kind="stable").groupby("prompt").tail(1)
+    attribution = run.table("prompts/attribution").query("component in ('head', 'mlp')")
+    names = attribution["name"].fillna(
+        "MLP" + attribution["layer"].astype("Int64").astype("string")
+    )
+    by_part = (
+        attribution.assign(name=names).groupby(["prompt", "name"], as_index=False)[["push"]].sum()
+    )
+    leaders = by_part.sort_values("push", kind="stable").groupby("prompt").tail(1)
     answer_tokens = run.table("prompts/tokens").query("part == 'answer'")
     probabilities = summary.set_index("prompt")["probability"].to_dict()
     return {

@@ -38,9 +38,10 @@ function whySide(side, title, rows) {
 function whyBlocks(head, tokens, { dest, source, against }, why) {
   const at = (position) => [code(visible(tokens[position])), ` (position ${position})`];
   return [
-    el("p", { id: "score" }, `${head.name} scores `, at(source),
-      against === null ? ` at ${signed(why.score)}` : [` ${signed(why.score)} beside `, at(against)],
-      `, and gives it ${percent(why.attention)} of its attention. Each side sums to that score.`),
+    el("p", { id: "score" }, `${head.name} gives `, at(source), ` ${percent(why.attention)} of its attention`,
+      against !== null && [", and ", at(against), ` ${percent(why.versus_attention)}`],
+      against === null ? ". Its score is " : ". Their scores differ by ",
+      `${signed(why.score)}, and each table below sums to that.`),
     el("div", { class: "cards" },
       whySide("query", ["Who made the query, on ", code(visible(tokens[dest]))], why.rows),
       whySide("key", ["Who made the key, on ", code(visible(tokens[source]))], why.rows)),
@@ -48,18 +49,22 @@ function whyBlocks(head, tokens, { dest, source, against }, why) {
 }
 
 /** The positions that the address names, as far as this text has them. */
-function chosenPositions(state, length) {
-  const within = (text, last) => (/^\d+$/.test(text) && Number(text) <= last ? Number(text) : null);
-  const dest = within(state.get("dest"), length - 1) ?? length - 1;
-  const source = within(state.get("source"), dest);
-  // A softmax sees only differences, so a score is set beside that of the first token.
-  const against = state.get("against") === "none" ? null : (within(state.get("against"), dest) ?? 0);
-  return { dest, source, against: against === source ? null : against };
+function chosenPositions(state, pattern) {
+  const named = (key, last) =>
+    /^\d+$/.test(state.get(key)) && Number(state.get(key)) <= last ? Number(state.get(key)) : null;
+  const dest = named("dest", pattern.length - 1) ?? pattern.length - 1;
+  const source = named("source", dest);
+  // A softmax sees only differences. The first token, where heads rest, is a poor one to compare.
+  const claims = pattern[dest].slice(0, dest + 1).map((attention, position) =>
+    (position === source || position === 0 ? -1 : attention));
+  const against = named("against", dest) ?? indexOfLargest(claims);
+  const isAlone = state.get("against") === "none" || against === source;
+  return { dest, source, against: isAlone ? null : against };
 }
 
 function drawAttention(box, state, head, { tokens, pattern }) {
   const why = loadingBox({ id: "why" });
-  const chosen = chosenPositions(state, tokens.length);
+  const chosen = chosenPositions(state, pattern);
   const { dest, source, against } = chosen;
   const choose = (values) => {
     state.set(values);
