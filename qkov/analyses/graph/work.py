@@ -24,7 +24,9 @@ from qkov.store.memo import Memo
 from qkov.store.table import Rows, Table
 
 TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, NEURONS)
-KEPT_BYTES = 2**30  # of the batches that the search comes back to
+# Of the batches that the search comes back to: room for 96 short rows, within a limit.
+KEPT_BYTES_PER_WIDTH = 36_000  # for each layer
+MOST_KEPT_BYTES = 2**30
 LISTED_EDGES = 1024
 TRIED_ROWS = 16  # on which the graph is run without each edge, and neurons are patched
 READ_ROWS = 32  # on which heads' attention is averaged
@@ -71,9 +73,11 @@ def find_graph(
     used = sample(rows, params.rows)
     example = used[0]
 
+    arch = model.arch
+    kept_bytes = min(MOST_KEPT_BYTES, KEPT_BYTES_PER_WIDTH * arch.n_layers * arch.d_model)
     searched, held_out = split(used)
-    steps = model.arch.resolve_auto("graph.steps", params.steps) if held_out else 0
-    search_batches = batches_of(model, searched, KEPT_BYTES, ROWS_IN_A_STEP)
+    steps = arch.resolve_auto("graph.steps", params.steps) if held_out else 0
+    search_batches = batches_of(model, searched, kept_bytes, ROWS_IN_A_STEP)
     ranking = rank_edges(wiring, search_batches, steps, label)
     size = enough_edges(wiring, ranking, search_batches, params.miss, params.edges)
     plan = Plan(wiring, wiring.graph(ranking[:size]))
@@ -86,7 +90,7 @@ def find_graph(
     curve = dict(zip(sizes, scores(wiring, graphs, scored), strict=True))
 
     tried = sample(measured.rows, TRIED_ROWS)
-    tried_batches = batches_of(model, tried, KEPT_BYTES)
+    tried_batches = batches_of(model, tried, kept_bytes)
     edges = edge_effects(wiring, plan.graph, tried_batches)
     in_graph = node_effects(wiring, plan.graph, list(stands), tried_batches)
     on_tried = measured if tried == measured.rows else Measurements(model, tried, measured.name)
