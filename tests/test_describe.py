@@ -93,7 +93,7 @@ def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
         table(small, "describe/substitution"),
         table(small, "describe/heads")["divergence"],
     )
-    assert trials["heads"].tolist() == [6, 6, 2, 3, 4, 6]
+    assert trials["heads"].tolist() == [6, 6, 6, 6, 2, 3, 4, 6]
     for row in trials.query("terms == 'previous token'").itertuples():
         chosen = torch.tensor(divergence.rank().to_numpy() <= row.heads).view(2, 3, 1, 1)
         final = model(windows, pattern=lambda n, real: torch.where(chosen[n], patterns[:, n], real))  # noqa: B023
@@ -225,8 +225,9 @@ def test_tiny_2l_s_induction_circuit_shows_in_links_tables_and_sentences(tiny):
     assert "L0H1" not in tops.index
     assert (tops.loc["L1H2", "source"] == tops.loc["L1H2", "token"]).mean() > 0.9
     sentences = by_head(tiny(2), "roles/heads")["sentence"]
-    assert sentences["L0H1"].startswith("Attends to the previous token, and feeds the keys of L1")
-    assert "the token after an earlier copy of the current one, and raises" in sentences["L1H2"]
+    assert sentences["L0H1"].startswith("Gives the previous token 99% of its attention.")
+    assert "reads what followed an earlier copy of the current token" in sentences["L1H2"]
+    assert "among their own most raised" in sentences["L1H2"]
 
 
 def test_estimated_effects_agree_with_real_ablations(tiny):

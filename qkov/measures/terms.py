@@ -11,6 +11,10 @@ RUNGS = ("position", "token", "previous token")
 POSITION, TOKEN, PREVIOUS_TOKEN = range(len(RUNGS))
 TOP_RUNG = PREVIOUS_TOKEN
 PASSING = "passing"  # the top rung, once it is told where a run has passing long streams
+# Its trials in which values are described: beside the real patterns, and with described ones.
+VALUES = "values"
+WHOLE_HEADS = "whole heads"
+WITH_VALUES = (VALUES, WHOLE_HEADS)
 FIRST = 0  # the kind of resting token that every model has: the first of the window
 
 

@@ -10,6 +10,7 @@ from qkov.circuits.architecture import Architecture
 from qkov.measures.resting import Lengths, stream_lengths
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import Pattern
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,11 @@ class LayerInputs:
         self.lengths[:, :, positions] = stream_lengths(trace)
         for layer, stream in enumerate(trace.stream):
             self.normed[layer, :, positions] = model.norm_input(stream)
+
+    def pattern(self, model: Model, layer: int) -> Pattern:
+        """The real one, for which the model need not run again."""
+        attention = model.attention
+        positions = torch.arange(self.normed.shape[2])
+        queries = attention.vectors("query", layer, self.normed[layer], positions)
+        keys = attention.vectors("key", layer, self.normed[layer], positions)
+        return attention.pattern(layer, queries, keys, positions)

@@ -1,19 +1,20 @@
-"""For each head, the held-out passages where it attends most to one token."""
+"""For each head, the held-out passages where it attends most to one token, and typical ones."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 import torch
 
-from qkov.analyses.describe.tables import PASSAGES
+from qkov.analyses.describe.tables import PASSAGES, TYPICAL_PASSAGES
 from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.measures.resting import Mask
 from qkov.models.run.shapes import Pattern
-from qkov.store.table import Rows
+from qkov.store.table import Rows, Table
 
 PASSAGES_EACH = 3
+TYPICAL_EACH = 2
 SHORTEST_PASSAGE = 8
 
 
@@ -32,30 +33,42 @@ class Passages:
         self.labels = vocabulary.labels
         self.can_be_seen = torch.tensor([bool(label.strip()) for label in self.labels])
         self.best: dict[Head, list[Passage]] = defaultdict(list)
+        self.typical: dict[Head, list[Passage]] = defaultdict(list)
 
     def add(self, layer: int, ids: Windows, text: Mask, real: Pattern, described: Pattern) -> None:
-        """Each window offers the destination that gives one other word or sign most attention."""
+        """Destinations are ranked by the most attention that they give one other word or sign."""
         counts = self.can_be_seen[ids] & text
         on_earlier = real.tril(-1) * counts[:, None, None, :]
-        peak_by_dest = on_earlier.amax(-1) * counts[:, None, :]
-        peak_by_dest[..., :SHORTEST_PASSAGE] = 0
-        peaks, dests = peak_by_dest.max(-1)
-        for head in range(real.shape[1]):
-            passages = self.best[Head(layer, head)]
-            for window, dest in enumerate(dests[:, head].tolist()):
-                upto_dest = slice(dest + 1)
-                passage = Passage(
-                    peak=float(peaks[window, head]),
-                    ids=ids[window, upto_dest].tolist(),
-                    is_text=text[window, upto_dest].tolist(),
-                    real=real[window, head, dest, upto_dest].tolist(),
-                    described=described[window, head, dest, upto_dest].tolist(),
-                )
-                passages.append(passage)
-            passages.sort(key=lambda passage: -passage.peak)
-            del passages[PASSAGES_EACH:]
+        counts[:, :SHORTEST_PASSAGE] = False
+        peaks = on_earlier.amax(-1) * counts[:, None, :]
+        highest = peaks.argmax(-1).tolist()
+        in_order = peaks.masked_fill(~counts[:, None, :], torch.inf).argsort(dim=-1, stable=True)
 
-    def rows(self) -> Rows:
+        def passage(window: int, head: int, dest: int) -> Passage:
+            upto_dest = slice(dest + 1)
+            return Passage(
+                peak=float(peaks[window, head, dest]),
+                ids=ids[window, upto_dest].tolist(),
+                is_text=text[window, upto_dest].tolist(),
+                real=real[window, head, dest, upto_dest].tolist(),
+                described=described[window, head, dest, upto_dest].tolist(),
+            )
+
+        for head in range(real.shape[1]):
+            best = self.best[Head(layer, head)]
+            typical = self.typical[Head(layer, head)]
+            for window, n_counted in enumerate(counts.sum(1).tolist()):
+                best.append(passage(window, head, highest[window][head]))
+                if n_counted and len(typical) < TYPICAL_EACH:
+                    median = int(in_order[window, head, n_counted // 2])
+                    typical.append(passage(window, head, median))
+            best.sort(key=lambda one: -one.peak)
+            del best[PASSAGES_EACH:]
+
+    def rows(self) -> list[Rows]:
+        return [self._rows(PASSAGES, self.best), self._rows(TYPICAL_PASSAGES, self.typical)]
+
+    def _rows(self, table: Table, by_head: dict[Head, list[Passage]]) -> Rows:
         rows = [
             {
                 **head._asdict(),
@@ -67,8 +80,8 @@ class Passages:
                 "attention": passage.real[position],
                 "described": passage.described[position],
             }
-            for head, passages in self.best.items()
+            for head, passages in by_head.items()
             for rank, passage in enumerate(passages, start=1)
             for position, token in enumerate(passage.ids)
         ]
-        return PASSAGES.rows(rows)
+        return table.rows(rows)

@@ -21,6 +21,7 @@ COMMON_WORDS = 1000  # and one beyond so many is "less common"
 # A head favours a kind of token that gets this share of its attention on other tokens,
 FAVOUR_SHARE = 0.25
 FAVOUR_TIMES = 1.8  # and this many times what an even spread would give.
+NEAR = 3  # the last so many tokens, with the current one
 TINY = 1e-12  # in place of a probability of 0, whose log is no number
 
 
@@ -68,6 +69,8 @@ class Scores:
         self.on_others = torch.zeros(heads)
         self.on_copies = torch.zeros(heads)
         self.on_kinds = torch.zeros(*heads, len(kinds))
+        self.on_text = torch.zeros(heads)
+        self.on_near = torch.zeros(NEAR, *heads)  # by distance
 
     def add(
         self, layer: int, ids: Windows, text: Mask, real: Pattern, by_rung: list[Pattern]
@@ -81,7 +84,11 @@ class Scores:
         divergences = (real * log_ratio).sum(-1)
         self.divergence[layer] += (divergences * text[:, None]).sum((0, 2))
 
-        on_others = real * counted.tril(-1)
+        on_text = real * counted
+        self.on_text[layer] += on_text.sum((0, 2, 3))
+        for distance in range(NEAR):
+            self.on_near[distance, layer] += on_text.diagonal(-distance, 2, 3).sum((0, 2))
+        on_others = on_text.tril(-1)
         self.on_others[layer] += on_others.sum((0, 2, 3))
         self.on_copies[layer] += (on_others * _earlier_copies(ids, text)).sum((0, 2, 3))
         self.on_kinds[layer] += (on_others.sum(2) @ self.kinds[ids]).sum(0)
@@ -98,7 +105,12 @@ class Scores:
 
     def columns(self) -> dict[str, object]:
         position, token, previous_token = correlation(self.trust_sums).flatten(1)
+        near = (self.on_near / self.on_text).flatten(1)
         return {
+            "on_resting": (1 - self.on_text.ravel() / len(self.tokens)).clamp(min=0),
+            "on_current": near[0],
+            "on_previous": near[1],
+            "on_last_three": near.sum(0),
             "trust_position": position,
             "trust_token": token,
             "trust": previous_token,
@@ -109,17 +121,12 @@ class Scores:
 
 
 def score(described: Described, held_out: Windows, layer_inputs: LayerInputs) -> Scores:
-    """The real patterns come from what each layer read, so the model does not run again."""
-    attention = described.model.attention
-    positions = torch.arange(held_out.shape[1])
     id_batches = batches(held_out, SCORED_TOKENS)
     input_batches = layer_inputs.split(len(id_batches[0]))
     scores = Scores(described, held_out, ~is_resting(layer_inputs.lengths))
     for layer in progress("describe: scoring", range(described.model.arch.n_layers), "layer"):
         for ids, inputs in zip(id_batches, input_batches, strict=True):
-            queries = attention.vectors("query", layer, inputs.normed[layer], positions)
-            keys = attention.vectors("key", layer, inputs.normed[layer], positions)
-            real = attention.pattern(layer, queries, keys, positions)
+            real = inputs.pattern(described.model, layer)
             text = ~is_resting(inputs.lengths)
             by_rung = described.patterns(layer, ids, is_long(inputs.lengths)[layer])
             scores.add(layer, ids, text, real, by_rung)

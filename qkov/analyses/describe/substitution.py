@@ -1,4 +1,4 @@
-"""The proof of the descriptions: the model's loss with them in place of the real patterns."""
+"""The proof of the descriptions: the model's loss with them in place of what heads compute."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.measures.described import Described
 from qkov.measures.resting import Lengths, Mask, is_long, stays_long
-from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG
+from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG, VALUES, WHOLE_HEADS, WITH_VALUES
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern, Stream
+from qkov.models.run.shapes import Pattern, PerHead, Stream
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 
@@ -29,28 +29,37 @@ class Trial(NamedTuple):
     replaced: Bool[Tensor, "layer head"]
     is_told: bool = False  # whether the descriptions learn from the run where its stream is long
     spared: tuple[Head, ...] = ()  # the heads that decide which tokens rest, if they are left real
+    with_values: str = ""  # VALUES or WHOLE_HEADS, in which every head's are described
 
     @property
     def terms(self) -> str:
+        if self.with_values:
+            return self.with_values
         return PASSING if self.is_told else RUNGS[self.rung]
 
 
 def _trials(divergence: Float[Tensor, "layer head"], has_passing_kind: bool) -> list[Trial]:
-    """All heads under each lower rung. Then more and more of them, the best described first."""
+    """All heads' values, and their patterns under each lower rung. Then more and more patterns,
+    the best described first."""
     n_heads = divergence.numel()
     rank = divergence.ravel().argsort(stable=True).argsort().view_as(divergence)
     counts = sorted({max(1, round(n_heads * share)) for share in SHARES})
     lower_rungs = [Trial(rung, rank < n_heads) for rung in range(TOP_RUNG)]
     top_rung = [Trial(TOP_RUNG, rank < count) for count in counts]
     told = [Trial(TOP_RUNG, rank < n_heads, is_told=True)] if has_passing_kind else []
-    return lower_rungs + top_rung + told
+    with_values = [Trial(TOP_RUNG, rank < n_heads, with_values=kind) for kind in WITH_VALUES]
+    return with_values + lower_rungs + top_rung + told
 
 
 def _run_layer(
-    model: Model, layer: int, stream: Stream, pattern: Pattern, replaced: Bool[Tensor, " head"]
+    model: Model, layer: int, stream: Stream, trial: Trial, pattern: Pattern, values: PerHead | None
 ) -> Stream:
+    replaced = trial.replaced[layer]
+    if trial.with_values == VALUES:
+        return model.run_layer(layer, stream, value=lambda *_: values)
     if replaced.all():  # so no query or key is needed
-        values = model.attention.project("value", layer, model.norm_input(stream))
+        if values is None or trial.with_values != WHOLE_HEADS:
+            values = model.attention.project("value", layer, model.norm_input(stream))
         from_heads = model.attention.project_out(layer, pattern @ values)
         return model.add_residuals(layer, stream, from_heads)
 
@@ -72,6 +81,7 @@ def _run_batch(described: Described, trials: list[Trial], ids: Windows) -> list[
     lengths = torch.empty(len(trials), model.arch.n_layers, *ids.shape)
     for layer in range(model.arch.n_layers):
         untold = described.patterns(layer, ids)
+        values = described.values(layer, ids) if any(one.with_values for one in trials) else None
         for index, trial in enumerate(trials):
             stream = streams[index]
             lengths[index, layer] = stream.norm(dim=-1)
@@ -79,7 +89,7 @@ def _run_batch(described: Described, trials: list[Trial], ids: Windows) -> list[
             if trial.is_told and described.has_passing_in(layer):
                 by_rung = described.patterns(layer, ids, is_long(lengths[index, layer]))
             pattern = by_rung[trial.rung]
-            streams[index] = _run_layer(model, layer, stream, pattern, trial.replaced[layer])
+            streams[index] = _run_layer(model, layer, stream, trial, pattern, values)
     losses = [model.losses(final[:, :-1], ids[:, 1:]) for final in streams]
     return list(map(Outcome, losses, lengths))
 

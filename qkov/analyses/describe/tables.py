@@ -13,22 +13,28 @@ HEADS = Table(
             FLOAT,
             "Attention on earlier copies of the current token, where there are any",
         ),
+        "on_resting": (FLOAT, "Its attention on resting tokens, in held-out text"),
+        "on_current": (FLOAT, "Of the rest, the share on the current token"),
+        "on_previous": (FLOAT, "On the one before"),
+        "on_last_three": (FLOAT, "On those two and one more"),
+        "row_trust": (FLOAT, "Whether reading a source moves the logits as its OV row says"),
         "favours": (TEXT, "The kind of token that it seeks out, or null"),
         "effect": (FLOAT, "The KL divergence of the predictions when its output is its mean"),
         "exact": (BOOL, "Whether `effect` is from a real ablation, and not `effect_estimate`"),
         "effect_estimate": (FLOAT, "The same from gradients, to second order"),
         "direct_share": (FLOAT, "How much of the effect passes straight to the logits, up to 1"),
     },
-    scores=("trust_position", "trust_token", "trust", "effect", "direct_share"),
+    scores=("trust_position", "trust_token", "trust", "row_trust", "effect", "direct_share"),
 )
 SUBSTITUTION = Table(
     "describe/substitution",
-    "The model, with descriptions in place of patterns.",
+    "The model, with descriptions in place of patterns, of values or of both.",
     {
         "terms": (
             TEXT,
             "The last rung used: `position`, `token` or `previous token`. Or `passing`: all three, "
-            "and where this run's passing long streams are",
+            "and where this run's passing long streams are. Or `values`, with the real "
+            "patterns, or `whole heads`",
         ),
         "heads": (INT, "How many heads were replaced, the best described first"),
         "loss": (FLOAT, "On held-out text"),
@@ -74,5 +80,23 @@ PASSAGES = Table(
         "resting": (BOOL, "Whether it is a resting token"),
         "attention": (FLOAT, "The real attention on it"),
         "described": (FLOAT, "The description's"),
+    },
+)
+TYPICAL_PASSAGES = Table(
+    "describe/typical_passages",
+    "The same, at destinations where that attention is the median of its window.",
+    PASSAGES.columns,
+)
+RULES = Table(
+    "describe/rules",
+    "Up to three for each head, chosen on the fitted text. The numbers are from the held-out text.",
+    {
+        **HEAD,
+        "text": (TEXT, "The rule. A class of tokens is shown by its commonest members"),
+        "attention": (FLOAT, "On its sources, from its destinations, resting tokens aside"),
+        "baseline": (FLOAT, "What distance alone would give them"),
+        "queries": (INT, "Its destinations that had such a source in view"),
+        "covers": (FLOAT, "Its share of all the head's attention, resting tokens aside"),
+        "holds": (BOOL, "Whether `attention` reaches 0.15 and twice `baseline`, over 20 queries"),
     },
 )

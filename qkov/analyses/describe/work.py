@@ -14,10 +14,20 @@ from qkov.analyses.describe.fit import fit
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
+from qkov.analyses.describe.row_trust import row_trust
+from qkov.analyses.describe.rules import Rules
 from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.scoring import score
 from qkov.analyses.describe.substitution import substitution_rows
-from qkov.analyses.describe.tables import EXAMPLES, HEADS, LINKS, PASSAGES, SUBSTITUTION
+from qkov.analyses.describe.tables import (
+    EXAMPLES,
+    HEADS,
+    LINKS,
+    PASSAGES,
+    RULES,
+    SUBSTITUTION,
+    TYPICAL_PASSAGES,
+)
 from qkov.analyses.describe.windows import Split, split_corpus
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
@@ -48,13 +58,13 @@ def _undescribed(arch: Architecture, problem: str) -> Analysis:
     """Later stages still find every table, with a row of nulls for each head."""
     nulls = [None] * len(arch.heads())
     heads = HEADS.rows(dict.fromkeys(HEADS.columns, nulls) | _head_columns(arch), problem=problem)
-    empty_tables = [table.rows() for table in (SUBSTITUTION, LINKS, EXAMPLES, PASSAGES)]
-    return Analysis(None, [heads, *empty_tables])
+    others = (SUBSTITUTION, LINKS, EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)
+    return Analysis(None, [heads, *(table.rows() for table in others)])
 
 
 def _fit_on_corpus_and_samples(
     reader: CorpusReader, factors: Factors, split: Split, n_sampled: int
-) -> Description:
+) -> tuple[Described, Rules]:
     """What each layer reads on this text is the stage's largest tensor, and is freed on return."""
     model = reader.model
     n_corpus, length = split.fitted.shape
@@ -67,7 +77,10 @@ def _fit_on_corpus_and_samples(
         sampled = sample(model, token_probabilities, out=for_samples)
         ids = torch.cat([ids, sampled.ids])
         token_probabilities = SAMPLED_SHARE * sampled.p + (1 - SAMPLED_SHARE) * token_probabilities
-    return fit(model, factors, ids, layer_inputs, token_probabilities)
+    described = Described(
+        model, factors, fit(model, factors, ids, layer_inputs, token_probabilities)
+    )
+    return described, Rules(described, ids, layer_inputs, len(split.held_out) / len(ids))
 
 
 def _resting_facts(described: Described) -> dict[str, object]:
@@ -104,14 +117,15 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
     sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
     n_sampled = math.ceil(sampled_tokens / length)
     reader = CorpusReader(model, n_tokens)  # each read also adds to its means, links and examples
-    description = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
+    described, rules = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
     release_freed_memory()
 
     # Test on the rest: beside the real patterns, and then in their place.
-    described = Described(model, factors, description)  # which predicts the patterns
     held_out_inputs = LayerInputs.empty(arch, len(held_out), length)
     final_stream = reader.read(held_out, out=held_out_inputs)
     scores = score(described, held_out, held_out_inputs)
+    judged_rules = rules.judged(held_out, held_out_inputs)
+    of_rows = {"row_trust": row_trust(described, held_out).ravel()}
     substitution = substitution_rows(
         described, held_out, final_stream, held_out_inputs.lengths, scores.divergence
     )
@@ -122,7 +136,7 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
     release_freed_memory()
 
     heads = HEADS.rows(
-        _head_columns(arch) | scores.columns() | effects,
+        _head_columns(arch) | scores.columns() | of_rows | effects,
         window=length,
         sampled_tokens=n_sampled * length,
         fitted_tokens=fitted.numel() + n_sampled * length,
@@ -130,5 +144,5 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
         resting=_resting_facts(described),
     )
     examples = reader.examples.rows(params.examples)
-    tables = [heads, substitution, *reader.links.rows(), examples, scores.passages.rows()]
-    return Analysis(description, tables)
+    tables = [heads, substitution, *reader.links.rows(), examples, judged_rules]
+    return Analysis(described.description, [*tables, *scores.passages.rows()])

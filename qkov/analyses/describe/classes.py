@@ -1,0 +1,73 @@
+"""Classes of tokens that the model treats alike, found by k-means."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from qkov.circuits.vocabulary import quote
+from qkov.measures.described import Described
+from qkov.measures.description import OWN_MAP
+
+CLUSTERED = 4000  # of the commonest tokens. Any other joins the nearest class
+COMPONENTS = 40  # of each of the two views of a token
+SIZES = (12, 96)  # a coarse division and a fine one, so each token is in two classes
+LEAST_MEMBERS = 8  # on average, in a small vocabulary
+ROUNDS = 20
+SHOWN_MEMBERS = 3
+
+Points = Float[Tensor, "token feature"]
+
+
+class Classes(NamedTuple):
+    of_token: Int[Tensor, "vocab division"]  # numbered through both divisions
+    names: list[str]  # by their commonest members
+
+
+def _features(vectors: Points, commonest: Tensor, through: Tensor | None = None) -> Points:
+    """Of length 1, in the top principal components of the commonest tokens' `vectors @ through`."""
+    mean = vectors[commonest].mean(0)
+    through = torch.eye(len(mean)) if through is None else through
+    sample = ((vectors[commonest] - mean) @ through).double()
+    _, axes = torch.linalg.eigh(sample.T @ sample)
+    projection = through @ axes[:, -COMPONENTS:].float()
+    return normalize(vectors @ projection - mean @ projection, dim=1)
+
+
+def k_means(points: Points, k: int) -> Points:
+    """The centres. They start at points spread over the ranks on a log scale, commonest first."""
+    starts = torch.logspace(0, 1, k, base=len(points) - k + 1).long() - 1 + torch.arange(k)
+    centres = points[starts]
+    for _ in range(ROUNDS):
+        nearest = torch.cdist(points, centres).argmin(1)
+        members = torch.eye(k)[nearest].T
+        counts = members.sum(1, keepdim=True)
+        centres = torch.where(counts > 0, members @ points / counts.clamp(min=1), centres)
+    return centres
+
+
+def _name(labels: list[str], members: list[int]) -> str:
+    *others, last = [quote(labels[token]) for token in members[:SHOWN_MEMBERS]] or ["none"]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def token_classes(described: Described) -> Classes:
+    """By what a layer a third of the way up reads of a token, and by its unembedding."""
+    model = described.model
+    layer = model.arch.n_layers // 3
+    commonest = described.description.destinations[:CLUSTERED]
+    token_map = described.description.maps[layer, OWN_MAP]
+    as_read = _features(described.factors.E(layer).vectors, commonest, token_map)
+    as_written = _features(model.weights.W_U.T.float(), commonest)
+    points = torch.cat([as_read, as_written], dim=1)
+    divisions = []
+    names: list[str] = []
+    for size in SIZES:
+        k = max(1, min(size, len(commonest) // LEAST_MEMBERS))
+        of_token = torch.cdist(points, k_means(points[commonest], k)).argmin(1)
+        divisions.append(len(names) + of_token)
+        members = (commonest[of_token[commonest] == number].tolist() for number in range(k))
+        names += [_name(model.vocabulary.labels, own) for own in members]
+    return Classes(torch.stack(divisions, dim=1), names)

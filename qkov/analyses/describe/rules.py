@@ -1,0 +1,216 @@
+"""Rules for where a head looks: on these destinations, it reads those sources.
+
+They are chosen on the fitted text, and judged on the held-out text. Shares are of the attention
+that is not on resting tokens.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.special import xlogy
+
+from qkov.analyses.describe.classes import Classes, token_classes
+from qkov.analyses.describe.layer_inputs import LayerInputs
+from qkov.analyses.describe.tables import RULES
+from qkov.analyses.describe.windows import Windows
+from qkov.measures.described import Described
+from qkov.measures.resting import Mask, is_resting, text_in_view
+from qkov.models.run.model import Model, batches
+from qkov.models.run.shapes import Pattern
+from qkov.runtime.progress import progress
+from qkov.store.table import Rows
+
+# A rule holds if it draws so much attention, and so many times what distance gives, so often.
+LEAST_ATTENTION = 0.15
+LEAST_TIMES = 2
+LEAST_QUERIES = 20
+MARGIN = 1.15  # by which it must pass those on the fitted text, to be tried
+RULES_EACH = 3
+BATCH_TOKENS = 512
+OF_A_CLASS = ("tokens like {}", "the last token like {}", "what followed the last token like {}")
+BY_COPY = (
+    "an earlier copy of the current token",
+    "what followed an earlier copy of the current token",
+)
+OWN_CLASS = "earlier tokens of the current one's class"
+TINY = 1e-9
+
+ByRule = Float[Tensor, "head destinations sources"]  # the last destinations are all of them
+Profile = Float[Tensor, "head distance"]
+
+
+class Sums(NamedTuple):
+    """Over the queries that have one of a rule's sources in view."""
+
+    on_sources: ByRule
+    by_distance: ByRule  # what distance alone would give them
+    on_text: ByRule
+    queries: Float[Tensor, "destinations sources"]
+
+    @property
+    def attention(self) -> ByRule:
+        return self.on_sources / self.on_text.clamp(min=TINY)
+
+    @property
+    def baseline(self) -> ByRule:
+        return self.by_distance / self.on_text.clamp(min=TINY)
+
+    def passes(self, margin: float = 1, least_queries: float = LEAST_QUERIES) -> Tensor:
+        least = (LEAST_TIMES * self.baseline).clamp(min=LEAST_ATTENTION)
+        return (self.attention >= margin * least) & (self.queries >= margin * least_queries)
+
+    def gain(self) -> ByRule:
+        """In the likelihood of where the head looks, over distance alone."""
+        real = self.attention.clamp(max=1)
+        expected = self.baseline.clamp(TINY, 1 - 1e-6)
+        divergence = xlogy(real, real / expected) + xlogy(1 - real, (1 - real) / (1 - expected))
+        return self.on_text * divergence
+
+
+class Sources:
+    """Every kind of source, in some windows. Only earlier tokens count."""
+
+    def __init__(self, classes: Classes, ids: Windows, text: Mask) -> None:
+        positions = torch.arange(ids.shape[1])
+        of_token = classes.of_token[ids]
+        self.in_class = torch.eye(len(classes.names))[of_token].sum(-2) * text[..., None]
+        # Position 0 is always a resting token, and so stands for none.
+        last = (positions[:, None] * self.in_class.long()).cummax(1).values
+        self.last = torch.cat([0 * last[:, :1], last[:, :-1]], dim=1)
+        self.after_last = torch.where(self.last > 0, self.last + 1, 0)
+
+        is_copy = (ids[:, :, None] == ids[:, None, :]) & text[:, None, :]
+        after_copy = is_copy.tril(-1).roll(1, dims=-1)
+        is_alike = of_token[:, :, None, -1] == of_token[:, None, :, -1]
+        self.related = torch.stack([is_copy, after_copy, is_alike], dim=-1).float()
+        self.destinations = torch.cat([self.in_class, text[..., None].float()], dim=-1)
+
+    def read_by(self, pattern: Pattern) -> Float[Tensor, "window head dest sources"]:
+        earlier = pattern.tril(-1)
+        parts = [
+            earlier @ self.in_class[:, None],
+            earlier.take_along_dim(self.last[:, None], dim=-1),
+            earlier.take_along_dim(self.after_last[:, None], dim=-1),
+            torch.einsum("whds,wdsk->whdk", earlier, self.related),
+        ]
+        return torch.cat(parts, dim=-1)
+
+    def summed(self, by_query: Float[Tensor, "window head dest sources"]) -> ByRule:
+        return torch.einsum("wdc,whdk->hck", self.destinations, by_query)
+
+
+class Batch(NamedTuple):
+    ids: Windows
+    text: Mask
+    in_view: Bool[Tensor, "window 1 dest source"]
+    pattern: Pattern  # between tokens of the text alone
+
+
+def _real_patterns(model: Model, layer: int, windows: Windows, inputs: LayerInputs) -> list[Batch]:
+    id_batches = batches(windows, BATCH_TOKENS)
+    found = []
+    for ids, part in zip(id_batches, inputs.split(len(id_batches[0])), strict=True):
+        text = ~is_resting(part.lengths)
+        in_view = text_in_view(text, model.arch.layers[layer].window)
+        found.append(Batch(ids, text, in_view, part.pattern(model, layer) * in_view))
+    return found
+
+
+def _distances(length: int) -> Tensor:
+    positions = torch.arange(length)
+    return (positions[:, None] - positions).clamp(min=0)
+
+
+def _profile(seen: list[Batch]) -> Profile:
+    """The mean attention at each distance."""
+    total = sum((batch.pattern.sum(0) for batch in seen), start=torch.zeros(()))
+    counts = sum((batch.in_view.sum(0) for batch in seen), start=torch.zeros(()))
+    length = total.shape[-1]
+    distances = _distances(length).ravel()
+
+    def by_distance(values: Tensor) -> Tensor:
+        return torch.zeros(len(values), length).index_add(1, distances, values.flatten(1))
+
+    return by_distance(total) / by_distance(counts).clamp(min=1)
+
+
+def _sums(classes: Classes, seen: list[Batch], profile: Profile) -> Sums:
+    totals = [torch.zeros(())] * len(Sums._fields)
+    for ids, text, in_view, pattern in seen:
+        sources = Sources(classes, ids, text)
+        on_text = pattern.sum(-1, keepdim=True)
+        expected = profile[:, _distances(ids.shape[1])] * in_view
+        expected *= on_text / expected.sum(-1, keepdim=True).clamp(min=TINY)
+        has_source = (sources.read_by(in_view.float()) > 0).float()
+        parts = [
+            sources.read_by(pattern),
+            sources.read_by(expected),
+            on_text * has_source,
+            has_source,
+        ]
+        totals = [total + sources.summed(part) for total, part in zip(totals, parts, strict=True)]
+    on_sources, by_distance, on_text, queries = totals
+    return Sums(on_sources, by_distance, on_text, queries.squeeze(0))
+
+
+class Rules:
+    """Each head's best few on the fitted text, with sources of different classes."""
+
+    def __init__(
+        self, described: Described, windows: Windows, inputs: LayerInputs, held_out_share: float
+    ) -> None:
+        """`held_out_share` is the other text's size beside this one's."""
+        self.model = described.model
+        self.classes = token_classes(described)
+        names = self.classes.names
+        self.source_names = [kind.format(name) for kind in OF_A_CLASS for name in names]
+        self.source_names += [*BY_COPY, OWN_CLASS]
+        self.profiles: list[Profile] = []
+        self.chosen: list[list[tuple[int, int, int]]] = []  # head, destinations and sources
+        for layer in progress("describe: rules", range(self.model.arch.n_layers), "layer"):
+            seen = _real_patterns(self.model, layer, windows, inputs)
+            self.profiles.append(_profile(seen))
+            sums = _sums(self.classes, seen, self.profiles[layer])
+            gains = sums.gain() * sums.passes(MARGIN, LEAST_QUERIES / held_out_share)
+            self.chosen.append(list(self._best(gains)))
+
+    def _best(self, gains: ByRule) -> Iterator[tuple[int, int, int]]:
+        n_classes = len(self.classes.names)
+        best_gains, best_destinations = gains.max(1)
+        for head, by_source in enumerate(best_gains):
+            by_class: dict[int, int] = {}
+            for source in by_source.argsort(descending=True, stable=True).tolist():
+                if len(by_class) == RULES_EACH or by_source[source] <= 0:
+                    break
+                is_of_a_class = source < len(OF_A_CLASS) * n_classes
+                by_class.setdefault(source % n_classes if is_of_a_class else source, source)
+            for source in by_class.values():
+                yield head, int(best_destinations[head, source]), source
+
+    def _text(self, destinations: int, sources: int) -> str:
+        reads = f"reads {self.source_names[sources]}"
+        if destinations == len(self.classes.names):
+            return reads
+        return f"on tokens like {self.classes.names[destinations]}, {reads}"
+
+    def judged(self, held_out: Windows, inputs: LayerInputs) -> Rows:
+        rows = []
+        for layer, chosen in enumerate(self.chosen):
+            seen = _real_patterns(self.model, layer, held_out, inputs)
+            sums = _sums(self.classes, seen, self.profiles[layer])
+            in_all = sum(batch.pattern.sum((0, 2, 3)) for batch in seen)
+            columns = {
+                "attention": sums.attention,
+                "baseline": sums.baseline,
+                "queries": sums.queries.expand_as(sums.on_text).round().int(),
+                "covers": sums.on_sources / torch.as_tensor(in_all)[:, None, None],
+                "holds": sums.passes(),
+            }
+            for place in chosen:
+                head, destinations, sources = place
+                rule = {"layer": layer, "head": head, "text": self._text(destinations, sources)}
+                rows.append(rule | {name: values[place].item() for name, values in columns.items()})
+        return RULES.rows(rows)
