@@ -163,8 +163,8 @@ stages:
     cmd: python -m stages.roles
     deps: [stages/roles.py, qkov/analyses/roles, qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
-           data/factor/weights.json, data/corpus_stats, data/describe, data/eigen, data/positional,
-           data/induction, data/paths, data/relations]
+           data/factor/weights.json, data/describe, data/eigen, data/positional, data/induction, data/paths,
+           data/relations]
     params: [roles]
     outs: [data/roles]
 

@@ -100,6 +100,13 @@ def test_probabilities(prompts):
     assert prompts["logit"]["milk"] == pytest.approx(18.09, abs=0.005)
 
 
+def test_other_heads_stand_in_when_ralph_s_is_cut(gpt2, prompts):
+    step = table(gpt2, "prompts/skip_trigram").set_index("prompt").loc["visit"]
+    assert step["probability_cut"] == pytest.approx(0.9701, abs=1e-4)
+    assert step["stand_ins"][0] == "L10H0"
+    assert step["probability_all_cut"] < 0.5
+
+
 def test_pushes(gpt2, prompts):
     parts = table(gpt2, "prompts/attribution")
     assert parts.groupby("prompt")["push"].sum().to_dict() == pytest.approx(

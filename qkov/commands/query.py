@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # slow to import, so they wait until the arguments have been 
 
 DEFAULT_K = 10
 TOKEN_COLUMNS = {"source", "token"}
+ABOUT_OUTPUTS = ["direct_share", "row_trust"]
 BEFORE_A_FORMULA = (
     r"^(?=\s*[=+@'-]|[\t\r])"  # the start of what a spreadsheet would not take as text
 )
@@ -99,7 +100,7 @@ def _with_trust(rows: pd.DataFrame, fitted: bool) -> pd.DataFrame:
     # The table of an earlier release lacks some of these columns.
     qk_trust = heads.get("trust" if fitted else "qk_trust")
     trust = heads["ov_trust"].where(rows["circuit"] == "ov", qk_trust)
-    return rows.assign(trust=trust, direct_share=heads.get("direct_share"))
+    return rows.assign(trust=trust, **{column: heads.get(column) for column in ABOUT_OUTPUTS})
 
 
 def _csv(table: pd.DataFrame) -> str:
@@ -123,7 +124,7 @@ def _print_entries(model: str, entries: pd.DataFrame) -> None:
     for circuit, rows in entries.groupby("circuit", sort=False):
         if circuit == "qk":
             title = "QK entries, where token is the destination"
-            rows = rows.drop(columns="direct_share", errors="ignore")  # it is about outputs
+            rows = rows.drop(columns=ABOUT_OUTPUTS, errors="ignore")
         else:
             title = "OV entries, where token is the output"
         _print_table(f"{model}: {title}", rows)

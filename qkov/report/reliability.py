@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from qkov.measures.thresholds import DIRECT, SUPPRESSES
+from qkov.measures.thresholds import DESCRIBED, DIRECT, SUPPRESSES
 from qkov.store.run import Run
 
 # Why the tokens at the top of a head's OV table are noise.
-INDIRECT = "indirect"  # it writes mostly for later layers, and not for the logits
+INDIRECT = "indirect"  # the later layers make something else of what it writes
 SUPPRESSING = "suppressing"  # it lowers one token, and so raises all others a little
 
 
@@ -15,7 +15,10 @@ def output_noise(run: Run) -> "pd.Series[str]":
     heads = run.table("roles/heads").set_index("name")
     reasons = pd.Series("", heads.index, name="output_noise")
     reasons[heads["copy_score"] <= SUPPRESSES] = SUPPRESSING
-    reasons[heads["direct_share"] < DIRECT] = INDIRECT
+    if "row_trust" in heads:
+        reasons[heads["row_trust"] < DESCRIBED] = INDIRECT
+    else:  # in an earlier release's results
+        reasons[heads["direct_share"] < DIRECT] = INDIRECT
     return reasons
 
 

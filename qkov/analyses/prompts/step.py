@@ -6,13 +6,42 @@ from qkov.analyses.prompts.reading import Reading
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.pushes import pushes
+from qkov.models.run.changes import Edit, Spot, editing
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
+
+COLLAPSED = 0.5  # of the answer's probability
+STAND_INS = (1, 2, 3, 5, 8)  # the numbers of other heads that are tried
 
 
 def _probability(model: Model, normed: Stream, token: int) -> float:
     logits = model.cap(model.uncapped_logits(normed), normed)
     return float(logits.double().softmax(-1)[token])
+
+
+def _with_cut(reading: Reading, heads: list[Head], position: int) -> float:
+    """The answer's probability when these heads give a position no attention from the last."""
+    model = reading.model
+    spots = [Spot("pattern", head.layer, (head.head, -1, position)) for head in heads]
+    first_layer = min(head.layer for head in heads)
+    hooks = editing(Edit(spot, torch.zeros_like) for spot in spots)
+    final = model.run_from(first_layer, reading.trace.stream[first_layer], **hooks)
+    return _probability(model, model.norm(final[-1]), reading.answer)
+
+
+def _cut_columns(reading: Reading, head: Head, position: int) -> dict[str, object]:
+    """If the answer survives the cut, others that push it through that source are cut as well."""
+    enough = COLLAPSED * float(reading.logits.softmax(-1)[reading.answer])
+    alone = _with_cut(reading, [head], position)
+    through = reading.pushes.heads[..., position]
+    others = [other for other in reading.model.arch.heads() if other != head and through[other] > 0]
+    others.sort(key=lambda other: -float(through[other]))
+    for count in STAND_INS if alone > enough else ():
+        together = _with_cut(reading, [head, *others[:count]], position)
+        if together <= enough:
+            names = list(map(str, others[:count]))
+            return {"probability_cut": alone, "stand_ins": names, "probability_all_cut": together}
+    return {"probability_cut": alone, "stand_ins": [], "probability_all_cut": None}
 
 
 def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
@@ -60,4 +89,5 @@ def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
         "final_scale": float(scale),
         "probability": _probability(model, normed, out),
         "probability_without": _probability(model, normed_without, out),
+        **_cut_columns(reading, head, position),
     }

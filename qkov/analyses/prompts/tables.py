@@ -63,6 +63,9 @@ SKIP_TRIGRAM = Table(
         "final_scale": (FLOAT, "What the final norm, and any after attention, divide by"),
         "probability": (DOUBLE, "Of the output"),
         "probability_without": (DOUBLE, "The same, with that one term taken off the logits"),
+        "probability_cut": (DOUBLE, "The same, with that attention cut and the later layers run"),
+        "stand_ins": (TEXTS, "If over half is left: up to 8 more heads, whose cut there halves it"),
+        "probability_all_cut": (DOUBLE, "With those cut as well"),
     },
 )
 PREDICTIONS = Table(

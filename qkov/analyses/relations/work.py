@@ -23,6 +23,7 @@ WordPair = tuple[str, str]
 IdPair = tuple[int, int]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
 ONE_WAY = 0.5  # how much lower the reversed accuracy must be
+FAR_STRONGER = 5  # times a head's margin
 LEAST_WORDS = 2  # on each side. With fewer, there is nothing to choose between
 
 
@@ -75,6 +76,16 @@ class HeadScore(NamedTuple):
     verdict: str | None
 
 
+def _is_outdone(score: HeadScore, others: list[HeadScore], one_pair: float) -> bool:
+    """A faint head does not earn a verdict by one pair, where a far stronger one just misses it."""
+    return score.verdict is not None and any(
+        other.verdict is None
+        and other.accuracy >= score.accuracy - one_pair
+        and other.margin >= FAR_STRONGER * score.margin
+        for other in others
+    )
+
+
 def score_heads(
     factors: Factors, pairs: Sequence[IdPair], heads: list[Head], least: float
 ) -> pd.DataFrame:
@@ -90,6 +101,8 @@ def score_heads(
         if accuracy >= least and forward.luck(accuracy) * len(heads) <= LUCK:
             verdict = "one way" if accuracy - reversed_accuracy >= ONE_WAY else "both ways"
         rows.append(HeadScore(*head, accuracy, reversed_accuracy, margin, forward.chance, verdict))
+    one_pair = 1.5 / len(forward.sources)  # in accuracy, with room for rounding
+    rows = [row._replace(verdict=None) if _is_outdone(row, rows, one_pair) else row for row in rows]
     rows.sort(key=lambda row: (-row.accuracy, row.verdict != "one way", -row.margin))
     return pd.DataFrame(rows, columns=[name for name in HEADS.columns if name != "relation"])
 

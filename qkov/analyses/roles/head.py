@@ -14,23 +14,27 @@ class Measured(Protocol):
     previous_token: float
     duplicate_token: float  # on earlier copies, in random tokens
     on_copies: float  # the same, in text
-    on_itself: float
-    bos_attention: float
+    on_resting: float
+    on_current: float  # these three are shares of the rest
+    on_previous: float
+    on_last_three: float
     near_weights: float  # on the last three tokens, from positions alone
     near_text: float  # the same, on text
-    favours: str | None  # in words, the kind of token that it prefers
     is_induction: bool
     is_positional: bool
-
-    # How well it is described from position, with the two tokens, and with those before them
-    trust_position: float
-    trust_token: float
-    trust: float
 
     # What it writes
     copy_score: float
     topk_self: float
     bottomk_self: float
-    direct_share: float
-    feeds: str | None  # in words, its main reader
+    row_trust: float
     maps: str  # the relation that it knows, or ""
+
+
+class Rule(Protocol):
+    """A row of describe/rules."""
+
+    text: str
+    attention: float
+    baseline: float
+    covers: float

@@ -1,107 +1,81 @@
-"""One sentence for each head: where it looks, what it does with that, and how sure this is."""
+"""What is said of each head: where it looks, and what it writes.
 
-from collections.abc import Collection
+Each clause gives a number that was measured on text that nothing was fitted on, or in a run of the
+changed model. What has no such number is not said.
+"""
+
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from qkov.analyses.roles.head import Measured
-from qkov.circuits.components import Head
-from qkov.measures.thresholds import DESCRIBED, DIRECT
-from qkov.store.run import records
-from qkov.store.table import HEAD
+from qkov.analyses.roles.head import Measured, Rule
+from qkov.measures.thresholds import BROAD, DESCRIBED
 
-MOSTLY = 0.5  # of a head's attention, or of its effect
-CLEARLY = 0.7
-ADDS_TRUST = 0.1  # a rung that adds this much has a say in where the head looks
-LEAST_SHARE = 0.05  # of what a later head reads
-SAME_TOKEN = 0.1  # the share of tokens that must move themselves, and not only their kind
-READS_WITH = {"Q": "queries", "K": "keys", "V": "values"}
-TARGETS = {
-    "induction": "the token after an earlier copy of the current one",
-    "previous-token": "the previous token",
-    "duplicate-token": "earlier copies of the current token",
-}
+MOSTLY = 0.5  # of a head's attention
+SAME_TOKEN = 0.1  # the share of tokens that must move themselves
+NOT_KNOWN = f"Which tokens it reads is not known: no rule covers {BROAD:.0%} of its attention."
 
 
-def main_readers(links: pd.DataFrame) -> "pd.Series[str]":
-    """For each head that is a large part of what another reads: "the keys of L5H1"."""
-    large = links[links["share"] >= LEAST_SHARE]
-    largest_first = large.sort_values("share", ascending=False, kind="stable")
-    best = largest_first.drop_duplicates(["from_layer", "from_head"])
-    readers = [
-        f"the {READS_WITH[link.kind]} of {Head(link.to_layer, link.to_head)}"
-        for link in records(best)
+def _near(head: Measured) -> list[str]:
+    shares = {
+        "the current token": head.on_current,
+        "the previous token": head.on_previous,
+        "the last three tokens": head.on_last_three,
+    }
+    clear = [
+        f"gives {what} {share:.0%} of its attention"
+        for what, share in shares.items()
+        if share >= MOSTLY
     ]
-    feeders = pd.MultiIndex.from_frame(best[["from_layer", "from_head"]], names=list(HEAD))
-    return pd.Series(readers, index=feeders, dtype=object)
+    return clear[:1]
 
 
-def _targets(head: Measured, roles: Collection[str]) -> list[str]:
-    """What the head attends to, as far as that has a name."""
-    targets = [phrase for role, phrase in TARGETS.items() if role in roles]
-    # A head that looks for copies of the current token shares its attention with them.
-    enough_on_itself = MOSTLY / 2 if "duplicate-token" in roles else MOSTLY
-    if head.on_itself >= enough_on_itself:
-        targets.append("the current token")
-    is_clear = max(head.induction, head.previous_token, head.duplicate_token) >= CLEARLY
-    if pd.notna(head.favours) and not is_clear:
-        targets.append(head.favours)
-    if not targets and head.near_text >= MOSTLY:
-        targets.append("the last three tokens")
-    return targets
+def _rule(rule: Rule) -> str:
+    numbers = f"{rule.attention:.0%}, against {rule.baseline:.0%} by distance"
+    return f"{rule.text} ({numbers}; {rule.covers:.0%} of all its attention)"
 
 
-def _chooses_by(head: Measured) -> str:
-    """For a head with no named target: what its description needs to know."""
-    is_described = head.trust >= DESCRIBED
-    if not is_described:
-        return "picks tokens by their context"
-    if head.trust - head.trust_token >= ADDS_TRUST:
-        return "picks tokens by what comes before them"
-    if head.trust_token - head.trust_position >= ADDS_TRUST:
-        return "picks tokens by what they are"
-    return "on ordinary text attends mostly by distance"
+def _looks(head: Measured, rules: Sequence[Rule]) -> list[str]:
+    """`rules` are those that hold, the most telling first."""
+    if pd.isna(head.on_resting):  # there was too little text to hold any out
+        return []
+    broad = [rule for rule in rules if rule.covers >= BROAD]
+    clauses = [*_near(head), *map(_rule, broad[:1])]
+    sentences = [f"{clause[0].upper()}{clause[1:]}." for clause in clauses] or [NOT_KNOWN]
+    if head.on_resting >= MOSTLY:
+        rests = f"Rests {head.on_resting:.0%} of the time."
+        if clauses:
+            sentences[0] = f"Otherwise{', ' if clauses[0].startswith('on ') else ' '}{clauses[0]}."
+        return [rests, *sentences]
+    return sentences
 
 
-def _looks(head: Measured, roles: Collection[str]) -> str:
-    targets = _targets(head, roles)
-    looks = f"attends to {' or to '.join(targets)}" if targets else _chooses_by(head)
-    if head.bos_attention >= CLEARLY:
-        return f"mostly stays on resting tokens, otherwise {looks}"
-    return looks
+def _on_random_tokens(head: Measured, roles: Collection[str]) -> list[str]:
+    if "induction" not in roles:
+        return []
+    return [
+        f"In repeated random tokens, gives what followed the earlier copy {head.induction:.0%}."
+    ]
 
 
-def _copying(head: Measured, roles: Collection[str]) -> str:
-    """What its OV table does to the token that it reads, or "" if it does nothing clear."""
-
-    def moved(share_of_tokens: float) -> str:
-        return "the token that it reads" if share_of_tokens >= SAME_TOKEN else "tokens of that kind"
-
-    if "copying" in roles:
-        return f"raises {moved(head.topk_self)}"
-    if "suppressing" in roles:
-        return f"lowers {moved(head.bottomk_self)}"
-    return ""
-
-
-def _writes(head: Measured, roles: Collection[str]) -> str:
+def _writes(head: Measured) -> list[str]:
+    if pd.isna(head.row_trust):
+        return []
+    if head.row_trust < DESCRIBED:
+        trust = min(head.row_trust, DESCRIBED - 0.01)  # or it would round up to the threshold
+        return [
+            f"What it raises is not known: its OV table does not hold (row trust {trust:z.2f})."
+        ]
+    holds = f"Its OV table holds (row trust {head.row_trust:.2f})"
     if head.maps:
-        return f"turns a word into its partner in the {head.maps} pairs"
-    feeds = f"feeds {head.feeds}" if pd.notna(head.feeds) else "feeds later layers"
-    copying = _copying(head, roles)
-    if not copying:
-        if head.direct_share < MOSTLY:
-            return feeds
-        return "raises other tokens than the one that it reads"
-    if head.direct_share < DIRECT:
-        return f"{feeds}, though its own table {copying}"
-    return copying
+        return [f"{holds}, and maps the {head.maps} pairs."]
+    if head.topk_self >= SAME_TOKEN:
+        return [f"{holds}, and {head.topk_self:.0%} of tokens are among their own most raised."]
+    if head.bottomk_self >= SAME_TOKEN:
+        return [f"{holds}, and {head.bottomk_self:.0%} of tokens are among their own most lowered."]
+    return [f"{holds}."]
 
 
-def sentence(head: Measured, roles: Collection[str]) -> str:
-    clauses = f"{_looks(head, roles)}, and {_writes(head, roles)}"
-    text = clauses[0].upper() + clauses[1:]  # `capitalize` would lower the names of heads
-    if head.trust < DESCRIBED:
-        trust = min(head.trust, DESCRIBED - 0.01)  # or it would round up to the threshold
-        return f"{text}; it is poorly described (trust {trust:.2f}), so treat this as a hint."
-    return f"{text}."
+def sentence(head: Measured, rules: Sequence[Rule], roles: Collection[str]) -> str:
+    sentences = [*_looks(head, rules), *_on_random_tokens(head, roles), *_writes(head)]
+    return " ".join(sentences) or "Nothing is known of it: the corpus is too small."

@@ -5,7 +5,7 @@ EVIDENCE = {  # the columns that are copied from each other table
     "positional/heads": ["near_weights", "near_text"],
     "induction/heads": ["previous_token", "duplicate_token", "induction"],
     "paths/trust": ["qk_trust", "ov_trust"],
-    "describe/heads": ["trust", "effect", "direct_share"],
+    "describe/heads": ["trust", "row_trust", "effect", "direct_share"],
 }
 COPIED: Columns = {
     column: (FLOAT, f"As in `{table}`") for table, columns in EVIDENCE.items() for column in columns

@@ -9,7 +9,7 @@ import pandas as pd
 
 from qkov.analyses.roles.head import Measured
 from qkov.analyses.roles.params import RolesParams
-from qkov.analyses.roles.sentence import main_readers, sentence
+from qkov.analyses.roles.sentence import sentence
 from qkov.analyses.roles.tables import EVIDENCE, HEADS
 from qkov.circuits.components import Head
 from qkov.store.run import records
@@ -17,7 +17,7 @@ from qkov.store.table import HEAD, Rows
 
 Roles = dict[str, str]  # each role's evidence in words, the main role first
 
-INPUTS = (*EVIDENCE, "corpus_stats/attention", "describe/links", "relations/heads")
+INPUTS = (*EVIDENCE, "describe/rules", "relations/heads")
 
 
 def _as_role(relation: str) -> str:
@@ -66,9 +66,6 @@ def _roles(head: Measured, relations: Roles, params: RolesParams) -> Roles:
 def _measurements(tables: Mapping[str, pd.DataFrame], relations: dict[Head, Roles]) -> pd.DataFrame:
     """A row for each head, with the columns of `Measured`."""
     heads = pd.concat([tables[name].set_index(list(HEAD)) for name in EVIDENCE], axis=1)
-    at_no_distance = tables["corpus_stats/attention"].query("distance == 0")
-    heads["on_itself"] = at_no_distance.set_index(list(HEAD))["attention"]
-    heads["feeds"] = main_readers(tables["describe/links"])
     heads["maps"] = [next(iter(relations[Head(*place)]), "") for place in heads.index]
     return heads.reset_index()
 
@@ -77,11 +74,15 @@ def analyse(tables: Mapping[str, pd.DataFrame], params: RolesParams) -> Iterator
     """`tables` has those that INPUTS names."""
     relations = _relation_roles(tables["relations/heads"])
     heads = _measurements(tables, relations)
+    rules = tables["describe/rules"].query("holds")
     words = []
     for head in records(heads):
         roles = _roles(head, relations[Head(head.layer, head.head)], params)
         main_role, *other_roles = list(roles) or ["none found"]
         evidence = "; ".join(roles.values())
-        words.append((main_role, ", ".join(other_roles), evidence, sentence(head, roles)))
+        own_rules = records(rules[(rules["layer"] == head.layer) & (rules["head"] == head.head)])
+        words.append(
+            (main_role, ", ".join(other_roles), evidence, sentence(head, own_rules, roles))
+        )
     in_words = pd.DataFrame(words, columns=["role", "also", "evidence", "sentence"])
     yield HEADS.rows(heads.join(in_words))

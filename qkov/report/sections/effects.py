@@ -1,18 +1,33 @@
-"""The heads that matter most, and who feeds whom."""
+"""The heads that matter most, and who reads whom."""
 
 import pandas as pd
 
+from qkov.measures.thresholds import BROAD, DESCRIBED, NEAR
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.ordering import highest_first
 from qkov.store.run import Run, head_names, records
 
-HEADS_SHOWN = 8
-BY_WHOLE_EFFECT = 5  # of those; the rest are chosen by their direct effect
+HEADS_SHOWN = 6
+BY_WHOLE_EFFECT = 3  # of those; the rest are chosen by their direct effect
 READERS_SHOWN = 6
 INDUCTION_READERS = 3  # of those, at most; the rest are chosen by their effect
 FEEDERS_EACH = 2  # for each of a head's queries, keys and values
 LEAST_SHARE = 0.02  # of what a head reads, for a link to be shown
+
+
+def _known(run: Run) -> Values:
+    """The numbers of heads of which something can be said."""
+    heads = run.table("describe/heads")
+    rules = run.table("describe/rules").query("holds")
+    stays_near = heads["on_last_three"] >= NEAR
+    has_rule = heads["name"].isin(rules["name"])
+    has_broad_rule = heads["name"].isin(rules.loc[rules["covers"] >= BROAD, "name"])
+    return {
+        "heads_with_rules": (has_rule | stays_near).sum(),
+        "heads_with_broad_rules": (has_broad_rule | stays_near).sum(),
+        "trusted_rows": (heads["row_trust"] >= DESCRIBED).sum(),
+    }
 
 
 def effects(run: Run, _: Gallery) -> Values:
@@ -23,8 +38,8 @@ def effects(run: Run, _: Gallery) -> Values:
     by_effect = heads.nlargest(BY_WHOLE_EFFECT, "effect")
     by_direct = heads.nlargest(HEADS_SHOWN, "direct")
     shown = pd.concat([by_effect, by_direct]).drop_duplicates("name").head(HEADS_SHOWN)
-    leaders = pd.concat([by_effect.head(1), by_direct.head(1)]).drop_duplicates("name")
-    return {"rows": records(highest_first(shown, "effect")), "leaders": records(leaders)}
+    known = _known(run) if run.has("describe/rules") and not heads.empty else {}
+    return {"rows": records(highest_first(shown, "effect")), "metrics": known}
 
 
 def strong_links(run: Run) -> pd.DataFrame:

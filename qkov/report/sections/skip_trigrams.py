@@ -86,6 +86,8 @@ def _notable(run: Run, ranking: str) -> pd.DataFrame:
 def skip_trigrams(run: Run, _: Gallery) -> Values:
     origin = run.about("tables/skip_trigrams")
     notable = _notable(run, origin["ranking"])
+    if not run.arch.attention_only:  # where a source's top destinations are noise
+        notable = notable.head(0)
     wanted = {column: notable[column].tolist() for column in ROW_KEY}
     ranks = list(range(1, TOKENS_SHOWN + 1))
     qk = run.rows("tables/qk", **wanted, rank=ranks)

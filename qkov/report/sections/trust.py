@@ -1,6 +1,6 @@
 """How well each head's tables and description predict what it does."""
 
-from qkov.measures.terms import PASSING
+from qkov.measures.terms import PASSING, VALUES, WHOLE_HEADS, WITH_VALUES
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.figures.heads import trust_map
 from qkov.report.figures.layers import substitution_losses
@@ -32,6 +32,8 @@ def trust(run: Run, gallery: Gallery) -> Values:
     heads = of_tables.merge(run.table("describe/heads"), on=["layer", "head", "name"])
     every_trial = run.table("describe/substitution")  # empty if the heads could not be described
     every_trial = every_trial.assign(spared=every_trial.get("spared"))  # earlier formats lack it
+    losses = dict(zip(every_trial["terms"], every_trial["loss"], strict=True))
+    every_trial = every_trial[~every_trial["terms"].isin(WITH_VALUES)]
     is_told = every_trial["terms"] == PASSING
     is_sparing = every_trial["spared"].notna()
     trials = every_trial[~is_told & ~is_sparing]
@@ -44,6 +46,8 @@ def trust(run: Run, gallery: Gallery) -> Values:
         "heads": len(heads),
         "good": trusted_counts.to_dict(),
         "trials": records(trials),
+        "values_loss": losses.get(VALUES),
+        "whole_heads_loss": losses.get(WHOLE_HEADS),
         "sparing": records(every_trial[is_sparing]),
         "figure": gallery.add("trust", trust_map, heads[["layer", "head", *rungs]], rungs),
         "parked": on_first_token if on_first_token >= PARKED else None,
@@ -55,6 +59,7 @@ def trust(run: Run, gallery: Gallery) -> Values:
         values["unspared"] = every_trial[~is_sparing].iloc[-1]
         metrics["described_heads"] = trusted_counts["trust"]
         metrics["substituted_loss"] = all_replaced["loss"]
+        metrics["whole_heads_loss"] = losses.get(WHOLE_HEADS)
         metrics["worst_divergence"] = heads["divergence"].max()
         values["substitution"] = gallery.add("substitution", substitution_losses, trials)
     return values | {"metrics": metrics}
