@@ -128,7 +128,7 @@ def test_a_head_s_passages_and_feeders_match_the_describe_stage(site, visit):
     passage = of_head(site, "describe/passages").query("rank == 1").tail(5)
     for n, column in enumerate(("attention", "described")):
         titles = (
-            page.locator(".text")
+            page.locator("#strongest .text")
             .nth(n)
             .locator("[title]")
             .evaluate_all("all => all.map(x => +x.title)")
@@ -151,7 +151,7 @@ def test_a_suppressing_head_shows_what_it_lowers(scratch, visit):
 @pytest.mark.parametrize(
     ("column", "value", "warning"),
     [
-        ("direct_share", 0.1, "mostly for later layers"),
+        ("row_trust", 0.1, "do not follow this head's OV rows"),
         ("copy_score", -0.6, "lowers what it reads"),
     ],
 )

@@ -55,7 +55,7 @@ def test_the_keyboard_reaches_a_row_and_its_link_can_be_shared(site, visit):
     page.keyboard.press("]")
     assert page.url.endswith("#prompt=ralph&head=L0H0")
     page.keyboard.press("/")
-    page.keyboard.type("0.1\n")
+    page.keyboard.type("l0h1\n")
     expect(page.locator("h1")).to_have_text("L0H1")
     page.locator("#rows").get_by_role("button", name="Show more").press("Enter")
     assert len(shown_rows(page, "rows")) >= 200
@@ -103,7 +103,7 @@ def test_ordinary_searches_find_rows_or_say_why_not(site, visit):
         ("the", " the"),
         ('"and"', " and"),
         ("␣of", " of"),
-        ("599", labels[599]),
+        ("id 599", labels[599]),
         ("#5", labels[5]),
     ):
         assert search(page, typed) == visible(found)
@@ -166,3 +166,35 @@ def test_every_kind_of_page_fits_a_phone_and_links_every_head(tiny, visit):
         assert page.evaluate("document.documentElement.scrollWidth") == 375, place
         assert (page.evaluate(UNLINKED), page.evaluate(BROKEN)) == ([], 0), place
     expect(visit(tiny(2)).locator(".map th[scope=row]").first).to_have_css("position", "sticky")
+
+
+def test_text_is_text_first_and_its_other_meanings_are_offered(tiny, visit):
+    offered = {"1.2": "L1H2", "1776": "id is 1776", "induction": "L1H2", "successor": "relation"}
+    for typed, offer in offered.items():
+        page = visit(tiny(2))
+        page.fill("#go input", typed)
+        page.keyboard.press("Enter")
+        expect(page.locator("#offer")).to_contain_text(offer)
+        assert page.inner_text("h1").lstrip("␣") == typed
+
+
+def test_a_typed_filter_gives_what_its_address_does(site, visit):
+    word = next(
+        token
+        for token in table(site, "tokens/ov")["source"][::-1]
+        if token[1:].isalpha() and token[0] == " "
+    )
+    head = by_head(site, "tokens/ov").query("source == @word").index[0]
+    loaded = shown_rows(visit(site, head=head, q=word[1:]), "rows")
+    assert loaded[0][0][0] == [visible(word)]
+    page = visit(site, head=head)
+    page.fill("#filter", word[1:])
+    expect(page.locator("#rows tbody .token").first).to_have_text(visible(word))
+    assert shown_rows(page, "rows") == loaded
+
+
+def test_the_ranking_turns_round(site, visit):
+    page = visit(site, by="copy_score")
+    highest_first = shown_rows(page, "ranked")
+    page.click("#reverse")
+    assert shown_rows(page, "ranked") == highest_first[::-1]

@@ -8,7 +8,7 @@ import numpy as np
 from qkov.measures.thresholds import SUPPRESSES
 from qkov.report.explorer import shards
 from qkov.report.explorer.ranked import RankedTable
-from qkov.report.explorer.values import Record, rounded
+from qkov.report.explorer.values import Record, rounded, with_visible
 from qkov.report.sections.effects import strong_links
 from qkov.report.tokens import visible
 from qkov.store.run import Run, records
@@ -21,9 +21,11 @@ LOWERED_EACH = 200
 COMMON_TOKENS = 2_000  # among which the sources of those are chosen
 
 
-def _passages(run: Run) -> ByHead:
+def _passages(run: Run, table_name: str) -> ByHead:
     """Each with its tokens, and the real and the described attention on them."""
-    table = run.table("describe/passages")
+    if not run.has(table_name):
+        return defaultdict(list)
+    table = run.table(table_name)
     tokens = table["token_id"].to_numpy()
     attention = table["attention"].to_numpy()
     described = table["described"].to_numpy()
@@ -42,6 +44,23 @@ def _passages(run: Run) -> ByHead:
             }
         )
     return passages
+
+
+def _rules(run: Run) -> ByHead:
+    rules: ByHead = defaultdict(list)
+    if run.has("describe/rules"):
+        for rule in with_visible(run.table("describe/rules"), "text"):
+            rules[str(rule["name"])].append(rule)
+    return rules
+
+
+def _pushes(run: Run) -> ByHead:
+    """On each prompt, in their order."""
+    attribution = run.table("prompts/attribution")
+    pushes: ByHead = defaultdict(list)
+    for name, rows in attribution.groupby("name"):
+        pushes[str(name)] = rounded(rows.groupby("prompt", sort=False)["push"].sum(), digits=5)
+    return pushes
 
 
 def _at_work(run: Run) -> ByHead:
@@ -64,7 +83,7 @@ def _links(run: Run, this_end: str, other_end: str) -> ByHead:
 
 
 def _lowered(run: Run) -> ByHead:
-    """Rows for the commonest sources of each head that suppresses.
+    """Rows for the commonest sources of each head that suppresses, first those that it lowers.
 
     For such a head, the tokens stage stores the lowest outputs in place of the highest.
     """
@@ -79,14 +98,18 @@ def _lowered(run: Run) -> ByHead:
             rows = commonest_first[ov.heads[commonest_first] == number][:LOWERED_EACH]
             looks = qk.entries(rows, shards.DIGITS)
             lowers = ov.entries(rows, shards.DIGITS)
-            lowered[head.name] += zip(ov.sources[rows].tolist(), looks, lowers, strict=True)
+            own = zip(ov.sources[rows].tolist(), looks, lowers, strict=True)
+            lowered[head.name] += sorted(own, key=lambda row: row[0] not in row[2][0])
     return lowered
 
 
 def by_head(run: Run) -> Iterator[Record]:
     """In the model's order."""
     parts = {
-        "passages": _passages(run),
+        "passages": _passages(run, "describe/passages"),
+        "typical": _passages(run, "describe/typical_passages"),
+        "rules": _rules(run),
+        "prompts": _pushes(run),
         "at_work": _at_work(run),
         "lowered": _lowered(run),
         "fed_by": _links(run, this_end="reader", other_end="feeder"),

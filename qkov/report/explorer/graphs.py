@@ -31,8 +31,6 @@ def _figure(graph: TaskGraph) -> Record:
 def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
     edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
     neurons = clear_neurons(graph_rows(run, "neurons", task))
-    for column in ("raises", "lowers"):
-        neurons[column] = neurons[column].map(list)
     return {
         "summary": plain(graph.summary)[0],
         "figure": _figure(graph),

@@ -4,7 +4,7 @@ from qkov.circuits.architecture import Architecture
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.explorer.prompts import summaries
 from qkov.report.explorer.shards import SHARD_TOKENS
-from qkov.report.explorer.values import Record, plain
+from qkov.report.explorer.values import Record, with_visible
 from qkov.report.figures.heads import ROLES
 from qkov.report.reliability import output_noise
 from qkov.report.tokens import LEGEND, MARKS, visible
@@ -24,7 +24,8 @@ def _marks(texts: list[str]) -> dict[str, str]:
 def _heads(run: Run) -> list[Record]:
     if not run.arch.n_layers:
         return []
-    return plain(run.table("roles/heads").join(output_noise(run), on="name"))
+    heads = run.table("roles/heads").assign(exact=run.table("describe/heads")["exact"])
+    return with_visible(heads.join(output_noise(run), on="name"), "sentence")
 
 
 def factors_key(arch: Architecture, digest: str) -> str:
@@ -72,6 +73,7 @@ def overview(run: Run) -> Record:
             "top_k": min(examples_origin["params"]["examples"]["top_k"], arch.vocab),
         },
         "prompts": summaries(prompts),
+        "relations": run.table("relations/pairs")["relation"].unique().tolist(),
         "tasks": run.table("patching/summary")["task"].tolist(),
         "labels": labels,
     }

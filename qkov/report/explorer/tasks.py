@@ -21,7 +21,7 @@ def _circuit(run: Run, task: str) -> Record:
     heads = circuit_heads(run, task)
     edges = strongest_first(circuit_edges(run, task), "effect")
     sites = {
-        site: {"effect": rounded(rows["effect"], digits=3), "exact": rows["exact"].tolist()}
+        site: {"effect": rounded(rows["effect"], digits=5), "exact": rows["exact"].tolist()}
         for site, rows in task_rows(run, "heads", task).groupby("site", sort=False)
     }
     has_mlps = run.has("patching/mlps")

@@ -24,9 +24,9 @@ async function pageAt(place) {
   if (place.has("prompt")) return promptPage(place.get("prompt"), place.get("head") ?? "");
   if (place.has("head")) return headPage(place.get("head"), query);
   if (place.has("token")) {
-    const id = tokenId(place.get("token"));
+    const id = tokenId(place.get("token")) ?? writtenId(place.get("token"));
     if (id !== undefined) return tokenPage(id);
-    // Anything but a token's exact text is read as a search would read it.
+    // Anything but a token's exact text or its id is read as a search would read it.
     return pageAt(new URLSearchParams(placeFor(place.get("token"))));
   }
   if (place.has("find")) return findPage(place.get("find"));

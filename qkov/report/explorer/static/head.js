@@ -9,7 +9,7 @@ const AROUND_SOURCE = 3; // tokens shown on each side of the one that gets most 
 const FIRST_LOWERED = 8; // rows, before "Show more"
 // For each value of a head's `output_noise`.
 const NOISE_WARNINGS = {
-  indirect: "This head writes mostly for later layers, so expect its outputs to be noise.",
+  indirect: "The logits do not follow this head's OV rows, so expect its outputs to be noise.",
   suppressing: "This head lowers what it reads, so expect the outputs that it raises to be noise.",
 };
 
@@ -66,7 +66,27 @@ function passages(page) {
     note("In these passages from the corpus, the head stands on the outlined token. The bluer an ",
       "earlier token, the more attention it gets; full colour is all of it. Under the real ",
       "pattern is the one that the head's description gives, from look-up tables alone."),
-    page.passages.map(passage));
+    page.typical.length && el("h3", {}, "Typical"),
+    page.typical.map(passage),
+    el("h3", {}, "Its strongest, which need not be like the rest"),
+    el("div", { id: "strongest" }, page.passages.map(passage)));
+}
+
+function headRules({ rules }) {
+  if (!rules.length) return null;
+  const cells = (rule) => [
+    rule.text,
+    percent(rule.attention),
+    percent(rule.baseline),
+    `${rule.queries}`,
+    percent(rule.covers),
+    rule.holds ? "holds" : "does not hold",
+  ];
+  return section("rules", "Rules that were tried",
+    note("Each was chosen on some text, and these numbers are from other text. They leave out ",
+      "resting tokens."),
+    table(["Rule", "Attention", "By distance", "Times tried", "Of all its attention", "Verdict"],
+      rules.map(cells)));
 }
 
 function atWork(head, page) {
@@ -107,11 +127,11 @@ function wiring(page) {
     if (fedBy.length || feeds.length) rows.push([title, cell(fedBy), cell(feeds)]);
   }
   if (!rows.length) return null;
-  return section("links", "Who feeds it, and whom it feeds",
+  return section("links", "Whom it reads, and who reads it",
     note("Queries say what a head looks for, keys what it finds, and values what it passes on. ",
       "Each number is the share of the later head's variance there that comes from the earlier ",
-      "one, on the corpus."),
-    table(["", "Its own are fed by", "It feeds those of"], rows));
+      "one, on the corpus. That is what it reads, and need not be what it needs."),
+    table(["", "Its own come from", "It is in those of"], rows));
 }
 
 function headCards(head, page) {
@@ -148,7 +168,7 @@ function doubts(head) {
 
 /** The head's row for the token that a link asks for, if the token's own page shows one. */
 async function askedRows(head, query) {
-  const id = tokenId(query);
+  const id = forms(query).map(tokenId).find((found) => found !== undefined);
   if (id === undefined) return [];
   const inHeads = await tokenRows(id);
   return inHeads.filter((held) => held.head === head).map(({ row }) => row);
@@ -162,13 +182,15 @@ async function headTables(head, page, query) {
       "output. Notable sources (★) come first, then the commonest.")
     : warning(`${head.name} is not in the tables. Add it to `, code("tables.heads"),
       " in params.yaml, or ask ", code("qkov query"), ".");
-  const tables = section("rows", "Its tables",
+  const rowsFor = async (text) => [...rowsBySource(page, await askedRows(head, text)).values()];
+  const tables = section("rows", [headLink(head.name), "'s tables"],
     opening,
     numbersNote(run.tables.ranking),
     doubts(head),
     page.rows && coverage(page.rows, run.tables, "data/tables/{qk,ov}.parquet"),
-    searchable(["Source", DESTINATIONS, OUTPUTS], rows, { head: head.name }, query, page.patterns));
-  if (query) tables.querySelector(".controls").dataset.landing = "";
+    searchable(["Source", DESTINATIONS, OUTPUTS], rows, { head: head.name }, query, page.patterns,
+      rowsFor));
+  if (query) tables.dataset.landing = "";
   return tables;
 }
 
@@ -186,9 +208,9 @@ function headRole(head) {
     head.evidence && ` (${head.evidence})`);
 }
 
-function promptLinks(head) {
-  const links = run.prompts.map(({ prompt, shown }) =>
-    link({ prompt, head: head.name }, shown.prompt));
+function promptLinks(head, page) {
+  const links = run.prompts.map(({ prompt, shown }, n) =>
+    link({ prompt, head: head.name }, `${shown.prompt} (push ${signed(page.prompts[n])})`));
   return withArrows(el("p", { class: "note links" }, "See this head on:", links,
     link({ live: "", head: head.name }, "any text")));
 }
@@ -202,13 +224,15 @@ async function headPage(name, query) {
     neighbours(head),
     el("p", { id: "sentence" }, linked(head.sentence)),
     headRole(head),
+    promptLinks(head, page),
     partsInTasks(head, page),
+    mappedPairs(await load("relations"), (best) => best === head.name, () => true),
+    headRules(page),
     passages(page),
     atWork(head, page),
     lowered(page),
     wiring(page),
     headCards(head, page),
-    promptLinks(head),
     await headTables(head, page, query),
     exampleRows(page.examples),
   ];

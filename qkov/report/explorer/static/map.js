@@ -14,7 +14,8 @@ const ROLE_MEANINGS = {
 const SCORES = {
   effect: {
     name: "Effect",
-    meaning: "How far predictions move, in nats, when the head's output is replaced by its mean.",
+    meaning: "How far predictions move, in nats, when the head's output is replaced by its mean. " +
+      "A ≈ marks an estimate.",
   },
   direct_share: {
     name: "Direct share",
@@ -31,6 +32,10 @@ const SCORES = {
   ov_trust: {
     name: "Trust in its OV table",
     meaning: "1 if that table predicts what it really writes.",
+  },
+  row_trust: {
+    name: "Row trust",
+    meaning: "1 if reading a word moves the logits as its OV row says, once the later layers run.",
   },
   copy_score: {
     name: "Copy score",
@@ -51,7 +56,8 @@ const SCORES = {
 };
 const FIRST_RANKED = 10; // heads in the list under the map, before "Show more"
 
-const scoreText = (head, key) => number(head[key], key === "effect" ? 3 : 2);
+const scoreText = (head, key) =>
+  key === "effect" ? `${head.exact === false ? "≈" : ""}${number(head.effect, 3)}` : number(head[key] ?? null);
 const namedSentence = (head) => `${head.name}: ${head.sentence}`;
 
 /** A role that is named after a pairs file is drawn as a relation. */
@@ -92,9 +98,9 @@ function roleKey() {
 function pointableGrid(lookOf, key) {
   const pointedAt = el("p", { id: "about", class: "note" }, "Point at a head to read what it does.");
   const grid = headGrid((head) => {
-    const { text, style } = lookOf(head);
+    const { text, style, said } = lookOf(head);
     const href = address({ head: head.name });
-    const cell = el("a", { href, style, "aria-label": namedSentence(head) }, text);
+    const cell = el("a", { href, style, "aria-label": `${head.name}: ${said}` }, text);
     const describe = () => pointedAt.replaceChildren(...linked(namedSentence(head)));
     cell.onfocus = describe;
     cell.onmouseenter = describe;
@@ -107,23 +113,34 @@ function rankedHeads(score, explanation) {
   const { name } = SCORES[score];
   const ranked = bestFirst(run.heads, (head) => head[score] ?? -Infinity);
   const cells = (head) => [headLink(head.name), scoreText(head, score), linked(head.sentence)];
+  const rows = () => paged(["Head", name, "What it does"], ranked, cells, FIRST_RANKED);
+  const list = el("div", {}, rows());
+  const reverse = () => {
+    ranked.reverse();
+    list.replaceChildren(rows());
+  };
   return section("ranked", `Heads by ${name.toLowerCase()}`,
     explanation,
-    paged(["Head", name, "What it does"], ranked, cells, FIRST_RANKED));
+    button("reverse", reverse, { class: "small" }, "Reverse the order"),
+    list);
 }
 
 function mapByRole() {
   const hasEffects = run.heads.some((head) => head.effect !== null);
   const score = hasEffects ? "effect" : "copy_score";
   return [
-    ...pointableGrid((head) => roleLook(head.role), roleKey()),
+    ...pointableGrid((head) => ({ ...roleLook(head.role), said: head.role }), roleKey()),
     rankedHeads(score, note(SCORES[score].meaning)),
   ];
 }
 
 function mapByScore(score) {
   const largest = score === "effect" ? Math.max(...run.heads.map((head) => head.effect)) : 1;
-  const lookOf = (head) => ({ text: scoreText(head, score), style: tint(head[score], largest) });
+  const lookOf = (head) => ({
+    text: scoreText(head, score),
+    style: tint(head[score], largest),
+    said: `${head.role}, ${SCORES[score].name} ${scoreText(head, score)}`,
+  });
   return [
     note(SCORES[score].meaning, " Full colour is ", number(largest), "; orange is negative."),
     ...pointableGrid(lookOf),

@@ -117,8 +117,9 @@ function pushesByHead(page, { head: firstHead, placeOf, onHead }) {
   const choices = [["", "All heads"], ...run.heads.map((head) => [head.name, head.name])];
   const chosenStrips =
     switchable({ id: "head", title: "Show", choices, first: firstHead?.name, placeOf, draw });
+  if (firstHead && !onHead) chosenStrips.dataset.landing = "";
   return section("heads", "Each head's push",
-    note(`Blue raises the answer and orange lowers it. Full colour is ${number(largestPush)} for `,
+    note(`Blue raises the answer and orange lowers it. Full colour is ${largestPush.toPrecision(3)} for `,
       `a push through a token, ${number(largestSize(totals))} for a head, and 1 for attention.`,
       page.contrast && " Outlined tokens differ between the text and the contrast."),
     el("div", { class: "beside" }, grid, chosenStrips));

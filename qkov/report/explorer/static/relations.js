@@ -1,6 +1,7 @@
 // Relations: which heads map one word of a pair to the other.
 "use strict";
 
+const PAIRS_SHOWN = 6;
 const VERDICTS = { "one way": "the direction", "both ways": "an association" };
 const RELATION_TITLES = ["Right", "Turned round", "By chance", "It knows"];
 const RELATION_NOTE =
@@ -19,12 +20,12 @@ function relationCells(head) {
 
 async function relationsPage() {
   const relations = await load("relations");
-  const cells = ({ relation, heads }) => {
+  const cells = ({ relation, heads, pairs }) => {
     const best = heads.length ? relationCells(heads[0]) : ["Too few of its words are one token"];
-    return [link({ relation }, relation), ...best];
+    return [link({ relation }, relation), `${pairs.filter(({ used }) => used).length}`, ...best];
   };
   const list = relations.length
-    ? table(["Relation", "Best head", ...RELATION_TITLES], relations.map(cells))
+    ? table(["Relation", "Pairs", "Best head", ...RELATION_TITLES], relations.map(cells))
     : el("p", {}, "This run has no relations. Put a file in ", code("relations.path"), ".");
   return ["Relations", el("p", {}, RELATION_NOTE), list];
 }
@@ -39,6 +40,19 @@ function pairCells(pair) {
   const mark = pair.guess === pair.out ? " ✓" : " ✗";
   const guess = pair.used ? [wordLink(pair.guess), mark] : "Left out";
   return [wordLink(pair.source), wordLink(pair.out), guess];
+}
+
+/** The pairs that pass `isWanted`, of the relations whose best head passes `isHead`. */
+function mappedPairs(relations, isHead, isWanted) {
+  const rows = relations.flatMap(({ relation, heads: [best], pairs }) => {
+    const right = pairs.filter((pair) => pair.used && pair.guess === pair.out && isWanted(pair));
+    if (!best?.verdict || !isHead(best.name) || !right.length) return [];
+    const shown = right.slice(0, PAIRS_SHOWN).map((pair) =>
+      unbroken(wordLink(pair.source), " → ", wordLink(pair.out)));
+    return [[link({ relation }, relation), headLink(best.name), el("span", { class: "entries" }, shown)]];
+  });
+  if (!rows.length) return null;
+  return section("mapped", "Relations", table(["Relation", "Best head", "In its OV table"], rows));
 }
 
 async function relationPage(name) {

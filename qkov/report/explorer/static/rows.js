@@ -52,14 +52,17 @@ function matcher(text) {
 function rowsMatching(rows, text) {
   if (!text) return rows;
   const isMatch = matcher(text);
-  const exact = rows.filter(([source]) => run.labels[source] === text);
+  const exact = forms(text).flatMap((form) => rows.filter(([source]) => run.labels[source] === form));
   const bySource = rows.filter(([source]) => isMatch(source));
   const byEntry = rows.filter(([, ...circuits]) => circuits.some(([ids]) => ids.some(isMatch)));
   return [...new Set([...exact, ...bySource, ...byEntry])];
 }
 
-/** Rows under a search box. The first few are notable, and have one of `patterns` each. */
-function searchable(titles, rows, place, query, patterns = []) {
+/** Rows under a search box. The first few are notable, and have one of `patterns` each.
+ *
+ * `rowsFor` promises the rows with any more that a text asks for.
+ */
+function searchable(titles, rows, place, query, patterns = [], rowsFor = null) {
   const input = el("input", {
     id: "filter",
     type: "search",
@@ -71,22 +74,27 @@ function searchable(titles, rows, place, query, patterns = []) {
   });
   const status = el("span", { class: "note", role: "status" });
   const results = el("div");
-  const stars = new Map(patterns.map((pattern, index) => [rows[index], `★ ${pattern}`]));
+  const stars = new Map(patterns.map((pattern, index) => [rows[index][0], `★ ${pattern}`]));
   const draw = () => {
     const text = unmarked(input.value);
     const isMatch = matcher(text);
     const cells = (row) => {
       const [source, ...circuits] = row;
       const name = el("span", { class: isMatch(source) ? "found" : "" }, token(source));
-      const star = stars.has(row) && el("small", { class: "notable" }, stars.get(row));
+      const star = stars.has(source) && el("small", { class: "notable" }, stars.get(source));
       return [[name, star], ...circuits.map((circuit) => entries(circuit, isMatch))];
     };
     const matching = rowsMatching(rows, text);
     status.textContent = (text ? `${matching.length} of ` : "") + counted(rows.length, "row");
     results.replaceChildren(paged(titles, matching, cells));
   };
-  input.oninput = () => {
-    remember(input.value ? { ...place, q: unmarked(input.value) } : place);
+  input.oninput = async () => {
+    const typed = input.value;
+    remember(typed ? { ...place, q: unmarked(typed) } : place);
+    draw();
+    const more = await rowsFor?.(unmarked(typed));
+    if (!more || typed !== input.value) return;
+    rows = more;
     draw();
   };
   draw();
@@ -118,7 +126,8 @@ async function bigramsPage(query) {
     run.mlps &&
       warning("In a model with MLPs they do most of this work, so expect this table to be noise."),
     section("rows", "What each token raises",
-      note("Each number is how far the source raises that output's logit."),
+      note("Each number is how far the source raises that output's logit, before the final norm ",
+        "scales it down."),
       coverage(rows, run.tables, "data/tables/bigram.parquet"),
       searchable(["Source", "Outputs"], rows, { bigrams: "" }, query)),
   ];

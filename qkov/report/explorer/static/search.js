@@ -18,32 +18,41 @@ function forms(text) {
   return WORD_START.test(text) ? [` ${text.trimEnd()}`, text] : [text];
 }
 
+/** Text is text first. A head written as 1.5, or an id with no # before it, is only offered. */
 function placeFor(typed) {
-  const head = findHead(typed);
+  const head = HEAD_NAME.test(typed.trim()) && findHead(typed);
   if (head) return { head: head.name };
   const text = unmarked(typed);
   const unquoted = text.replace(QUOTED, "$1");
   const byText = [...forms(text), ...forms(unquoted)].find((form) => tokenId(form) !== undefined);
-  const byId = run.labels[writtenId(text.replace(ID_PREFIX, ""))];
-  // A bare number is an id only if it is not itself a token.
-  const match = ID_PREFIX.test(text) ? (byId ?? byText) : (byText ?? byId);
+  const byId = ID_PREFIX.test(text) ? run.labels[writtenId(text.replace(ID_PREFIX, ""))] : undefined;
+  const match = byId ?? byText;
   if (match !== undefined) return { token: match };
-  const task = findTask(unquoted);
+  const task = named(run.tasks, unquoted);
   return task === undefined ? { find: unquoted } : { task };
 }
 
 /** In any case, and with spaces for its hyphens. */
-function findTask(text) {
+function named(names, text) {
   const loose = (name) => name.trim().toLowerCase().replace(/[\s_-]+/g, " ");
-  return run.tasks.find((name) => name === text) ??
-    run.tasks.find((name) => loose(name) === loose(text));
+  return names.find((name) => name === text) ?? names.find((name) => loose(name) === loose(text));
 }
 
-/** For the page of a token that is a task's name too. */
-function taskOffer(text) {
-  const task = findTask(text);
-  if (task === undefined) return null;
-  return el("p", { id: "offer" }, "There is also a task called ", link({ task }, task), ".");
+/** What else the text may mean. */
+function offers(text) {
+  const task = named(run.tasks, text);
+  const relation = named(run.relations, text);
+  const withRole = run.heads.filter((head) => named([head.role], text));
+  const head = findHead(text);
+  const id = writtenId(text);
+  const sentences = [
+    task && ["There is also a task called ", link({ task }, task), ". "],
+    relation && ["There is a relation called ", link({ relation }, relation), ". "],
+    withRole.length && ["Heads with that role: ", linked(withRole.map(({ name }) => name).join(", ")), ". "],
+    head && ["There is also the head ", headLink(head.name), ". "],
+    id !== undefined && [`The token whose id is ${id} is `, token(id), "."],
+  ].filter(Boolean);
+  return sentences.length ? el("p", { id: "offer" }, sentences) : null;
 }
 
 /** The longest token that fits, again and again. The model's own cuts may differ a little.
@@ -71,8 +80,9 @@ function findPage(text) {
   return [
     visible(text),
     warning("This is not one token in this model.",
-      looksLikeId && ` Nor is it a token's id: those end at ${run.labels.length - 1}.`,
+      looksLikeId && writtenId(text) === undefined && ` Nor is it a token's id: those end at ${run.labels.length - 1}.`,
       known.length < pieces.length && " Some of its characters are read only as separate bytes."),
+    offers(text),
     known.length && section("pieces", "Tokens that spell it", tokenList(known)),
     similarTokens(text),
   ];

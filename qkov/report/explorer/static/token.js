@@ -43,7 +43,7 @@ function headCell(head, id) {
 
 /** What a score counts for. A table may not hold on text, or may be only for later layers. */
 function merit(score, trust, head) {
-  return Math.abs(score) * Math.max(0, trust) * (head.direct_share ?? 1);
+  return Math.abs(score) * Math.max(0, trust) * Math.max(0, head.row_trust ?? head.direct_share ?? 1);
 }
 
 function bestFirst(items, valueOf) {
@@ -106,10 +106,8 @@ function tokenNote(id) {
   const hasSpace = text.startsWith(" ");
   const twin = tokenId(hasSpace ? text.slice(1) : ` ${text}`);
   const where = hasSpace ? "With no space before it, " : "In mid-sentence, ";
-  const numbered = writtenId(text);
   return note(`Token ${id}. `,
-    twin !== undefined && [where, "the model sees another token: ", token(twin), ". "],
-    numbered !== undefined && [`The token whose id is ${numbered} is `, token(numbered), "."]);
+    twin !== undefined && [where, "the model sees another token: ", token(twin), ". "]);
 }
 
 function directPath(id, bigrams) {
@@ -126,7 +124,9 @@ async function tokenPage(id) {
   return [
     visible(run.labels[id]),
     tokenNote(id),
-    taskOffer(run.labels[id]),
+    offers(run.labels[id]),
+    mappedPairs(await load("relations"), () => true,
+      ({ source, out }) => [source, out].includes(run.labels[id])),
     directPath(id, bigrams),
     run.layers && asSource(id, loudest, tables),
     asEntry(id, tables, AS_DESTINATION),
