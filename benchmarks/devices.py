@@ -17,7 +17,8 @@ from qkov.runtime.errors import QkovError, plain_errors
 
 
 def _numbered(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """With `nth`, which tells apart the rows that have equal keys."""
+    """With `nth`, which tells apart the rows that have equal keys. Lists count as text."""
+    table = table.astype({key: str for key in keys if table[key].dtype == object})
     return table.assign(nth=table.groupby(keys, dropna=False).cumcount())
 
 

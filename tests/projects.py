@@ -38,11 +38,18 @@ def set_params(folder, changes):
     yaml.dump(params, folder / "params.yaml")
 
 
+def copy_samples(folder):
+    """With fewer rows in each task, which is most of what a small model spends on them."""
+    for name in SAMPLES.values():
+        shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
+    for task in folder.glob("data/tasks/*.yaml"):
+        task.write_text(task.read_text("utf-8").replace("rows: 144", "rows: 4"), "utf-8")
+
+
 def run_stages(folder, stages=STAGES, changes=None):
     """Each stage's own entry point, without the cost of starting Python for it."""
     if not (folder / "params.yaml").exists():
-        for name in SAMPLES.values():
-            shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
+        copy_samples(folder)
         shutil.copy(ROOT / "params.yaml", folder)
         set_params(folder, {"model.name": "gpt2"})
     set_params(folder, changes or {})
@@ -105,7 +112,8 @@ def repro(folder):
 
 
 def copy_code(folder):
-    for name in ("qkov", "stages", *SAMPLES.values()):
+    copy_samples(folder)
+    for name in ("qkov", "stages"):
         shutil.copytree(ROOT / name, folder / name)
     (folder / ".dvc").mkdir()
     for name in (

@@ -139,7 +139,7 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
     assert names["block"].idxmax(axis=1).tolist() == names["words"]
     assert names["scores"][names["effects"]["effect"].idxmax()] > 0.9
     assert names["induction"].idxmax() == " stone"
-    assert names["explanation"].tokens[4:6] == [" stone", " tree"]
+    assert names["explanation"].tokens[5:7] == [" stone", " tree"]
     assert names["explanation"].parts.set_index("component")["effect"][names["marker"]] > 1
     assert names["keys"]["score"].iloc[0] > names["why"].attrs["score"] / 2
     assert names["chances"][0] < names["chances"][1] / 5

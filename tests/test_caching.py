@@ -9,6 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from qkov.commands.workspace.template import SAMPLES
+from qkov.store.memo import BY_TASK
 from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy
 from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
@@ -122,7 +123,7 @@ def test_running_stages_load_nothing_outside_their_deps(project):
     for stage, about in PIPELINE.items():
         used = YAML(typ="safe").load(project / f"{stage}.json")
         own = [out for out in about["outs"] if isinstance(out, str)]
-        allowed = [samples.get(dep, dep) for dep in about["deps"]] + own
+        allowed = [samples.get(dep, dep) for dep in about["deps"]] + own + [BY_TASK / stage]
         files = [
             Path(f)
             for f in used

@@ -65,6 +65,7 @@ def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, mo
     changes = {"patching.budget": 8, "patching.circuit_heads": 2, "bugs.found": 2}
     changes |= {
         "corpus.run_tokens": 1280,
+        "prompts": {"a": {"text": "one of the", "contrast": "one in the"}},
         "tables.ranking": "paper" if family == "olmo2" else "auto",
     }
     if family in FAMILIES:

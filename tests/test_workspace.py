@@ -10,13 +10,22 @@ import sys
 import pytest
 
 from qkov.commands.workspace import install
-from qkov.commands.workspace.template import SAMPLES
 from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store import atomic
 from tests.made_models import ROOT
-from tests.projects import SMALL, STAGES, call, environment, outputs, recipe, set_params, stages_run
+from tests.projects import (
+    SMALL,
+    STAGES,
+    call,
+    copy_samples,
+    environment,
+    outputs,
+    recipe,
+    set_params,
+    stages_run,
+)
 
 
 def pip(folder, *arguments):
@@ -59,8 +68,7 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
         ".git", ".venv", "cache", ".*_cache", "__pycache__", "reports", "data"
     )
     shutil.copytree(ROOT, source, ignore=skipped, symlinks=True)
-    for name in SAMPLES.values():
-        shutil.copytree(ROOT / name, source / name)
+    copy_samples(source)
     for command in (("init",), ("add", "-A"), ("commit", "-m", "Source")):
         call(source, "git", *command)
     pip(tmp_path, "wheel", "./source")
