@@ -172,6 +172,7 @@ def test_a_seed_fixes_a_draw(small):
         (lambda c: c.predict(TEXT, change={"L0H0": float("nan")}), "L0H0 has nan"),
         (lambda c: c.predict(TEXT, change={"L0H0": "described"}), "dvc repro describe"),
         (lambda c: c.predict(TEXT, change=["L0H0"]), "must be a mapping"),
+        (lambda c: c.predict("caf\udce9"), "UTF-8"),
         (lambda c: c.predict(TEXT, k=0), "k is 0"),
         (lambda c: c.generate(TEXT, tokens=60), "context is 64"),
         (lambda c: c.generate(TEXT, temperature=-1), "temperature is -1"),

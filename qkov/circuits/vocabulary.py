@@ -42,6 +42,15 @@ def _without_prefix(part: object) -> object:
     return {key: _NO_PREFIX.get(key, _without_prefix(value)) for key, value in part.items()}
 
 
+def _encoded(tokenizer: Tokenizer, text: str) -> list[int]:
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # as for a command's argument in another encoding
+        raise QkovError(f"{text!r:.60} has bytes that are no text. Give it in UTF-8.") from None
+    ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    return ids
+
+
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, bos: int | None) -> None:
         tokenizer.no_truncation()
@@ -106,8 +115,7 @@ class Vocabulary:
         return whole.removeprefix(before.rstrip("\N{REPLACEMENT CHARACTER}"))
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
-        return ids
+        return _encoded(self.tokenizer, text)
 
     @cached_property
     def _mid_sentence(self) -> Tokenizer:
@@ -123,7 +131,7 @@ class Vocabulary:
 
     def pieces(self, text: str) -> list[int]:
         """The tokens of `text` in mid-sentence, where no tokenizer adds a space before it."""
-        ids: list[int] = self._mid_sentence.encode(text, add_special_tokens=False).ids
+        ids = _encoded(self._mid_sentence, text)
         if not ids:
             raise QkovError(f"{quote(text)} gives no tokens in this model. Use other text.")
         return ids

@@ -21,7 +21,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 @app.callback()
 def qkov() -> None:
-    """Read what attention heads do from their weights."""
+    """Explain what a transformer predicts, and read what its heads do from their weights."""
 
 
 for command in (explain, serve, init, check, query, compare, sweep, train):

@@ -1,4 +1,4 @@
-"""Each task's finished tables, kept outside the outputs, which DVC deletes before every run."""
+"""A task's or a prompt's tables, kept outside the outputs, which DVC deletes before every run."""
 
 import hashlib
 import sys

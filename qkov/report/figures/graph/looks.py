@@ -55,7 +55,8 @@ def corners(route: Route) -> list[XY]:
 def _short_of_end(points: list[XY], back: float, aside: float = 0) -> XY:
     (last_x, last_y), (x, y) = points[-2:]
     length = math.dist(points[-2], points[-1])
-    along_x, along_y = (x - last_x) / length, (y - last_y) / length
+    along_x = (x - last_x) / length
+    along_y = (y - last_y) / length
     return x - back * along_x - aside * along_y, y - back * along_y + aside * along_x
 
 
@@ -105,7 +106,8 @@ def band(rect: Rect, token: Token) -> Line:
     """A token's column, which narrows to the token."""
     left, bottom, right, top = (PITCH * side for side in rect)
     middle = PITCH * rect.middle
-    foot_left, foot_right = middle - token.width / 2, middle + token.width / 2
+    foot_left = middle - token.width / 2
+    foot_right = middle + token.width / 2
     right_side = [(foot_right, TOKEN_TOP), (right, bottom), (right, top)]
     left_side = [(left, top), (left, bottom), (foot_left, TOKEN_TOP)]
     return Line(with_round_corners([*right_side, *left_side], BEND_RADIUS), "#E4E6EA", 0.5, BAND)

@@ -100,7 +100,8 @@ def _place_row(
 def place(labels: dict[Box, Label], links: list[Link], tokens: list[Token]) -> Placed:
     """The embedding spans the changed tokens, and the logits have the top row."""
     ends = {box.kind: box for box in labels}
-    embedding, logits = ends[EMBEDDING], ends[LOGITS]
+    embedding = ends[EMBEDDING]
+    logits = ends[LOGITS]
     inner = [box for box in labels if box not in (embedding, logits)]
     rows = [*_rows(inner, links, SIDE_BY_SIDE), [logits]]
     if sum(_band_widths(rows, labels).values()) > WIDEST_BANDS:
