@@ -3,10 +3,20 @@
 import json
 import math
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 # Rounding can change a token that the model samples, and so the fit, and a head near a threshold.
-ALLOWANCES = {"metrics.described_heads": 2, "metrics.worst_divergence": 0.05}
+ALLOWANCES = {
+    "metrics.described_heads": 2,
+    "metrics.worst_divergence": 0.05,
+    "metrics.trusted_rows": 2,
+    "metrics.heads_with_*rules": 6,  # the classes of tokens follow from that fit
+    # A search's steps build on each other, and may end at the next size of graph.
+    "metrics.graph.*.edges": 16,
+    "metrics.graph.*.kept": 0.1,
+    "metrics.graph.*.miss": 0.05,
+}
 RELATIVE_TOLERANCE = 5e-3
 
 
@@ -17,7 +27,7 @@ def differences(old: object, new: object, key: str) -> list[str]:
             lines += differences(old.get(name), new.get(name), f"{key}.{name}")
         return lines
     if isinstance(old, int | float) and isinstance(new, int | float):
-        allowance = ALLOWANCES.get(key, 0)
+        allowance = next((ALLOWANCES[kind] for kind in ALLOWANCES if fnmatchcase(key, kind)), 0)
         if math.isclose(old, new, rel_tol=RELATIVE_TOLERANCE, abs_tol=allowance):
             return []
     return [f"{key} was {old}, and is {new}"]
