@@ -67,7 +67,7 @@ class Sums(NamedTuple):
         real = self.attention.clamp(max=1)
         expected = self.baseline.clamp(TINY, 1 - 1e-6)
         divergence = xlogy(real, real / expected) + xlogy(1 - real, (1 - real) / (1 - expected))
-        return self.on_text * divergence
+        return torch.mul(self.on_text, divergence)
 
 
 class Sources:
