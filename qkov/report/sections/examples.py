@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from qkov.measures.thresholds import DESCRIBED
+from qkov.measures.thresholds import DESCRIBED, DIRECT
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.report.ordering import highest_first
@@ -30,7 +30,9 @@ def _is_strong(run: Run, rows: pd.DataFrame) -> "pd.Series[bool]":
     """For a token that a head ignores, its row is faint beside its notable ones, and is noise."""
     usual = run.table("tables/skip_trigrams").groupby("name")["ov"].median()
     is_loud = rows["score"] >= rows["name"].map(usual).astype(float)
-    return is_loud & (rows["ov_trust"] >= DESCRIBED)
+    # Beside MLPs, the top entries of a head that writes for later layers are noise too.
+    is_indirect = (rows["direct_share"] < DIRECT) & (not run.arch.attention_only)
+    return is_loud & (rows["ov_trust"] >= DESCRIBED) & ~is_indirect
 
 
 def _best_rows(run: Run) -> pd.DataFrame:
