@@ -6,7 +6,14 @@ from qkov.report.explorer.values import Record, plain, rounded, with_visible
 from qkov.report.figures.graph.drawing import graph_drawing
 from qkov.report.figures.graph.shapes import Line, Shape
 from qkov.report.ordering import strongest_first
-from qkov.report.sections.graphs import TaskGraph, clear_neurons, graph_rows, graphs, leading_nodes
+from qkov.report.sections.graphs import (
+    FAILED,
+    TaskGraph,
+    clear_neurons,
+    graph_rows,
+    graphs,
+    leading_nodes,
+)
 from qkov.store.run import Run
 
 NODE_COLUMNS = ["node", "in_graph_effect", "effect", "sentence"]
@@ -33,6 +40,7 @@ def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
     neurons = clear_neurons(graph_rows(run, "neurons", task))
     return {
         "summary": plain(graph.summary)[0],
+        "has_failed": bool((graph.summary["miss"] > FAILED).all()),
         "figure": _figure(graph),
         "curve": plain(graph_rows(run, "curve", task)[["edges", "kept", "miss"]]),
         "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),

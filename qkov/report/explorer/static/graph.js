@@ -56,13 +56,14 @@ function nodeList(names) {
   return linked(new Intl.ListFormat("en-GB").format(names));
 }
 
-function graphFinding({ summary, nodes, carriers, opponents }) {
+function graphFinding({ summary, nodes, carriers, opponents, has_failed }) {
   const keeps = `A graph of ${counted(summary.edges, "edge")} keeps ${percent(summary.kept)} ` +
     `of the gap, with a miss of ${number(summary.miss)}`;
   const rows = summary.held_out
     ? `, on ${counted(summary.held_out, "row")} that the search never saw.`
     : ". There were too few rows to hold any out, so its edges are ranked by gradients, and " +
       `these scores come from the same ${counted(summary.searched, "row")}.`;
+  if (has_failed) return [keeps, rows, " That is too far off to explain the task."];
   const oppose = opponents.length === 1 ? "opposes" : "oppose";
   return [
     keeps,
