@@ -10,6 +10,7 @@ from qkov.analyses.graph.wiring import Graph, Ranking, Wiring
 
 CURVE_SIZES = (0, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
 TRIED_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 160, 192)
+SIZES_TOGETHER = 8  # in one pass, since batches that are not kept are made again for each
 
 
 class Score(NamedTuple):
@@ -38,11 +39,14 @@ def enough_edges(
     """The shortest start of the ranking that misses by no more than this, or else the nearest."""
     most = min(most, len(ranking))
     misses = {}
-    for size in [*(size for size in TRIED_SIZES if size < most), most]:
-        (score,) = scores(wiring, [wiring.graph(ranking[:size])], batches)
-        if score.miss <= miss:
-            return size
-        misses[size] = score.miss
+    sizes = [*(size for size in TRIED_SIZES if size < most), most]
+    for start in range(0, len(sizes), SIZES_TOGETHER):
+        together = sizes[start : start + SIZES_TOGETHER]
+        found = scores(wiring, [wiring.graph(ranking[:size]) for size in together], batches)
+        for size, score in zip(together, found, strict=True):
+            if score.miss <= miss:
+                return size
+            misses[size] = score.miss
     return min(misses, key=misses.__getitem__)
 
 
