@@ -73,6 +73,7 @@ patching:
   rows: 16              # the most of each task that are patched
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: auto           # the same, for links between heads
+  negligible: 0.01      # a site whose estimate is a smaller share of the gap is not run
   circuit_heads: 20
 
 graph:                  # for each task of patching.path that the model can do
@@ -89,6 +90,7 @@ relations:
   accuracy: 0.75        # the least that counts as a clear result
 
 bugs:
+  search: auto          # auto | always: auto looks for more only in a model with no MLPs
   found: auto           # crossed pairs to find, and to run the model on
   words: auto           # the commonest, among which to search
   cases:

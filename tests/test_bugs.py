@@ -1,5 +1,7 @@
 """A hand-built model with a planted bug: one head for "keep ... in mind" and "keep ... at bay"."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -71,3 +73,11 @@ def test_a_named_head_and_a_source_that_is_not_there(scratch):
     ]
     with pytest.raises(SystemExit, match=r"bugs\.cases\.keep\.first\.text does not have the token"):
         run_stages(scratch, ["bugs"], {"bugs.cases.keep.source": " with"})
+
+
+@pytest.mark.slow
+def test_beside_mlps_the_search_runs_only_if_it_is_asked_for(factored, tmp_path):
+    folder = shutil.copytree(factored("gpt2"), tmp_path / "copy")
+    run_stages(folder, ["corpus", "bugs"], {"bugs.cases": {}, "bugs.found": 2})
+    assert table(folder, "bugs/found").empty
+    assert not table(run_stages(folder, ["bugs"], {"bugs.search": "always"}), "bugs/found").empty

@@ -168,6 +168,20 @@ def test_a_budget_leaves_marked_estimates(scratch):
     assert [table(scratch, f"patching/{x}")["exact"].sum() for x in ("heads", "edges")] == [7, 4]
 
 
+def test_only_negligible_sites_are_left_as_estimates(scratch):
+    write_task(scratch / "one.csv", [["one of the", "one in the", " the", " and"]])
+
+    def heads(negligible):
+        changes = {"patching.path": "one.csv", "patching.negligible": negligible}
+        return table(run_stages(scratch, ["patching"], changes), "patching/heads")
+
+    every, some = heads(0), heads(0.05)
+    assert every["exact"].all() and 0 < some["exact"].sum() < len(some)
+    assert some.query("not exact")["effect"].abs().max() < 0.05
+    was_run = some["exact"]
+    assert list(some["effect"][was_run]) == pytest.approx(list(every["effect"][was_run]), abs=1e-4)
+
+
 @pytest.mark.slow
 def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
     rows = [

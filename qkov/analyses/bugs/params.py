@@ -41,6 +41,7 @@ class Case(Section):
 
 class BugsParams(Section):
     cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})] = {}
+    search: Literal["auto", "always"] = "always"
     found: Annotated[Literal["auto"] | int, auto_or(whole(0, 500))] = "auto"
     words: Annotated[Literal["auto"] | int, auto_or(whole(100, 5000))] = "auto"
 

@@ -25,7 +25,8 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: BugsParams) 
         yield from examine(name, case, model, factors)
 
     n_bugs = arch.resolve_auto("bugs.found", params.found)
-    if not n_bugs:
+    is_worthwhile = arch.attention_only or params.search == "always"
+    if not n_bugs or not is_worthwhile:
         return
     n_words = arch.resolve_auto("bugs.words", params.words)
     bugs = search(model, factors, torch.as_tensor(corpus.p), n_bugs, n_words)

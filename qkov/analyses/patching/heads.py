@@ -46,14 +46,19 @@ def _outputs(effects: Mapping[SiteTrial, Effect]) -> dict[SiteTrial, Effect]:
 
 
 def _site_effects(
-    measured: Measurements, sites: Sequence[PatchSite], budget: int
+    measured: Measurements, sites: Sequence[PatchSite], budget: int, negligible: float
 ) -> dict[SiteTrial, Effect]:
-    """If not all can be run, estimates choose. Outputs decide the circuit, so they get a third."""
+    """If not all are run, estimates choose. Outputs decide the circuit, so they get a third."""
     every_trial = measured.every_site(sites)
-    if len(every_trial) <= budget:
+    if len(every_trial) <= budget and not negligible:
         return measured.patch_sites(every_trial)
     estimates = measured.estimated_sites(sites)
-    chosen = with_priority(estimates, _outputs(estimates), math.ceil(budget / 3), budget)
+    worth_running = {
+        trial: estimate
+        for trial, estimate in estimates.items()
+        if abs(estimate.effect) >= negligible
+    }
+    chosen = with_priority(worth_running, _outputs(worth_running), math.ceil(budget / 3), budget)
     return estimates | measured.patch_sites(chosen)
 
 
@@ -96,7 +101,7 @@ def patch_heads(
     """The rows of patching/heads for the wanted sites."""
     sites = [site for site in PATCH_SITES if site in wanted]
     budget = measured.model.arch.resolve_auto("patching.budget", params.budget)
-    effects = _site_effects(measured, sites, budget)
+    effects = _site_effects(measured, sites, budget, params.negligible)
     circuit = NO_CIRCUIT
     if "output" in sites:
         circuit = _find_circuit(measured, _outputs(effects), params.circuit_heads)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from qkov.inputs.sheets import named_files
 from qkov.inputs.task_files import NO_CHOICE, TaskColumns, read_task
 from qkov.inputs.tasks import MOST_ROWS, Task
-from qkov.params.values import Section, Text, auto_or, whole
+from qkov.params.values import Section, Text, auto_or, between, whole
 from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: patching.path"
@@ -15,6 +15,7 @@ class PatchingParams(Section):
     columns: TaskColumns = NO_CHOICE
     rows: Annotated[int, whole(1, MOST_ROWS)] = MOST_ROWS
     budget: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
+    negligible: Annotated[float, between(0, 1)] = 0.0
     edges: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
     circuit_heads: Annotated[int, whole(1, 40)] = 20
 

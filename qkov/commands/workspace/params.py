@@ -13,7 +13,13 @@ from qkov.params.reading import read_yaml
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
 # New keys whose usual values would change results.
-AS_BEFORE = {"tables.bigrams": "all", "bugs.words": 2000, "patching.rows": 2000}
+AS_BEFORE = {
+    "tables.bigrams": "all",
+    "bugs.search": "always",
+    "bugs.words": 2000,
+    "patching.rows": 2000,
+    "patching.negligible": 0,
+}
 NEVER_WRAP = 10_000  # as the width of a line
 
 
