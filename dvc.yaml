@@ -110,7 +110,7 @@ stages:
     deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
            qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
-           qkov/measures/written.py, qkov/measures/resting.py, qkov/measures/tasks.py,
+           qkov/measures/written.py, qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${patching.path}", data/model, data/factor]
     params: [graph, patching]

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from qkov.analyses.graph.run import GraphRun, Plan
-from qkov.analyses.graph.scoring import scores
+from qkov.analyses.graph.scoring import falls_without, scores
 from qkov.analyses.graph.wiring import Wiring
 from qkov.analyses.graph.work import batches_of
 from qkov.models.run.model import Model
@@ -109,6 +109,19 @@ def test_the_empty_graph_gives_the_contrast_and_the_full_one_the_text(made, fami
             assert abs(lead - logits[row.answer[0]] + logits[row.versus[0]]) < 1e-4
     _, full = scores(wiring, [wiring.graph([]), wiring.full], batches_of(model, ROWS))
     assert full == pytest.approx((1, 0), abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "olmo2"])
+def test_leaving_an_edge_out_of_a_run_is_running_the_smaller_graph(made, family):
+    model, _ = made(family)
+    wiring = Wiring(model.arch)
+    graph = wiring.without_dead_ends(random_graph(wiring, 0.4, seed=2))
+    parts = [wiring.graph(place) for place in graph.view(-1).nonzero()[::3]]
+    batches = list(batches_of(model, ROWS))
+    whole, *smaller = scores(wiring, [graph, *(graph & ~part for part in parts)], batches)
+    falls = falls_without(wiring, graph, parts, batches)
+    assert falls == pytest.approx([whole.kept - one.kept for one in smaller], abs=1e-3)
+    assert max(map(abs, falls)) > 0.01
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "gemma2", "olmo2"])

@@ -32,7 +32,7 @@ def standing(
     """Where each node's output matters most within the graph: its change, times the slope there."""
     senders = [wiring.senders[place] for place in plan.senders.tolist()]
     by_place = {sender: ByPlace(example) for sender in senders}
-    for batch, share in between_texts(batches, f"{label}: places"):
+    for batch, share in between_texts(batches, f"{label}: places", len(batches)):
         run = GraphRun(batch, plan, plan.graph.float(), share, with_slopes=True)
         slopes = run.slopes(torch.ones(len(batch.rows))).changes
         by_row = (run.changes * slopes).sum(-1).abs().transpose(0, 1).tolist()

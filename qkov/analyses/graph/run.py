@@ -164,12 +164,12 @@ class GraphRun:
         *blocks, logits = self.plan.steps
         with torch.set_grad_enabled(self.with_slopes):
             for step in blocks:
-                inputs = self._inputs(step)
+                inputs = self._inputs(step, self.masks, self.changes)
                 outputs = batch.change(step, inputs)
                 self.changes[step.writes] = outputs.detach()
                 if self.with_slopes:
                     self._tape.append((inputs, outputs))
-            inputs = self._inputs(logits)
+            inputs = self._inputs(logits, self.masks, self.changes)
             leads = batch.lead(inputs[0])
         self._tape.append((inputs, leads))
         self.leads: Leads = leads.detach()
@@ -179,10 +179,24 @@ class GraphRun:
         receivers = step.block.receivers.start + step.receivers
         return receivers[:, None], self.plan.senders[step.reads]
 
-    def _inputs(self, step: Step) -> Streams:
+    def _inputs(self, step: Step, masks: Masks, changes: Streams) -> Streams:
         start = self.batch.contrast_input(step.block)
-        received = self.masks[self._edges(step)] @ self.changes[step.reads].flatten(1)
+        received = masks[self._edges(step)] @ changes[step.reads].flatten(1)
         return received.view(-1, *start.shape).add_(start).requires_grad_(self.with_slopes)
+
+    def leads_without(self, left_out: Graph) -> Leads:
+        """Only the blocks that those edges lead to run again."""
+        masks = self.masks * ~left_out
+        changes = self.changes.clone()
+        has_moved = torch.zeros(len(changes), dtype=torch.bool)
+        *blocks, logits = self.plan.steps
+        for step in blocks:
+            edges = self._edges(step)
+            reads_moved = self.plan.graph[edges] & has_moved[step.reads]
+            if left_out[edges].any() or reads_moved.any():
+                changes[step.writes] = self.batch.change(step, self._inputs(step, masks, changes))
+                has_moved[step.writes] = True
+        return self.batch.lead(self._inputs(logits, masks, changes)[0])
 
     def slopes(self, weights: Float[Tensor, " row"]) -> Slopes:
         """Of the rows' leads, summed with these weights."""

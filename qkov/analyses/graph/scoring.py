@@ -54,5 +54,13 @@ def falls_without(
     wiring: Wiring, graph: Graph, parts: Sequence[Graph], batches: Iterable[GraphBatch]
 ) -> list[float]:
     """How far `kept` falls when the graph is run without each of these sets of edges in turn."""
-    whole, *others = scores(wiring, [graph, *(graph & ~part for part in parts)], batches)
-    return [whole.kept - other.kept for other in others]
+    plan = Plan(wiring, graph)
+    gap = torch.zeros(())
+    falls = torch.zeros(len(parts))
+    for batch in batches:
+        gap += (batch.text_leads - batch.contrast_leads).sum()
+        run = GraphRun(batch, plan, plan.graph.float())
+        for place, part in enumerate(parts):
+            falls[place] += (run.leads - run.leads_without(part)).sum()
+    shares: list[float] = (falls / gap).tolist()
+    return shares

@@ -7,7 +7,7 @@ which is the idea of MAttr (arXiv 2609.25518).
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from jaxtyping import Float
@@ -17,6 +17,7 @@ from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.wiring import Ranking, Scores, Wiring
 from qkov.analyses.patching.batches import Batches
 from qkov.inputs.tasks import Row
+from qkov.measures.spread import evenly_spread
 from qkov.runtime.progress import progress
 
 PerEdge = Float[Tensor, " edge"]
@@ -25,6 +26,7 @@ LEAST_ROWS = 12  # distinct ones, for some to be held out
 HELD_OUT = 1 / 3
 ROWS_IN_A_STEP = 8
 LEAST_SHARES = 5  # points on the way from the contrast's embedding to the text's
+BATCHES_BEFORE_A_SEARCH = 6  # whose gradients choose the edges that it starts from
 # The search has so many edges in play at first, and so many from half way on.
 FIRST_IN_PLAY = 2000
 LAST_IN_PLAY = 500
@@ -57,21 +59,24 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     return searched, held_out
 
 
-def between_texts(batches: Batches[GraphBatch], label: str) -> Iterator[tuple[GraphBatch, float]]:
-    """Each batch with a share of the embedding's change. Together they cover 0 to 1 evenly."""
-    n_shares = len(batches) * math.ceil(LEAST_SHARES / len(batches))
+def between_texts(
+    batches: Batches[GraphBatch], label: str, most: int
+) -> Iterator[tuple[GraphBatch, float]]:
+    """At most so many batches, each with a share of the embedding's change, evenly from 0 to 1."""
+    places = evenly_spread(len(batches), most)
+    n_shares = len(places) * math.ceil(LEAST_SHARES / len(places))
     shares = [(step + 0.5) / n_shares for step in range(n_shares)]
     random.Random(0).shuffle(shares)
     for step in progress(label, range(n_shares), "batch"):
-        yield batches[step % len(batches)], shares[step]
+        yield batches[places[step % len(places)]], shares[step]
 
 
-def gradient_scores(wiring: Wiring, batches: Batches[GraphBatch], label: str) -> Scores:
+def gradient_scores(wiring: Wiring, between: Iterable[tuple[GraphBatch, float]]) -> Scores:
     """The lead's gradient in every edge's mask, summed on the way from contrast to text."""
     plan = Plan(wiring, wiring.full)
     masks = wiring.full.float()
     total = torch.zeros_like(masks)
-    for batch, share in between_texts(batches, f"{label}: gradients"):
+    for batch, share in between:
         run = GraphRun(batch, plan, masks, share, with_slopes=True)
         total += run.slopes(torch.ones(len(batch.rows))).masks
     return total
@@ -150,7 +155,8 @@ def _searched(
 
 
 def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: str) -> Ranking:
-    sizes = gradient_scores(wiring, batches, label).abs()
+    n_batches = BATCHES_BEFORE_A_SEARCH if steps else len(batches)
+    sizes = gradient_scores(wiring, between_texts(batches, f"{label}: gradients", n_batches)).abs()
     scores = sizes.clamp(min=torch.finfo().tiny).log()
     if steps:
         candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]

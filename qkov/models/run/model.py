@@ -23,7 +23,7 @@ from qkov.models.run.products import through
 from qkov.models.run.shapes import HeadInput, Ids, PerHead, Positions, Stream
 
 BATCH_TOKENS = 2048  # enough for fast products, and few enough for the processor's cache
-LOGIT_ROWS = 128  # positions whose logits are held at once
+LOGIT_ROWS = 160  # positions whose logits are held at once; GPT-2's then fit a reused block
 
 
 @dataclass(frozen=True)
