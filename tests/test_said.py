@@ -17,6 +17,7 @@ from qkov.analyses.describe.windows import split_corpus
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import quote
 from qkov.measures.corpus import Corpus
 from qkov.measures.described import Described
 from qkov.measures.description import load_description
@@ -115,6 +116,28 @@ def test_row_trust_is_a_plain_addition_to_the_stream_and_a_rerun(small):
     )
 
 
+def test_a_head_made_to_read_its_word_moves_the_outputs_that_are_said(tiny):
+    model, windows = held_out(tiny(2))
+    factors = Factors.load(tiny(2) / "data/factor")
+    ids = row_trust.passages_of(model, windows)
+    plain = model.logits(model(ids)[:, -1])
+    n_said = 0
+    for row in table(tiny(2), "describe/heads").itertuples():
+        word = model.vocabulary.one(row.tried_word, "")
+        value = factors.E(row.layer).vectors[word] @ factors.W_V(Head(row.layer, row.head))
+
+        def read_it(layer, outputs, row=row, value=value):
+            if layer == row.layer:
+                outputs[:, row.head, -1] += 0.3 * value
+
+        moved = (model.logits(model(ids, output=read_it)[:, -1]) - plain).mean(0)
+        for sign, outputs in ((1, row.raises), (-1, row.lowers)):
+            for output in outputs:
+                n_said += 1
+                assert sign * moved[model.vocabulary.labels.index(output)] > 2.5 * moved.std()
+    assert n_said >= 2
+
+
 def test_whole_heads_replaced_is_the_api_s_model_with_every_head_described(small):
     model, windows = held_out(small)
     change = dict.fromkeys(map(str, model.arch.heads()), "described")
@@ -146,6 +169,9 @@ def test_every_sentence_agrees_with_the_evidence_on_its_page(tiny, visit, layers
         assert (f"Rests {head['on_resting']:.0%}" in said) == (head["on_resting"] >= 0.5), name
         assert re.search(r"row trust (-?[\d.]+\d)", said)[1] == page.inner_text("#row_trust")
         assert ("table holds" in said) == (head["row_trust"] >= 0.5), name
+        outputs = [*head["raises"], *head["lowers"]] if head["row_trust"] >= 0.5 else []
+        assert ("Made to read" in said) == bool(outputs), name
+        assert all(quote(output) in said.partition("Made to read")[2] for output in outputs)
         assert page.locator("#passages h3").all_inner_texts()[0] == "Typical"
 
 

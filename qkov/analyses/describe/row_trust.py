@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from qkov.analyses.describe.row_example import CommonTokens, RowExample
 from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.measures.described import Described
@@ -24,6 +25,8 @@ DESTINATIONS = 24
 LEAST_DESTINATIONS = 6
 PASSAGE_TOKENS = 24  # that end in a destination
 
+Written = Float[Tensor, "head source d_model"]
+
 
 def tried_sources(described: Described) -> list[int]:
     """Ordinary words, the same for every head."""
@@ -41,33 +44,56 @@ def passages_of(model: Model, held_out: Windows) -> Windows:
     return torch.cat([held_out[:1, :first].expand(len(pieces), -1), pieces], dim=1)
 
 
-def row_trust(described: Described, held_out: Windows) -> Float[Tensor, "layer head"]:
-    """The correlation of the mean change in the commonest tokens' logits with the source's row."""
-    model = described.model
-    arch = model.arch
-    factors = described.factors
-    sources = tried_sources(described)
-    ids = passages_of(model, held_out)
-    trace = model.trace(ids, "stream", "key", "value", "output")
-    cache = KVCache(trace.key, trace.value)
-    last = torch.full((len(ids), 1), ids.shape[1] - 1)
-    counts = is_text(trace)[:, -1].float()
-    unembeddings = model.weights.W_U.T[described.description.destinations].float()
+class Reading:
+    """The model's runs on some passages, with a head made to read a word at their ends."""
 
-    trust = torch.zeros(arch.n_layers, arch.n_heads)
-    for layer in progress("describe: rows", range(arch.n_layers), "layer"):
-        heads = [Head(layer, head) for head in range(arch.n_heads)]
-        read = factors.E(layer).vectors[sources]
-        written = torch.stack(
-            [read @ factors.W_V(head) @ model.weights.W_O[head] for head in heads]
-        )
+    def __init__(self, described: Described, held_out: Windows) -> None:
+        self.model = described.model
+        ids = passages_of(self.model, held_out)
+        self.trace = self.model.trace(ids, "stream", "key", "value", "output")
+        self.last = torch.full((len(ids), 1), ids.shape[1] - 1)
+
+    def moved(self, layer: int, written: Written) -> Written:
+        """How far the normed final stream moves, summed over the passages."""
+        model = self.model
+        trace = self.trace
         summed = model.attention.sum_heads(layer, trace.output[layer][:, :, -1:])
         # The axes are head, source, passage, one position, and the stream's.
         from_heads = model.attention.norm_sum(layer, summed + ATTENTION * written[:, :, None, None])
         stream = model.add_residuals(layer, trace.stream[layer][:, -1:], from_heads)
-        final = model.run_from(layer + 1, stream, last, cache)
+        final = model.run_from(layer + 1, stream, self.last, KVCache(trace.key, trace.value))
         moved = model.norm(final[..., 0, :]) - model.norm(trace.final[:, -1])
-        changes = centre(counts @ moved @ unembeddings.T)
-        rows = centre(written @ unembeddings.T)
-        trust[layer] = torch.cosine_similarity(changes, rows, dim=-1).mean(-1)
-    return trust
+        return is_text(trace)[:, -1].float() @ moved
+
+
+def row_columns(described: Described, held_out: Windows) -> dict[str, object]:
+    """Each head's `row_trust`, and one row of its table that the run bears out.
+
+    The trust is the correlation of the mean change in the commonest tokens' logits with the
+    source's row. The row that is shown is chosen for its strength, and so is no part of the trust.
+    """
+    model = described.model
+    factors = described.factors
+    common = CommonTokens(described)
+    sources = tried_sources(described)
+    reading = Reading(described, held_out)
+    unembeddings = model.weights.W_U.T[described.description.destinations].float()
+
+    def written_by(head: Head, strongest: int) -> Float[Tensor, "source d_model"]:
+        read = factors.E(head.layer).vectors[[*sources, strongest]]
+        written: Tensor = read @ factors.W_V(head) @ model.weights.W_O[head]
+        return written
+
+    trusts = []
+    examples: list[RowExample] = []
+    for layer in progress("describe: rows", range(model.arch.n_layers), "layer"):
+        heads = [Head(layer, head) for head in range(model.arch.n_heads)]
+        strongest = [common.strongest_word(head) for head in heads]
+        written = torch.stack(list(map(written_by, heads, strongest)))
+        moved = reading.moved(layer, written)
+        rows = centre(written[:, :-1] @ unembeddings.T)
+        changes = centre(moved[:, :-1] @ unembeddings.T)
+        trusts.append(torch.cosine_similarity(changes, rows, dim=-1).mean(-1))
+        examples += map(common.borne_out, strongest, written[:, -1], moved[:, -1])
+    by_column = dict(zip(RowExample._fields, map(list, zip(*examples, strict=True)), strict=True))
+    return {"row_trust": torch.cat(trusts), **by_column}

@@ -90,16 +90,17 @@ class Sources:
 
     def read_by(self, pattern: Pattern) -> Float[Tensor, "window head dest sources"]:
         earlier = pattern.tril(-1)
+        each_head = (-1, pattern.shape[1], -1, -1)
         parts = [
             earlier @ self.in_class[:, None],
-            earlier.take_along_dim(self.last[:, None], dim=-1),
-            earlier.take_along_dim(self.after_last[:, None], dim=-1),
+            earlier.gather(-1, self.last[:, None].expand(each_head)),
+            earlier.gather(-1, self.after_last[:, None].expand(each_head)),
             torch.einsum("whds,wdsk->whdk", earlier, self.related),
         ]
         return torch.cat(parts, dim=-1)
 
     def summed(self, by_query: Float[Tensor, "window head dest sources"]) -> ByRule:
-        return torch.einsum("wdc,whdk->hck", self.destinations, by_query)
+        return (self.destinations.mT[:, None] @ by_query).sum(0)
 
 
 class Batch(NamedTuple):
@@ -175,6 +176,8 @@ class Rules:
             self.profiles.append(_profile(seen))
             sums = _sums(self.classes, seen, self.profiles[layer])
             gains = sums.gain() * sums.passes(MARGIN, LEAST_QUERIES / held_out_share)
+            # On one fine class, the destination's own class is a source that has a name already.
+            gains[:, self.classes.of_token[:, -1].unique(), self.source_names.index(OWN_CLASS)] = 0
             self.chosen.append(list(self._best(gains)))
 
     def _best(self, gains: ByRule) -> Iterator[tuple[int, int, int]]:

@@ -1,4 +1,4 @@
-from qkov.store.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, Table, token
+from qkov.store.table import BOOL, FLOAT, HEAD, INT, PAIR, TEXT, TEXTS, Table, token
 
 HEADS = Table(
     "describe/heads",
@@ -18,6 +18,12 @@ HEADS = Table(
         "on_previous": (FLOAT, "On the one before"),
         "on_last_three": (FLOAT, "On those two and one more"),
         "row_trust": (FLOAT, "Whether reading a source moves the logits as its OV row says"),
+        "tried_word": (
+            TEXT,
+            "The common word with the strongest OV row, which it was made to read",
+        ),
+        "raises": (TEXTS, "The outputs that rose clearly then, and stand out in that row too"),
+        "lowers": (TEXTS, "Or those that fell, if the row's largest entry is negative"),
         "favours": (TEXT, "The kind of token that it seeks out, or null"),
         "effect": (FLOAT, "The KL divergence of the predictions when its output is its mean"),
         "exact": (BOOL, "Whether `effect` is from a real ablation, and not `effect_estimate`"),

@@ -14,7 +14,7 @@ from qkov.analyses.describe.fit import fit
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
-from qkov.analyses.describe.row_trust import row_trust
+from qkov.analyses.describe.row_trust import row_columns
 from qkov.analyses.describe.rules import Rules
 from qkov.analyses.describe.sampling import sample
 from qkov.analyses.describe.scoring import score
@@ -125,7 +125,7 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
     final_stream = reader.read(held_out, out=held_out_inputs)
     scores = score(described, held_out, held_out_inputs)
     judged_rules = rules.judged(held_out, held_out_inputs)
-    of_rows = {"row_trust": row_trust(described, held_out).ravel()}
+    of_rows = row_columns(described, held_out)
     substitution = substitution_rows(
         described, held_out, final_stream, held_out_inputs.lengths, scores.divergence
     )

@@ -1,5 +1,6 @@
 """All that the other stages measured of one head."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 
@@ -28,6 +29,9 @@ class Measured(Protocol):
     topk_self: float
     bottomk_self: float
     row_trust: float
+    tried_word: str
+    raises: Sequence[str]  # when it was made to read that word
+    lowers: Sequence[str]
     maps: str  # the relation that it knows, or ""
 
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from qkov.analyses.roles.head import Measured, Rule
+from qkov.circuits.vocabulary import quote
 from qkov.measures.thresholds import BROAD, DESCRIBED
 
 MOSTLY = 0.5  # of a head's attention
@@ -58,6 +59,25 @@ def _on_random_tokens(head: Measured, roles: Collection[str]) -> list[str]:
     ]
 
 
+def _example(head: Measured) -> list[str]:
+    return [
+        f"Made to read {quote(head.tried_word)}, it {verb} {' and '.join(map(quote, outputs))}."
+        for verb, outputs in (("raises", head.raises), ("lowers", head.lowers))
+        if len(outputs)
+    ]
+
+
+def _table(head: Measured) -> str:
+    holds = f"Its OV table holds (row trust {head.row_trust:.2f})"
+    if head.maps:
+        return f"{holds}, and maps the {head.maps} pairs."
+    if head.topk_self >= SAME_TOKEN:
+        return f"{holds}, and {head.topk_self:.0%} of tokens are among their own most raised."
+    if head.bottomk_self >= SAME_TOKEN:
+        return f"{holds}, and {head.bottomk_self:.0%} of tokens are among their own most lowered."
+    return f"{holds}."
+
+
 def _writes(head: Measured) -> list[str]:
     if pd.isna(head.row_trust):
         return []
@@ -66,14 +86,7 @@ def _writes(head: Measured) -> list[str]:
         return [
             f"What it raises is not known: its OV table does not hold (row trust {trust:z.2f})."
         ]
-    holds = f"Its OV table holds (row trust {head.row_trust:.2f})"
-    if head.maps:
-        return [f"{holds}, and maps the {head.maps} pairs."]
-    if head.topk_self >= SAME_TOKEN:
-        return [f"{holds}, and {head.topk_self:.0%} of tokens are among their own most raised."]
-    if head.bottomk_self >= SAME_TOKEN:
-        return [f"{holds}, and {head.bottomk_self:.0%} of tokens are among their own most lowered."]
-    return [f"{holds}."]
+    return [_table(head), *_example(head)]
 
 
 def sentence(head: Measured, rules: Sequence[Rule], roles: Collection[str]) -> str:
