@@ -210,15 +210,20 @@ def test_a_long_versus_prompt_states_its_finding_on_one_scale_and_marks_its_cont
 def test_tasks_and_relations_match_their_tables(tiny, visit):
     folder = tiny(2)
     page = visit(folder, task="repetition", site="key")
-    effects = table(folder, "patching/heads").query("task == 'repetition' and site == 'key'")[
-        "effect"
-    ]
-    np.testing.assert_allclose(
-        [float(x) for x in page.locator(".map a").all_text_contents()], effects, atol=0.0056
-    )
+    keys = table(folder, "patching/heads").query("task == 'repetition' and site == 'key'")
+    cells = page.locator(".map a").all_text_contents()
+    np.testing.assert_allclose([float(x.lstrip("≈")) for x in cells], keys["effect"], atol=0.0056)
+    assert [not cell.startswith("≈") for cell in cells] == list(keys["exact"])
     assert ["L0H1"] in [cells[0][0] for cells in shown_rows(page, "circuit")]
     page = visit(folder, relation="plurals")
     best = by_head(folder, "relations/heads").query("relation == 'plurals'").iloc[0]
+    guesses = by_head(folder, "relations/guesses").query("relation == 'plurals'")
+    leaders = list(guesses.index.unique())
+    assert (len(leaders), leaders[0]) == (3, best.name)
+    assert all(f"{name}'s guess" in page.inner_text("#pairs thead") for name in leaders)
+    pairs = table(folder, "relations/pairs").query("relation == 'plurals'")
+    right = guesses.loc[best.name].merge(pairs, on="source").query("guess_x == out")
+    assert len(right) / len(guesses.loc[best.name]) == pytest.approx(best["accuracy"])
     assert page.locator("#heads td").all_inner_texts()[:2] == [best.name, f"{best['accuracy']:.0%}"]
 
 

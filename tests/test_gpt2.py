@@ -192,7 +192,10 @@ def test_patching(model):
 
 
 def test_relations(gpt2):
+    in_order = (ROOT / "data/pairs/successor.csv").read_text().splitlines(keepends=True)
+    (gpt2 / "data/pairs/next-day.csv").write_text("".join(in_order[:7]))  # Monday to Saturday
     heads = by_head(run_stages(gpt2, ["relations"]), "relations/heads")
+    assert heads.query("relation == 'next-number'")["verdict"].isna().all()  # L6H1 is outdone
     days, capitals = (heads[heads["relation"] == name] for name in ("next-day", "capitals"))
     assert days.loc["L9H1", ["accuracy", "reversed", "verdict"]].tolist() == [1, 0, "one way"]
     assert days.loc["L10H3", ["accuracy", "reversed"]].tolist() == pytest.approx([1 / 3, 0])

@@ -31,3 +31,13 @@ PAIRS = Table(
         "guess": (TEXT, "The output that the relation's best head raises most for this source"),
     },
 )
+GUESSES = Table(
+    "relations/guesses",
+    "What each of a relation's three best heads makes of every source.",
+    {
+        **RELATION,
+        **HEAD,
+        "source": (TEXT, "The first word, after a space"),
+        "guess": (TEXT, "The relation's output that this head raises most for it"),
+    },
+)

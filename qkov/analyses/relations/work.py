@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from qkov.analyses.relations.params import RelationsParams
-from qkov.analyses.relations.tables import HEADS, PAIRS
+from qkov.analyses.relations.tables import GUESSES, HEADS, PAIRS
 from qkov.circuits.circuit import FactoredCircuit
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -24,6 +24,7 @@ IdPair = tuple[int, int]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
 ONE_WAY = 0.5  # how much lower the reversed accuracy must be
 FAR_STRONGER = 5  # times a head's margin
+GUESSING_HEADS = 3
 LEAST_WORDS = 2  # on each side. With fewer, there is nothing to choose between
 
 
@@ -118,6 +119,13 @@ def _single_tokens(vocabulary: Vocabulary, pairs: list[WordPair]) -> dict[WordPa
     return ids
 
 
+def _guesses(factors: Factors, head: Head, ids: dict[WordPair, IdPair]) -> dict[str, str]:
+    """The output that the head raises most for each source."""
+    guess_of = Block(list(ids.values())).guesses(factors.ov(head))
+    labels = factors.vocabulary.labels
+    return {word: labels[guess_of[source]] for (word, _), (source, _) in ids.items()}
+
+
 def _relation(
     factors: Factors, name: str, words: list[WordPair], params: RelationsParams
 ) -> Iterator[Rows]:
@@ -130,11 +138,18 @@ def _relation(
     if min(n_sources, n_outputs) >= LEAST_WORDS and factors.arch.n_layers:
         heads = score_heads(factors, id_pairs, factors.arch.heads(), params.accuracy)
         yield HEADS.rows(heads.assign(relation=name))
-        best_head = Head(heads["layer"][0], heads["head"][0])
-        guess_of = Block(id_pairs).guesses(factors.ov(best_head))
-        for pair, (source, _) in ids.items():
-            guesses[pair] = factors.vocabulary.labels[guess_of[source]]
-    rows = [(name, *pair, pair in guesses, guesses.get(pair)) for pair in spaced]
+        leaders = map(Head, heads["layer"][:GUESSING_HEADS], heads["head"])
+        by_head = {head: _guesses(factors, head, ids) for head in leaders}
+        guesses = next(iter(by_head.values()))
+        yield GUESSES.rows(
+            [
+                {"relation": name, **head._asdict(), "source": source, "guess": guess}
+                for head, own in by_head.items()
+                for source, guess in own.items()
+            ]
+        )
+    used = {(source, out): guesses[source] for source, out in ids if guesses}
+    rows = [(name, *pair, pair in used, used.get(pair)) for pair in spaced]
     yield PAIRS.rows(pd.DataFrame(rows, columns=list(PAIRS.columns)))
 
 
@@ -143,5 +158,6 @@ def analyse(
 ) -> Iterator[Rows]:
     yield HEADS.rows()
     yield PAIRS.rows()
+    yield GUESSES.rows()
     for name, words in relations.items():
         yield from _relation(factors, name, words, params)

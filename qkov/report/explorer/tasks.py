@@ -48,10 +48,18 @@ def task_pages(run: Run) -> list[Record]:
     return pages
 
 
+def _guesses(run: Run, relation: str) -> Record:
+    """By head, the best first, and then by source."""
+    guesses = run.table("relations/guesses")
+    by_head = guesses[guesses["relation"] == relation].groupby("name", sort=False)
+    return {name: rows.set_index("source")["guess"].to_dict() for name, rows in by_head}
+
+
 def relation_pages(run: Run) -> list[Record]:
     heads = run.table("relations/heads")
     pages: list[Record] = []
     for relation, pairs in run.table("relations/pairs").groupby("relation"):
         best = heads[heads["relation"] == relation].head(HEADS_EACH)
-        pages.append({"relation": relation, "pairs": plain(pairs), "heads": plain(best)})
+        page: Record = {"relation": relation, "pairs": plain(pairs), "heads": plain(best)}
+        pages.append(page | {"guesses": _guesses(run, str(relation))})
     return pages

@@ -36,10 +36,11 @@ function wordLink(text) {
   return id === undefined ? link({ find: text }, visible(text)) : token(id);
 }
 
-function pairCells(pair) {
-  const mark = pair.guess === pair.out ? " ✓" : " ✗";
-  const guess = pair.used ? [wordLink(pair.guess), mark] : "Left out";
-  return [wordLink(pair.source), wordLink(pair.out), guess];
+/** `guesses` has each head's, by source. */
+function pairCells({ source, out, used }, guesses) {
+  const cell = (own) => [wordLink(own[source]), own[source] === out ? " ✓" : " ✗"];
+  const cells = guesses.map((own) => (used ? cell(own) : "Left out"));
+  return [wordLink(source), wordLink(out), ...cells];
 }
 
 /** The pairs that pass `isWanted`, of the relations whose best head passes `isHead`. */
@@ -59,6 +60,7 @@ async function relationPage(name) {
   const relations = await load("relations");
   const page = relations.find(({ relation }) => relation === name);
   if (!page) throw new Error(`This run has no relation called ${name}.`);
+  const guessers = Object.keys(page.guesses).map((head) => `${head}'s guess`);
   return [
     name,
     el("p", {}, RELATION_NOTE),
@@ -66,6 +68,7 @@ async function relationPage(name) {
       table(["Head", ...RELATION_TITLES], page.heads.map(relationCells))),
     section("pairs", "The pairs",
       note("A pair is left out unless each word is one token."),
-      paged(["First word", "Second word", "The best head's guess"], page.pairs, pairCells)),
+      paged(["First word", "Second word", ...guessers], page.pairs,
+        (pair) => pairCells(pair, Object.values(page.guesses)))),
   ];
 }
