@@ -10,7 +10,7 @@ import pytest
 
 from qkov.analyses.corpus.tables import ATTENTION
 from qkov.analyses.describe.tables import HEADS, SUBSTITUTION
-from qkov.report.markdown import templates, tidy
+from qkov.report.markdown import templates, tidy, with_tokens
 from qkov.report.report import TEMPLATES
 from qkov.store.parquet import read_origin, write_tables
 from tests.projects import figures_unpainted, run_stages, table
@@ -24,6 +24,11 @@ def test_wrapping_is_undone_and_empty_tables_are_left_out():
     assert tidy("\nOne\n-1  two\n \n\n- x\ny\n- z") == "One -1  two\n\n- x y\n- z\n"
     empty, wrapped = "| a |\n| --: |", "| a\n  | b |\n| --- | --- |\n| 1 | 2 |"
     assert tidy(f"{empty}\n\n{wrapped}") == "| a | b |\n| --- | --- |\n| 1 | 2 |\n"
+
+
+def test_a_sentence_s_tokens_are_code_and_its_words_are_no_markup():
+    sentence = r'Reads "\n", " \"" or "|" in *a*.'
+    assert with_tokens(sentence) == 'Reads `↵`, `␣"` or <code>&#124;</code> in &#42;a&#42;.'
 
 
 def test_a_missing_value_is_an_error():

@@ -1,5 +1,6 @@
 """Markdown documents from Jinja templates: the filters that they use, and their layout."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -22,6 +23,7 @@ MOST_LISTED = 6
 BLANK_LINE = re.compile(r"\n *\n")
 WRAP = re.compile(r" *\n(?!\||- ) *")  # a line break before anything but a row or a list's item
 MARKUP = re.compile(r"[\\`*_\[\]<>|&~$]")
+QUOTED = re.compile(r'("(?:[^"\\]|\\.)*")')  # a string as JSON writes it
 EMPTY_TABLE = re.compile(r"\|.*\n[-|: ]+")  # a header and its rule
 
 
@@ -87,9 +89,21 @@ def phrase(text: str) -> str:
     return code(text, spaces=False)
 
 
+def _without_markup(text: str) -> str:
+    return MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", text)
+
+
 def prose(text: str) -> str:
     """Words that may hold a user's own, such as a template's slot. Nothing in them is markup."""
-    return MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", visible(text, spaces=False))
+    return _without_markup(visible(text, spaces=False))
+
+
+def with_tokens(sentence: str) -> str:
+    """`prose` for a head's sentence, in which each quoted string is a token."""
+    parts = QUOTED.split(sentence)  # words and tokens in turn
+    parts[::2] = map(_without_markup, parts[::2])
+    parts[1::2] = (code(json.loads(token)) for token in parts[1::2])
+    return "".join(parts)
 
 
 def anchor(section: object) -> str:
@@ -104,7 +118,7 @@ def each(items: Iterable[object], macro: Callable[[object], str]) -> list[str]:
     return [macro(item) for item in items]
 
 
-TEXT_FILTERS = (code, codes, phrase, prose, anchor)
+TEXT_FILTERS = (code, codes, phrase, prose, with_tokens, anchor)
 LIST_FILTERS = (records, listing, names, each)
 NUMBER_FILTERS = (number, signed, probability, large, commas, counted)
 

@@ -11,12 +11,11 @@ from qkov.store.run import Run, records
 STRONG = 0.9  # a copy score beyond this, either way, is named in the text
 HIGHEST_SHOWN = 6
 LOWEST_SHOWN = 3
+LISTED_BESIDE_MLPS = 2  # at each end
 
 
-def _both_ends(ranked: pd.DataFrame) -> pd.DataFrame:
-    if len(ranked) <= HIGHEST_SHOWN + LOWEST_SHOWN:
-        return ranked
-    return pd.concat([ranked.head(HIGHEST_SHOWN), ranked.tail(LOWEST_SHOWN)])
+def _both_ends(ranked: pd.DataFrame, highest: int, lowest: int) -> pd.DataFrame:
+    return pd.concat([ranked.head(highest), ranked.tail(lowest)]).drop_duplicates("name")
 
 
 def _discs(run: Run, shown: pd.DataFrame) -> pd.DataFrame:
@@ -37,7 +36,8 @@ def copying(run: Run, gallery: Gallery) -> Values:
     if scored.empty:
         return {"shown": []}
     ranked = highest_first(scored, "copy_score")
-    shown = _both_ends(ranked)
+    shown = _both_ends(ranked, HIGHEST_SHOWN, LOWEST_SHOWN)
+    extremes = _both_ends(ranked, LISTED_BESIDE_MLPS, LISTED_BESIDE_MLPS)
     copiers = ranked[ranked["copy_score"] > STRONG]
     suppressors = ranked[ranked["copy_score"] < -STRONG]
     random_scores = run.table("eigen/random")["copy_score"]
@@ -49,6 +49,7 @@ def copying(run: Run, gallery: Gallery) -> Values:
         "strong": STRONG,
         "random_scores": random_range,
         "shown": records(shown),
+        "listed": records(shown if run.arch.attention_only else extremes),
         "copiers": records(copiers),
         "suppressors": list(reversed(records(suppressors))),
         "kind_copiers": records(ranked[ranked["copies_kind"]]),

@@ -8,8 +8,8 @@ from qkov.report.markdown import Values
 from qkov.report.ordering import highest_first
 from qkov.store.run import Run, head_names, records
 
-HEADS_SHOWN = 6
-BY_WHOLE_EFFECT = 3  # of those; the rest are chosen by their direct effect
+HEADS_SHOWN = 5
+BY_WHOLE_EFFECT = 2  # of those; the rest are chosen by their direct effect
 READERS_SHOWN = 6
 INDUCTION_READERS = 3  # of those, at most; the rest are chosen by their effect
 FEEDERS_EACH = 2  # for each of a head's queries, keys and values

@@ -10,7 +10,7 @@ from qkov.report.reliability import trust_weight, with_trust, without_noisy_outp
 from qkov.report.sections.skip_trigrams import ROW_KEY, is_copy, tokens_in
 from qkov.store.run import Run, records
 
-TOKENS_SHOWN = 4  # destinations, and outputs, in each row
+TOKENS_SHOWN = 3  # destinations, and outputs, in each row
 COPY_RANKS = 3  # a head copies a token that is among so many of its top outputs
 LEAST_QK_TRUST = 0.3  # below it, a head's top destinations are noise
 UNTRUSTED_WEIGHT = 0.25  # what a row still counts for, if its destinations have no trust

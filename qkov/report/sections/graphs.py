@@ -18,9 +18,8 @@ CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons ar
 CLEAR_OPPONENT = 0.1  # in the whole model
 FAILED = 0.5  # a graph that misses by more is not shown
 CLEAR_NEURON = 0.02
-NEURONS_EACH = 4
 LEAST_SHOWN = 0.05  # of a neuron's total, in the report
-NEURONS_SHOWN = 8
+DIRECT_NEURONS = 4  # that are shown for their direct part, beside the strongest with tokens
 
 
 class TaskGraph(NamedTuple):
@@ -71,12 +70,10 @@ def clear_neurons(neurons: pd.DataFrame) -> pd.DataFrame:
 def _main_neurons(neurons: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
     layers = [mlp_layer(name) for name in nodes.loc[strengths(nodes) >= CLEAR_EFFECT, "node"]]
     clear = clear_neurons(neurons[neurons["layer"].isin(layers)])
-    shown = (
-        clear[clear["total"].abs() >= LEAST_SHOWN]
-        .groupby("layer")
-        .head(NEURONS_EACH)
-        .head(NEURONS_SHOWN)
-    )
+    strong = clear[clear["total"].abs() >= LEAST_SHOWN]
+    most_direct = strongest_first(strong, "effect").head(DIRECT_NEURONS)
+    has_tokens = strong["raises"].map(len) + strong["lowers"].map(len) > 0
+    shown = pd.concat([most_direct, strong[has_tokens].head(1)]).drop_duplicates("name")
     return shown.sort_values("layer", kind="stable")
 
 

@@ -12,7 +12,7 @@ from qkov.report.ordering import highest_first
 from qkov.report.reliability import trust_weight, with_trust, without_noisy_outputs
 from qkov.store.run import Run, records
 
-AT_WORK_SHOWN = {"other": 5, "finishes a word": 1, "copies": 1}  # rows of each kind
+AT_WORK_SHOWN = {"other": 3, "finishes a word": 1, "copies": 1}  # rows of each kind
 NOTABLE_SHOWN = 4
 TOKENS_SHOWN = 3  # destinations, and outputs, in each notable row
 LEAST_ATTENTION = 0.3
