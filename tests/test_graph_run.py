@@ -125,13 +125,14 @@ def test_leaving_an_edge_out_of_a_run_is_running_the_smaller_graph(made, family)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "gemma2", "olmo2"])
-def test_the_gradient_in_the_masks_is_the_slope_of_a_small_step(made, family):
+@pytest.mark.parametrize("share", [1, 0.1])  # of the masks that are not 0
+def test_the_gradient_in_the_masks_is_the_slope_of_a_small_step(made, family, share):
     model, _ = made(family)
     wiring = Wiring(model.arch)
     plan = Plan(wiring, wiring.full)
     (batch,) = batches_of(model, ROWS[:1])
     generator = torch.Generator().manual_seed(0)
-    masks = torch.rand(wiring.full.shape, generator=generator) * wiring.full
+    masks = torch.rand(wiring.full.shape, generator=generator) * random_graph(wiring, share, 0)
     direction = torch.randn(wiring.full.shape, generator=generator) * wiring.full
     slopes = GraphRun(batch, plan, masks, with_slopes=True).slopes(torch.ones(1)).masks
     ahead, behind = (GraphRun(batch, plan, masks + s * direction).leads for s in (3e-3, -3e-3))

@@ -160,19 +160,30 @@ class GraphRun:
         embedding_change = batch.text.embedding - batch.contrast.embedding
         self.changes = embedding_change.new_empty(len(self.plan.senders), *embedding_change.shape)
         self.changes[0] = self.embedding_share * embedding_change
-        self._tape: list[tuple[Streams, Tensor]] = []  # each step's inputs, and its outputs
+        self._tape: list[tuple[Step, Streams, Tensor]] = []  # with its inputs and its outputs
         *blocks, logits = self.plan.steps
+        for step in blocks:
+            self._run(step)
         with torch.set_grad_enabled(self.with_slopes):
-            for step in blocks:
-                inputs = self._inputs(step, self.masks, self.changes)
-                outputs = batch.change(step, inputs)
-                self.changes[step.writes] = outputs.detach()
-                if self.with_slopes:
-                    self._tape.append((inputs, outputs))
             inputs = self._inputs(logits, self.masks, self.changes)
             leads = batch.lead(inputs[0])
-        self._tape.append((inputs, leads))
+        self._tape.append((logits, inputs, leads))
         self.leads: Leads = leads.detach()
+
+    def _run(self, step: Step) -> None:
+        """With masks of 0, a block may read no change, and no slope may come back through it."""
+        is_fed = bool(self.masks[self._edges(step)].any())
+        is_read = bool(self.masks[:, self.plan.senders[step.writes]].any())
+        has_slopes = self.with_slopes and is_read
+        if not is_fed and not has_slopes:
+            self.changes[step.writes] = 0
+            return
+        with torch.set_grad_enabled(has_slopes):
+            inputs = self._inputs(step, self.masks, self.changes)
+            outputs = self.batch.change(step, inputs)
+        self.changes[step.writes] = outputs.detach()
+        if has_slopes:
+            self._tape.append((step, inputs, outputs))
 
     def _edges(self, step: Step) -> tuple[Tensor, Tensor]:
         """An index of the step's part of a matrix of receivers by senders."""
@@ -182,8 +193,9 @@ class GraphRun:
     def _inputs(self, step: Step, masks: Masks, changes: Streams) -> Streams:
         start = self.batch.contrast_input(step.block)
         received = masks[self._edges(step)] @ changes[step.reads].flatten(1)
-        return received.view(-1, *start.shape).add_(start).requires_grad_(self.with_slopes)
+        return received.view(-1, *start.shape).add_(start).requires_grad_(torch.is_grad_enabled())
 
+    @torch.no_grad()
     def leads_without(self, left_out: Graph) -> Leads:
         """Only the blocks that those edges lead to run again."""
         masks = self.masks * ~left_out
@@ -203,8 +215,8 @@ class GraphRun:
         changes = self.changes.flatten(1)
         in_masks = torch.zeros_like(self.masks)
         in_changes = torch.zeros_like(changes)
-        for step in reversed(self.plan.steps):
-            inputs, outputs = self._tape.pop()
+        while self._tape:
+            step, inputs, outputs = self._tape.pop()
             is_logits = step is self.plan.steps[-1]
             in_outputs = weights if is_logits else in_changes[step.writes].view_as(outputs)
             (in_inputs,) = torch.autograd.grad(outputs, inputs, grad_outputs=in_outputs)
