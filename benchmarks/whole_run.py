@@ -13,7 +13,7 @@ from benchmarks.processes import Measured, command
 from qkov.runtime.errors import QkovError
 
 LAST_RELEASE = "7f33afb"
-TARGET = 0.85
+TARGET = 1.2  # with the stages that have been added since
 WORK = "Whole default run"
 PEER = f"the same at {LAST_RELEASE}"
 

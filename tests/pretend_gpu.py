@@ -3,11 +3,18 @@
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 
 def on_host(tensor):
     return getattr(tensor, "on_host", False)
+
+
+def tensors_in(values):
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
 
 
 class PretendGpu(TorchFunctionMode):
@@ -19,7 +26,7 @@ class PretendGpu(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         if getattr(function, "__self__", None) is Tensor.is_cpu:
             return on_host(args[0])
-        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        given = list(tensors_in([*args, *kwargs.values()]))
         places = {on_host(x) for x in given if x.ndim}
         to_host = name == "cpu" or kwargs.get("device") == "cpu"
         to_host |= name == "to" and any(isinstance(x, str) and x == "cpu" for x in args)
@@ -34,7 +41,6 @@ class PretendGpu(TorchFunctionMode):
         result = function(*args, **kwargs)
         if name in ("cpu", "to") and result is args[0]:
             result = result.view_as(result)
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, Tensor):
-                tensor.on_host = is_host
+        for tensor in tensors_in([result]):
+            tensor.on_host = is_host
         return result

@@ -70,7 +70,8 @@ def test_it_takes_what_people_pass(circuits):
 def test_attention_and_patching_are_the_stages(scratch):
     rows = [("one of the", "one in the", " the", " and")]
     write_task(scratch / "rows.csv", rows)
-    circuits = Circuits(run_stages(scratch, ["patching"], {"patching.path": "rows.csv"}))
+    every_site = {"patching.path": "rows.csv", "patching.negligible": 0}
+    circuits = Circuits(run_stages(scratch, ["patching"], every_site))
     pd.testing.assert_frame_equal(circuits.patch(rows), table(scratch, "patching/heads"))
     text = table(scratch, "prompts/summary").set_index("prompt")["text"]["ralph"]
     stored = table(scratch, "prompts/attribution").query("prompt == 'ralph'")["attention"].dropna()

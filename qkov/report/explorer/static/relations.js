@@ -60,7 +60,7 @@ async function relationPage(name) {
   const relations = await load("relations");
   const page = relations.find(({ relation }) => relation === name);
   if (!page) throw new Error(`This run has no relation called ${name}.`);
-  const guessers = Object.keys(page.guesses).map((head) => `${head}'s guess`);
+  const guessers = Object.keys(page.guesses).map((head) => linked(`${head}'s guess`));
   return [
     name,
     el("p", {}, RELATION_NOTE),
