@@ -175,9 +175,9 @@ def test_only_negligible_sites_are_left_as_estimates(scratch):
         changes = {"patching.path": "one.csv", "patching.negligible": negligible}
         return table(run_stages(scratch, ["patching"], changes), "patching/heads")
 
-    every, some = heads(0), heads(0.05)
+    every, some = heads(0), heads(0.1)
     assert every["exact"].all() and 0 < some["exact"].sum() < len(some)
-    assert some.query("not exact")["effect"].abs().max() < 0.05
+    assert some.query("not exact")["effect"].abs().max() < 0.1
     was_run = some["exact"]
     assert list(some["effect"][was_run]) == pytest.approx(list(every["effect"][was_run]), abs=1e-4)
 

@@ -165,7 +165,7 @@ def test_every_sentence_agrees_with_the_evidence_on_its_page(tiny, visit, layers
             int(row[4][:-1]) <= 5 for row in rules if row[5] == "holds"
         )
         is_near = head["on_last_three"] >= 0.5
-        assert ("no rule covers" in said) == ("by distance" not in said and not is_near), name
+        assert ("no rule holds" in said) == ("by distance" not in said and not is_near), name
         assert (f"Rests {head['on_resting']:.0%}" in said) == (head["on_resting"] >= 0.5), name
         assert re.search(r"row trust (-?[\d.]+\d)", said)[1] == page.inner_text("#row_trust")
         assert ("table holds" in said) == (head["row_trust"] >= 0.5), name

@@ -53,10 +53,11 @@ def _site_effects(
     if len(every_trial) <= budget and not negligible:
         return measured.patch_sites(every_trial)
     estimates = measured.estimated_sites(sites)
+    direct = measured.direct_shares  # where later heads undo a push, gradients miss what is left
     worth_running = {
         trial: estimate
         for trial, estimate in estimates.items()
-        if abs(estimate.effect) >= negligible
+        if max(abs(estimate.effect), abs(direct[trial.head])) >= negligible
     }
     chosen = with_priority(worth_running, _outputs(worth_running), math.ceil(budget / 3), budget)
     return estimates | measured.patch_sites(chosen)

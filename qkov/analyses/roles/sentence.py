@@ -14,7 +14,7 @@ from qkov.measures.thresholds import BROAD, DESCRIBED
 
 MOSTLY = 0.5  # of a head's attention
 SAME_TOKEN = 0.1  # the share of tokens that must move themselves
-NOT_KNOWN = f"Which tokens it reads is not known: no rule covers {BROAD:.0%} of its attention."
+NOT_KNOWN = f"Which tokens it reads is not known: no rule holds for {BROAD:.0%} of its attention."
 
 
 def _near(head: Measured) -> list[str]:

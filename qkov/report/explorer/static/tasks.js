@@ -3,7 +3,11 @@
 
 const FIRST_EDGES = 10; // before "Show more"
 
-const effectText = (effect, isExact) => (isExact ? "" : "≈") + signed(effect);
+function effectText(effect, isExact) {
+  const text = signed(effect);
+  if (isExact) return text;
+  return Number(text) === 0 ? "≈0" : `≈${text}`;
+}
 
 async function tasksPage() {
   const tasks = await load("tasks");
