@@ -38,9 +38,8 @@ def test_each_kind_of_source_is_what_a_loop_finds(tokens):
     is_text = torch.tensor([ids]) > 0
     pattern = torch.rand(len(ids), len(ids), generator=torch.Generator().manual_seed(0)).tril()
     pattern[:, 0] = 0
-    read = Sources(Classes(of_token, list("abc")), torch.tensor([ids]), is_text).read_by(
-        pattern[None, None]
-    )
+    classes = Classes(of_token, list("abc"), torch.ones(6, dtype=torch.bool), list("abc"))
+    read = Sources(classes, torch.tensor([ids]), is_text).read_by(pattern[None, None])
     for dest, token in enumerate(ids):
         earlier = range(1, dest)
         members = [[at for at in earlier if number in of_token[ids[at]]] for number in range(3)]
@@ -67,7 +66,7 @@ def test_k_means_finds_clusters_that_are_far_apart():
 
 
 def test_the_induction_rule_s_numbers_are_counted_from_the_attention(tiny):
-    _, windows = held_out(tiny(2))
+    model, windows = held_out(tiny(2))
     circuits = Circuits(tiny(2))
     on_sources = on_text = in_all = queries = 0
     for ids in windows.tolist():
@@ -75,7 +74,7 @@ def test_the_induction_rule_s_numbers_are_counted_from_the_attention(tiny):
         for dest in range(1, len(ids)):
             sources = [at for at in range(2, dest) if ids[at - 1] == ids[dest]]
             in_all += pattern[dest, 1:].sum()
-            if sources:
+            if sources and model.vocabulary.labels[ids[dest]].strip():
                 queries += 1
                 on_sources += pattern[dest, sources].sum()
                 on_text += pattern[dest, 1:].sum()

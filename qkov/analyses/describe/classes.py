@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -24,6 +24,9 @@ Points = Float[Tensor, "token feature"]
 class Classes(NamedTuple):
     of_token: Int[Tensor, "vocab division"]  # numbered through both divisions
     names: list[str]  # by their commonest members
+    # White space is no destination: the runs of it in code would give most heads their best rules.
+    is_destination: Bool[Tensor, " vocab"]
+    destination_names: list[str]
 
 
 def _features(vectors: Points, commonest: Tensor, through: Tensor | None = None) -> Points:
@@ -63,11 +66,17 @@ def token_classes(described: Described) -> Classes:
     as_written = _features(model.weights.W_U.T.float(), commonest)
     points = torch.cat([as_read, as_written], dim=1)
     divisions = []
-    names: list[str] = []
+    members: list[Tensor] = []
     for size in SIZES:
         k = max(1, min(size, len(commonest) // LEAST_MEMBERS))
         of_token = torch.cdist(points, k_means(points[commonest], k)).argmin(1)
-        divisions.append(len(names) + of_token)
-        members = (commonest[of_token[commonest] == number].tolist() for number in range(k))
-        names += [_name(model.vocabulary.labels, own) for own in members]
-    return Classes(torch.stack(divisions, dim=1), names)
+        divisions.append(len(members) + of_token)
+        members += [commonest[of_token[commonest] == number] for number in range(k)]
+    labels = model.vocabulary.labels
+    is_destination = torch.tensor([not label.isspace() for label in labels])
+    return Classes(
+        of_token=torch.stack(divisions, dim=1),
+        names=[_name(labels, own.tolist()) for own in members],
+        is_destination=is_destination,
+        destination_names=[_name(labels, own[is_destination[own]].tolist()) for own in members],
+    )

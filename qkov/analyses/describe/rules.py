@@ -27,7 +27,7 @@ from qkov.store.table import Rows
 LEAST_ATTENTION = 0.15
 LEAST_TIMES = 2
 LEAST_QUERIES = 20
-MARGIN = 1.15  # by which it must pass those on the fitted text, to be tried
+EXPECTED_QUERIES = 12  # in the held-out text, for a rule to be tried there
 RULES_EACH = 3
 BATCH_TOKENS = 512
 OF_A_CLASS = ("tokens like {}", "the last token like {}", "what followed the last token like {}")
@@ -58,9 +58,9 @@ class Sums(NamedTuple):
     def baseline(self) -> ByRule:
         return self.by_distance / self.on_text.clamp(min=TINY)
 
-    def passes(self, margin: float = 1, least_queries: float = LEAST_QUERIES) -> Tensor:
+    def passes(self, least_queries: float = LEAST_QUERIES) -> Tensor:
         least = (LEAST_TIMES * self.baseline).clamp(min=LEAST_ATTENTION)
-        return (self.attention >= margin * least) & (self.queries >= margin * least_queries)
+        return (self.attention >= least) & (self.queries >= least_queries)
 
     def gain(self) -> ByRule:
         """In the likelihood of where the head looks, over distance alone."""
@@ -86,7 +86,8 @@ class Sources:
         after_copy = is_copy.tril(-1).roll(1, dims=-1)
         is_alike = of_token[:, :, None, -1] == of_token[:, None, :, -1]
         self.related = torch.stack([is_copy, after_copy, is_alike], dim=-1).float()
-        self.destinations = torch.cat([self.in_class, text[..., None].float()], dim=-1)
+        in_class_or_any = torch.cat([self.in_class, text[..., None].float()], dim=-1)
+        self.destinations = in_class_or_any * classes.is_destination[ids][..., None]
 
     def read_by(self, pattern: Pattern) -> Float[Tensor, "window head dest sources"]:
         earlier = pattern.tril(-1)
@@ -158,7 +159,7 @@ def _sums(classes: Classes, seen: list[Batch], profile: Profile) -> Sums:
 
 
 class Rules:
-    """Each head's best few on the fitted text, with sources of different classes."""
+    """Each head's best few on the fitted text. No two have the same class on either side."""
 
     def __init__(
         self, described: Described, windows: Windows, inputs: LayerInputs, held_out_share: float
@@ -175,29 +176,30 @@ class Rules:
             seen = _real_patterns(self.model, layer, windows, inputs)
             self.profiles.append(_profile(seen))
             sums = _sums(self.classes, seen, self.profiles[layer])
-            gains = sums.gain() * sums.passes(MARGIN, LEAST_QUERIES / held_out_share)
+            gains = sums.gain() * sums.passes(EXPECTED_QUERIES / held_out_share)
             # On one fine class, the destination's own class is a source that has a name already.
             gains[:, self.classes.of_token[:, -1].unique(), self.source_names.index(OWN_CLASS)] = 0
             self.chosen.append(list(self._best(gains)))
 
     def _best(self, gains: ByRule) -> Iterator[tuple[int, int, int]]:
         n_classes = len(self.classes.names)
-        best_gains, best_destinations = gains.max(1)
-        for head, by_source in enumerate(best_gains):
-            by_class: dict[int, int] = {}
-            for source in by_source.argsort(descending=True, stable=True).tolist():
-                if len(by_class) == RULES_EACH or by_source[source] <= 0:
+        n_class_sources = len(OF_A_CLASS) * n_classes
+        for head, left in enumerate(gains.clone()):
+            for _ in range(RULES_EACH):
+                destinations, sources = divmod(int(left.argmax()), left.shape[1])
+                if left[destinations, sources] <= 0:
                     break
-                is_of_a_class = source < len(OF_A_CLASS) * n_classes
-                by_class.setdefault(source % n_classes if is_of_a_class else source, source)
-            for source in by_class.values():
-                yield head, int(best_destinations[head, source]), source
+                yield head, destinations, sources
+                same_class = slice(sources % n_classes, n_class_sources, n_classes)
+                left[:, same_class if sources < n_class_sources else sources] = 0
+                if destinations < n_classes:
+                    left[destinations] = 0
 
     def _text(self, destinations: int, sources: int) -> str:
         reads = f"reads {self.source_names[sources]}"
         if destinations == len(self.classes.names):
             return reads
-        return f"on tokens like {self.classes.names[destinations]}, {reads}"
+        return f"on tokens like {self.classes.destination_names[destinations]}, {reads}"
 
     def judged(self, held_out: Windows, inputs: LayerInputs) -> Rows:
         rows = []
