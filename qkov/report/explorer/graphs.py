@@ -8,11 +8,11 @@ from qkov.report.figures.graph.drawing import graph_drawing
 from qkov.report.figures.graph.shapes import Line, Shape
 from qkov.report.ordering import strongest_first
 from qkov.report.sections.graphs import (
-    FAILED,
     TaskGraph,
     clear_neurons,
     graph_rows,
     graphs,
+    has_failed,
     leading_nodes,
 )
 from qkov.store.run import Run
@@ -36,16 +36,12 @@ def _figure(graph: TaskGraph) -> Record:
     }
 
 
-def _has_failed(graph: TaskGraph) -> bool:
-    return bool((graph.summary["miss"] > FAILED).all())
-
-
 def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
     edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
     neurons = clear_neurons(graph_rows(run, "neurons", task))
     return {
         "summary": plain(graph.summary)[0],
-        "has_failed": _has_failed(graph),
+        "has_failed": has_failed(graph),
         "figure": _figure(graph),
         "curve": plain(graph_rows(run, "curve", task)[["edges", "kept", "miss"]]),
         "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),
@@ -58,7 +54,7 @@ def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
 def parts_by_node(run: Run) -> dict[object, list[Record]]:
     """Each node's part in every task whose graph has it, and explains the task."""
     parts: dict[object, list[Record]] = defaultdict(list)
-    for graph in filterfalse(_has_failed, graphs(run).values()):
+    for graph in filterfalse(has_failed, graphs(run).values()):
         for part in with_visible(graph.nodes[["task", *NODE_COLUMNS]], "sentence"):
             parts[part["node"]].append(part)
     return parts

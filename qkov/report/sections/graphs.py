@@ -46,6 +46,10 @@ def graphs(run: Run) -> dict[str, TaskGraph]:
     }
 
 
+def has_failed(graph: TaskGraph) -> bool:
+    return bool((graph.summary["miss"] > FAILED).all())
+
+
 def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
     return strongest_first(nodes[nodes["in_graph_effect"].abs() >= CLEAR_EFFECT], "in_graph_effect")
 
@@ -103,7 +107,7 @@ def _part(box: Box, graph: TaskGraph) -> Values:
 
 def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Values:
     summary = records(graph.summary)[0]
-    if summary.miss > FAILED:
+    if has_failed(graph):
         return {"summary": summary, "figure": None, "neurons": []}
     _, *boxes, _ = boxes_of(graph.tokens, graph.nodes)
     return {
