@@ -73,7 +73,7 @@ patching:
   rows: 16              # the most of each task that are patched
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: auto           # the same, for links between heads
-  negligible: 0.01      # a site whose estimate is a smaller share of the gap is not run
+  negligible: 0.01      # a site is not run if its estimate and its head's direct share are both smaller
   circuit_heads: 20
 
 graph:                  # for each task of patching.path that the model can do

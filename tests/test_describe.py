@@ -17,7 +17,7 @@ from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
-from qkov.analyses.describe.sampling import sample
+from qkov.analyses.describe.sampling import TEMPERATURE, sample
 from qkov.analyses.describe.windows import split_corpus
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
@@ -198,9 +198,9 @@ def test_sampling_follows_the_model(tiny):
     trace = model.trace(ids, "stream")
     assert torch.allclose(inputs.normed[1], model.norm(trace.stream[1]), atol=1e-4)
     log_p = model.logits(trace.final[:, :-1]).log_softmax(-1)
-    entropy = -(log_p.exp() * log_p).sum(-1).mean()
+    expected_loss = -((log_p / TEMPERATURE).softmax(-1) * log_p).sum(-1).mean()
     assert model.losses(trace.final[:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
-        entropy.item(), abs=0.15
+        expected_loss.item(), abs=0.15
     )
     assert p.sum().item() == pytest.approx(1, abs=1e-4)
 

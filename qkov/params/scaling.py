@@ -28,7 +28,7 @@ SCALED = {
         "Corpus tokens that the model runs on", _by_root(8192, least=2048, step=256)
     ),
     "describe.sampled_tokens": Scaled(
-        "Tokens that the model writes, to fit on", _by_root(8192, least=6144, step=128)
+        "Tokens that the model writes, to fit on", _by_root(12288, least=6144, step=128)
     ),
     "describe.ablations": Scaled("Heads whose effect is measured", lambda size: 18 / size),
     "patching.budget": Scaled(

@@ -16,6 +16,7 @@ from qkov.runtime.progress import progress
 CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are written together
 MOST_TOGETHER = 128
 NOISE_STARTS = 2**22
+TEMPERATURE = 0.9  # at 1, a small model drifts into nonsense, which says little about real text
 
 
 class Sample(NamedTuple):
@@ -74,7 +75,7 @@ def _write(
         logits[:, special] = -torch.inf
         predicted += logits.softmax(-1)
         if position + 1 < length:
-            ids[:, position + 1] = draw(logits)
+            ids[:, position + 1] = draw(logits / TEMPERATURE)
     return predicted
 
 
