@@ -7,8 +7,8 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from qkov.measures.resting import Lengths, stays_long
+from qkov.models.run.shapes import Windows
 
-Windows = Int[Tensor, "window pos"]
 MOSTLY = 0.5
 LEAST_SHARE = 0.1  # of the windows, which must have a marker for it to be a kind of its own
 

@@ -4,7 +4,7 @@ The paths stage reports this. It is measured here, so that the corpus runs throu
 """
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.corpus.tables import TRUST_SUMS
@@ -18,10 +18,8 @@ from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.norms import capped
-from qkov.models.run.shapes import PerHead
+from qkov.models.run.shapes import PerHead, Windows
 from qkov.store.table import Rows, long_form
-
-Windows = Int[Tensor, "window pos"]
 
 
 def _side_of_each_head(by_head: list[Factor], ids: Windows) -> PerHead:

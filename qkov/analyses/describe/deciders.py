@@ -8,12 +8,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.measures.described import Described
 from qkov.measures.resting import Lengths, is_long
 from qkov.measures.terms import TOP_RUNG
-from qkov.models.run.shapes import Pattern
+from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
 
 MOST_HEADS = 8

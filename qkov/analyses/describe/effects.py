@@ -9,12 +9,13 @@ from torch import Tensor
 
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import TokenDrawer
-from qkov.analyses.describe.windows import Windows, spread_over
+from qkov.analyses.describe.windows import spread_over
 from qkov.circuits.components import Head
 from qkov.measures.resting import is_text, with_mean
 from qkov.measures.slopes import Choice, log_p_slopes
 from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
+from qkov.models.run.shapes import Windows
 from qkov.runtime.progress import progress
 
 Means = Float[Tensor, "layer head d_head"]

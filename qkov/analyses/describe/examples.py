@@ -9,11 +9,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.tables import EXAMPLES
-from qkov.analyses.describe.windows import Windows
 from qkov.measures.resting import Mask, mean_over
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
-from qkov.models.run.shapes import Stream
+from qkov.models.run.shapes import Stream, Windows
 from qkov.store.table import HEAD, Rows, long_form
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]

@@ -14,7 +14,6 @@ from torch import Tensor
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.weighing import draw_queries, term_weights
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.components import Head
@@ -25,7 +24,7 @@ from qkov.measures.resting import Mask, is_long, is_resting
 from qkov.measures.resting_rule import MOSTLY, RestingRule, find_rule
 from qkov.measures.terms import RUNGS, terms_for
 from qkov.models.run.model import Model
-from qkov.models.run.shapes import Stream
+from qkov.models.run.shapes import Stream, Windows
 from qkov.runtime.memory import release_freed_memory
 from qkov.runtime.progress import progress
 

@@ -4,9 +4,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.arrays import times
 from qkov.measures.resting import Mask
+from qkov.models.run.shapes import Windows
 
 # The ridge's strength on each of the two maps, as a number of tokens that agree with its prior.
 OWN_PENALTY = 1.0

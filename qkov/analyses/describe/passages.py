@@ -6,11 +6,10 @@ from typing import NamedTuple
 import torch
 
 from qkov.analyses.describe.tables import PASSAGES, TYPICAL_PASSAGES
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.measures.resting import Mask
-from qkov.models.run.shapes import Pattern
+from qkov.models.run.shapes import Pattern, Windows
 from qkov.store.table import Rows, Table
 
 PASSAGES_EACH = 3

@@ -8,11 +8,10 @@ from qkov.analyses.describe.examples import Examples
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.links import Links, usual_draws
 from qkov.analyses.describe.means import Means
-from qkov.analyses.describe.windows import Windows
 from qkov.measures.resting import is_text
 from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Stream
+from qkov.models.run.shapes import Stream, Windows
 from qkov.runtime.memory import release_freed_memory
 from qkov.runtime.progress import progress
 

@@ -7,7 +7,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.row_example import CommonTokens, RowExample
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.measures.described import Described
 from qkov.measures.resting import is_text
@@ -15,6 +14,7 @@ from qkov.measures.spread import evenly_spread
 from qkov.models.run.cache import KVCache
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
+from qkov.models.run.shapes import Windows
 from qkov.runtime.progress import progress
 
 ATTENTION = 0.3  # at which the source is read

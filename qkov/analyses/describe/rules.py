@@ -15,11 +15,10 @@ from torch.special import xlogy
 from qkov.analyses.describe.classes import Classes, token_classes
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.tables import RULES
-from qkov.analyses.describe.windows import Windows
 from qkov.measures.described import Described
 from qkov.measures.resting import Mask, is_resting, text_in_view
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern
+from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 

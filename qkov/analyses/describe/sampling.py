@@ -7,10 +7,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.architecture import Architecture
 from qkov.models.run.cache import GrowingCache
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import Windows
 from qkov.runtime.progress import progress
 
 CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are written together

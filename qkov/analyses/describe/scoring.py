@@ -6,13 +6,12 @@ from torch import Tensor
 
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.passages import Passages
-from qkov.analyses.describe.windows import Windows
 from qkov.measures.described import Described
 from qkov.measures.resting import Mask, is_long, is_resting, text_in_view, text_pairs
 from qkov.measures.terms import RUNGS, TOP_RUNG
 from qkov.measures.trust import attention_sums, correlation
 from qkov.models.run.model import batches
-from qkov.models.run.shapes import Pattern
+from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
 
 SCORED_TOKENS = 256  # in a batch, so that its patterns stay in the processor's cache

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from qkov.analyses.describe.deciders import deciding_heads
 from qkov.analyses.describe.tables import SUBSTITUTION
-from qkov.analyses.describe.windows import Windows
 from qkov.circuits.components import Head
 from qkov.measures.described import Described
 from qkov.measures.resting import Lengths, Mask, is_long, stays_long
 from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG, VALUES, WHOLE_HEADS, WITH_VALUES
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern, PerHead, Stream
+from qkov.models.run.shapes import Pattern, PerHead, Stream, Windows
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 

@@ -8,11 +8,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
-from qkov.analyses.describe.windows import Windows
 from qkov.measures.described import Described, Kinds
 from qkov.measures.terms import RUNGS, Term
 from qkov.models.run.attention import in_view
-from qkov.models.run.shapes import Stream
+from qkov.models.run.shapes import Stream, Windows
 from qkov.runtime.threads import one_to_a_core
 
 N_QUERIES = 800

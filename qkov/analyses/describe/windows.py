@@ -10,8 +10,8 @@ from qkov.analyses.describe.params import DescribeParams
 from qkov.measures.corpus import Corpus
 from qkov.measures.spread import evenly_spread
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import Windows
 
-Windows = Int[Tensor, "window pos"]
 HELD_OUT_EVERY = 6
 
 

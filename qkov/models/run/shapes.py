@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 Ids = Int[Tensor, "*batch pos"] | Sequence[int] | Sequence[Sequence[int]]
+Windows = Int[Tensor, "window pos"]  # the ids of pieces of a corpus
 Positions = Int[Tensor, "*batch pos"]
 Stream = Float[Tensor, "*batch pos d_model"]
 PerHead = Float[Tensor, "*batch head pos d_head"]
