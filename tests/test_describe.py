@@ -19,6 +19,7 @@ from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.sampling import TEMPERATURE, sample
 from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.work import analyse
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -119,6 +120,19 @@ def test_no_part_of_a_held_out_window_is_fitted_or_counted(small, n_windows):
     assert len(split.fitted) + len(held_out) == 39
     if n_windows > 1:
         assert held_out.ravel().tolist() == text[[1, 7]].ravel().tolist()
+
+
+def test_held_out_text_that_only_repeats_the_rest_is_named_as_the_cause(small):
+    factors = Factors.load(small / "data/factor")
+    text = np.random.default_rng(0).integers(1, VOCAB, (6, 255))
+    text[1] = text[0]
+    corpus = replace(
+        Corpus.load(small / "data/corpus_stats"), windows=np.pad(text, ((0, 0), (1, 0)))
+    )
+    model = Model.load(small / "data/factor")
+    description, (heads, *_) = analyse(model, factors, corpus, DescribeParams(window=16))
+    assert description is None
+    assert "only repeats the rest" in heads.facts["problem"]
 
 
 def test_sampled_text_has_no_bos_after_the_first_even_if_the_model_wants_nothing_else(small):

@@ -54,6 +54,23 @@ def _head_columns(arch: Architecture) -> dict[str, list[int]]:
     return {"layer": [head.layer for head in heads], "head": [head.head for head in heads]}
 
 
+def _problem_with(n_tokens: int, n_windows: int, n_held_out: int) -> str:
+    """Why the text is too little to describe heads on. Empty, if it is enough."""
+    if n_tokens < LEAST_TOKENS or n_windows < LEAST_WINDOWS:
+        cause = (
+            f"that takes {LEAST_TOKENS:,} tokens of text in {LEAST_WINDOWS} different windows, "
+            f"and there are {n_tokens:,} in {n_windows}"
+        )
+    elif not n_held_out:
+        cause = "the text that would test them only repeats the rest"
+    else:
+        return ""
+    return (
+        f"Heads are not described: {cause}. "
+        "Give more in corpus.path, or raise corpus.run_tokens or describe.tokens."
+    )
+
+
 def _undescribed(arch: Architecture, problem: str) -> Analysis:
     """Later stages still find every table, with a row of nulls for each head."""
     nulls = [None] * len(arch.heads())
@@ -102,13 +119,8 @@ def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribePara
     windows = torch.cat([fitted, held_out])
     n_windows, length = windows.shape
     n_tokens = n_windows * (length - arch.first)  # BOS is not counted
-    is_enough = n_tokens >= LEAST_TOKENS and n_windows >= LEAST_WINDOWS and len(held_out) > 0
-    if not arch.n_layers or not is_enough:
-        problem = (
-            f"Heads are not described: that takes {LEAST_TOKENS:,} tokens of text in "
-            f"{LEAST_WINDOWS} different windows, and there are {n_tokens:,} in {n_windows}. "
-            "Give more in corpus.path, or raise corpus.run_tokens or describe.tokens."
-        )
+    problem = _problem_with(n_tokens, n_windows, len(held_out))
+    if problem or not arch.n_layers:
         if arch.n_layers:
             print(problem, file=sys.stderr)
         return _undescribed(arch, problem)
