@@ -1,12 +1,15 @@
 """How near a graph comes to the whole model, and which start of a ranking is near enough."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.wiring import Graph, Ranking, Wiring
+from qkov.analyses.patching.lead import Leads
+from qkov.runtime.threads import one_to_a_core
 
 CURVE_SIZES = (0, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
 TRIED_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 160, 192)
@@ -18,6 +21,10 @@ class Score(NamedTuple):
     miss: float
 
 
+def _leads(batch: GraphBatch, plan: Plan) -> Leads:
+    return GraphRun(batch, plan, plan.graph.float()).leads
+
+
 def scores(wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch]) -> list[Score]:
     """All in one pass over the batches, which need not be kept."""
     plans = [Plan(wiring, graph) for graph in graphs]
@@ -26,10 +33,9 @@ def scores(wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch
     distances = torch.zeros(len(plans))
     for batch in batches:
         gap += (batch.text_leads - batch.contrast_leads).sum()
-        for place, plan in enumerate(plans):
-            leads = GraphRun(batch, plan, plan.graph.float()).leads
-            gains[place] += (leads - batch.contrast_leads).sum()
-            distances[place] += (leads - batch.text_leads).abs().sum()
+        leads = torch.stack(one_to_a_core(partial(_leads, batch), plans))
+        gains += (leads - batch.contrast_leads).sum(1)
+        distances += (leads - batch.text_leads).abs().sum(1)
     return list(map(Score, (gains / gap).tolist(), (distances / gap.abs()).tolist()))
 
 
@@ -60,7 +66,7 @@ def falls_without(
     for batch in batches:
         gap += (batch.text_leads - batch.contrast_leads).sum()
         run = GraphRun(batch, plan, plan.graph.float())
-        for place, part in enumerate(parts):
-            falls[place] += (run.leads - run.leads_without(part)).sum()
+        for place, leads in enumerate(one_to_a_core(run.leads_without, parts)):
+            falls[place] += (run.leads - leads).sum()
     shares: list[float] = (falls / gap).tolist()
     return shares
