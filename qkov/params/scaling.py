@@ -35,7 +35,7 @@ SCALED = {
         "Sites patched exactly in each task", lambda size: max(64, 720 / size)
     ),
     "patching.edges": Scaled("Links patched exactly in each task", _by_root(48, least=12)),
-    "graph.steps": Scaled("Steps of the search for each task's graph", _by_root(80, least=30)),
+    "graph.steps": Scaled("Steps of the search for each task's graph", _by_root(56, least=30)),
     "bugs.words": Scaled("Words searched for bugs", _by_root(2000, least=500, step=50)),
     "bugs.found": Scaled("Bugs tried in the running model", _by_root(12, least=3)),
     "induction.ablations": Scaled("Heads ablated on repeated tokens", _by_root(12, least=3)),
