@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from qkov.analyses.describe import row_trust
 from qkov.analyses.describe.classes import Classes, k_means
 from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.passages import Passages
 from qkov.analyses.describe.rules import Sources
 from qkov.analyses.describe.windows import split_corpus
 from qkov.api import Circuits
@@ -201,3 +202,16 @@ def test_the_worked_step_is_cut_in_the_running_model(tiny, tmp_path):
     )
     report = (folder / "reports/report.md").read_text("utf-8")
     assert f"goes from {step['probability']:.2f} to {step['probability_cut']:.2f}" in report
+
+
+def test_typical_passages_come_from_the_middling_windows_and_not_the_first(tiny):
+    vocabulary = Model.load(tiny(2) / "data/factor").vocabulary
+    word = next(filter(vocabulary.is_word, range(vocabulary.size)))
+    on_previous = torch.tensor([0.9, 0.1, 0.8, 0.4, 0.2, 0.5])  # in each window
+    ids = torch.full((len(on_previous), 12), word)
+    pattern = on_previous[:, None, None, None] * torch.ones(11).diag(-1)
+    passages = Passages(vocabulary)
+    passages.add(0, ids, torch.ones_like(ids, dtype=torch.bool), pattern, pattern)
+    _, typical = passages.rows()
+    peaks = typical.data.to_pandas().groupby("rank")["attention"].max()
+    assert peaks.tolist() == pytest.approx([0.4, 0.5])

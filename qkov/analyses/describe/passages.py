@@ -14,6 +14,7 @@ from qkov.store.table import Rows, Table
 
 PASSAGES_EACH = 3
 TYPICAL_EACH = 2
+TYPICAL_AMONG = 32  # windows, so that memory does not grow with the text
 SHORTEST_PASSAGE = 8
 
 
@@ -27,12 +28,17 @@ class Passage(NamedTuple):
     described: list[float]
 
 
+def _middle(passages: list[Passage]) -> list[Passage]:
+    start = max(0, len(passages) - TYPICAL_EACH) // 2
+    return sorted(passages, key=lambda one: one.peak)[start : start + TYPICAL_EACH]
+
+
 class Passages:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.labels = vocabulary.labels
         self.can_be_seen = torch.tensor([bool(label.strip()) for label in self.labels])
         self.best: dict[Head, list[Passage]] = defaultdict(list)
-        self.typical: dict[Head, list[Passage]] = defaultdict(list)
+        self.medians: dict[Head, list[Passage]] = defaultdict(list)
 
     def add(self, layer: int, ids: Windows, text: Mask, real: Pattern, described: Pattern) -> None:
         """Destinations are ranked by the most attention that they give one other word or sign."""
@@ -55,17 +61,18 @@ class Passages:
 
         for head in range(real.shape[1]):
             best = self.best[Head(layer, head)]
-            typical = self.typical[Head(layer, head)]
+            medians = self.medians[Head(layer, head)]
             for window, n_counted in enumerate(counts.sum(1).tolist()):
                 best.append(passage(window, head, highest[window][head]))
-                if n_counted and len(typical) < TYPICAL_EACH:
+                if n_counted and len(medians) < TYPICAL_AMONG:
                     median = int(in_order[window, head, n_counted // 2])
-                    typical.append(passage(window, head, median))
+                    medians.append(passage(window, head, median))
             best.sort(key=lambda one: -one.peak)
             del best[PASSAGES_EACH:]
 
     def rows(self) -> list[Rows]:
-        return [self._rows(PASSAGES, self.best), self._rows(TYPICAL_PASSAGES, self.typical)]
+        typical = {head: _middle(medians) for head, medians in self.medians.items()}
+        return [self._rows(PASSAGES, self.best), self._rows(TYPICAL_PASSAGES, typical)]
 
     def _rows(self, table: Table, by_head: dict[Head, list[Passage]]) -> Rows:
         rows = [

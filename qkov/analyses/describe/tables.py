@@ -90,7 +90,7 @@ PASSAGES = Table(
 )
 TYPICAL_PASSAGES = Table(
     "describe/typical_passages",
-    "The same, at destinations where that attention is the median of its window.",
+    "The same, at destinations where that attention is the median of a middling window.",
     PASSAGES.columns,
 )
 RULES = Table(
