@@ -10,6 +10,11 @@ from tests.browsing import assert_entries, of_head, rewrite, shown_rows
 from tests.projects import by_head, run_stages, table
 
 MARKUP = "</script><script>window.ran=1</script>\n\"'&amp;#%+ <b>\u202e"
+HOLD_FILES = """() => {
+    const released = new Promise((resolve) => (window.releaseFiles = resolve));
+    const loadNow = load;
+    load = (name) => released.then(() => loadNow(name));
+}"""
 
 
 def test_any_token_has_rows_and_a_link_lands_on_the_one_that_was_clicked(site, visit):
@@ -32,6 +37,22 @@ def test_any_token_has_rows_and_a_link_lands_on_the_one_that_was_clicked(site, v
     expect(page.locator("#rows tbody tr").first).to_be_in_viewport()
     output = of_head(site, "tables/skip_trigrams")["out"].iloc[0]
     assert ["L1H1"] in [cells[0][0] for cells in shown_rows(visit(site, token=output), "output")]
+
+
+def test_rows_that_arrive_late_leave_the_focus_where_it_is(site, visit):
+    source = of_head(site, "tables/qk")["source"].iloc[-1]
+    page = visit(site, head="L1H1")
+    page.evaluate(HOLD_FILES)
+    page.locator("#filter").fill(visible(source))
+    for key in ("Tab", "ArrowRight"):
+        page.keyboard.press(key)
+    focused = page.locator("#rows a:focus")
+    destination = focused.element_handle()
+    page.evaluate("releaseFiles()")
+    destination.wait_for_element_state("hidden")  # the table has been drawn again
+    expect(focused).to_have_text(destination.text_content())
+    page.keyboard.press("Home")
+    expect(focused).to_have_text(visible(source))
 
 
 def test_the_keyboard_reaches_a_row_and_its_link_can_be_shared(site, visit):

@@ -58,6 +58,18 @@ function rowsMatching(rows, text) {
   return [...new Set([...exact, ...bySource, ...byEntry])];
 }
 
+/** Draws the table in `box` again. A reader who is in it stays on the same link, or its first. */
+function keepingFocus(box, draw) {
+  const focused = document.activeElement;
+  const wasInside = box.contains(focused);
+  draw();
+  if (!wasInside) return;
+  const sourceOf = (link) => link.closest("tr")?.querySelector("a").href;
+  const isSame = (link) => link.href === focused.href && sourceOf(link) === sourceOf(focused);
+  const links = [...box.querySelectorAll("a")];
+  (links.find(isSame) ?? links[0])?.focus({ preventScroll: true });
+}
+
 /** Rows under a search box. The first few are notable, and have one of `patterns` each.
  *
  * `rowsFor` promises the rows with any more that a text asks for.
@@ -95,7 +107,7 @@ function searchable(titles, rows, place, query, patterns = [], rowsFor = null) {
     const more = await rowsFor?.(unmarked(typed));
     if (!more || typed !== input.value) return;
     rows = more;
-    draw();
+    keepingFocus(results, draw);
   };
   draw();
   return [el("div", { class: "controls" }, input, status), results];
