@@ -40,7 +40,9 @@ def test_each_kind_of_source_is_what_a_loop_finds(tokens):
     pattern = torch.rand(len(ids), len(ids), generator=torch.Generator().manual_seed(0)).tril()
     pattern[:, 0] = 0
     classes = Classes(of_token, list("abc"), torch.ones(6, dtype=torch.bool), list("abc"))
-    read = Sources(classes, torch.tensor([ids]), is_text).read_by(pattern[None, None])
+    sources = Sources(classes, torch.tensor([ids]), is_text)
+    read = sources.read_by(pattern[None, None])
+    by_class = torch.zeros(4, read.shape[-1])  # the last is any class
     for dest, token in enumerate(ids):
         earlier = range(1, dest)
         members = [[at for at in earlier if number in of_token[ids[at]]] for number in range(3)]
@@ -53,7 +55,9 @@ def test_each_kind_of_source_is_what_a_loop_finds(tokens):
             [at for at in earlier if ids[at] % 2 == token % 2],
         ]
         expected = [sum(float(pattern[dest, at]) for at in own if at < dest) for own in kinds]
-        assert read[0, 0, dest].tolist() == pytest.approx(expected, abs=1e-5)
+        assert read[0, dest, 0].tolist() == pytest.approx(expected, abs=1e-5)
+        by_class[[*of_token[token].tolist(), -1]] += torch.tensor(expected)
+    assert torch.allclose(sources.summed(read)[0], by_class, atol=1e-4)
 
 
 def test_k_means_finds_clusters_that_are_far_apart():

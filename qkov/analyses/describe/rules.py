@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from torch.special import xlogy
 
 from qkov.analyses.describe.classes import Classes, token_classes
@@ -38,6 +39,7 @@ OWN_CLASS = "earlier tokens of the current one's class"
 TINY = 1e-9
 
 ByRule = Float[Tensor, "head destinations sources"]  # the last destinations are all of them
+ByQuery = Float[Tensor, "window dest head sources"]
 Profile = Float[Tensor, "head distance"]
 
 
@@ -86,9 +88,13 @@ class Sources:
         is_alike = of_token[:, :, None, -1] == of_token[:, None, :, -1]
         self.related = torch.stack([is_copy, after_copy, is_alike], dim=-1).float()
         in_class_or_any = torch.cat([self.in_class, text[..., None].float()], dim=-1)
-        self.destinations = in_class_or_any * classes.is_destination[ids][..., None]
+        destinations = in_class_or_any * classes.is_destination[ids][..., None]
+        is_member = destinations.flatten(0, 1).T > 0
+        self.queries = is_member.nonzero()[:, 1]  # those of each class in turn
+        counts = is_member.sum(1)
+        self.class_starts = counts.cumsum(0) - counts
 
-    def read_by(self, pattern: Pattern) -> Float[Tensor, "window head dest sources"]:
+    def read_by(self, pattern: Pattern) -> ByQuery:
         earlier = pattern.tril(-1)
         each_head = (-1, pattern.shape[1], -1, -1)
         parts = [
@@ -97,10 +103,13 @@ class Sources:
             earlier.gather(-1, self.after_last[:, None].expand(each_head)),
             torch.einsum("whds,wdsk->whdk", earlier, self.related),
         ]
-        return torch.cat(parts, dim=-1)
+        return torch.cat([part.transpose(1, 2) for part in parts], dim=-1)
 
-    def summed(self, by_query: Float[Tensor, "window head dest sources"]) -> ByRule:
-        return (self.destinations.mT[:, None] @ by_query).sum(0)
+    def summed(self, by_query: ByQuery) -> ByRule:
+        """Over each class's queries. A query is in few classes, so a product would be wasteful."""
+        rows = by_query.flatten(0, 1).flatten(1)
+        by_class = embedding_bag(self.queries, rows, self.class_starts, mode="sum")
+        return by_class.view(-1, *by_query.shape[2:]).transpose(0, 1)
 
 
 class Batch(NamedTuple):
@@ -149,7 +158,7 @@ def _sums(classes: Classes, seen: list[Batch], profile: Profile) -> Sums:
         parts = [
             sources.read_by(pattern),
             sources.read_by(expected),
-            on_text * has_source,
+            on_text.transpose(1, 2).contiguous() * has_source,
             has_source,
         ]
         totals = [total + sources.summed(part) for total, part in zip(totals, parts, strict=True)]
