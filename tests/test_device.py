@@ -91,15 +91,15 @@ def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
     assert jit.compiled(double)(21) == 42
 
 
-@pytest.fixture(scope="module", params=["AMD", "Intel"])
-def either_maker(request):
-    """Each gets its own routine for products."""
+@pytest.fixture(scope="module", params=["oneDNN", "torch"])
+def either_routine(request):
+    """The processor chooses one for products."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrays, "_is_amd", lambda: request.param == "AMD")
+        patch.setattr(arrays, "_is_onednn_quicker", lambda _: request.param == "oneDNN")
         yield
 
 
-@pytest.mark.usefixtures("either_maker")
+@pytest.mark.usefixtures("either_routine")
 @settings(max_examples=8)
 @given(st.integers(0, 99), st.booleans(), st.sampled_from([torch.float32, torch.bfloat16]))
 def test_quick_products_and_their_gradients_are_the_plain_ones(seed, transposed, dtype):
@@ -114,7 +114,7 @@ def test_quick_products_and_their_gradients_are_the_plain_ones(seed, transposed,
 
 
 @pytest.mark.parametrize("varying", [0, 1])
-@pytest.mark.usefixtures("either_maker")
+@pytest.mark.usefixtures("either_routine")
 def test_a_product_large_enough_for_the_quick_routine_carries_its_gradient(varying):
     torch.manual_seed(0)
     operands = [torch.randn(64, 512), torch.randn(512, 256)]

@@ -70,13 +70,16 @@ def onednn_product(
     )
 
 
-def times(rows: Array, matrix: Array) -> Array:
-    """rows @ matrix, by the quickest routine that gives the same result and gradient.
+def _is_onednn_quicker(matrix: Array) -> bool:
+    """torch's usual routine is a little faster on Intel's processors, and up to twice as slow on
+    AMD's. But without AVX-512, oneDNN's loses up to half on a matrix that is stored by rows."""
+    has_avx512 = library(matrix).backends.cpu.get_cpu_capability() == "AVX512"
+    return _is_amd() and (has_avx512 or not matrix.is_contiguous())
 
-    torch's usual routine is a little faster than oneDNN's on Intel's processors, and up to twice
-    as slow on AMD's.
-    """
-    if suits_onednn(rows, matrix) and _is_amd():
+
+def times(rows: Array, matrix: Array) -> Array:
+    """rows @ matrix, by the quickest routine that gives the same result and gradient."""
+    if suits_onednn(rows, matrix) and _is_onednn_quicker(matrix):
         return onednn_product(rows, matrix)
     return rows @ matrix
 
