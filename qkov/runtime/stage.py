@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from qkov.params.reading import parse_section, read_yaml
 from qkov.runtime.errors import QkovError, plain_errors
-from qkov.runtime.memory import reuse_freed_memory
+from qkov.runtime.memory import reuse_freed_memory, use_huge_pages
 from qkov.runtime.pipeline import stage_of
 from qkov.store.digest import unchanged
 from qkov.store.record import Record, users_files
@@ -27,6 +27,7 @@ def run_stage(main: Callable[..., None], **schemas: type[BaseModel]) -> None:
     would otherwise cache the old result under the new inputs, for good.
     """
     reuse_freed_memory()
+    use_huge_pages()
     with plain_errors():
         stage = stage_of(Path(inspect.getfile(inspect.unwrap(main))))
         sections = _read_sections(schemas)
