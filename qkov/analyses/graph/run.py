@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from qkov.analyses.graph.wiring import Block, Graph, Masks, Wiring
 from qkov.analyses.patching.batch import PatchBatch
@@ -129,13 +130,20 @@ class GraphBatch(PatchBatch):
 
         return normed_after(outputs) - normed_after(before)
 
+    def _mlp_change(self, layer: int, inputs: Streams) -> Streams:
+        """Only the logits read the last layer's, at the last position. It is 0 at the others."""
+        model = self.model
+        n_unread = inputs.shape[-2] - 1 if layer == model.arch.n_layers - 1 else 0
+        output = model.mlps(layer, model.norm_input(inputs[..., n_unread:, :]))
+        change = output - self.mlp_output(self.contrast, layer)[:, n_unread:]
+        return pad(change, (0, 0, n_unread, 0))
+
     def change(self, step: Step, inputs: Streams) -> Streams:
         match step.block.first:
             case Head(layer, _):
                 return self._heads_change(layer, step, inputs)
             case Mlp(layer):
-                output = self.model.mlps(layer, self.model.norm_input(inputs))
-                return output - self.mlp_output(self.contrast, layer)
+                return self._mlp_change(layer, inputs)
         raise AssertionError("the logits write nothing")
 
 
