@@ -1,4 +1,5 @@
 from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.windows import split_corpus
 from qkov.analyses.describe.work import analyse
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
@@ -13,7 +14,9 @@ from qkov.store.parquet import write_tables
 def main(params: DescribeParams) -> None:
     factors = Factors.load()
     corpus = Corpus.load()
-    description, tables = analyse(Model.sharing(factors), factors, corpus, params)
+    model = Model.sharing(factors)
+    split = split_corpus(model, corpus, params)
+    description, tables = analyse(model, factors, split, params)
     save_description(description)
     write_tables(tables, factors.origin(corpus=corpus.params, describe=params))
 

@@ -130,7 +130,8 @@ def test_held_out_text_that_only_repeats_the_rest_is_named_as_the_cause(small):
         Corpus.load(small / "data/corpus_stats"), windows=np.pad(text, ((0, 0), (1, 0)))
     )
     model = Model.load(small / "data/factor")
-    description, (heads, *_) = analyse(model, factors, corpus, DescribeParams(window=16))
+    params = DescribeParams(window=16)
+    description, (heads, *_) = analyse(model, factors, split_corpus(model, corpus, params), params)
     assert description is None
     assert "only repeats the rest" in heads.facts["problem"]
 

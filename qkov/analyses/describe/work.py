@@ -28,10 +28,10 @@ from qkov.analyses.describe.tables import (
     SUBSTITUTION,
     TYPICAL_PASSAGES,
 )
-from qkov.analyses.describe.windows import Split, split_corpus
+from qkov.analyses.describe.windows import Split
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
-from qkov.measures.corpus import Corpus, smoothed
+from qkov.measures.corpus import smoothed
 from qkov.measures.described import Described
 from qkov.measures.description import Description
 from qkov.models.run.model import Model
@@ -111,9 +111,8 @@ def _resting_facts(described: Described) -> dict[str, object]:
     }
 
 
-def analyse(model: Model, factors: Factors, corpus: Corpus, params: DescribeParams) -> Analysis:
+def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams) -> Analysis:
     arch = model.arch
-    split = split_corpus(model, corpus, params)
     fitted = split.fitted
     held_out = split.held_out
     windows = torch.cat([fitted, held_out])
