@@ -1,0 +1,45 @@
+"""The tool that judges a project's descriptions on text of another kind."""
+
+import numpy as np
+import pytest
+import torch
+
+from qkov.analyses.describe.params import DescribeParams
+from qkov.analyses.describe.windows import split_corpus
+from qkov.api import Circuits, QkovError
+from qkov.measures.corpus import Corpus
+from qkov.models.run.model import Model
+from tests.made_models import ROOT
+from tools.other_prose import judge
+
+
+@pytest.mark.slow
+def test_the_rise_is_that_of_the_stored_descriptions_on_the_stories(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(small)
+    prose = " ".join((ROOT / "data/corpus/story.txt").read_text("utf-8").split())
+    stories = [prose[:1000], prose[1000:2000], prose[2000:3000]]
+    file = tmp_path / "stories.txt"
+    file.write_text("\n".join(["Too short to count.", *stories]), "utf-8")
+
+    model = Model.load()
+    vocabulary = model.vocabulary
+    length = split_corpus(model, Corpus.load(), DescribeParams()).fitted.shape[1]
+    ids = [(vocabulary.start + vocabulary.encode(story))[:length] for story in stories]
+    windows = torch.tensor(ids)
+    circuits = Circuits(small)
+    patterns = torch.tensor(np.stack([circuits.attention(row, described=True) for row in ids]))
+
+    def loss(**hooks):
+        final = model(windows, **hooks)
+        return float(model.losses(final[:, :-1], windows[:, 1:]).mean())
+
+    rise = loss(pattern=lambda layer, _: patterns[:, layer]) - loss()
+    assert judge(file)["Rise in loss with all patterns replaced"] == pytest.approx(rise, abs=1e-4)
+
+
+def test_a_file_of_short_lines_is_refused(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(small)
+    file = tmp_path / "wrapped.txt"
+    file.write_text("One short line,\nand another.\n")
+    with pytest.raises(QkovError, match=r"wrapped\.txt has no line of \d+ tokens"):
+        judge(file)
