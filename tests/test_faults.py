@@ -46,7 +46,7 @@ def test_a_stage_that_is_killed_runs_out_of_disk_or_has_its_parameters_edited(pr
 
     killed = call(project, *command, check=False, PYTHONPATH=str(tmp_path), FAULT="kill")
     assert "exited with 137" in killed.stdout
-    assert (project / "data/tables/qk.parquet.partial").exists()
+    assert list(project.glob("data/tables/qk.parquet.*.partial"))
 
     full = call(project, *command, check=False, PYTHONPATH=str(tmp_path), FAULT="full")
     assert full.returncode

@@ -134,6 +134,16 @@ def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
     assert "# my note" in (workspace / "params.yaml").read_text()
 
 
+def test_an_upgrade_writes_a_linked_params_file_where_it_lies(workspace, tmp_path):
+    shared = tmp_path / "shared.yaml"
+    shared.write_text("model:\n  name: mine\n")
+    (workspace / "params.yaml").unlink()
+    (workspace / "params.yaml").symlink_to(shared)
+    install.upgrade(workspace)
+    assert (workspace / "params.yaml").is_symlink()
+    assert read_yaml(shared)["model"] == {"name": "mine", "revision": "main"}
+
+
 def test_an_upgrade_stops_at_a_file_that_both_sides_changed(workspace):
     as_if_from_an_older_release(workspace, "stages/eigen.py", "# older\n")
     (workspace / "stages/eigen.py").write_text("# the user's edit\n")
@@ -166,7 +176,7 @@ def cut_short(command, *arguments, at):
     """Run it on a disk that is full once it comes to the file `at`."""
 
     def write(path, data, real=atomic.Path.write_bytes):
-        if path.as_posix().endswith(f"{at}.partial"):
+        if path.match(f"{at}.*.partial"):
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(path, data)
 

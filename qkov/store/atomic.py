@@ -1,28 +1,80 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and keep the links to them and their permissions."""
 
+import glob
 import json
+import os
+import platform
+import re
+import shutil
+import threading
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
+
+from qkov.runtime.errors import QkovError
+
+PARTIAL = ".partial"
+MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"  # several may share a folder
+IN_DVC_CACHE = re.compile(r".*/[0-9a-f]{2}/[0-9a-f]{30}(\.dir)?")  # wherever the cache lies
+
+
+def _file_meant_by(path: Path) -> Path:
+    """Where a link leads, unless that is into DVC's cache: then the link itself is replaced."""
+    target = Path(os.path.realpath(path))
+    return path if IN_DVC_CACHE.fullmatch(target.as_posix()) else target
+
+
+def _remove_abandoned(file: Path) -> None:
+    """The partial copies of it that processes on this machine left when they were killed."""
+    for partial in file.parent.glob(f"{glob.escape(file.name)}.{MACHINE}-*-*{PARTIAL}"):
+        _, process, _ = partial.stem.rsplit("-", 2)
+        if not psutil.pid_exists(int(process)):
+            partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    with suppress(OSError, AttributeError):  # only root may give a file away; Windows has no chown
+        os.chown(new, -1, status.st_gid)
+        os.chown(new, status.st_uid, -1)
+    shutil.copymode(old, new)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write beside `path`, and rename it once the block has ended well.
 
-    The name is fixed, so the next run overwrites what a killed one left behind.
+    Each writer has a name of its own, so of two at once the later one wins. A pipe or a device
+    cannot be replaced, and is written to directly.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
+    if path.is_dir():
+        raise QkovError(f"{path} is a folder. A file cannot be written in its place.")
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    file = _file_meant_by(path)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(file)
+    writer = f"{MACHINE}-{os.getpid()}-{threading.get_native_id()}"
+    partial = file.with_name(f"{file.name}.{writer}{PARTIAL}")
+    is_overwritten = file.is_file() and not file.is_symlink()
     try:
+        if is_overwritten:
+            partial.touch(0o600)  # the file may be private
         yield partial
-        partial.replace(path)
+        if is_overwritten:
+            _copy_permissions(file, partial)
+        partial.replace(file)
     except OSError as error:
         if error.filename in (None, str(partial)):  # the user knows the file by its real name
             error.filename = str(path)
         raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
