@@ -1,6 +1,5 @@
 """Opening the explorer in Chromium, and reading its tables."""
 
-import os
 import shutil
 from urllib.parse import urlencode
 
@@ -12,33 +11,21 @@ from playwright.sync_api import sync_playwright
 
 from qkov.report.tokens import visible
 from tests.projects import by_head, run_stages
+from tools.browser import FLAGS, NO_CHROMIUM, find_chromium
 
-CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
-NO_CHROMIUM = (
-    "The explorer's tests need Chromium. Install it (`sudo apt-get install chromium`), or set "
-    "QKOV_CHROMIUM to the path of a Chromium or Chrome program."
-)
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
 READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
     [...cell.querySelectorAll('a')].map(a => a.textContent),
     [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
 
 
-def chromium():
-    chosen = os.environ.get("QKOV_CHROMIUM")
-    for name in [chosen] if chosen else CHROMIUM_NAMES:
-        if path := shutil.which(name):
-            return path
-    pytest.fail(NO_CHROMIUM, pytrace=False)
+def chromium(*downloaded):
+    return find_chromium(*downloaded) or pytest.fail(NO_CHROMIUM, pytrace=False)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = chromium()
     with sync_playwright() as playwright:
+        path = chromium(playwright.chromium.executable_path)
         yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
 
 

@@ -1,4 +1,4 @@
-"""Which Python `make setup` takes, and what it installs."""
+"""Which Python `make setup` takes, what it installs, and how `make test` gets a browser."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import pytest
 
 from tests.made_models import ROOT
 from tests.projects import call
+from tools import browser
 
 # It claims a version, makes a .venv of copies of itself, and only lists what it would install.
 PRETEND_PYTHON = """#!/bin/sh
@@ -60,3 +61,39 @@ def test_a_build_of_torch_can_be_chosen_after_a_set_up_and_stays(set_up, tmp_pat
     assert "--torch-backend cpu" in set_up("TORCH=cpu")[1]
     os.utime(tmp_path / ".venv/torch-cpu", (0, 0))  # as when constraints.txt has a newer torch
     assert "--torch-backend cpu" in set_up()[1]
+
+
+# A package manager that lists its calls, and installs a program called chromium.
+PRETEND_APT = """#!/bin/sh
+echo "$@" >> {folder}/calls
+[ "$1" = install ] && {cp} "$0" {folder}/chromium
+"""
+
+
+@pytest.fixture
+def bare_machine(tmp_path, monkeypatch):
+    """It has no browser, and Playwright's installer fails on it."""
+    (tmp_path / "apt-get").write_text(PRETEND_APT.format(folder=tmp_path, cp=shutil.which("cp")))
+    (tmp_path / "apt-get").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("QKOV_CHROMIUM", raising=False)
+    monkeypatch.setattr(browser, "find_download", lambda: None)
+    monkeypatch.setattr(browser, "chromium_starts", browser.find_chromium)
+    return tmp_path
+
+
+def test_the_system_gives_a_browser_once_if_playwright_cannot(bare_machine):
+    browser.main()
+    browser.main()
+    assert (bare_machine / "calls").read_text() == "update -qq\ninstall -y -qq chromium\n"
+
+
+def test_a_browser_that_cannot_be_had_is_a_failure_with_advice(bare_machine, monkeypatch):
+    with monkeypatch.context() as chosen, pytest.raises(SystemExit, match="QKOV_CHROMIUM is nope"):
+        chosen.setenv("QKOV_CHROMIUM", "nope")
+        browser.main()
+    assert not (bare_machine / "calls").exists()
+    (bare_machine / "apt-get").unlink()
+    with pytest.raises(SystemExit, match="need Chromium"):
+        browser.main()

@@ -1,18 +1,25 @@
 EXTRAS = [dev]
 
-.PHONY: test test-quick lint docs published bench example
+.PHONY: test test-quick browser lint lint-js docs published bench example
 
 # Three workers fill two cores, since tests of DVC and the browser often wait.
-test: setup
+test: browser
 	.venv/bin/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-quick: setup
 	.venv/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
 
+browser: setup
+	.venv/bin/python -m tools.browser
+
 lint: setup
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+lint-js:
+	npm ci --prefix tools/eslint
+	tools/eslint/node_modules/.bin/eslint --config tools/eslint/eslint.config.mjs .
 
 docs: setup
 	.venv/bin/python -m tools.table_docs
