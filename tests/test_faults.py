@@ -2,15 +2,19 @@
 
 import shutil
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from qkov.analyses.corpus import work as corpus
 from qkov.analyses.tables import work as tables
 from qkov.params.reading import read_yaml
-from qkov.store import atomic
-from tests.projects import call, environment, outputs, repro, run_stages, set_params
+from qkov.runtime.errors import QkovError
+from qkov.store import atomic, code
+from qkov.store.memo import SPARE_ENTRIES, Memo
+from tests.projects import call, copy_code, environment, outputs, repro, run_stages, set_params
 
 # Python imports this at start-up, so the fault strikes the real stage under the real DVC.
 FAULTS = """
@@ -136,3 +140,73 @@ def test_a_corpus_that_is_edited_while_it_is_read(scratch, monkeypatch):
     monkeypatch.setattr(corpus, "scan", scan_and_edit)
     with pytest.raises(SystemExit, match="changed while they were read"):
         run_stages(scratch, ["corpus"])
+    assert not (scratch / "data/corpus_stats").exists()
+
+
+@pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
+def test_the_memo_is_pruned_only_after_success(tmp_path, failure):
+    with Memo(tmp_path) as memo:
+        for task in range(31):
+            memo.rows([], task, list)
+    with pytest.raises(failure), Memo(tmp_path):
+        raise failure
+    assert len(list(tmp_path.iterdir())) == 31
+    with Memo(tmp_path) as memo:
+        memo.rows([], 0, pytest.fail)
+    assert len(list(tmp_path.iterdir())) == 1 + SPARE_ENTRIES
+
+
+def test_a_stage_clears_what_a_killed_one_left_in_its_outputs(scratch):
+    before = outputs(scratch)
+    (scratch / "data/roles/gone.parquet.0123abcd-7-7.partial").touch()
+    run_stages(scratch, ["roles"])
+    assert outputs(scratch) == before
+
+
+# The file is saved after Python has read it: as another is imported, or once work has begun.
+LATE_SAVE = """
+import os, sys
+
+def save(event, args):
+    if event == os.environ["EVENT"] and os.environ["OF"] in str(args[0]) and not saved:
+        saved.append(True)
+        with open(os.environ["SAVED"], "a") as code:
+            code.write("# New code.")
+
+saved = []
+sys.addaudithook(save)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "event", "of", "kept_in"),
+    [
+        ("prompts", "import", "qkov.runtime.stage", ["prompts", ".by-task"]),
+        ("tables", "open", "factors.json", ["tables", ".unfinished-tables"]),
+        ("roles", "os.rename", "heads.parquet", ["roles"]),
+    ],
+)
+def test_code_that_is_saved_while_its_stage_runs(scratch, tmp_path, stage, event, of, kept_in):
+    params = (scratch / "params.yaml").read_bytes()
+    copy_code(scratch)
+    (scratch / "params.yaml").write_bytes(params)
+    (tmp_path / "sitecustomize.py").write_text(LATE_SAVE)
+    for folder in kept_in:
+        shutil.rmtree(scratch / "data" / folder, ignore_errors=True)
+    saved = f"qkov/analyses/{stage}/work.py"
+    fault = {"PYTHONPATH": str(tmp_path), "EVENT": event, "OF": of, "SAVED": saved}
+    done = call(scratch, sys.executable, "-m", f"stages.{stage}", check=False, **fault)
+    assert done.returncode == 1
+    assert f"{saved} changed while its stage ran" in done.stdout
+    assert not [folder for folder in kept_in if (scratch / "data" / folder).exists()]
+
+
+def test_code_that_is_saved_during_a_task_leaves_no_entry(tmp_path, monkeypatch):
+    def compute():
+        monkeypatch.setitem(code.AT_START, Path(atomic.__file__), (0, 0))
+        return []
+
+    with pytest.raises(QkovError, match=r"atomic\.py changed"), Memo(tmp_path) as memo:
+        memo.rows([], "task", compute)
+    assert not list(tmp_path.iterdir())

@@ -12,7 +12,13 @@ from qkov.runtime.errors import QkovError
 class Stage(NamedTuple):
     name: str
     data_deps: list[Path]  # earlier stages' outputs: folders, or single files of them
-    folder: Path  # of its own outputs
+    other_deps: list[Path]  # its code above all
+    outputs: list[Path]
+
+    @property
+    def folder(self) -> Path:
+        """Of its own outputs."""
+        return self.outputs[0]
 
     def inputs(self) -> list[Path]:
         """The files of its data deps that are there, less hidden ones such as .DS_Store."""
@@ -26,6 +32,16 @@ def _stages(pipeline: Path) -> dict[str, Any]:
     return stages
 
 
+def outputs_of(entry: dict[str, Any]) -> list[str]:
+    """The paths that an entry of dvc.yaml writes to."""
+    paths = []
+    for kind in ("outs", "metrics", "plots"):
+        for output in entry.get(kind, []):
+            # One with options is written {path: options}.
+            paths += [output] if isinstance(output, str) else list(output)
+    return paths
+
+
 def stage_of(script: Path) -> Stage:
     """From the dvc.yaml beside the script's folder: the working directory may have none."""
     pipeline = script.absolute().parents[1] / "dvc.yaml"
@@ -33,7 +49,5 @@ def stage_of(script: Path) -> Stage:
     if entry is None:
         raise QkovError(f"{pipeline} has no stage {script.stem}. Add it there.")
     data_deps = [Path(dep) for dep in entry["deps"] if dep.startswith("data/")]
-    folder = entry["outs"][0]
-    if isinstance(folder, dict):  # it has options, such as `push: false`
-        (folder,) = folder
-    return Stage(script.stem, data_deps, Path(folder))
+    other_deps = [pipeline.parent / dep for dep in entry["deps"] if not dep.startswith("data/")]
+    return Stage(script.stem, data_deps, other_deps, list(map(Path, outputs_of(entry))))

@@ -17,6 +17,7 @@ import psutil
 from qkov.runtime.errors import QkovError
 
 PARTIAL = ".partial"
+ANY_PARTIAL = f".????????-*-*{PARTIAL}"  # a pattern for what follows the file's own name
 MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"  # several may share a folder
 IN_DVC_CACHE = re.compile(r".*/[0-9a-f]{2}/[0-9a-f]{30}(\.dir)?")  # wherever the cache lies
 
@@ -33,6 +34,13 @@ def _remove_abandoned(file: Path) -> None:
         _, process, _ = partial.stem.rsplit("-", 2)
         if not psutil.pid_exists(int(process)):
             partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(path: Path) -> None:
+    """All that killed writers left of a file, or in a folder. Nobody may be writing there now."""
+    beside = path.parent.glob(glob.escape(path.name) + ANY_PARTIAL)
+    for partial in [*beside, *path.rglob("*" + ANY_PARTIAL)]:
+        partial.unlink(missing_ok=True)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

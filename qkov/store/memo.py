@@ -11,7 +11,8 @@ from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 
-from qkov.store.atomic import replacing
+from qkov.store.atomic import remove_partial_files, replacing
+from qkov.store.code import require_same_code
 from qkov.store.digest import digest_of
 from qkov.store.parquet import DATA
 from qkov.store.table import Rows, Table
@@ -24,14 +25,27 @@ def key_of(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def running_code(*more: Path) -> str:
-    """A digest of the stage's script and what it has imported of qkov, with torch's version."""
-    files = set(more)
+def _imported_files() -> set[Path]:
+    """The stage's script, and what it has imported of qkov."""
+    files = set()
     for name, module in list(sys.modules.items()):
         is_ours = name == "__main__" or name.startswith("qkov.")
         if is_ours and (file := getattr(module, "__file__", None)):
             files.add(Path(file))
-    return key_of(digest_of(files), version("torch"))
+    return files
+
+
+class RunningCode:
+    """The code that results are kept under: what is imported, and `more` that may be later."""
+
+    def __init__(self, *more: Path) -> None:
+        self._files = _imported_files().union(more)
+        self.key = key_of(digest_of(self._files), version("torch"))
+        self.require_same()
+
+    def require_same(self) -> None:
+        """Before anything is kept under the key."""
+        require_same_code(self._files)
 
 
 def _load(file: Path, tables: Sequence[Table]) -> Iterator[Rows]:
@@ -57,7 +71,8 @@ class Memo:
 
     def __init__(self, folder: Path, *inputs: object) -> None:
         self.folder = folder
-        self.inputs = key_of(running_code(), inputs)
+        self.code = RunningCode()
+        self.inputs = key_of(self.code.key, inputs)
         self.in_use: set[Path] = set()
 
     def rows(
@@ -69,13 +84,17 @@ class Memo:
         with suppress(FileNotFoundError, BadZipFile):
             return list(_load(file, tables))
         results = list(compute())
+        self.code.require_same()
         _save(file, results)
         return results
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:  # the run has not come to all the entries that it needs
+            return
+        remove_partial_files(self.folder)
         unused = set(self.folder.glob("*.zip")) - self.in_use
         for file in sorted(unused, key=lambda file: -file.stat().st_mtime)[SPARE_ENTRIES:]:
             file.unlink()

@@ -10,7 +10,7 @@ from qkov import kernels
 from qkov.analyses.tables.block import Block
 from qkov.circuits.components import Head
 from qkov.store.atomic import write_text
-from qkov.store.memo import key_of, running_code
+from qkov.store.memo import RunningCode, key_of
 from qkov.store.tensors import load_tensors, save_tensors
 
 
@@ -18,9 +18,9 @@ class Resume:
     """Kept work is used only if the inputs, and the code that is running, are the same."""
 
     def __init__(self, folder: Path, *inputs: object) -> None:
-        code = running_code(*Path(kernels.__file__).parent.glob("*.py"))  # imported only later
+        self.code = RunningCode(*Path(kernels.__file__).parent.glob("*.py"))
         self.folder = folder
-        self.this_run = folder / key_of(code, torch.get_default_device(), inputs)
+        self.this_run = folder / key_of(self.code.key, torch.get_default_device(), inputs)
         if not self.this_run.exists():
             self.clear()
 
@@ -33,6 +33,7 @@ class Resume:
             return
         count = 0
         for block in compute:
+            self.code.require_same()
             save_tensors(self.this_run / f"{head}.{count}", block._asdict())
             count += 1
             yield block
