@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from qkov.commands.workspace import install
+from qkov.commands.workspace import install, manifest, template
 from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
@@ -84,6 +84,8 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
         call(tmp_path / name, *init, **env)
         made.append(tmp_path / name / folder)
     assert tracked(made[0]) == tracked(made[1])
+    committed = int(call(source, "git", "log", "-1", "--format=%ct").stdout)
+    assert json.loads((made[1] / install.MANIFEST).read_text())["commit_time"] == committed
     assert not call(made[1], "git", "status", "--porcelain").stdout
 
     set_params(made[1], SMALL | {"patching.budget": 8, "bugs.found": 2})
@@ -104,10 +106,10 @@ def workspace(once, tmp_path):
 
 
 def as_if_from_an_older_release(workspace, name, text):
-    manifest = json.loads((workspace / install.MANIFEST).read_text())
+    recorded = json.loads((workspace / install.MANIFEST).read_text())
     (workspace / name).write_text(text)
-    manifest["files"][name] = hashlib.sha256(text.encode()).hexdigest()
-    (workspace / install.MANIFEST).write_text(json.dumps(manifest))
+    recorded["files"][name] = hashlib.sha256(text.encode()).hexdigest()
+    (workspace / install.MANIFEST).write_text(json.dumps(recorded))
 
 
 def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
@@ -118,7 +120,9 @@ def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
     (workspace / "params.yaml").write_text(
         "model:\n  name: mine  # my note\ntables:\n  top_k: 3\nprompts: {}\n"
     )
-    (workspace / ".gitignore").write_text("secret\n/data/*\n!/data/corpus/\n")
+    (workspace / ".gitignore").write_text(
+        "secret\n/data/*\n!/data/corpus/\n!/data/tasks/\n!/data/pairs/\n"
+    )
     install.upgrade(workspace)
     assert (workspace / ".gitignore").read_text() == "secret\n" + (ROOT / ".gitignore").read_text()
     assert (workspace / "stages/eigen.py").read_bytes() == (ROOT / "stages/eigen.py").read_bytes()
@@ -151,6 +155,71 @@ def test_an_upgrade_stops_at_a_file_that_both_sides_changed(workspace):
     with pytest.raises(QkovError, match=r"overwrite your stages/eigen\.py"):
         install.upgrade(workspace)
     assert tracked(workspace) == before
+
+
+@pytest.mark.parametrize("known_from", ["dvc.yaml", "dvc.lock"])
+def test_an_upgrade_stops_at_a_user_s_file_where_a_new_stage_would_write(workspace, known_from):
+    older = "stages: {fetch: {outs: [data/model]}}"
+    as_if_from_an_older_release(workspace, "dvc.yaml", older)
+    if known_from == "dvc.lock":
+        (workspace / "dvc.yaml").unlink()
+        (workspace / "dvc.lock").write_text("stages: {fetch: {outs: [{path: data/model}]}}")
+    for name in ("data/model/config.json", "data/graph/mine.txt", "reports/metrics/summary.json"):
+        (workspace / name).parent.mkdir(parents=True)
+        (workspace / name).write_text("mine")
+    before = files_in(workspace)
+    with pytest.raises(QkovError, match=r"overwrite your data/graph, reports/metrics/summary"):
+        install.upgrade(workspace)
+    assert files_in(workspace) == before
+    for name in ("data/graph", "reports"):
+        shutil.rmtree(workspace / name)
+    install.upgrade(workspace)
+
+
+def test_what_git_ignored_is_still_ignored_after_an_upgrade(workspace):
+    (workspace / ".gitignore").write_text("/data/*\n!/data/corpus/\n!/data/tasks/\n!/data/pairs/\n")
+    for name in ("diary [1].txt", "corpus/new.txt"):
+        (workspace / "data" / name).write_text("text")
+    install.upgrade(workspace)
+    (workspace / "data/later.txt").write_text("text")
+    seen = call(workspace, "git", "ls-files", "--others", "--exclude-standard").stdout
+    assert seen.splitlines() == ["data/corpus/new.txt", "data/later.txt"]
+
+
+@pytest.mark.parametrize(("time", "message"), [(1999, "newer qkov"), (None, "may be older")])
+def test_an_older_qkov_does_not_downgrade_a_workspace(workspace, monkeypatch, time, message):
+    (workspace / install.MANIFEST).write_text('{"format_version": 1, "files": {}}')
+    monkeypatch.setattr(manifest, "commit_time", lambda: 2000)
+    install.upgrade(workspace)
+    # The releases that know no commit time refuse any format but 1.
+    assert json.loads((workspace / install.MANIFEST).read_text())["format_version"] > 1
+    as_if_from_an_older_release(workspace, "stages/eigen.py", "# in fact newer\n")
+    before = files_in(workspace)
+    monkeypatch.setattr(manifest, "commit_time", lambda: time)
+    with pytest.raises(QkovError, match=message):
+        install.upgrade(workspace)
+    assert files_in(workspace) == before
+    monkeypatch.setattr(manifest, "commit_time", lambda: 2001)
+    install.upgrade(workspace)
+
+
+def test_a_clone_an_archive_and_a_workspace_know_when_their_code_was_committed(
+    tmp_path, monkeypatch
+):
+    clone = tmp_path / "clone"
+    (clone / "tools").mkdir(parents=True)
+    shutil.copy(ROOT / "tools/.gitattributes", clone / "tools")
+    (clone / template.COMMIT_TIME).write_text("$Format:%ct$\n")
+    shutil.copytree(clone, tmp_path / "copy")
+    for command in ("init", "add -A", "commit -m Code", "archive -o ../archive.zip HEAD"):
+        call(clone, "git", *command.split(), GIT_COMMITTER_DATE="1700000000 +0000")
+    shutil.unpack_archive(tmp_path / "archive.zip", tmp_path / "archive")
+    shutil.copytree(clone, tmp_path / "workspace")
+    (tmp_path / "workspace" / install.MANIFEST).write_text('{"commit_time": 5}')
+    times = {"clone": 1_700_000_000, "archive": 1_700_000_000, "workspace": 5, "copy": None}
+    for name, time in times.items():
+        monkeypatch.setattr(template, "PACKAGE", tmp_path / name / "qkov")
+        assert template.commit_time() == time
 
 
 def test_init_never_overwrites(tmp_path):

@@ -1,6 +1,7 @@
 """Bundle into the wheel what `qkov init` copies, so that the repository has each file once."""
 
 import runpy
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,3 +17,8 @@ class BundleTemplate(BuildHookInterface):  # type: ignore[type-arg]
         for name, path in template["files_of"](entries).items():
             if not name.startswith("qkov/"):
                 build_data["force_include"][str(path)] = f"qkov/_template/{name}"
+
+        self.scratch = tempfile.TemporaryDirectory()  # removed once the build is over
+        stamp = Path(self.scratch.name, "stamp")
+        stamp.write_text(f"{template['commit_time']()}\n")
+        build_data["force_include"][str(stamp)] = f"qkov/_template/{template['COMMIT_TIME']}"

@@ -8,13 +8,14 @@ the folder as it was. If either is cut short, running it again finishes it. temp
 files are qkov's, which the user's, and which shared.
 """
 
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
 from qkov.commands.workspace.manifest import (
-    MANIFEST,
     Hashes,
     hash_of,
     read_manifest,
@@ -25,6 +26,7 @@ from qkov.commands.workspace.template import (
     DVC_SETTINGS,
     LINE_FILES,
     MANAGED,
+    MANIFEST,
     PACKAGE,
     RETIRED_LINES,
     SAMPLES,
@@ -35,6 +37,7 @@ from qkov.commands.workspace.unfinished import Unfinished
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
+from qkov.runtime.pipeline import outputs_of
 from qkov.store.atomic import write_bytes
 
 Contents = dict[str, bytes]  # files to write, by path in the workspace
@@ -44,6 +47,7 @@ README = b"""# A qkov workspace
 Edit `params.yaml`, run `dvc repro`, and read `reports/report.md`. The manual is in `docs/`.
 """
 MOVE_ASIDE = "Move each aside and run this again, or choose another folder."
+GIT_WILDCARD = re.compile(r"[\\*?\[]| $")  # and a last space, which git would drop
 STAND_IN_AUTHOR = ("-c", "user.name=qkov", "-c", "user.email=qkov@example.org")
 
 
@@ -97,13 +101,33 @@ def _starters(folder: Path) -> Contents:
     return {name: data for name, data in starters.items() if not (folder / name).exists()}
 
 
-def _line_files(folder: Path, lines_to_drop: Collection[str]) -> Contents:
+def _without_retired_lines(folder: Path, lines: list[str], latest: list[str]) -> list[str]:
+    """What those lines hid from git gets a line of its own, since it may be private."""
+    hide_all, *exceptions = RETIRED_LINES
+    if hide_all not in lines or exceptions[0] not in lines:  # alone, it is the user's own
+        return lines
+    hidden = []
+    for path in sorted(folder.glob("data/*")):
+        line = "/data/" + GIT_WILDCARD.sub(r"\\\g<0>", path.name)
+        if line not in (*lines, *latest) and f"!{line}/" not in lines:
+            hidden.append(line)
+    kept = []
+    for line in lines:
+        if line == hide_all:
+            kept += hidden
+        elif line not in exceptions:
+            kept.append(line)
+    return kept
+
+
+def _line_files(folder: Path, is_upgrade: bool = False) -> Contents:
     """.gitignore and its like: the user's lines, and then those of qkov's that they lack."""
     contents = {}
     for name, original in files_of(LINE_FILES).items():
         present = read_text(folder / name).splitlines() if (folder / name).exists() else []
-        kept = [line for line in present if line not in lines_to_drop]
-        missing = [line for line in read_text(original).splitlines() if line not in present]
+        latest = read_text(original).splitlines()
+        kept = _without_retired_lines(folder, present, latest) if is_upgrade else present
+        missing = [line for line in latest if line not in present]
         if missing or kept != present:
             contents[name] = "".join(f"{line}\n" for line in kept + missing).encode()
     return contents
@@ -132,15 +156,29 @@ def _remove_retired_code(folder: Path, installed: Hashes) -> None:
             _remove(file)
 
 
-def _stage_outputs() -> list[str]:
-    """The paths that the pipeline writes to."""
-    paths = []
-    for stage in read_yaml(file_of("dvc.yaml"))["stages"].values():
-        for kind in ("outs", "metrics", "plots"):
-            for output in stage.get(kind, []):
-                # One with options is written {path: options}.
-                paths += [output] if isinstance(output, str) else list(output)
-    return paths
+def _stage_outputs(pipeline: Path) -> set[tuple[str, str]]:
+    """Each stage of a dvc.yaml, with each path that it writes to."""
+    stages = read_yaml(pipeline)["stages"] if pipeline.exists() else {}
+    return {(name, path) for name, entry in stages.items() for path in outputs_of(entry)}
+
+
+def _outputs_so_far(folder: Path) -> set[tuple[str, str]]:
+    """The workspace's, likewise. dvc.lock knows them if the user has moved dvc.yaml aside."""
+    lock = folder / "dvc.lock"
+    if (folder / "dvc.yaml").exists() or not lock.exists():
+        return _stage_outputs(folder / "dvc.yaml")
+    stages = read_yaml(lock).get("stages") or {}
+    return {(name, out["path"]) for name, entry in stages.items() for out in entry.get("outs", [])}
+
+
+def _check_new_outputs(folder: Path, known: set[tuple[str, str]]) -> None:
+    """DVC deletes whatever lies where a stage is to write."""
+    new = _stage_outputs(file_of("dvc.yaml")) - known
+    if in_the_way := sorted(path for _, path in new if os.path.lexists(folder / path)):
+        raise QkovError(
+            f"The pipeline would overwrite your {', '.join(in_the_way)} in {folder}, so qkov "
+            f"changed nothing. {MOVE_ASIDE}"
+        )
 
 
 def _model_to_set(folder: Path, model: str | None) -> str | None:
@@ -156,12 +194,7 @@ def _model_to_set(folder: Path, model: str | None) -> str | None:
 def _check_can_create(folder: Path) -> None:
     if (folder / MANIFEST).exists():
         raise QkovError(f"{folder} is a workspace already. `qkov init --upgrade` refreshes it.")
-    in_the_way = [path for path in _stage_outputs() if (folder / path).exists()]
-    if in_the_way:
-        raise QkovError(
-            f"The pipeline would overwrite your {', '.join(in_the_way)} in {folder}, so qkov "
-            f"changed nothing. {MOVE_ASIDE}"
-        )
+    _check_new_outputs(folder, known=set())
     if not shutil.which("git"):
         raise QkovError("qkov init needs git, which is not on PATH. Install it.")
 
@@ -211,7 +244,7 @@ def create(folder: Path, model: str | None) -> None:
         **_params(folder, _model_to_set(folder, model)),
         **_samples(folder, known_sections=(), unfinished=unfinished),
         **_starters(folder),
-        **_line_files(folder, lines_to_drop=()),
+        **_line_files(folder),
     }
     _write(folder, contents, unfinished)
     write_manifest(folder, files_of(MANAGED))
@@ -231,8 +264,10 @@ def upgrade(folder: Path) -> None:
         **_code(folder, installed),
         **_params(folder, model=None),
         **_samples(folder, known_sections, unfinished),
-        **_line_files(folder, lines_to_drop=RETIRED_LINES),
+        **_line_files(folder, is_upgrade=True),
     }
+    if "dvc.yaml" in contents:
+        _check_new_outputs(folder, _outputs_so_far(folder))
     _write(folder, contents, unfinished)
     _remove_retired_code(folder, installed)
     write_manifest(folder, files_of(MANAGED))  # last, so that an interrupted upgrade can be rerun

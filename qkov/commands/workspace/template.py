@@ -1,5 +1,8 @@
 """The files that a workspace is made of. The wheel's build runs this file on its own."""
 
+import json
+import shutil
+import subprocess
 from pathlib import Path
 
 # qkov's own, which an upgrade refreshes.
@@ -31,6 +34,8 @@ RETIRED_LINES = ("/data/*", "!/data/corpus/", "!/data/tasks/", "!/data/pairs/")
 
 PACKAGE = Path(__file__).resolve().parents[2]
 BUNDLE = PACKAGE / "_template"  # where a wheel keeps the files that are not in the package
+MANIFEST = ".qkov.json"
+COMMIT_TIME = "tools/commit_time.txt"  # which `git archive` fills in, as the wheel's build does
 SKIPPED_FOLDERS = {"__pycache__", BUNDLE.name}
 
 
@@ -51,3 +56,20 @@ def files_of(entries: tuple[str, ...]) -> dict[str, Path]:
 
 def file_of(name: str) -> Path:
     return files_of((name,))[name]
+
+
+def commit_time() -> int | None:
+    """When this qkov's code was committed, in seconds since 1970, which orders any two copies.
+
+    None for a checkout that was copied without its history.
+    """
+    root = BUNDLE if BUNDLE.is_dir() else PACKAGE.parent
+    time = None
+    if (root / MANIFEST).exists():  # a workspace's own copy, whose commits are the user's
+        time = json.loads((root / MANIFEST).read_bytes()).get("commit_time")
+    elif (root / ".git").exists() and shutil.which("git"):
+        command = ["git", "log", "-1", "--no-show-signature", "--format=%ct"]
+        time = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
+    elif (root / COMMIT_TIME).exists():
+        time = (root / COMMIT_TIME).read_text()
+    return int(str(time)) if str(time).strip().isdecimal() else None
