@@ -86,6 +86,15 @@ def differences(
                 yield f"another {Path(path).parent.as_posix()}"
 
 
+def was_made_from(folder: Path, *inputs: Path) -> bool:
+    """Whether a stage's outputs came from what these folders now hold, by its record."""
+    for record in read_records([folder / RECORD]):
+        read = {path: made for path, made in record.inputs.items() if Path(path).parent in inputs}
+        if any(differences(record.model_copy(update={"inputs": read}), {}, Path())):
+            return False
+    return True
+
+
 def _repair(project: Path, stage_name: str) -> str:
     """The command that puts a stale stage right. Importing DVC takes a second."""
     from dvc.exceptions import DvcException

@@ -7,8 +7,9 @@ import pytest
 
 from qkov.api import Circuits, QkovError
 from qkov.commands import query
+from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT
-from tests.projects import call, recipe, table
+from tests.projects import call, recipe, run_stages, table
 from tests.test_tables import dense
 
 
@@ -105,3 +106,26 @@ def test_tokens_stay_text_in_a_spreadsheet():
     assert read["token"].tolist() == [f"'{token}" for token in tokens[:-1]] + ["plain"]
     assert read["source"].equals(read["token"])
     assert read["score"].tolist() == [-1.5] * len(tokens)
+
+
+@pytest.mark.filterwarnings("ignore:The results of")
+@pytest.mark.parametrize("change", ["embedding", "no records", "factors' bytes", "description"])
+def test_old_trust_is_not_shown_beside_new_rows(scratch, monkeypatch, capsys, change):
+    def columns():
+        capsys.readouterr()
+        query.query(source=" the", as_json=True)
+        return json.loads(capsys.readouterr().out)[0].keys()
+
+    monkeypatch.chdir(scratch)
+    assert "trust" in columns()
+    if change == "description":
+        run_stages(scratch, ["describe"], {"describe.sampled_tokens": 0})
+    elif change == "factors' bytes":  # as other code would give from the same parameters
+        file = scratch / "data/factor/factors.safetensors"
+        save_tensors(file, {name: 2 * tensor for name, tensor in load_tensors(file).items()})
+    else:
+        run_stages(scratch, ["factor"], {"factor.embedding": "raw"})
+    if change == "no records":
+        for file in scratch.glob("data/*/record.json"):
+            file.unlink()
+    assert not {"trust", "direct_share", "row_trust"} & columns()

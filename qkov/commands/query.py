@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # slow to import, so they wait until the arguments have been 
     import pandas as pd
 
     from qkov.api import Circuits
+    from qkov.store.run import Run
 
 DEFAULT_K = 10
 TOKEN_COLUMNS = {"source", "token"}
@@ -87,6 +88,19 @@ def _summed_over_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _is_trust_current(run: Run) -> bool:
+    """`roles` copies it from `describe` and `paths`, which measured it on some factors."""
+    from qkov.freshness import was_made_from
+
+    origin = run.about("roles/heads")
+    measures = (run.data / "describe", run.data / "paths")
+    return (
+        (origin["model"], origin["params"]["factor"]) == (run.arch.source, run.factors["params"])
+        and was_made_from(run.data / "roles", *measures)
+        and all(was_made_from(folder, run.data / "factor") for folder in measures)
+    )
+
+
 def _with_trust(rows: pd.DataFrame, fitted: bool) -> pd.DataFrame:
     """How far each row's table holds in the running model, once the stages have measured that."""
     from qkov.store.run import Run
@@ -94,7 +108,8 @@ def _with_trust(rows: pd.DataFrame, fitted: bool) -> pd.DataFrame:
     run = Run()
     if not (run.data / "roles/heads.parquet").is_file():
         return rows
-    if run.about("roles/heads")["model"] != run.arch.source:
+    if not _is_trust_current(run):
+        print("Trust is left out, since it is out of date. Run `dvc repro`.", file=sys.stderr)
         return rows
     heads = rows[["layer", "head"]].merge(run.table("roles/heads"), how="left")
     # The table of an earlier release lacks some of these columns.
