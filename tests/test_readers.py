@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 import random
 import zlib
 from contextlib import suppress
@@ -197,7 +198,7 @@ def test_windows_1252_is_read_with_a_note_however_late_it_shows(tmp_path, capsys
     assert "".join(read_blocks(tmp_path / "a.txt")) == text
 
 
-@pytest.mark.parametrize("text", ["«\u00a0Été\u00a0»", "é", "€5 – “ça”", "x" * 255 + "é"])
+@pytest.mark.parametrize("text", ["é", "café,thé\n", "Größe,Maß\nÄpfel,Öl\n", "It’s — fine…"])
 def test_short_windows_1252(tmp_path, text):
     (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
     assert read_text(tmp_path / "a.txt") == text
@@ -235,15 +236,57 @@ UNREADABLE = "cannot be read as text.*a PDF, an image or an Excel file.*another 
         (b"\x89PNG\r\n\x1a\n\0" + PACKED, UNREADABLE),
         (b"PK\3\4\0" + PACKED, UNREADABLE),
         ("こんにちは、世界。".encode("shift_jis"), UNREADABLE),
+        ("Привет, мир. Это обычный текст.".encode("cp1251"), UNREADABLE),
+        (
+            ("plain\n" * 20_000 + "Привет, мир. Это обычный текст. " * 9).encode("cp1251"),
+            UNREADABLE,
+        ),
+        ("Καλημέρα κόσμε, τι κάνεις;".encode("cp1253"), UNREADABLE),
+        ("Café au lait, à Noël, l'été. ".encode() * 3 + b"\xe9", UNREADABLE),
         (gzip.compress(b"cut short" * 99, mtime=0)[:-9], "truncated"),
         ("plain".encode("utf-16-le"), "UTF-16"),
     ],
-    ids=["PDF", "PNG", "Excel", "Shift JIS", "cut gzip", "unmarked UTF-16"],
+    ids=[
+        "PDF",
+        "PNG",
+        "Excel",
+        "Shift JIS",
+        "Russian",
+        "late Russian",
+        "Greek",
+        "stray byte",
+        "cut gzip",
+        "unmarked UTF-16",
+    ],
 )
 def test_what_is_not_text_is_named(tmp_path, content, cause):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(QkovError, match=rf"a\.txt .*{cause}"):
         list(read_blocks(tmp_path / "a.txt"))
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv", "id,text\n"), ("a.json", "[]")])
+def test_a_table_with_no_rows_is_named(tmp_path, capsys, name, content):
+    (tmp_path / name).write_text(content)
+    assert list(read_blocks(tmp_path / name)) == []
+    assert f"{name} has no rows" in capsys.readouterr().err
+
+
+def test_no_part_of_a_folder_is_passed_over_in_silence(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("text")
+    (tmp_path / "more").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(QkovError, match="more is a link that leads nowhere"):
+        text_files(tmp_path, "corpus.path")
+
+    def scandir(path, real=os.scandir):  # root could read a folder of any mode
+        if path.endswith(("more", "unmounted")):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    (tmp_path / "unmounted").mkdir()
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(os, "scandir", scandir)
+        text_files(tmp_path, "corpus.path")
 
 
 def test_linked_folders_are_followed_once(tmp_path):

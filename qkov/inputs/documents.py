@@ -114,9 +114,10 @@ def _table_texts(path: Path, heading: str | None) -> Iterator[str]:
     headings = [as_heading(heading)] if heading else TEXT_HEADINGS
     rows = read_rows(path, headings, most_bytes=MOST_CORPUS_CHARACTERS)
     opening = list(islice(rows, OPENING_ROWS))
-    if not opening:
+    header, sample = _header_and_body(path, opening or [Line(1, [], is_keys=True)], headings)
+    if not sample and len(opening) < OPENING_ROWS:
+        note(f"{path} has no rows, so it adds no text.")
         return
-    header, sample = _header_and_body(path, opening, headings)
     column = _text_column(path, header, sample, heading)
     filled = [row.cell(column) for row in sample if row.cell(column)]
     is_printed_data = bool(filled) and all(map(PRINTED_IDS_OR_CHAT.fullmatch, filled))

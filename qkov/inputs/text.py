@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import os
 import sys
 import zlib
@@ -14,7 +15,8 @@ import charset_normalizer
 
 from qkov.runtime.errors import QkovError
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference
+MOST_CHAOS = 0.2  # charset-normalizer's own limit on how unlike writing a text may look
 GZIP_MARK = b"\x1f\x8b"
 LONGEST_CHARACTER = 4  # bytes, in any of those encodings
 BLOCK_BYTES = 64 * LONGEST_CHARACTER
@@ -51,10 +53,14 @@ def _less_exported(files: list[Path]) -> list[Path]:
     return [file for file in files if kind_of(file) not in SPREADSHEETS or file.stem not in exports]
 
 
+def _raise(error: OSError) -> None:
+    raise error  # os.walk would pass over a folder that it cannot read
+
+
 def _walk(folder: Path) -> Iterator[Path]:
     """The files that are not hidden. Linked folders are followed, each once."""
     visited = {folder.resolve()}
-    for parent, subfolders, file_names in os.walk(folder, followlinks=True):
+    for parent, subfolders, file_names in os.walk(folder, onerror=_raise, followlinks=True):
         subfolders.sort()
         for name in subfolders.copy():
             target = Path(parent, name).resolve()
@@ -73,6 +79,8 @@ def text_files(path: Path, key: str, may_be_empty: bool = False) -> list[Path]:
     candidates = _walk(path) if path.is_dir() else [path]
     files = []
     for file in candidates:
+        if not file.exists():
+            raise QkovError(f"{key}: {file} is a link that leads nowhere. Mend it, or remove it.")
         if file.is_file() and file.stat().st_size:
             files.append(file)
         if len(files) > MOST_FILES:
@@ -111,16 +119,16 @@ def _without_ascii_blocks(path: Path, most_bytes: int) -> bytearray:
 
 
 def encoding_of(path: Path, most_bytes: int) -> str:
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         _without_ascii_blocks(path, most_bytes),
         cp_isolation=ENCODINGS,
-        # Judge by validity alone. The library would otherwise rate samples by how much they look
-        # like prose, which code, lists of tokens and very short files do not.
-        steps=1,
-        chunk_size=0,
+        # The limit is for Windows-1252 alone, in which nearly any bytes are valid. Held to it,
+        # UTF-8 that is no prose, as code and lists of tokens are, would lose to Windows-1252.
+        threshold=math.inf,
         preemptive_behaviour=False,  # a `coding:` line in a corpus is only more text
-    ).best()
-    if match is None:
+    )
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    if match is None or (match.encoding == "cp1252" and match.chaos >= MOST_CHAOS):
         raise QkovError(
             f"{path} cannot be read as text. It may be a PDF, an image or an Excel file, or in "
             "another encoding than UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as plain text "
