@@ -11,13 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
+from qkov.commands.compare import compare
 from qkov.commands.comparing import rows
 from qkov.commands.comparing.comparison import compare_runs
 from qkov.commands.comparing.document import write_comparison
 from qkov.commands.comparing.snapshot import METRICS, Snapshot, files_under
 from qkov.commands.comparing.terminal import print_comparison
+from qkov.runtime.errors import QkovError
 from tests.made_models import legacy_state, write_legacy
-from tests.projects import SMALL, STAGES, run_stages, table
+from tests.projects import SMALL, STAGES, call, run_stages, table
 
 NOT_NEEDED = ("tokens", "patching", "bugs", "report", "explorer")
 ANALYSES = [stage for stage in STAGES if stage not in NOT_NEEDED]
@@ -229,3 +231,16 @@ def test_text_is_never_markup_and_prompts_are_followed(small, scratch, shown, tm
     assert "text edited" in text and "they are on different tokens" in text
     markdown = (tmp_path / "out.md").read_text("utf-8")
     assert not any(raw in markdown for raw in ("<b>", "x|y", "\x1b"))
+
+
+def test_a_comparison_before_the_first_commit_of_results_says_to_commit(tmp_path, monkeypatch):
+    call(tmp_path, "git", "init")
+    (tmp_path / ".dvc").mkdir()
+    (tmp_path / "params.yaml").write_text("model: {name: gpt2}")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(QkovError, match=r"no commit yet.*`git commit`"):
+        compare("HEAD")
+    call(tmp_path, "git", "add", "params.yaml")
+    call(tmp_path, "git", "commit", "-m", "Start")
+    with pytest.raises(QkovError, match=r"HEAD has no results.*`git commit`"):
+        compare("HEAD")

@@ -71,6 +71,12 @@ def _require_tables(run: Snapshot) -> None:
     outputs = listing(run.missing)
     if run.name == WORKSPACE:
         problem = f"The workspace lacks outputs in {outputs}. Run `dvc repro` or `dvc pull`."
+    elif "data/factor" not in run.outputs:
+        problem = (
+            f"{visible(run.name, spaces=False)} has no results: it was saved before any were in "
+            "dvc.lock. Run `dvc repro`, commit with `git add -A` and `git commit`, and compare "
+            "later runs with that commit."
+        )
     else:
         problem = (
             f"{visible(run.name, spaces=False)}: outputs in {outputs} are not in DVC's cache. Get "

@@ -31,6 +31,8 @@ def _suggestion(git: Git, name: str) -> str:
 
 
 def _why_unresolved(git: Git, name: str) -> str:
+    if git.no_commits:
+        return "git has no commit yet. Run `dvc repro`, `git add -A` and `git commit` first."
     namesakes = [str(experiment) for experiment in exp_refs(git) if experiment.name == name]
     if namesakes:
         return f"Several experiments have that name. Give one of {', '.join(namesakes)}."
