@@ -10,7 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from qkov.api import Circuits
+from qkov.api import Circuits, QkovError
 from qkov.catalogue import ANALYSES
 from qkov.circuits.weights import MATRICES
 from qkov.commands.comparing.comparison import compare_runs
@@ -24,7 +24,7 @@ from qkov.notebook.opened import Opened
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
-from tests.projects import call, figures_unpainted, run_stages, table
+from tests.projects import call, figures_unpainted, run_stages, set_params, table
 from tests.releases import interface
 from tests.test_other_models import factor
 
@@ -85,11 +85,24 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
 
 
-def test_stored_results_have_no_record_and_still_count_as_their_factors_own(stored):
+def test_stored_results_count_as_their_own_factors_and_no_others(stored, tmp_path):
     opened = Opened(stored)
     for stage in ANALYSES:
         opened.require_own_results(stage)
-    assert stale_results(stored) == []
+    other = shutil.copytree(stored, tmp_path / "other")
+    run_stages(other, ["factor"], {"factor.embedding": "raw"})
+    for stage in ("eigen", "tables", "paths"):
+        with pytest.raises(QkovError, match="other factors"):
+            Opened(other).require_own_results(stage)
+
+
+def test_stored_records_are_read_and_tell_a_stale_result(tmp_path):
+    """Formats before 4 have none."""
+    project = shutil.copytree(RECORDS / "format-4", tmp_path / "project")
+    assert stale_results(project) == []
+    set_params(project, {"tables.top_k": 7})
+    ((stale, _),) = stale_results(project)
+    assert (stale.stage, stale.what) == ("tables", "tables.top_k 3, not 7")
 
 
 def test_a_stored_description_gives_its_stored_passages():
