@@ -18,6 +18,7 @@ class Hub(ThreadingHTTPServer):
         self.cut = set()  # files of which only half arrives
         self.lost = set()  # files that fail at once, which the client does not wait to try again
         self.refusal = None  # a status and its message, for every request
+        self.refusal_headers = {}
         self.revisions = {}  # other than main: a commit and a folder, by name
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -46,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         repo, revision, name = found.groups() if found else ("", "", "")
         if self.server.refusal:
             status, message = self.server.refusal
-            return self.send(status, X_Error_Message=message)
+            return self.send(status, X_Error_Message=message, **self.server.refusal_headers)
         if repo not in self.server.repos:
             return self.send(404, X_Error_Code="RepoNotFound")
         known = {"main": (COMMIT, self.server.repos[repo])} | self.server.revisions

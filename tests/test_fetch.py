@@ -5,17 +5,21 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
+from huggingface_hub import constants
 
 from published import __main__ as published
 from published.checks import Figure
 from published.one_layer import ONE_LAYER
 from published.two_layer import TWO_LAYERS
+from qkov.api import Circuits
+from qkov.models.fetch import files
 from qkov.models.fetch import hub as downloads
 from qkov.models.fetch.layout import model_files, resolve_alias
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
-from tests.made_models import ROOT, legacy_state, write_legacy, write_tokenizer
+from tests.made_models import ROOT, legacy_state, plain_logits, write_legacy, write_tokenizer
 from tests.projects import SMALL, STAGES, call, figures_unpainted, run_stages, set_params, table
 
 MODEL, TOKENIZER = "NeelNanda/Attn_Only_1L512W_C4_Code", "NeelNanda/gpt-neox-tokenizer-digits"
@@ -62,6 +66,102 @@ def fetch(hub, tmp_path):
 
     run.folder = folder
     return run
+
+
+@pytest.fixture
+def hub_in_process(hub, tmp_path, monkeypatch):
+    """It serves some/model to this process, whose caches are empty."""
+    hub.repos["some/model"] = write_legacy(tmp_path / "first")
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("QKOV_CACHE", str(tmp_path / "factors"))
+    return hub
+
+
+def assert_is_the_model(circuits, state):
+    expected = -plain_logits(state, [0, 5])[0].log_softmax(-1)[5]
+    np.testing.assert_allclose(circuits.losses([0, 5]), [expected], atol=1e-4)
+
+
+def test_from_model_follows_a_branch_and_says_when_it_cannot(hub_in_process, tmp_path, capsys):
+    hub = hub_in_process
+    first = Circuits.from_model("some/model")
+    assert Circuits.from_model("some/model")._opened.project == first._opened.project
+    Circuits.from_model("some/model", COMMIT)
+    newer = legacy_state(seed=1)
+    hub.revisions["main"] = ("beef" * 10, write_legacy(tmp_path / "second", newer))
+    hub.lost.add("model_final.pth")  # so that the old download serves, and must not be kept as new
+    assert_is_the_model(Circuits.from_model("some/model"), legacy_state())
+    assert "is the copy at c0ffee" in capsys.readouterr().err
+    hub.lost.clear()
+    assert_is_the_model(Circuits.from_model("some/model"), newer)
+
+    hub.stop()
+    capsys.readouterr()
+    assert_is_the_model(Circuits.from_model("some/model", COMMIT), legacy_state())
+    assert capsys.readouterr() == ("", "")
+    assert_is_the_model(Circuits.from_model("some/model"), newer)
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "is the copy at beefbeefbeef, since the hub cannot be reached" in err
+
+
+def test_a_damaged_download_is_fetched_again_and_never_serves(hub_in_process, tmp_path):
+    def fetched_after_damage():
+        weights = downloads.cached_snapshot("some/model", "main") / "model_final.pth"
+        weights.write_bytes(bytes(weights.stat().st_size))
+        files.fetch("some/model", "main", tmp_path / "out")
+        return (tmp_path / "out/model_final.pth").read_bytes()
+
+    files.fetch("some/model", "main", tmp_path / "out")
+    assert fetched_after_damage() == (tmp_path / "first/model_final.pth").read_bytes()
+    hub_in_process.stop()
+    with pytest.raises(QkovError, match="cannot be reached"):
+        fetched_after_damage()
+
+
+LIMIT = {"RateLimit": '"api";r=0;t=55', "RateLimit_Policy": '"fixed window";"api";q=500;w=300'}
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message"),
+    [
+        (429, LIMIT, "allows 500 in 300 seconds. Wait 55 seconds"),
+        (429, {"Retry_After": 20}, "limit on requests.*Wait 20 seconds"),
+        (401, {"X_Error_Code": "RepoNotFound"}, "If it is private, run `hf auth login`"),
+    ],
+)
+def test_a_rate_limit_and_a_private_repository(hub_in_process, status, headers, message):
+    hub_in_process.refusal = (status, "")
+    hub_in_process.refusal_headers = headers
+    with pytest.raises(QkovError, match=message):
+        Circuits.from_model("some/model")
+
+
+@pytest.mark.parametrize("way", ["stage", "from_model"])
+def test_only_the_model_s_own_files_must_stay_still(tmp_path, monkeypatch, way):
+    folder = write_legacy(tmp_path / "m")
+    copy = shutil.copyfile
+
+    def read_while_writing(name):
+        def copy_and_write(*args, **named):
+            with (folder / name).open("a") as file:
+                file.write("\n")
+            return copy(*args, **named)
+
+        monkeypatch.setattr(shutil, "copyfile", copy_and_write)
+        if way == "stage":
+            return run_stages(tmp_path / "work", ["fetch"], SMALL | {"model.name": str(folder)})
+        return Circuits.from_model(folder)
+
+    with pytest.raises((QkovError, SystemExit), match="changed while they were read"):
+        read_while_writing("config.json")
+    read_while_writing("train.log")
 
 
 def test_aliases():

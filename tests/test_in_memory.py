@@ -2,13 +2,17 @@
 
 import copy
 import gc
+import logging
+import weakref
+from functools import wraps
 
 import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
 
 from qkov.api import Circuits, QkovError
 from qkov.models.load import legacy
@@ -92,11 +96,148 @@ def test_a_bridge_is_read_with_its_own_edits(factored, family, is_folded):
 
     if family == "llama":
         bridge.add_hook("blocks.0.hook_mlp_out", lambda output, hook: 0 * output)
-        with pytest.raises(QkovError, match="Remove any hooks"):
+        with pytest.raises(QkovError, match="has a hook"):
             Circuits.from_model(bridge)
 
 
-def test_so_is_an_attention_only_model_built_in_transformer_lens(tmp_path):
+def boot(folder, dtype=torch.float32):
+    return TransformerBridge.boot_transformers(str(folder), device="cpu", dtype=dtype)
+
+
+def hook_late_positions(model):
+    def steer(_module, _inputs, output):
+        output[:, 500:] += 1
+
+    model.model.layers[0].mlp.register_forward_hook(steer)
+
+
+def wrap_forward(model):
+    mlp = model.model.layers[0].mlp
+    plain = mlp.forward
+    mlp.forward = wraps(plain)(lambda x: plain(x) * (x.shape[1] < 500))
+
+
+def add_bias(model):
+    bias = torch.full([32], 0.1, dtype=model.dtype)
+    model.model.layers[1].self_attn.o_proj.bias = torch.nn.Parameter(bias)
+
+
+def sharpen_scores(model):
+    model.model.layers[1].self_attn.scaling *= 1.05
+
+
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (hook_late_positions, "model.layers.0.mlp has a hook"),
+        (wrap_forward, "model.layers.0.mlp runs code"),
+        (add_bias, "miss its own logits"),
+        (sharpen_scores, "miss its own logits"),
+    ],
+)
+def test_what_a_copy_would_lose_is_refused_even_in_16_bits(factored, edit, reason):
+    model = published(factored("llama") / "m").bfloat16()
+    edit(model)
+    with pytest.raises(QkovError, match=f"{reason}.*change="):
+        Circuits.from_model(model)
+
+
+def test_a_bridge_in_16_bits_is_read_until_a_head_is_scaled(factored):
+    def scale(z, hook):
+        z[:, :, 0] *= 0.85
+
+    files = factored("llama") / "m"
+    bridge = boot(files, torch.bfloat16)
+    bridge.run_with_cache(torch.tensor([IDS]))
+    assert_same_losses(Circuits.from_model(bridge), published(files)(torch.tensor([IDS])).logits[0])
+    bridge.add_hook("blocks.1.attn.hook_z", scale)
+    with pytest.raises(QkovError, match=r"blocks\.1\..* has a hook"):
+        Circuits.from_model(bridge)
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gemma3_text", "mixtral"])
+def test_a_model_in_16_bits_is_read_as_it_runs_with_the_usual_attention(factored, family):
+    files = factored(family) / "m"
+    model = AutoModelForCausalLM.from_pretrained(files).bfloat16()
+    before = snapshot(model)
+    circuits = Circuits.from_model(model)
+    assert_as_it_was(model, before)
+    wide = AutoModelForCausalLM.from_pretrained(files, dtype=torch.float32)
+    wide.load_state_dict(model.state_dict())
+    assert_same_losses(circuits, wide(torch.tensor([IDS])).logits[0])
+
+
+@pytest.mark.filterwarnings("ignore:Attempting to save a model with offloaded")
+def test_the_libraries_own_hooks_and_offloaded_weights_are_no_change(factored, tmp_path):
+    files = factored("llama") / "m"
+    places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb"], "cpu")
+    places |= {"lm_head": "cpu", "model.layers.0": "cpu", "model.layers.1": "disk"}
+    model = AutoModelForCausalLM.from_pretrained(files, device_map=places, offload_folder=tmp_path)
+    model.enable_input_require_grads()
+    before = model(torch.tensor([IDS]), output_hidden_states=True).logits
+    assert_same_losses(Circuits.from_model(model), published(files)(torch.tensor([IDS])).logits[0])
+    assert model(torch.tensor([IDS])).logits.equal(before)
+
+
+def test_added_tokens_need_their_tokenizer(factored):
+    files = factored("gpt2") / "m"
+    model = published(files)
+    tokenizer = AutoTokenizer.from_pretrained(files)
+    tokenizer.add_tokens(["<tool>"])
+    model.resize_token_embeddings(len(tokenizer))
+    with pytest.raises(QkovError, match=r"resized to 601 rows.*tokenizer="):
+        Circuits.from_model(model)
+    circuits = Circuits.from_model(model, tokenizer=tokenizer)
+    expected = -model(torch.tensor([[0]])).logits[0, 0].log_softmax(-1)[VOCAB]
+    np.testing.assert_allclose(circuits.losses("<tool>"), [expected], atol=1e-3)
+
+
+@pytest.mark.parametrize("prepends", [True, False])
+def test_a_text_starts_as_the_bridge_starts_it(factored, prepends):
+    bridge = boot(factored("gpt2") / "m").eval()
+    bridge.cfg.default_prepend_bos = prepends
+    expected = bridge("one of the").softmax(-1)[0, -1].max().item()
+    found = Circuits.from_model(bridge).predict("one of the")["probability"].iloc[0]
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_settings_for_sampling_and_for_outputs_do_not_matter(factored, family):
+    model = published(factored(family) / "m")
+    logits = model(torch.tensor([IDS])).logits[0]
+    for settings in (model.generation_config, model.config):
+        settings.do_sample = False
+        settings.temperature = 0.7
+    model.config.return_dict = False
+    assert_same_losses(Circuits.from_model(model), logits)
+    assert (model.config.return_dict, model.generation_config.temperature) == (False, 0.7)
+
+
+def test_weights_on_the_meta_device(factored):
+    with pytest.raises(QkovError, match="meta device"):
+        Circuits.from_model(published(factored("gpt2") / "m").to("meta"))
+
+
+def test_a_load_leaves_no_silence_and_no_experts_behind(factored, capsys):
+    transformers_logging.set_verbosity_warning()
+    transformers_logging.enable_progress_bar()
+    model = published(factored("mixtral") / "m")
+    capsys.readouterr()
+    circuits = Circuits.from_model(model)
+    circuits.attention(IDS)
+    assert capsys.readouterr().err == ""
+    assert transformers_logging.get_verbosity() == logging.WARNING
+    list(transformers_logging.tqdm([1], desc="the user's bar"))
+    assert "the user's bar" in capsys.readouterr().err
+
+    (loaded,) = circuits._runner.by_device.values()
+    experts = [weakref.ref(module) for module in loaded.model.mlps._modules.values()]
+    del circuits, loaded
+    gc.collect()
+    assert [expert() for expert in experts] == [None, None]
+
+
+def test_an_attention_only_model_built_in_transformer_lens_is_read(tmp_path):
     sizes = legacy.Sizes(n_layers=2, n_heads=3, d_model=24, d_head=8, n_ctx=64, d_vocab=VOCAB)
     state = {
         name: tensor

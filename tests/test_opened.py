@@ -5,13 +5,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 from qkov.api import Circuits, QkovError
-from qkov.notebook import cache
+from qkov.notebook import cache, loaded
 from tests.made_models import FAMILIES, ROOT, legacy_state, write_huggingface, write_legacy
 from tests.projects import run_stages
 from tests.test_other_models import published
@@ -122,10 +123,76 @@ def test_so_does_one_that_held_a_mixture_of_experts(tmp_path, cached):
     np.testing.assert_allclose(first.attention(IDS), expected, atol=1e-5)
 
 
+def overwrite_keeping_the_date(file, data):
+    before = file.stat()
+    assert len(data) == before.st_size
+    file.write_bytes(data)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def ablated(folder):
+    return Circuits.from_model(folder).losses(IDS, change={"L0H1": "mean"})
+
+
+def test_a_folder_is_known_by_its_bytes_and_not_by_its_logs(tmp_path, cached):
+    folder = write_legacy(tmp_path / "m")
+    Circuits.from_model(folder)
+    entries = cached()
+    (folder / "train.log").write_text("step 1")
+    Circuits.from_model(folder)
+    assert cached() == entries
+    other = write_legacy(tmp_path / "other", legacy_state(seed=1))
+    overwrite_keeping_the_date(folder / "model_final.pth", (other / "model_final.pth").read_bytes())
+    np.testing.assert_array_equal(ablated(folder), ablated(other))
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "means.safetensors", "weights.json"])
+def test_a_damaged_cache_is_built_again(tmp_path, cached, name):
+    folder = write_legacy(tmp_path / "m")
+    expected = ablated(folder)
+    (file,) = tmp_path.glob(f"cache/**/{name}")
+    whole = file.read_bytes()
+    half = len(whole) // 2
+    overwrite_keeping_the_date(file, whole[:half] + bytes(len(whole) - half))
+    np.testing.assert_array_equal(ablated(folder), expected)
+    assert len(cached()) == 2  # the factors and the means
+
+
+def test_first_uses_at_once_build_each_entry_once(tmp_path, cached, monkeypatch):
+    builds = []
+
+    def count(module, name):
+        build = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: builds.append(name) or build(*args))
+
+    count(cache, "_build")
+    count(loaded, "mean_outputs")
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(ablated, [write_legacy(tmp_path / "m")] * 3)
+    np.testing.assert_array_equal(others, [first, first])
+    assert builds == ["_build", "mean_outputs"]
+
+
+def test_the_package_s_sample_corpus_is_a_new_project_s():
+    def texts(folder):
+        return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+    assert cache.SAMPLE_CORPUS.is_relative_to(ROOT / "qkov")
+    assert texts(cache.SAMPLE_CORPUS) == texts(ROOT / "data/corpus")
+
+
+def test_bos_can_be_switched_off_on_the_way_in(factored):
+    files = factored("gpt2") / "m"
+    circuits = Circuits(cache.cached_project(str(files), "main", "auto", bos=False))
+    ids = circuits._vocabulary.encode("one of the")
+    expected = published(files)(torch.tensor([ids])).logits[0, -1].softmax(-1).max().item()
+    assert circuits.predict("one of the")["probability"].iloc[0] == pytest.approx(expected, 1e-3)
+
+
 STUCK = """
 import sys, time
 from qkov.notebook import cache
-def build(name, revision, params, project):
+def build(name, revision, params, bos, project):
     project.mkdir()
     (project / "half").touch()
     print("building", flush=True)

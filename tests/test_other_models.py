@@ -51,6 +51,16 @@ def test_grouped_queries_share_keys_and_values_with_their_neighbours(tmp_path):
         assert torch.allclose(ours[0], torch.stack([first, second]), atol=1e-6)
 
 
+def test_a_window_that_transformers_ignores_is_not_applied(tmp_path):
+    files = write_huggingface(
+        tmp_path / "m", "llama", sliding_window=60, max_position_embeddings=99
+    )
+    model = Model.load(factor(tmp_path, files) / "data/factor")
+    ids = list(range(99))
+    expected = published(files)(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(-1)
+    assert torch.allclose(model.logits(model(ids)).log_softmax(-1), expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("distance", [1, 20])
 def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, distance):
     model = published(write_huggingface(tmp_path / "m", "gpt_neox", rotary_pct=0.5))

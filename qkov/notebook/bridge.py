@@ -4,29 +4,22 @@ A bridge splits fused matrices, and may have folded its norms. What is put toget
 checked against the bridge's own predictions.
 """
 
-import copy
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-from qkov.models.load.selfcheck import TOLERANCE, sample_ids
-from qkov.models.run.model import Model
-from qkov.models.run.norms import centre
+from qkov.notebook.faithful import WRAPPER, empty_model, refusal, savable_config
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_json
 from qkov.store.tensors import save_tensors
 
-WRAPPER = "._original_component"  # in the name of every module that the bridge has wrapped
 FUSED = ("c_attn", "query_key_value", "qkv_proj")
-ROUNDINGS = 8  # what a bridge that runs in 16 bits may differ by
 NATIVE = "TransformerLensNative"
 NATIVE_SETTINGS = (
     *("n_layers", "n_heads", "d_model", "d_head", "n_ctx", "d_vocab", "attn_only", "eps"),
-    *("normalization_type", "positional_embedding_type", "default_prepend_bos"),
+    *("normalization_type", "positional_embedding_type"),
 )
 
 
@@ -54,17 +47,12 @@ def _fused(state: dict[str, Tensor], name: str, config: Any) -> Tensor:
     return torch.cat(parts).t() if config.model_type == "gpt2" else torch.cat(parts)
 
 
-def _empty(config: Any) -> Any:
-    with init_empty_weights():
-        return AutoModelForCausalLM.from_config(copy.deepcopy(config))
-
-
 def _published_tensors(bridge: Any, config: Any) -> dict[str, Tensor]:
     own = bridge.original_model.state_dict()
     state = {name.replace(WRAPPER, ""): tensor for name, tensor in own.items()}
     return {
         name: _fused(state, name, config) if name.split(".")[-2] in FUSED else state[name]
-        for name in _empty(config).state_dict()
+        for name in empty_model(config).state_dict()
     }
 
 
@@ -72,7 +60,7 @@ def moved_bias(bridge: Any) -> Tensor | None:
     """Folding moves the final norm's bias onto the logits, where most models have none."""
     if bridge.cfg.architecture == NATIVE:
         return None
-    has_own = _empty(bridge.original_model.config).get_output_embeddings().bias is not None
+    has_own = empty_model(bridge.original_model.config).get_output_embeddings().bias is not None
     return None if has_own else bridge.b_U.detach().float().cpu()
 
 
@@ -88,34 +76,11 @@ def write_bridge(bridge: Any, folder: Path) -> None:
         )
         tensors = _native_tensors(bridge)
     else:
-        config = copy.deepcopy(bridge.original_model.config)
+        config = savable_config(bridge.original_model.config)
         config.tie_word_embeddings = False  # since folding changes one and not the other
         config.save_pretrained(folder)
         try:
             tensors = _published_tensors(bridge, config)
         except KeyError as missing:
-            raise _refusal(f"it has no tensor {missing}") from None
+            raise refusal(f"it has no tensor {missing}") from None
     save_tensors(folder / "model.safetensors", {name: t.clone() for name, t in tensors.items()})
-
-
-def _refusal(reason: str) -> QkovError:
-    return QkovError(
-        f"This TransformerLens model cannot be read: {reason}. Remove any hooks from it, or give "
-        "the transformers model that it was made from."
-    )
-
-
-def require_same_predictions(bridge: Any, factors: Path) -> None:
-    model = Model.load(factors)
-    ids = sample_ids(model.vocabulary, model.arch.context)
-    weight = next(bridge.parameters())
-    modes = {module: module.training for module in bridge.modules()}
-    try:
-        logits = bridge.eval()(torch.tensor([ids], device=weight.device))
-    finally:
-        for module, training in modes.items():
-            module.training = training
-    theirs = centre(logits[0, :, : model.arch.vocab].float().cpu())
-    error = float((model.logits(model(ids)) - theirs).norm() / theirs.norm())
-    if not error <= max(TOLERANCE, ROUNDINGS * torch.finfo(weight.dtype).eps):
-        raise _refusal(f"its weights, as qkov reads them, miss its logits by {error:.1%}")

@@ -1,9 +1,13 @@
-"""A model's factors in the user's cache, made by the code that the stages use."""
+"""Models' factors and means in the user's cache, made by the code that the stages use.
+
+An entry is a folder, named for what it holds and for the version of that. It is built aside by
+one process at a time, sealed with its files' checksums, and used only while it matches them.
+"""
 
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -15,12 +19,20 @@ from qkov.analyses.factor.params import FactorParams
 from qkov.circuits.architecture import FACTORS
 from qkov.circuits.factors import Factors
 from qkov.commands.workspace.template import PACKAGE, files_of
-from qkov.notebook.opened import NEED_THEIR_FOLDER
+from qkov.models.fetch.files import fetch, hub_has_moved_on, local_files
+from qkov.models.fetch.layout import switch_off_bos
+from qkov.notebook.opened import MODEL, NEED_THEIR_FOLDER
 from qkov.params.reading import parse
-from qkov.store.digest import digest_of, sizes_and_times, unchanged
+from qkov.runtime.errors import QkovError
+from qkov.store.digest import checksums
+from qkov.store.stored import read_stored
 
-CODE = ("circuits", "store", "models", "analyses/factor")  # what makes the factors
-SCRATCH = ".qkov-unfinished"  # the ending of the folder in which a model is built
+FACTORS_CODE = ("circuits", "store", "models", "analyses/factor")
+MEANS_CODE = (*FACTORS_CODE, "inputs", "measures", "analyses/corpus")
+# A project's data/corpus is the user's to replace or delete, so the package has its own copy.
+SAMPLE_CORPUS = Path(__file__).with_name("sample_corpus")
+SEAL = "checksum"
+SCRATCH = ".qkov-unfinished"  # the ending of the folder in which an entry is built
 
 
 def _local(name: str) -> Path | None:
@@ -32,26 +44,27 @@ def _local(name: str) -> Path | None:
     return shipped.parent if shipped else None
 
 
-def _build(name: str, revision: str, params: FactorParams, project: Path) -> None:
-    from qkov.analyses.factor.store import store_factors
-    from qkov.models.fetch.files import fetch
-
-    fetch(name, revision, project / "data/model")
-    store_factors(project / "data/model", project / FACTORS, params)
-
-
 def _short_hash(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _files(folder: Path | None) -> list[Path]:
-    return sorted(folder.glob("*.*")) if folder else []
+def _contents(files: list[Path]) -> str:
+    return _short_hash([file.name for file in files], checksums(files))
 
 
-def _version(folder: Path | None) -> str:
-    """It changes with the code that makes the factors, and with a local model's files."""
-    code = digest_of(file for part in CODE for file in (PACKAGE / part).rglob("*.py"))
-    return _short_hash(sizes_and_times(_files(folder)), code)
+def _code(parts: tuple[str, ...]) -> list[Path]:
+    return sorted(file for part in parts for file in (PACKAGE / part).rglob("*.py"))
+
+
+def _seal_of(entry: Path) -> bytes:
+    files = [path for path in entry.rglob("[!.]*") if path.is_file() and path.name != SEAL]
+    return _contents(sorted(files)).encode()
+
+
+def _is_intact(entry: Path) -> bool:
+    with suppress(OSError):  # as when a part is gone
+        return (entry / SEAL).read_bytes() == _seal_of(entry)
+    return False
 
 
 def _lock(scratch: Path) -> BaseFileLock:
@@ -85,31 +98,71 @@ def _cache() -> Path:
     return cache
 
 
-def _discard(projects: Iterable[Path], scratch: Path) -> None:
-    """They are moved, since one that was left half deleted would be taken for whole."""
+def _discard(entries: Iterable[Path], scratch: Path) -> None:
+    """They are moved into the scratch folder, which is cleared even after a killed run."""
     in_use = {opened.project for opened in NEED_THEIR_FOLDER}
-    for project in set(projects) - in_use:
+    for entry in set(entries) - in_use:
         with suppress(OSError):  # Windows moves no folder whose files are open
-            project.rename(scratch / project.name)
+            entry.rename(scratch / entry.name)
 
 
-def cached_project(name: str, revision: str, embedding: str) -> Path:
-    """Made again if the code or a folder's files change. A hub revision is fetched only once."""
-    params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
-    folder = _local(name)
+def _entry(
+    key: str,
+    version: str,
+    build: Callable[[Path], None],
+    is_outdated: Callable[[Path], bool] = lambda _: False,
+) -> Path:
+    """The folder that `build` fills, which takes the place of the key's other versions."""
     cache = _cache()
-    model = _short_hash(folder or name, revision, embedding)
-    project = cache / f"{model}-{_version(folder)}"
-    if project.is_dir():
-        return project
-    scratch = cache / f"{model}{SCRATCH}"
+    tried: set[Path] = set()
+
+    def usable() -> Path | None:
+        for entry in set(cache.glob(f"{key}-{version}-*")) - tried:
+            tried.add(entry)
+            if _is_intact(entry) and not is_outdated(entry):
+                return entry
+        return None
+
+    if entry := usable():
+        return entry
+    scratch = cache / f"{key}{SCRATCH}"
     with _working_in(scratch):
-        if not project.is_dir():  # which another process may have made meanwhile
-            with unchanged(lambda: _files(folder), f"The files in {name}"):
-                _build(str(folder or name), revision, params, scratch / "new")
-            _discard(cache.glob(f"{model}-*"), scratch)
-            (scratch / "new").rename(project)
-    return project
+        if entry := usable():  # which another process has made meanwhile
+            return entry
+        new = scratch / "new"
+        build(new)
+        (new / SEAL).write_bytes(_seal_of(new))
+        _discard(cache.glob(f"{key}-*"), scratch)
+        return new.rename(cache / f"{key}-{version}-{uuid4().hex[:8]}")
+
+
+def _build(name: str, revision: str, params: FactorParams, bos: bool, project: Path) -> None:
+    from qkov.analyses.factor.store import store_factors
+
+    fetch(name, revision, project / MODEL)
+    if not bos:
+        switch_off_bos(project / MODEL)
+    store_factors(project / MODEL, project / FACTORS, params)
+
+
+def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -> Path:
+    """Made again if the code, a folder's files or the hub's revision have changed."""
+    params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
+    origin = str(_local(name) or name)
+
+    def version() -> str:
+        return _contents(_code(FACTORS_CODE) + local_files(origin))
+
+    def build(project: Path) -> None:
+        _build(origin, revision, params, bos, project)
+        if version() != wanted:
+            raise QkovError(f"The files in {name} changed while they were read. Try again.")
+
+    def is_outdated(project: Path) -> bool:
+        return hub_has_moved_on(read_stored(project / MODEL / "source.json"))
+
+    wanted = version()
+    return _entry(_short_hash(origin, revision, embedding, bos), wanted, build, is_outdated)
 
 
 @contextmanager
@@ -121,7 +174,9 @@ def passing_folder() -> Iterator[Path]:
     scratch.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def sample_means_file(factors: Factors, corpus: Path) -> Path:
-    code = PACKAGE / "measures/mean_outputs.py"
-    key = _short_hash(factors.arch.source, digest_of([code, *_files(corpus)]), _version(None))
-    return _cache() / "means" / f"{key}.safetensors"
+def sample_means_file(factors: Factors, write: Callable[[Path], None]) -> Path:
+    """A model's means on SAMPLE_CORPUS. `write` is given the path if they have to be computed."""
+    name = "means.safetensors"
+    key = _short_hash("means", factors.arch.source, factors.arch.bos)
+    version = _contents(_code(MEANS_CODE) + sorted(SAMPLE_CORPUS.glob("*.txt")))
+    return _entry(key, version, lambda folder: write(folder / name)) / name

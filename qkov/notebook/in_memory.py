@@ -7,31 +7,67 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.store import store_factors
 from qkov.circuits.architecture import FACTORS
-from qkov.models.fetch.layout import model_files
-from qkov.notebook.bridge import moved_bias, require_same_predictions, write_bridge
+from qkov.models.fetch.layout import model_files, switch_off_bos
+from qkov.models.run.model import Model
+from qkov.notebook.bridge import moved_bias, write_bridge
+from qkov.notebook.faithful import require_own_code, require_same_logits, savable_config
 from qkov.notebook.opened import MODEL
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
+from qkov.runtime.progress import quiet_transformers
 from qkov.runtime.settings import plain_settings
 from qkov.store.atomic import write_json
 from qkov.store.digest import digest_of
 
 
-def _own_tokenizer(model: Any) -> object:
-    """TransformerLens keeps one. A transformers model knows only where it came from."""
-    if getattr(model, "tokenizer", None) is not None:
-        return model.tokenizer
-    if origin := getattr(model, "name_or_path", ""):
+def _from_origin(kind: Any, network: Any) -> Any:
+    """The tokenizer or config of the files that a model came from, if they can be had."""
+    if origin := getattr(network, "name_or_path", ""):
+        commit = getattr(network.config, "_commit_hash", None)
         with suppress(OSError, ValueError):
-            tokenizer = AutoTokenizer.from_pretrained(origin)
-            if len(tokenizer) > len(tokenizer.all_special_ids):  # else it found no files
-                return tokenizer
-    raise QkovError("This model has no tokenizer that can be found. Give one as tokenizer=.")
+            return kind.from_pretrained(origin, revision=commit, trust_remote_code=False)
+    return None
+
+
+def _own_tokenizer(model: Any, network: Any) -> object:
+    """TransformerLens keeps one. A transformers model knows only where it came from."""
+    tokenizer = getattr(model, "tokenizer", None)
+    if tokenizer is None:
+        tokenizer = _from_origin(AutoTokenizer, network)
+        if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):  # no files
+            raise QkovError(
+                "This model has no tokenizer that can be found. Give one as tokenizer=."
+            )
+    if published := _from_origin(AutoConfig, network):
+        rows = len(network.get_input_embeddings().weight)
+        if rows not in (len(tokenizer), published.get_text_config().vocab_size):
+            raise QkovError(
+                f"This model's embedding was resized to {rows:,} rows, but the tokenizer that it "
+                f"came with has {len(tokenizer):,} tokens. Give the present one as tokenizer=."
+            )
+    return tokenizer
+
+
+def _require_weights(network: Any) -> None:
+    """Those that a device_map has offloaded also seem to be on the meta device, and are read."""
+    places = set(getattr(network, "hf_device_map", {}).values())
+    empty = [name for name, weight in network.named_parameters() if weight.is_meta]
+    if empty and places.isdisjoint({"cpu", "disk"}):
+        raise QkovError(
+            f"This model's {empty[0]} is on the meta device, and so has no values. Load its "
+            "weights first, or give from_model its name or folder."
+        )
 
 
 def _write_tokenizer(tokenizer: Any, folder: Path) -> None:
@@ -47,13 +83,18 @@ def _write_tokenizer(tokenizer: Any, folder: Path) -> None:
 
 def _write_transformers(model: Any, folder: Path) -> None:
     twin = copy.copy(model)  # which shares the weights. Saving writes into the config
-    twin.config = copy.deepcopy(model.config)
+    twin.config = savable_config(model.config)
+    twin.generation_config = GenerationConfig()  # the model's own may be one that saving refuses
     twin.save_pretrained(folder)
 
 
 @plain_settings()
 @torch.no_grad()
-def store_model(model: Any, tokenizer: object, embedding: str, project: Path) -> None:
+@quiet_transformers()
+def store_model(
+    model: Any, tokenizer: object, embedding: str, project: Path, bos: bool = True
+) -> None:
+    """Its files and factors, which are known to give the model's own logits."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
     is_bridge = hasattr(model, "original_model") and hasattr(model, "cfg")
     if not is_bridge and not isinstance(model, PreTrainedModel):
@@ -61,10 +102,16 @@ def store_model(model: Any, tokenizer: object, embedding: str, project: Path) ->
             f"from_model was given a {type(model).__name__}. Give a model's name or folder, a "
             "transformers model, or a TransformerLens bridge."
         )
+    network = model.original_model if is_bridge else model
+    _require_weights(network)
+    require_own_code(model, network)
+
     folder = project / MODEL
     folder.mkdir(parents=True)
-    _write_tokenizer(_own_tokenizer(model) if tokenizer is None else tokenizer, folder)
+    _write_tokenizer(_own_tokenizer(model, network) if tokenizer is None else tokenizer, folder)
     (write_bridge if is_bridge else _write_transformers)(model, folder)
+    if not bos or (is_bridge and model.cfg.default_prepend_bos is False):
+        switch_off_bos(folder)
 
     origin = model.cfg.model_name if is_bridge else model.name_or_path
     name = f"{Path(origin or type(model).__name__).name}, in memory"
@@ -73,5 +120,4 @@ def store_model(model: Any, tokenizer: object, embedding: str, project: Path) ->
         folder / "source.json", {"name": name, "sha256": digest_of(map(folder.joinpath, files))}
     )
     store_factors(folder, project / FACTORS, params, moved_bias(model) if is_bridge else None)
-    if is_bridge:
-        require_same_predictions(model, project / FACTORS)
+    require_same_logits(model, network, Model.load(project / FACTORS))

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from qkov.analyses.corpus.work import mean_outputs
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
-from qkov.commands.workspace.template import SAMPLES, files_of
 from qkov.measures.described import Described
 from qkov.measures.description import Description
 from qkov.measures.mean_outputs import MeanOutputs
 from qkov.models.run.mlp import Mlps, Place
 from qkov.models.run.model import Model
-from qkov.notebook.cache import sample_means_file
+from qkov.notebook.cache import SAMPLE_CORPUS, sample_means_file
 from qkov.notebook.opened import MODEL, Opened
 
 
@@ -73,8 +73,8 @@ class Loaded:
         """The project's. With none, the sample corpus gives them, and the cache keeps them."""
         if stored := self.opened.means():
             return MeanOutputs(_in_torch(stored))
-        sample = next(iter(files_of((SAMPLES["corpus"],)).values())).parent
-        file = sample_means_file(self.opened.factors, sample)
-        if not file.is_file():
-            mean_outputs(self.model, CorpusParams(path=str(sample))).save(file)
-        return MeanOutputs.load(file)
+
+        def write(file: Path) -> None:
+            mean_outputs(self.model, CorpusParams(path=str(SAMPLE_CORPUS))).save(file)
+
+        return MeanOutputs.load(sample_means_file(self.opened.factors, write))

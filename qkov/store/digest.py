@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import xxhash
+
 from qkov.runtime.errors import QkovError
 
 MOST_WHOLE_BYTES = 2**24  # a quick digest takes only samples of a larger file
@@ -27,6 +29,17 @@ def digest_of(files: Iterable[Path]) -> str:
         for named_digest in pool.map(_name_and_digest, in_order):
             digest.update(named_digest)
     return digest.hexdigest()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def checksums(files: Iterable[Path]) -> list[str]:
+    """Of every byte of each file, as quickly as they can be read. For caches, not for records."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(_checksum, files))
 
 
 def _samples(path: Path, size: int) -> Iterator[bytes]:
@@ -51,14 +64,16 @@ def quick_digest(*files: Path) -> str:
     return digest.hexdigest()[:QUICK_DIGITS]
 
 
-def sizes_and_times(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
-    return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+def _stamps(files: Iterable[Path]) -> list[tuple[Path, int, int, int]]:
+    """A copy can be given the old file's size and date, but not its ctime."""
+    stats = ((file, file.stat()) for file in files)
+    return [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
 
 
 @contextmanager
 def unchanged(files: Callable[[], Iterable[Path]], what: str) -> Iterator[None]:
     """Fail if one of the files is added, removed or written to meanwhile."""
-    before = sizes_and_times(files())
+    before = _stamps(files())
     yield
-    if sizes_and_times(files()) != before:
+    if _stamps(files()) != before:
         raise QkovError(f"{what} changed while they were read. Run the same command again.")

@@ -46,11 +46,14 @@ def local_folder(name: str) -> Path | None:
 
 def _from_folder(folder: Path, choose: Chooser) -> dict[str, Path]:
     names = choose([file.name for file in folder.iterdir()], folder.joinpath)
-    chosen = folder / "model.safetensors"
-    other = folder / "pytorch_model.bin"
-    if chosen.name in names and other.exists() and other.stat().st_mtime > chosen.stat().st_mtime:
-        print(f"{chosen} is read, though {other.name} is newer. Remove one.", file=sys.stderr)
     return {name: folder / name for name in names}
+
+
+def _note_newer_weights(files: dict[str, Path]) -> None:
+    if chosen := files.get("model.safetensors"):
+        other = chosen.with_name("pytorch_model.bin")
+        if other.exists() and other.stat().st_mtime > chosen.stat().st_mtime:
+            print(f"{chosen} is read, though {other.name} is newer. Remove one.", file=sys.stderr)
 
 
 def _refuse_lfs_pointer(path: Path) -> None:
@@ -96,6 +99,13 @@ def _find_model(name: str, revision: str, folder: Path | None) -> Located:
     return Located(snapshot.files, local={}, source={"repository": repo, "commit": snapshot.commit})
 
 
+def _tokenizer_name(files: dict[str, Path]) -> str:
+    """The one that the config names. Empty if the model's own files hold its tokenizer."""
+    if tokenizer_files(list(files)):
+        return ""
+    return str(read_json(files["config.json"])["tokenizer_name"])
+
+
 def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
     """One that the config names: in a folder beside the model's files, or on the hub."""
 
@@ -115,13 +125,38 @@ def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
     return Located(snapshot.files, local={}, source=source)
 
 
+def local_files(name: str) -> list[Path]:
+    """Those that `fetch` reads from the user's folders, and so no log that lies beside them."""
+    folder = local_folder(name)
+    if folder is None:
+        return []
+    files = _from_folder(folder, partial(model_files, name))
+    if (tokenizer := _tokenizer_name(files)) and (folder / tokenizer).is_dir():
+        files |= _find_tokenizer(tokenizer, folder).local
+    return list(files.values())
+
+
+def hub_has_moved_on(source: dict[str, str]) -> bool:
+    """Whether `fetch` would now download another commit than this source.json names."""
+    downloads = [
+        (source.get("repository"), source.get("revision", "main"), source.get("commit", "")),
+        (source.get("tokenizer"), "main", source.get("tokenizer_commit", "")),
+    ]
+    for repo, revision, commit in downloads:
+        if repo and revision != commit:
+            from qkov.models.fetch import hub
+
+            if hub.has_moved(repo, revision, commit):
+                return True
+    return False
+
+
 def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
     """Copy the model to `out`, with source.json. Returns the files that came from a folder."""
     folder = local_folder(name)
     model = _find_model(name, revision, folder)
     tokenizer = Located(files={}, local={}, source={})
-    if not tokenizer_files(list(model.files)):
-        tokenizer_name = str(read_json(model.files["config.json"])["tokenizer_name"])
+    if tokenizer_name := _tokenizer_name(model.files):
         tokenizer = _find_tokenizer(tokenizer_name, folder)
 
     files = model.files | tokenizer.files
@@ -131,6 +166,7 @@ def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
         source["sha256"] = digest_of(local.values())
     source |= model.source | tokenizer.source
 
+    _note_newer_weights(local)
     for path in files.values():
         _refuse_lfs_pointer(path)
     for file_name, path in files.items():

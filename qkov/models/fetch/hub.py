@@ -1,7 +1,10 @@
 """Downloads from the Hugging Face hub, with a message for each way that they fail."""
 
 import errno
+import hashlib
 import os
+import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -9,11 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from qkov.models.fetch.layout import LAST_FILE, Chooser, tokenizer_files
 from qkov.runtime.errors import QkovError
 
 NAME_ADVICE = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."
+LOG_IN = "run `hf auth login` or set HF_TOKEN"
 PATIENT_SECONDS = 30
 BRIEF_SECONDS = 5
 SHORT_COMMIT = 12  # digits
@@ -39,10 +44,24 @@ def _unreachable(reason: str) -> Unavailable:
     return Unavailable(cause, "Check the network and run again, or give a folder.")
 
 
+def _rate_limited(error: errors.HfHubHTTPError) -> Unavailable:
+    headers = error.response.headers
+    limit = parse_ratelimit_headers(headers)
+    cause = "the hub's limit on requests is used up (HTTP 429)"
+    if limit and limit.limit and limit.window_seconds:
+        cause += f": it allows {limit.limit:,} in {limit.window_seconds} seconds"
+    seconds = str(limit.reset_in_seconds) if limit else headers.get("Retry-After", "")
+    wait = f"{seconds} seconds" if seconds.isdigit() else "a few minutes"
+    higher = "" if get_token() else f" For a higher limit, {LOG_IN}."
+    return Unavailable(cause, f"Wait {wait}, and run again.{higher}")
+
+
 def _refused(error: errors.HfHubHTTPError, repo: str) -> Unavailable:
     status = error.response.status_code
     said = f"{error.response.headers.get('X-Error-Message', '')} {error.server_message}".lower()
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return _rate_limited(error)
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return _unreachable(f"the hub answered HTTP {status}")
     if isinstance(error, errors.GatedRepoError):
         fix = "Accept its terms on the hub, then run `hf auth login`."
@@ -51,8 +70,9 @@ def _refused(error: errors.HfHubHTTPError, repo: str) -> Unavailable:
     if status == HTTPStatus.UNAUTHORIZED and get_token() and blames_token:
         fix = "Renew or unset HF_TOKEN, or run `hf auth login`."
         return Unavailable("the hub does not accept your token, which may have expired", fix)
-    if isinstance(error, errors.RepositoryNotFoundError):
-        return Unavailable(f"{repo} is no folder, and no model on the hub", NAME_ADVICE)
+    if isinstance(error, errors.RepositoryNotFoundError):  # as the hub also says of a private one
+        fix = f"{NAME_ADVICE} If it is private, {LOG_IN}, with an account that may read it."
+        return Unavailable(f"{repo} is no folder, and no model on the hub that you can see", fix)
     fix = "Your account, a mirror or a proxy does not allow it. Get access, or give a folder."
     return Unavailable(f"the hub refused {repo} (HTTP {status})", fix)
 
@@ -93,12 +113,28 @@ def _note_commit(repo: str, revision: str, commit: str) -> None:
     _note(_cache_of(repo) / "refs" / revision, commit)
 
 
+def _is_damaged(file: Path) -> bool:
+    """The hub's cache links to a file under its hash: git's, or SHA-256 for a large one."""
+    name = file.readlink().name if file.is_symlink() else ""
+    if re.fullmatch("[0-9a-f]{64}", name):
+        start = hashlib.sha256()
+    elif re.fullmatch("[0-9a-f]{40}", name):
+        start = hashlib.sha1(b"blob %d\0" % file.stat().st_size)
+    else:
+        return False
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, lambda: start).hexdigest() != name
+
+
 def _from_hub(repo: str, revision: str, choose: Chooser) -> Snapshot:
     info = HfApi().model_info(repo, revision=revision, timeout=PATIENT_SECONDS)
     commit = str(info.sha)
 
     def get(name: str) -> Path:
-        return Path(hf_hub_download(repo, name, revision=commit))
+        file = Path(hf_hub_download(repo, name, revision=commit))
+        if _is_damaged(file):
+            hf_hub_download(repo, name, revision=commit, force_download=True)
+        return file
 
     on_hub = [file.rfilename for file in info.siblings or ()]
     snapshot = Snapshot(commit, {name: get(name) for name in choose(on_hub, get)})
@@ -127,8 +163,23 @@ def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
     # A tokenizer loads without its settings, but then it may lose its BOS.
     if tokenizer_files(names) and not _absence_note(repo, folder.name).exists():
         needed.append(folder / LAST_FILE)
-    is_whole = all(file.is_file() for file in needed)
+    is_whole = all(file.is_file() and not _is_damaged(file) for file in needed)
     return Snapshot(commit=folder.name, files=files) if is_whole else None
+
+
+def _note_earlier_copy(repo: str, commit: str, problem: Unavailable) -> None:
+    print(f"{repo} is the copy at {commit[:SHORT_COMMIT]}, since {problem.cause}.", file=sys.stderr)
+
+
+def has_moved(repo: str, revision: str, commit: str) -> bool:
+    """Whether a branch or tag has left this commit. If the hub does not say, a note does."""
+    try:
+        return HfApi().model_info(repo, revision=revision, timeout=BRIEF_SECONDS).sha != commit
+    except errors.RevisionNotFoundError:
+        return True
+    except Exception as error:
+        _note_earlier_copy(repo, commit, _failed(error, repo))
+        return False
 
 
 def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
@@ -149,7 +200,7 @@ def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
     except Exception as error:
         problem = _failed(error, repo)
     if snapshot := _from_cache(repo, revision, choose):
-        print(f"{repo} is the copy at {snapshot.commit[:SHORT_COMMIT]}, since {problem.cause}.")
+        _note_earlier_copy(repo, snapshot.commit, problem)
         return snapshot
     raise QkovError(f"{key}: {problem.cause}. {problem.fix}")
 

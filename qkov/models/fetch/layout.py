@@ -1,5 +1,6 @@
 """Which of a model's files are needed, in the Hugging Face layout and in the article's."""
 
+import json
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,6 +28,12 @@ def resolve_alias(name: str) -> str:
         if name.lower() in map(str.lower, repo_aliases):
             return repo
     return name
+
+
+def switch_off_bos(folder: Path) -> None:
+    """Have qkov's own copy of a model, in either layout, load with no BOS."""
+    file = folder / "config.json"
+    file.write_text(json.dumps(read_json(file) | {"default_prepend_bos": False}, indent=2))
 
 
 def tokenizer_files(names: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from qkov.models.load.checkpoint import ENDINGS
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError, is_out_of_gpu_memory, is_out_of_memory
+from qkov.runtime.progress import quiet_transformers
 from qkov.store.stored import read_json
 
 # The memory that loading takes.
@@ -16,6 +17,7 @@ BYTES_PER_STORED_BYTE = 1.5
 
 
 @torch.no_grad()
+@quiet_transformers()
 def load_model(folder: Path) -> tuple[Model, dict[str, float]]:
     """With the self-check's errors. Each layout's library takes seconds to import."""
     try:

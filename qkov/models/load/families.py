@@ -217,9 +217,14 @@ def read_attention(block: Module, config: PreTrainedConfig) -> Attention:
 
 
 def _window(config: PreTrainedConfig, layer: int) -> int:
+    """A setting that the family does not declare, and so ignores, is ignored here too.
+
+    The self-check's text is too short to show a window that should not be there.
+    """
+    declared = [name for name in ("sliding_window", "window_size") if hasattr(type(config), name)]
     kinds = setting(config, "layer_types", "attention_layers")
     may_be_local = not kinds or kinds[layer] in ("sliding_attention", "local")
-    size = setting(config, "sliding_window", "window_size") if may_be_local else None
+    size = setting(config, *declared) if may_be_local else None
     return int(size or config.max_position_embeddings)
 
 

@@ -211,7 +211,7 @@ def load_legacy(folder: Path) -> tuple[Model, Reference]:
     config = read_json(config_file)
     settings = _settings(config_file, config)
     state = _read_state(folder, settings)
-    vocabulary = fitted(legacy_vocabulary(folder, config), settings.sizes.d_vocab, folder)
+    vocabulary = fitted(legacy_vocabulary(folder), settings.sizes.d_vocab, folder)
     arch = _architecture(folder, settings, state, vocabulary)
 
     layers = [_attention(state, f"blocks.{layer}") for layer in range(arch.n_layers)]

@@ -12,7 +12,7 @@ import torch
 from accelerate import init_empty_weights
 from torch import Tensor
 from torch.nn import Module
-from transformers import AutoConfig, AutoModelForCausalLM, logging
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from qkov.models.load.checkpoint import read_checkpoint, read_file
 from qkov.models.load.families import find, need, norms_of
@@ -42,8 +42,8 @@ def _check_names(
             raise QkovError(
                 f"{folder} has {name}, but config.json gives only {n_layers} layers. {fix}"
             )
-    if matrices := [name for name in unused if name in tensors and tensors[name].ndim == 2]:
-        message = f"{folder}: {matrices[0]} is no part of this model, and is not read."
+    if weights := [name for name in unused if name in tensors and tensors[name].ndim in (1, 2)]:
+        message = f"{folder}: {weights[0]} is no part of this model, and is not read."
         print(message, file=sys.stderr)
 
 
@@ -103,10 +103,9 @@ def _keep_output(
 
 class Published:
     def __init__(self, folder: Path) -> None:
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         tensors, places = read_checkpoint(folder)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        config.return_dict = config.get_text_config().return_dict = True
         with init_empty_weights():
             empty = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         self.module, report = type(empty).from_pretrained(

@@ -1,7 +1,7 @@
 """A model's tokenizer, and which token starts a text."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -88,19 +88,21 @@ def _legacy_tokenizer(folder: Path) -> Tokenizer:
     return Tokenizer.from_str(byte_level.to_str())
 
 
-def legacy_vocabulary(folder: Path, config: Mapping[str, object]) -> Vocabulary:
+def legacy_vocabulary(folder: Path) -> Vocabulary:
     """As in TransformerLens, the token that ends a text serves where none is named to start one."""
     with _reading_tokenizer(folder):
         tokenizer = _legacy_tokenizer(folder)
     starts = [*_named_tokens(folder, "bos_token"), "<|BOS|>"]
     ends = [*_named_tokens(folder, "eos_token"), END]
     ids = [token for token in map(tokenizer.token_to_id, starts + ends) if token is not None]
-    is_wanted = config.get("default_prepend_bos") is not False
-    return Vocabulary(tokenizer, bos=ids[0] if ids and is_wanted else None)
+    return Vocabulary(tokenizer, bos=ids[0] if ids else None)
 
 
 def fitted(vocabulary: Vocabulary, rows: int, folder: Path) -> Vocabulary:
-    """Less any added tokens that have no embedding, such as the image token of a text Gemma 3."""
+    """As the model takes it, with no BOS if config.json switches that off.
+
+    Added tokens that have no embedding are left out, such as the image token of a text Gemma 3.
+    """
     if vocabulary.size > rows:
         parts = json.loads(vocabulary.tokenizer.to_str())
         parts["added_tokens"] = [token for token in parts["added_tokens"] if token["id"] < rows]
@@ -111,6 +113,7 @@ def fitted(vocabulary: Vocabulary, rows: int, folder: Path) -> Vocabulary:
             f"{folder}/tokenizer.json has {vocabulary.size:,} tokens, but the embedding has "
             f"{rows:,} rows. Use the tokenizer that the model was trained with."
         )
-    if vocabulary.bos is not None and vocabulary.bos >= rows:
+    refuses_bos = read_json(folder / "config.json").get("default_prepend_bos") is False
+    if refuses_bos or (vocabulary.bos is not None and vocabulary.bos >= rows):
         return Vocabulary(vocabulary.tokenizer, bos=None)
     return vocabulary

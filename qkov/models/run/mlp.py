@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from qkov.models.run.norms import rms
 from qkov.models.run.products import through
 from qkov.models.run.shapes import Neurons, Stream
 from qkov.runtime.errors import QkovError
+from qkov.runtime.progress import quiet_transformers
 from qkov.store.atomic import write_json
 from qkov.store.stored import read_stored
 from qkov.store.tensors import load_tensors, save_tensors
@@ -46,19 +47,15 @@ class Place(NamedTuple):
     transposed: bool = False
 
 
-@cache
-def _published_model(folder: Path, _source: str, device: torch.device) -> torch.nn.Module:
-    """Importing transformers takes seconds, so only a model that needs it pays.
+def _published_modules(folder: Path, paths: list[str]) -> dict[str, torch.nn.Module]:
+    """These parts of the model, by path. Only a model that needs transformers pays its import."""
+    with quiet_transformers(), torch.device("cpu"):
+        from transformers import AutoModelForCausalLM
 
-    `_source` is there so that another model in the same folder is not taken from the cache.
-    """
-    from transformers import AutoModelForCausalLM
-
-    with torch.device("cpu"):
-        model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(
+        model = AutoModelForCausalLM.from_pretrained(
             folder, dtype=torch.float32, local_files_only=True
         )
-    return model.to(device).eval().requires_grad_(False)
+    return {path: model.get_submodule(path).eval().requires_grad_(False) for path in paths}
 
 
 @dataclass
@@ -126,9 +123,13 @@ class Mlps:
             )
         return self._linear(layer, "in", inputs, activation)
 
+    @cached_property
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        paths = [layer.activation for layer in self.arch.layers if layer.mlp == "module"]
+        return _published_modules(self.files, paths)
+
     def _run_module(self, layer: int, inputs: Stream) -> Stream:
-        published = _published_model(self.files.resolve(), repr(self.arch.source), inputs.device)
-        module = published.get_submodule(self.arch.layers[layer].activation)
+        module = self._modules[self.arch.layers[layer].activation].to(inputs.device)
         result = module(inputs.reshape(1, -1, self.arch.d_model))
         output: Tensor = result[0] if isinstance(result, tuple) else result  # less router logits
         return output.view_as(inputs)
