@@ -1,5 +1,7 @@
 """A stand-in for a GPU. It computes on the CPU, and refuses what CUDA would refuse."""
 
+from unittest.mock import patch
+
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -21,6 +23,22 @@ class PretendGpu(TorchFunctionMode):
     """Every tensor counts as the GPU's, unless it was made or put on the CPU by name."""
 
     type = "cuda"
+
+    def __enter__(self):
+        plain = torch.from_numpy  # which passes through no mode
+
+        def from_numpy(array):
+            tensor = plain(array)
+            tensor.on_host = True
+            return tensor
+
+        self.patched = patch.object(torch, "from_numpy", from_numpy)
+        self.patched.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.patched.stop()
+        return super().__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")

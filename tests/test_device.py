@@ -1,5 +1,6 @@
 """Choosing a device, and giving up on one. benchmarks/devices.py compares a real GPU's tables."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -17,6 +18,8 @@ from tests.made_models import FAMILIES, write_huggingface, write_legacy
 from tests.pretend_gpu import PretendGpu
 from tests.projects import STAGES
 from tests.test_other_models import factor
+
+CPU_KERNELS = ("qkov.kernels.cpu.top_k", "qkov.kernels.cpu.self_rank")
 
 
 def test_the_device_comes_from_the_environment(monkeypatch):
@@ -59,9 +62,24 @@ def test_work_that_does_not_fit_on_the_gpu_starts_again_on_the_cpu(monkeypatch, 
     assert "too little free memory" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: torch.ones(2).numpy(),
+        lambda: torch.ones(2) + torch.ones(2, device="cpu"),
+        lambda: torch.ones(2) + torch.from_numpy(np.ones(2)),
+        lambda: torch.rand(2, generator=torch.Generator()),
+    ],
+)
+def test_the_stand_in_refuses_what_a_gpu_would(mistake):
+    with PretendGpu(), pytest.raises(AssertionError):
+        mistake()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
 def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
+    """The second run has none of the CPU's kernels, so that its tables come from other code."""
     changes = {"patching.budget": 8, "patching.circuit_heads": 2, "bugs.found": 2}
     changes |= {
         "corpus.run_tokens": 1280,
@@ -75,6 +93,8 @@ def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, mo
     stages = STAGES[: STAGES.index("roles")]
     factor(tmp_path / "cpu", model, stages, **changes)
     monkeypatch.setattr(device, "choose_device", PretendGpu)
+    for kernel in CPU_KERNELS:
+        monkeypatch.setattr(kernel, lambda *_, **__: pytest.fail("a kernel of the CPU's ran"))
     factor(tmp_path / "gpu", model, stages, **changes)
     found = list(differences(tmp_path / "cpu", tmp_path / "gpu"))
     assert len(found) > 30
