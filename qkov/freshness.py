@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, RootModel, ValidationError
 
 from qkov.catalogue import sections
+from qkov.models.fetch.params import ModelParams
 from qkov.params.reading import PARAMS, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store.digest import quick_digest
@@ -132,6 +133,9 @@ def stale_results(
     # A cause that several stages share is laid to the one that reads the least.
     for record in sorted(records, key=lambda one: (len(one.params), len(one.inputs))):
         what = next(differences(record, params, project, digest), None)
+        model = params.get("model") if record.stage == "fetch" and stages is None else None
+        if not what and isinstance(model, ModelParams) and model.differs_from_copy(project):
+            what = f"other files than are now in {model.name}"
         if what and what not in stale:
             stale[what] = Stale(record.stage, what, _repair(project, record.stage))
     return [(one, one.repair == forced_rerun(one.stage)) for one in stale.values()]

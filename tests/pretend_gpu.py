@@ -55,7 +55,7 @@ class PretendGpu(TorchFunctionMode):
         stays = bool(given) and all(map(on_host, given))
         moves = name == "to" and any(isinstance(x, torch.device) for x in args)
         is_host = to_host or (stays and not moves)
-        assert is_host or "generator" not in kwargs, f"{name} has a generator of the CPU's"
+        assert is_host or not kwargs.get("generator"), f"{name} has a generator of the CPU's"
         result = function(*args, **kwargs)
         if name in ("cpu", "to") and result is args[0]:
             result = result.view_as(result)

@@ -1,6 +1,7 @@
 """Which stages the real `dvc repro` runs after each kind of change."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from qkov.commands.workspace.template import SAMPLES
+from qkov.freshness import stale_results
 from qkov.store.memo import BY_TASK
 from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy
@@ -70,6 +72,17 @@ def test_weights_overwritten_in_place(project):
     waiting = json.loads(call(project, "dvc", "status", "--json").stdout)
     assert set(waiting) == set(STAGES) - ran
     assert not table(project, "eigen/heads").equals(before)
+
+
+def test_weights_of_the_same_size_and_date_are_noticed(scratch):
+    assert stale_results(scratch) == []
+    weights = scratch / "models/small/model_final.pth"
+    before = weights.stat()
+    write_legacy(weights.parent, legacy_state(seed=1))
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert weights.stat().st_size == before.st_size
+    ((stale, _),) = stale_results(scratch)
+    assert (stale.stage, stale.what) == ("fetch", "other files than are now in models/small")
 
 
 def test_a_model_outside_the_project_is_watched_too(project, tmp_path):

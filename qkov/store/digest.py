@@ -33,7 +33,7 @@ def digest_of(files: Iterable[Path]) -> str:
 
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def checksums(files: Iterable[Path]) -> list[str]:

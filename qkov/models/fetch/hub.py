@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
-from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import parse_ratelimit_headers
 
 from qkov.models.fetch.layout import LAST_FILE, Chooser, tokenizer_files
 from qkov.runtime.errors import QkovError

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from qkov.params.values import Section, Text
+from qkov.store.digest import checksums
 
 
 class ModelParams(Section):
@@ -17,3 +18,13 @@ class ModelParams(Section):
         if (project / folder).is_dir():
             return {"name": folder.as_posix()}
         return {"name": self.name, "revision": self.revision}
+
+    def differs_from_copy(self, project: Path) -> bool:
+        """Whether a folder has other bytes than were fetched. DVC goes by sizes and dates."""
+        folder = project / Path(self.name).expanduser()
+        copies = [
+            copy
+            for copy in (project / "data/model").glob("[!.]*")
+            if copy.name not in ("source.json", "record.json") and (folder / copy.name).is_file()
+        ]
+        return checksums(copies) != checksums(folder / copy.name for copy in copies)
