@@ -65,7 +65,8 @@ def figures_unpainted():
 
     That takes as long as all of a small model's stages, and other tests do it for every figure.
     """
-    with patch.multiple(gallery, _fix_layout=lambda _: None, _png=lambda *_: b"unpainted"):
+    stamp = b"qkov-figure " + b"0" * gallery.DIGEST_LETTERS  # so that the next report replaces it
+    with patch.multiple(gallery, _fix_layout=lambda _: None, _png=lambda *_: stamp):
         yield
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import inspect
 import io
+import os
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVarTuple
 
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 
 Data = TypeVarTuple("Data")  # what a figure is drawn from
 
-STAMP = "qkov-figure "  # in a PNG's comment, followed by the digest of what it was drawn from
+# A PNG's comment has the digest of what it was drawn from. Earlier releases left out the name.
+STAMP = re.compile(rb"qkov-figure (?P<digest>[0-9a-f]{32})(?: as (?P<name>[\w-]+\.png))?")
 DIGEST_LETTERS = 32
 HEADER_BYTES = 512  # the comment lies within so many bytes of the file's start
 READABLE_LETTERS = 30  # of a name that has to be changed to suit a file
@@ -37,12 +40,14 @@ def slug(name: str) -> str:
     return f"{readable}-{distinct}"
 
 
-def _stamped_digest(path: Path) -> bytes:
-    """Empty for a file that is not one of qkov's figures."""
+def _stamped_digest(path: Path) -> str:
+    """Empty if this is not one of qkov's figures. A copy under another name is the user's."""
+    if not path.is_file():
+        return ""
     with path.open("rb") as file:
-        header = file.read(HEADER_BYTES)
-    _, _, after_stamp = header.partition(STAMP.encode())
-    return after_stamp[:DIGEST_LETTERS]
+        stamp = STAMP.search(file.read(HEADER_BYTES))
+    is_own = stamp and stamp["name"] in (None, os.fsencode(path.name))
+    return stamp["digest"].decode() if stamp and is_own else ""
 
 
 def _as_bytes(value: object) -> bytes:
@@ -89,17 +94,23 @@ class Gallery:
         self.folder = folder
         self.drawn: dict[str, bytes | None] = {}  # None: the file on disk is up to date
 
+    def _path_for(self, name: str) -> Path:
+        """NAME.png, or NAME-2.png and so on where a file of the user's has that name."""
+        paths = (self.folder / f"{name}{f'-{n}' if n > 1 else ''}.png" for n in count(1))
+        unused = (path for path in paths if path.name not in self.drawn)
+        return next(path for path in unused if not os.path.lexists(path) or _stamped_digest(path))
+
     def add(self, name: str, draw: Callable[[Figure, *Data], None], *data: *Data) -> str:
         """The link to the figure that `draw(figure, *data)` makes."""
         digest = _digest(draw, data)
-        path = self.folder / f"{name}.png"
-        if path.is_file() and _stamped_digest(path) == digest.encode():
+        path = self._path_for(name)
+        if _stamped_digest(path) == digest:
             self.drawn[path.name] = None
         else:
             with style.new_figure() as figure:
                 draw(figure, *data)
                 _fix_layout(figure)
-                self.drawn[path.name] = _png(figure, STAMP + digest)
+                self.drawn[path.name] = _png(figure, f"qkov-figure {digest} as {path.name}")
         folder_link = self.folder.name.replace(" ", "%20")
         return f"{folder_link}/{path.name}"
 
