@@ -7,14 +7,16 @@ import sys
 
 import pandas as pd
 import pytest
+from ruamel.yaml import YAML
 
 from qkov.commands.sweep import sweep
 from qkov.commands.sweeping.experiments import Outcome, Sweep
 from qkov.commands.sweeping.leftovers import COPIES, EXPERIMENTS, clear_leftovers
+from qkov.commands.sweeping.results import write_results
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import legacy_state, write_legacy
-from tests.projects import PIPELINE, call, outputs, set_params, stages_run, table
+from tests.projects import PIPELINE, call, figures_unpainted, outputs, set_params, stages_run, table
 
 
 @pytest.fixture
@@ -79,7 +81,15 @@ def test_two_clones_share_a_sweep_and_the_last_computes_nothing(short_project, t
     for clone in (one, other):
         call(tmp_path, "git", "clone", short_project, clone)
 
+    unrelated = one / ".dvc/cache/runs"  # the records of every stage, with the prompts' text
+    for record in (short_project / ".dvc/cache/runs").glob("*/*/*"):
+        if "the cat and the" in record.read_text("utf-8"):
+            shutil.copytree(record.parent, unrelated.joinpath(*record.parts[-3:-1]))
+    assert list(unrelated.iterdir())
+
     assert stages_run(sweep_self_k(one, "2", "--share")) == {"fetch", "factor", "eigen"}
+    pushed = [YAML().load(record)["cmd"] for record in tmp_path.glob("storage/runs/*/*/*")]
+    assert sorted(pushed) == [f"python -m stages.{name}" for name in ("eigen", "factor", "fetch")]
     assert stages_run(sweep_self_k(other, "200", "--share")) == {"eigen"}
     parts = [pd.read_parquet(clone / "out/heads.parquet") for clone in (one, other)]
     assert parts[0]["topk_self"].tolist() != parts[1]["topk_self"].tolist()
@@ -137,6 +147,45 @@ def test_uncommitted_checkpoints_in_natural_order_and_one_that_fails(project):
     assert "The same in both runs" not in text
     assert "No metric differs" not in text
     assert call(project, "git", "status", "--porcelain").stdout == status
+    assert "models/mine" not in call(project, "git", "rev-list", "--all", "--objects").stdout
+
+
+def test_a_value_reaches_params_yaml_as_typed(short_project, monkeypatch):
+    value = 'one\ntwo\r\n\t\\n C:\\new "q" \\"é, \'s \\'
+    command = ["sweep", "prompts.one.text", value, "--stage", "eigen", "--out", "out"]
+    call(short_project, "python", "-m", "qkov", *command)
+    ref = call(short_project, "git", "for-each-ref", "--format=%(refname)", "refs/exps").stdout
+    params = call(short_project, "git", "show", f"{ref.strip()}:params.yaml").stdout
+    assert YAML(typ="safe").load(params)["prompts"]["one"]["text"] == value
+    assert set(pd.read_parquet(short_project / "out/heads.parquet")["value"]) == {value}
+    monkeypatch.chdir(short_project)
+    with pytest.raises(QkovError, match="missing value"):
+        Sweep("prompts.one.text", ["???"], [], share=False)
+
+
+def write_sweep(out, values):
+    heads = (pd.DataFrame({"layer": [0], "head": [0], "trust": [n]}) for n in range(len(values)))
+    write_results(out, "a.key", values, [Outcome(v, "name", next(heads)) for v in values])
+
+
+@pytest.mark.parametrize("values", [["007", "7"], [" 9", "10"], ["1", "1.0"], ["nan", "1_0"]])
+def test_text_that_looks_like_a_number_stays_text(tmp_path, values):
+    with figures_unpainted():
+        write_sweep(tmp_path, values)
+    assert pd.read_parquet(tmp_path / "heads.parquet")["value"].tolist() == values
+
+
+def test_a_user_s_figure_is_neither_overwritten_nor_removed(tmp_path):
+    figures = tmp_path / "figures"
+    figures.mkdir()
+    (figures / "trust.png").write_bytes(b"mine")
+    write_sweep(tmp_path, ["1", "2"])
+    first = shutil.copy(figures / "trust-2.png", figures / "kept.png").read_bytes()
+    write_sweep(tmp_path, ["1", "2", "3"])
+    assert "(figures/trust-2.png)" in (tmp_path / "report.md").read_text("utf-8")
+    after = {file.name: file.read_bytes() for file in figures.iterdir()}
+    assert after.pop("trust-2.png") != first
+    assert after == {"trust.png": b"mine", "kept.png": first}
 
 
 def test_hub_revisions(project, tmp_path):

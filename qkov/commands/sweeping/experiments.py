@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from dvc.repo.experiments.refs import ExpRefInfo
+from hydra.core.override_parser.types import Quote, QuotedString
 from natsort import natsorted
 from ruamel.yaml import YAML, YAMLError
 
@@ -29,6 +30,8 @@ from qkov.store.table import HEAD
 
 MOST_VALUES = 1000
 PATH_KEYS = ("model.name", "corpus.path", "patching.path", "relations.path")
+NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+MISSING_VALUE = re.compile(r"\\*\?\?\?")  # Hydra's mark for one, or that mark escaped
 NAME_LETTERS = 24  # of a value's end, which go into its experiment's name
 
 
@@ -44,10 +47,20 @@ class Outcome(NamedTuple):
 
 
 def as_numbers(values: list[str]) -> list[float] | None:
-    try:
-        return list(map(float, values))
-    except ValueError:
+    """None if any is other text, such as " 9" or "007", or if two are one number."""
+    if not all(map(NUMBER.fullmatch, values)):
         return None
+    numbers = list(map(float, values))
+    return numbers if len(set(numbers)) == len(numbers) else None
+
+
+def _for_hydra(value: object) -> str:
+    """As `dvc exp run -S` reads it. In its quotes, a backslash escapes only a quote."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.double).with_quotes()
+    return json.dumps(value)
 
 
 def _in_order(values: list[str]) -> list[str]:
@@ -125,6 +138,11 @@ class Sweep:
             raise QkovError(
                 f"DVC's experiments would expand the ${{...}} in {PARAMS}. Take it out."
             )
+        for value in filter(MISSING_VALUE.fullmatch, self.values):
+            raise QkovError(
+                f"DVC's experiments take {value} for a missing value. Write it in {PARAMS}, and "
+                "run `dvc repro`."
+            )
 
     def _params_with(self, value: object) -> dict[str, Any]:
         """All the parameters, with this value for the key. An error if it does not suit the key."""
@@ -197,7 +215,7 @@ class Sweep:
         value = self._typed(text)
         params = self._params_with(value)
         experiment = self._free_name(text, params)
-        setting = f"++{self.key}={json.dumps(value, ensure_ascii=False)}"  # ++ adds or replaces
+        setting = f"++{self.key}={_for_hydra(value)}"  # ++ adds or replaces
         inputs = _input_paths(params)
         clear_leftovers(self.root)
         run_experiment(self.root, experiment, setting, self.stages, inputs, pull=self.share)

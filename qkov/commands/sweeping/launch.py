@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from qkov.commands.workspace.template import PACKAGE
 from qkov.runtime.errors import QkovError
 
+DVC = "qkov.commands.sweeping.dvc_without_inputs"
 CODE = ("qkov", "stages")
 PROGRESS_BAR = "%|"  # marks a line that one has drawn
 ERROR_LINES = 3  # of a failed run's last output, which hold the stage's message and DVC's
@@ -38,8 +40,8 @@ def _run_dvc(root: Path, arguments: list[str]) -> None:
     # A stage's command is `python`, which has to be this one.
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     with subprocess.Popen(
-        [sys.executable, "-m", "dvc", *arguments],
-        cwd=root,
+        [sys.executable, "-m", DVC, "--cd", root, *arguments],
+        cwd=PACKAGE.parent,  # so that `-m` finds this qkov, and not a workspace's older copy
         env=os.environ | {"PATH": search_path},
         stdin=subprocess.DEVNULL,  # or DVC would stop to ask about results that a remote lacks
         stderr=subprocess.PIPE,

@@ -66,7 +66,7 @@ def _axis(values: list[str]) -> Axis:
         return {value: float(value) for value in values}
     matches = [match for match in map(LAST_NUMBER.fullmatch, values) if match]
     surroundings = {(match["before"], match["after"]) for match in matches}
-    if len(matches) == len(values) and len(surroundings) == 1:
+    if len({float(match["number"]) for match in matches}) == len(values) and len(surroundings) == 1:
         return {match.string: float(match["number"]) for match in matches}
     return {value: label(value, most=200) for value in values}
 

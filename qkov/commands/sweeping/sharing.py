@@ -1,7 +1,8 @@
 """A sweep on several machines, which share finished stages through DVC's default remote."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from dvc.config_schema import RelPath
 from dvc.exceptions import UploadError
@@ -31,20 +32,39 @@ def check_remote(repo: Repo) -> None:
         )
 
 
+def _records_of(repo: Repo, folder_digests: Collection[str]) -> Iterator[Path]:
+    """DVC's records of the stages that gave these outputs.
+
+    Its run cache has one for every stage that ever ran here, with the parameters, and so with the
+    text of prompts that were never committed. Parsing them all would take minutes.
+    """
+    for record in Path(repo.stage_cache.cache_dir).glob("*/*/*"):
+        _, _, outputs = record.read_text("utf-8").partition("\nouts:")
+        if any(digest in outputs for digest in folder_digests):
+            yield record
+
+
+def _push_records(repo: Repo, folder_digests: Collection[str]) -> None:
+    remote = repo.cloud.get_remote_odb(hash_name="md5-dos2unix")  # the root, as DVC's own push has
+    for record in _records_of(repo, folder_digests):
+        parts = record.relative_to(repo.cache.legacy.path).parts
+        remote.fs.put_file(str(record), remote.fs.join(remote.path, *parts))
+
+
 def push_outputs(project: Project, run: Snapshot, folders: Collection[str]) -> None:
-    """These folders of the run, and then DVC's record of which stage gave what.
+    """These folders of the run, and then DVC's records of the stages that gave them.
 
     They go by their hashes: given a stage and a commit, DVC's own push can leave that stage out.
     """
-    digests = []
-    for folder, digest in run.outputs.items():
-        if folder in folders:
-            digests += [digest, *project.cache.listing(digest).values()]
+    folder_digests = [digest for folder, digest in run.outputs.items() if folder in folders]
+    digests = list(folder_digests)
+    for digest in folder_digests:
+        digests += project.cache.listing(digest).values()
     try:
         failed = project.repo.cloud.push([HashInfo("md5", digest) for digest in digests]).failed
         if failed:
             raise UploadError(len(failed))
-        project.repo.stage_cache.push(None)
+        _push_records(project.repo, folder_digests)
     except Exception as error:  # each kind of remote has errors of its own
         raise QkovError(
             f"it ran, but DVC's remote did not take its results ({error}). Check the remote, and "
