@@ -170,12 +170,13 @@ stages:
 
   report:
     cmd: python -m stages.report
-    deps: [stages/report.py, qkov/report, qkov/measures/tasks.py, qkov/measures/terms.py,
+    deps: [stages/report.py, qkov/report, qkov/inputs/text.py, qkov/measures/tasks.py, qkov/measures/terms.py,
            qkov/measures/thresholds.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/patching, data/graph, data/relations,
-           data/bugs, data/composition, data/induction, data/paths, data/roles]
+           data/bugs, data/composition, data/induction, data/paths, data/roles,
+           .gitignore]  # the report quotes no task or pair that git ignores
     params:  # all of them, so that each edit has the results checked against it
       - params.yaml:
     outs:

@@ -8,6 +8,8 @@ from qkov.commands.check import check
 from qkov.commands.workspace import estimate
 from qkov.commands.workspace.check import SECTIONS, check_project
 from qkov.commands.workspace.shape import read_shape
+from qkov.commands.workspace.template import SAMPLES
+from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT
 from tests.projects import PIPELINE, call, run_stages, set_params
 
@@ -173,6 +175,26 @@ def test_inputs_that_git_does_not_have_are_named_and_can_be_added(project, monke
     shutil.rmtree(project / "models/mine")
     with pytest.raises(SystemExit, match="there is no folder models/mine"):
         run_stages(project, ["fetch"])
+
+
+def test_an_ignored_corpus_is_private(scratch, monkeypatch):
+    monkeypatch.chdir(scratch)
+    call(scratch, "git", "init")
+    call(scratch, "git", "add", "params.yaml", "models/small", *SAMPLES.values())
+    check(in_git=True)
+    shutil.copytree(scratch / "data/corpus", scratch / "private")
+    (scratch / ".gitignore").write_text("/private\n")
+    set_params(scratch, {"corpus.path": "private"})
+    (note,) = (note for note in check_project().notes if "git" in note)
+    assert "stays out of git" in note and "Add" not in note
+    with pytest.raises(QkovError, match="Git does not have private/"):
+        check(in_git=True)
+
+    (scratch / "link").symlink_to("private")  # git then has the link, and not the text
+    call(scratch, "git", "add", "link")
+    set_params(scratch, {"corpus.path": "link"})
+    with pytest.raises(QkovError, match="Git does not have link/"):
+        check(in_git=True)
 
 
 def test_git_ignores_each_stage_s_output():

@@ -83,7 +83,7 @@ def report_figures(run: Run) -> dict[str, Figure]:
     return gallery.figures
 
 
-def _compose(run: Run, gallery: Gallery) -> tuple[str, Values]:
+def _compose(run: Run, gallery: Gallery, n_withheld: int) -> tuple[str, Values]:
     """The report's markdown, and the metrics that its sections give."""
     environment = templates(TEMPLATES)
     rendered = []
@@ -96,14 +96,18 @@ def _compose(run: Run, gallery: Gallery) -> tuple[str, Values]:
         section_metrics = values.get("metrics")
         if isinstance(section_metrics, dict):
             metrics |= section_metrics
-    text = environment.get_template("report.md.jinja").render(arch=run.arch, sections=rendered)
+    whole = environment.get_template("report.md.jinja")
+    text = whole.render(arch=run.arch, sections=rendered, withheld=n_withheld)
     return tidy(text), _rounded(metrics)
 
 
-def write_report(run: Run, folder: Path) -> None:
-    """Nothing is written until everything is ready, so a failure leaves the last report whole."""
+def write_report(run: Run, folder: Path, n_withheld: int = 0) -> None:
+    """Nothing is written until everything is ready, so a failure leaves the last report whole.
+
+    `n_withheld` is how many private tasks and relations were taken out of the run.
+    """
     gallery = Gallery(folder / "figures")
-    text, metrics = _compose(run, gallery)
+    text, metrics = _compose(run, gallery, n_withheld)
     gallery.write()
     write_json(folder / "metrics/summary.json", metrics)
     write_text(folder / "report.md", text)

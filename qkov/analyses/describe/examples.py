@@ -1,24 +1,26 @@
-"""The skip-trigrams that really help each head predict the corpus."""
+"""The skip-trigrams that really help each head predict a text."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.analyses.describe.tables import EXAMPLES
-from qkov.measures.resting import Mask, mean_over
+from qkov.analyses.describe.tables import EXAMPLES, SAMPLED_EXAMPLES
+from qkov.measures.resting import Mask, is_text, mean_over
+from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream, Windows
-from qkov.store.table import HEAD, Rows, long_form
+from qkov.store.table import HEAD, Rows, Table, long_form
 
 TRIGRAM = [*HEAD, "source_id", "dest_id", "out_id"]
 LEAST_GAIN = 1e-3
 CONTEXT = 4  # tokens that a passage shows before its source
 LONGEST_WHOLE = 24  # a passage with more tokens from source to destination loses its middle
+SEARCHED_TOKENS = 4096  # of the model's own text
 
 
 def gains(
@@ -86,7 +88,7 @@ class Examples:
         mean_gains = by_trigram.transform("mean")
         return sightings.assign(count=counts, gain=mean_gains).drop_duplicates(TRIGRAM)
 
-    def rows(self, per_head: int) -> Rows:
+    def rows(self, per_head: int, table: Table = EXAMPLES) -> Rows:
         """Repeats count, but less and less, and a source and its output are listed once."""
         trigrams = self._trigrams()
         trigrams["merit"] = trigrams["gain"] * (1 + np.log(trigrams["count"]))
@@ -97,4 +99,22 @@ class Examples:
         for name in ("source", "dest", "out"):
             best[name] = [labels[token] for token in best[f"{name}_id"]]
         best["text"] = list(map(self._passage, best["window"], best["source_at"], best["dest_at"]))
-        return EXAMPLES.rows(best)
+        return table.rows(best)
+
+
+def sampled_examples(model: Model, sampled: Windows, per_head: int) -> Rows:
+    """Those in the first windows that the model wrote. Each is traced alone, to spare memory."""
+    if not len(sampled):
+        return SAMPLED_EXAMPLES.rows()
+    examples = Examples(model)
+    for ids in sampled[: SEARCHED_TOKENS // sampled.shape[1], None]:
+        trace = model.trace(ids, "stream", "value", "pattern", "output")
+        examples.add(ids, is_text(trace), trace, _next_token_slopes(model, ids[0], trace.final[0]))
+    return examples.rows(per_head, SAMPLED_EXAMPLES)
+
+
+def _next_token_slopes(
+    model: Model, ids: Int[Tensor, " pos"], final: Float[Tensor, "pos d_model"]
+) -> Stream:
+    """In one window, at every position but the last."""
+    return log_p_slopes(model, final[:-1], lambda span, _: ids[1:, None][span]).transpose(0, 1)

@@ -75,6 +75,11 @@ EXAMPLES = Table(
         "text": (TEXT, "The passage where it helped most, from before the source to `out`"),
     },
 )
+SAMPLED_EXAMPLES = Table(
+    "describe/sampled_examples",
+    "Skip-trigrams at work in text that the model wrote, which the report may quote.",
+    EXAMPLES.columns,
+)
 PASSAGES = Table(
     "describe/passages",
     "Held-out passages where a head attends most to one token.",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from qkov.analyses.describe.effects import effect_columns
+from qkov.analyses.describe.examples import sampled_examples
 from qkov.analyses.describe.fit import fit
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.params import DescribeParams
@@ -25,6 +26,7 @@ from qkov.analyses.describe.tables import (
     LINKS,
     PASSAGES,
     RULES,
+    SAMPLED_EXAMPLES,
     SUBSTITUTION,
     TYPICAL_PASSAGES,
 )
@@ -35,6 +37,7 @@ from qkov.measures.corpus import smoothed
 from qkov.measures.described import Described
 from qkov.measures.description import Description
 from qkov.models.run.model import Model
+from qkov.models.run.shapes import Windows
 from qkov.runtime.memory import release_freed_memory
 from qkov.store.table import Rows
 
@@ -75,14 +78,17 @@ def _undescribed(arch: Architecture, problem: str) -> Analysis:
     """Later stages still find every table, with a row of nulls for each head."""
     nulls = [None] * len(arch.heads())
     heads = HEADS.rows(dict.fromkeys(HEADS.columns, nulls) | _head_columns(arch), problem=problem)
-    others = (SUBSTITUTION, LINKS, EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)
+    others = (SUBSTITUTION, LINKS, EXAMPLES, SAMPLED_EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)
     return Analysis(None, [heads, *(table.rows() for table in others)])
 
 
 def _fit_on_corpus_and_samples(
     reader: CorpusReader, factors: Factors, split: Split, n_sampled: int
-) -> tuple[Described, Rules]:
-    """What each layer reads on this text is the stage's largest tensor, and is freed on return."""
+) -> tuple[Described, Rules, Windows]:
+    """The description, its rules, and the windows that the model wrote.
+
+    What each layer reads on this text is the stage's largest tensor, and is freed on return.
+    """
     model = reader.model
     n_corpus, length = split.fitted.shape
     layer_inputs = LayerInputs.empty(model.arch, n_corpus + n_sampled, length)
@@ -97,7 +103,8 @@ def _fit_on_corpus_and_samples(
     described = Described(
         model, factors, fit(model, factors, ids, layer_inputs, token_probabilities)
     )
-    return described, Rules(described, ids, layer_inputs, len(split.held_out) / len(ids))
+    rules = Rules(described, ids, layer_inputs, len(split.held_out) / len(ids))
+    return described, rules, ids[n_corpus:]
 
 
 def _resting_facts(described: Described) -> dict[str, object]:
@@ -128,7 +135,7 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
     sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
     n_sampled = math.ceil(sampled_tokens / length)
     reader = CorpusReader(model, n_tokens)  # each read also adds to its means, links and examples
-    described, rules = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
+    described, rules, sampled = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
     release_freed_memory()
 
     # Test on the rest: beside the real patterns, and then in their place.
@@ -154,6 +161,9 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
         held_out_tokens=held_out.numel(),
         resting=_resting_facts(described),
     )
-    examples = reader.examples.rows(params.examples)
-    tables = [heads, substitution, *reader.links.rows(), examples, judged_rules]
+    examples = (
+        reader.examples.rows(params.examples),
+        sampled_examples(model, sampled, params.examples),
+    )
+    tables = [heads, substitution, *reader.links.rows(), *examples, judged_rules]
     return Analysis(described.description, [*tables, *scores.passages.rows()])

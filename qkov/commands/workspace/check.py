@@ -32,6 +32,7 @@ from qkov.models.fetch.layout import model_files, resolve_alias
 from qkov.models.fetch.params import ModelParams
 from qkov.models.fetch.refusals import refusal
 from qkov.params.reading import PARAMS, parse_section, read_yaml
+from qkov.report.privacy import TRACKED, TRACKED_OR_NEW, lacked_by_git
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
 from qkov.store.stored import read_json
@@ -231,13 +232,39 @@ def _check_results(params: Params, findings: Findings) -> None:
         messages = findings.mistakes if is_cached else findings.notes
         messages.append(stale.message(is_cached))
     findings.notes += damaged_outputs()
-    input_paths = [
+    for path in _input_paths(params):
+        findings.notes += _git_notes(path)
+
+
+def _input_paths(params: Params) -> list[str]:
+    """The first may be a hub id instead."""
+    return [
         params["model"].name,
         params["corpus"].path,
         params["patching"].path,
         params["relations"].path,
     ]
-    findings.notes += unshared_inputs(input_paths)
+
+
+def _git_notes(path: str) -> list[str]:
+    """A file that git ignores is private, so nothing advises adding it."""
+    notes = list(unshared_inputs([path]))
+    if notes and (ignored := lacked_by_git(Path(path), TRACKED_OR_NEW)):
+        return [
+            f"{ignored[0]} stays out of git, so a clone, and `dvc exp run --queue` or `--temp`, "
+            "would run without it. docs/sharing.md says which results hold its text."
+        ]
+    return [f"{note} Or, if it is private, list it in .gitignore." for note in notes]
+
+
+def inputs_outside_git() -> list[Path]:
+    """The files of the corpus, the tasks, the pairs and a local model that git does not track."""
+    findings = Findings()
+    params = _read_params(findings)
+    if findings.mistakes:
+        raise QkovError("\n".join(findings.mistakes))
+    paths = (Path(path).expanduser() for path in _input_paths(params))
+    return [file for path in paths for file in lacked_by_git(path, TRACKED)]
 
 
 def check_project() -> Findings:

@@ -1,4 +1,4 @@
-"""The skip-trigrams that help most in the corpus, and the most notable ones in the tables."""
+"""The skip-trigrams that help most in the model's own text, and the most notable in the tables."""
 
 import math
 from typing import Protocol
@@ -19,6 +19,7 @@ LEAST_ATTENTION = 0.3
 MOSTLY_DIRECT = 0.5  # the direct share that a notable row's head must have
 STEM_LETTERS = 4  # words that share so many first letters are forms of one word
 LETTER = r"[^\W\d]"
+AT_WORK = "describe/sampled_examples"  # not those in the corpus, which may be private
 ROW_KEY = ["layer", "head", "source_id"]
 
 
@@ -54,7 +55,7 @@ def _kind(source: str, dest: str, out: str) -> str:
 
 def _at_work(run: Run) -> pd.DataFrame:
     """Each from a head of its own, and about words: a bracket that closes is shown only once."""
-    rows = without_noisy_outputs(run, run.table("describe/examples"))
+    rows = without_noisy_outputs(run, run.table(AT_WORK))
     rows = highest_first(rows[rows["attention"] >= LEAST_ATTENTION], "gain")
     rows = rows.drop_duplicates("source_id").drop_duplicates("out_id")
     rows = rows.assign(kind=list(map(_kind, rows["source"], rows["dest"], rows["out"])))
@@ -96,7 +97,7 @@ def skip_trigrams(run: Run, _: Gallery) -> Values:
     return {
         "origin": origin,
         "ranking": origin["ranking"],
-        "at_work": records(_at_work(run)),
+        "at_work": records(_at_work(run)) if run.has(AT_WORK) else [],
         "rows": [(row, tokens_in(qk, row), tokens_in(ov, row)) for row in records(notable)],
         "metrics": {"notable_copying": copy_patterns.count() / max(1, len(copy_patterns))},
     }
