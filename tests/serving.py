@@ -1,4 +1,4 @@
-"""The real `qkov serve`, in a process of its own."""
+"""The real `qkov serve`, in a process of its own, and a proxy in front of it."""
 
 import json
 import re
@@ -6,11 +6,13 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from typing import NamedTuple
 
 from tests.projects import ROOT, environment
 
-SERVE = [sys.executable, "-m", "qkov", "serve", "--no-browser"]
+SERVE = [sys.executable, "-m", "qkov", "serve"]
 
 
 class Server(NamedTuple):
@@ -36,8 +38,10 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def serving(folder, *flags):
-    env = environment(PYTHONPATH=str(ROOT), QKOV_CACHE=str(folder.parent / "served-cache"))
+def serving(folder, *flags, **settings):
+    env = environment(
+        PYTHONPATH=str(ROOT), QKOV_CACHE=str(folder.parent / "served-cache"), **settings
+    )
     command = [*SERVE, "--port", "0", *flags]
     with subprocess.Popen(
         command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True
@@ -47,3 +51,33 @@ def serving(folder, *flags):
             yield Server(process, int(port))
         finally:
             process.kill()
+
+
+@contextmanager
+def proxying(server, prefix, keeps_host):
+    """Gives the port of a proxy that takes `prefix` off each path, as JupyterHub's does."""
+
+    class Forward(BaseHTTPRequestHandler):
+        def forward(self):
+            if not self.path.startswith(f"{prefix}/"):
+                return self.send_error(404)
+            if not keeps_host:
+                del self.headers["Host"]
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            connection = HTTPConnection("127.0.0.1", server.port, timeout=120)
+            connection.request(self.command, self.path[len(prefix) :], body, dict(self.headers))
+            with connection.getresponse() as response:
+                self.send_response_only(response.status)
+                for header in response.getheaders():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(response.read())
+
+        do_GET = do_POST = forward
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as proxy:
+        Thread(target=proxy.serve_forever, args=[0.01]).start()
+        try:
+            yield proxy.server_port
+        finally:
+            proxy.shutdown()

@@ -1,27 +1,34 @@
 """The server's answers and refusals, and the live page in a browser."""
 
+import asyncio
+import os
 import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import psutil
 import pytest
+from aiohttp import test_utils
 from playwright.sync_api import expect
 
 from qkov.api import Circuits
+from qkov.server.answers import SLOW
+from qkov.server.app import application
 from qkov.server.files import served_files
 from tests.projects import call
-from tests.serving import SERVE, serving
+from tests.serving import SERVE, proxying, serving
 
 TEXT = "law fire horse stone tree gold law fire horse"
 MARKUP = '<img src=x onerror="window.ran=1"></script>'
+HUB = "hub.localhost"  # which a browser takes to be this machine
 expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
 def server(tiny):
-    with serving(tiny(2)) as running:
+    with serving(tiny(2), "--no-browser", "--allow-host", f"https://{HUB}/user/ada/") as running:
         yield running
 
 
@@ -56,11 +63,9 @@ def expect_probability(page, circuits, token, change=None, text=TEXT):
     expect(page.locator("#sentence")).to_contain_text(f"probability of {p:.4f}")
 
 
-def test_thirty_requests_at_once_get_right_answers_in_bounded_memory(server, circuits):
+def test_thirty_requests_at_once_get_right_answers(server, circuits):
     texts = [f"{TEXT}{' the' * n}" for n in range(30)]
     routes = ["explain", "effects"] * 15
-    server.ask("effects", text=texts[-1])
-    before = psutil.Process(server.process.pid).memory_info().rss
 
     def ask(route, text):
         return server.ask(route, text=text, change={"L0H1": str(len(text) / 100)})
@@ -72,7 +77,28 @@ def test_thirty_requests_at_once_get_right_answers_in_bounded_memory(server, cir
         assert [row["probability"] for row in answer["predictions"]] == pytest.approx(
             expected, abs=1e-5
         )
-    assert psutil.Process(server.process.pid).memory_info().rss < before + 150e6
+
+
+def test_slow_questions_take_turns_so_that_memory_holds_one(small, monkeypatch):
+    running = []
+
+    def count_those_running(question, _):
+        running.append(question)
+        time.sleep(0.05)
+        count = len(running)
+        running.pop()
+        return count
+
+    async def ask_at_once(routes):
+        async with test_utils.TestClient(test_utils.TestServer(app)) as client:
+            asked = [client.post(f"/api/{route}", json={"text": "a"}) for route in routes]
+            return [await answer.json() for answer in await asyncio.gather(*asked)]
+
+    for kind in SLOW.values():
+        monkeypatch.setattr(kind, "answer_from", count_those_running)
+    app = application(Circuits(small))
+    with ThreadPoolExecutor() as pool:  # Playwright may have an event loop in this thread
+        assert pool.submit(asyncio.run, ask_at_once([*SLOW] * 3)).result() == [1] * 6
 
 
 def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(server):
@@ -84,6 +110,8 @@ def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(se
         server.url[:-1]: 200,
         "http://elsewhere.example": 403,
         "null": 403,
+        f"https://{HUB}": 200,
+        f"https://{HUB}.elsewhere.example": 403,
     }.items():
         assert server.send("/api/explain", {"text": "a"}, Origin=origin)[0] == status
     assert server.send("/data/L1H2.js")[0] == 200
@@ -98,6 +126,7 @@ def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(se
         ("effects", {"text": "a" * 100_000}, "far too long"),
         ("explain", {"text": "a", "change": {"L9H9": "0"}}, "no L9H9"),
         ("explain", {"text": "a", "change": {"L0H0": "off"}}, "takes a number"),
+        ("attention", {"text": "a", "head": "0.0", "change": {"L0H0": "0", "0.0": "2"}}, "twice"),
         ("explain", {"text": "\ud800"}, "The request"),
         ("explain", {"txt": "a"}, "text: Field required"),
         ("attention", {"text": "a", "head": "all"}, "one head"),
@@ -108,6 +137,36 @@ def test_a_bad_question_gets_a_plain_message(server, route, question, message):
     status, body = server.send(f"/api/{route}", question)
     assert status == 400
     assert message in body
+
+
+@pytest.mark.parametrize("keeps_host", [True, False])
+def test_the_page_works_under_a_path_of_a_proxy_that_was_named(page, server, circuits, keeps_host):
+    with proxying(server, "/user/ada/proxy/8642", keeps_host) as port:
+        place = f"{port}/user/ada/proxy/8642/#{urlencode({'live': TEXT})}"
+        page.goto(f"http://{HUB}:{place}")
+        expect_probability(page, circuits, " stone")
+        page.goto(f"http://other.localhost:{place}")
+        expect(page.locator("body")).to_contain_text("--allow-host")
+
+
+@pytest.mark.slow
+def test_it_serves_beside_a_text_browser_and_one_that_never_returns(tiny, tmp_path):
+    """$BROWSER fails once the server answers, and Python would then try the text browser."""
+    programs = {
+        "chosen": f"while [ ! -e {tmp_path}/answered ]; do sleep 0.05; done; exit 1",
+        "lynx": f"touch {tmp_path}/opened",
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\nPATH={os.defpath}\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    settings = {"PATH": str(tmp_path), "BROWSER": "chosen", "TERM": "xterm"}
+    with serving(tiny(2) / "data", **settings) as server:
+        try:
+            assert server.send("/data/L1H2.js")[0] == 200  # the project's, from a subfolder
+        finally:
+            (tmp_path / "answered").touch()
+        time.sleep(0.5)
+    assert not (tmp_path / "opened").exists()
 
 
 def test_a_busy_port_is_named(server, tmp_path):
@@ -232,10 +291,40 @@ def test_mistakes_on_the_page_are_said_and_can_be_undone(page, server, circuits)
     expect(page.locator("#results [role=alert]")).to_contain_text("Shorten it")
 
 
+def test_a_part_is_not_changed_twice_by_the_form_or_the_address(page, server, circuits):
+    open_live(page, server, answer=" stone")
+    page.select_option("#how", "2")
+    page.locator("#part").fill("L1H2, l0h1")
+    page.locator("#apply").click()
+    expect_probability(page, circuits, " stone", {"L1H2": 2, "L0H1": 2})
+    page.select_option("#how", "0")
+    page.locator("#part").fill("1.2")
+    page.locator("#apply").click()
+    expect(page.locator("#refusal")).to_contain_text("L1H2 would be changed twice")
+    assert place_of(page)["change"] == "L1H2:2,L0H1:2"
+
+    page.goto(f"{server.url}#{urlencode({'live': TEXT, 'change': 'L1H2:0,L1H2:2'})}")
+    expect(page.locator("#results [role=alert]")).to_contain_text("changes L1H2 twice")
+    page.locator("#restore-L1H2").click()
+    expect_probability(page, circuits, " stone")
+
+
+def test_the_live_page_and_a_single_file_have_python_s_notes(page, server, circuits, tmp_path):
+    text = f"\\n{TEXT}"
+    with pytest.warns(UserWarning):
+        explanation = circuits.explain(text, "stone", " <b>xyzzy")
+    assert len(explanation.notes) == 3
+    open_live(page, server, live=text, answer="stone", versus=" <b>xyzzy")
+    expect(page.locator("#notes p")).to_have_text(explanation.notes)
+    (tmp_path / "page.html").write_text(explanation.to_html(), "utf-8")
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator("main .warning")).to_have_text(explanation.notes)
+
+
 def test_with_no_project_text_stays_text_and_a_stopped_server_is_said(page, tmp_path):
     page.set_viewport_size({"width": 375, "height": 700})
     (tmp_path / "empty").mkdir()
-    with serving(tmp_path / "empty", "--model", "models/tiny-2l") as server:
+    with serving(tmp_path / "empty", "--no-browser", "--model", "models/tiny-2l") as server:
         open_live(page, server, live=MARKUP, head="L1H2", source=1, generate=2)
         expect(page.locator("#written")).to_contain_text(MARKUP)
         expect(page.locator("#score")).to_be_visible()

@@ -1,29 +1,64 @@
 """qkov explain"""
 
+import re
+import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from qkov.commands.chosen_model import ModelOption, open_model
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_text
 
+LONG_OPTION = re.compile(r"--\w[\w-]*")
+
+
+class TextCommand(TyperCommand):
+    """A command whose argument is any text, which the parser may mistake for an option."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)  # the parser uses them up
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # typer does not export the class for "No such option"
+            option = getattr(error, "option_name", None)
+            if option is None or LONG_OPTION.fullmatch(option):
+                raise
+            text = next(arg for arg in given if arg.startswith(option))
+            raise QkovError(
+                f"{text!r:.60} is no option. A text that begins with a dash goes last, after --, "
+                f"as in: qkov explain -- {shlex.quote(text)}"
+            ) from None
+
+
+def _standard_input() -> str:
+    """Less the line break that ends it. Reading stops once it is too long for any model."""
+    from qkov.circuits.vocabulary import MOST_PROMPT_CHARACTERS
+
+    most_bytes = 5 * MOST_PROMPT_CHARACTERS  # a character has up to 4
+    text = sys.stdin.buffer.read(most_bytes).decode("utf-8-sig", errors="surrogateescape")
+    return text.replace("\r\n", "\n").removesuffix("\n")
+
 
 def _changes(flags: list[str]) -> dict[str, float | str]:
-    from qkov.notebook.arguments import change_from_text
+    from qkov.notebook.arguments import change_from_text, changes_by_name
 
-    changes = {}
+    changes = []
     for flag in ",".join(flags).split(",") if flags else []:
         part, has_value, how = flag.partition("=")
         if not has_value:
             raise QkovError(f"--change is {flag!r}. Write it as L9H9=0, MLP10=mean or L5H5=2.")
-        changes[part.strip()] = change_from_text(how)
-    return changes
+        changes.append((part.strip(), change_from_text(how)))
+    return changes_by_name(changes)
 
 
 def explain(
-    text: Annotated[str, Argument(help="The text whose next token is explained.")],
+    text: Annotated[
+        str, Argument(help="The text whose next token is explained. - reads standard input.")
+    ],
     model: ModelOption = None,
     answer: Annotated[
         str | None, Option(help='The token to explain, such as " she". By default the likeliest.')
@@ -37,6 +72,10 @@ def explain(
     html: Annotated[Path | None, Option(help="Also write a page, as one file.")] = None,
 ) -> None:
     """What a model predicts after any text, what pushes that, and what it depends on."""
+    if html and html.is_dir():
+        raise QkovError(f"--html: {html} is a folder. Name a file, such as {html / 'page.html'}.")
+    if text == "-":
+        text = _standard_input()
     if not text:
         raise QkovError("The text is empty. Give some, in quotes.")
     changes = _changes(change or [])

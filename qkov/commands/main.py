@@ -8,7 +8,7 @@ import typer
 
 from qkov.commands.check import check
 from qkov.commands.compare import compare
-from qkov.commands.explain import explain
+from qkov.commands.explain import TextCommand, explain
 from qkov.commands.init import init
 from qkov.commands.query import query
 from qkov.commands.serve import serve
@@ -24,7 +24,8 @@ def qkov() -> None:
     """Explain what a transformer predicts, and read what its heads do from their weights."""
 
 
-for command in (explain, serve, init, check, query, compare, sweep, train):
+app.command(cls=TextCommand)(explain)
+for command in (serve, init, check, query, compare, sweep, train):
     app.command()(command)
 
 

@@ -8,15 +8,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from qkov.circuits.architecture import Architecture
+from qkov.notebook.arguments import changes_by_name
 from qkov.report.explained import as_text, figure_data, opening, shown_tables
 from qkov.report.explorer.prompts import prompt_page
 from qkov.report.explorer.single import single_page
 from qkov.report.explorer.values import plain
 from qkov.report.figures.prompts import pushes_and_effects
 from qkov.report.gallery import LiveGallery
+from qkov.report.tokens import visible
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def model_title(arch: Architecture) -> str:
+    """The model's name, with its revision unless that is the usual one."""
+    name, revision = arch.source["name"], arch.source.get("revision", "main")
+    return visible(name if revision == "main" else f"{name} at {revision}", spaces=False)
 
 
 class Explanation:
@@ -28,11 +36,17 @@ class Explanation:
         labels: list[str],
         tables: dict[str, pd.DataFrame],
         change: Mapping[Any, float | str],
+        notes: list[str],
     ) -> None:
         self._arch = arch
         self._labels = labels
         self._tables = tables
-        self._change = {str(part): how for part, how in change.items()}
+        self._change = {
+            part: how if isinstance(how, str | int) else float(how)  # JSON has no numpy numbers
+            for part, how in changes_by_name(change.items()).items()
+        }
+        self._model_line = f"Model: {model_title(arch)}"
+        self.notes = notes  # on what was cut from the input, or is unusual in it
         self.tokens: list[str] = tables["tokens"].query("part == 'text'")["token"].tolist()
         self.predictions = tables["predictions"]
         self.parts = tables["parts"]
@@ -44,10 +58,11 @@ class Explanation:
         self.explained = float(summary["explained"])  # the logit or lead that the pushes sum to
 
     def __repr__(self) -> str:
-        return as_text(self._tables, self._change)
+        return f"{self._model_line}\n{as_text(self._tables, self._change)}"
 
     def _repr_html_(self) -> str:
-        lines = [f"<p>{escape(line)}</p>" for line in opening(self._tables, self._change)]
+        said = [self._model_line, *opening(self._tables, self._change)]
+        lines = [f"<p>{escape(line)}</p>" for line in said]
         boxes = [
             f'<div style="display:inline-block;vertical-align:top;margin:0 2em 1em 0">'
             f"<b>{escape(title)}</b>{rows.to_html(index=False, border=0)}</div>"
@@ -62,11 +77,14 @@ class Explanation:
         return gallery.figures["explanation"]
 
     def to_json(self) -> str:
-        facts = ("tokens", "answer", "versus", "probability", "explained")
+        facts = ("tokens", "answer", "versus", "probability", "explained", "notes")
         tables = {name: plain(self._tables[name]) for name in ("predictions", "parts", "lens")}
-        about = {"model": self._arch.source["name"], "change": self._change}
-        return json.dumps(about | {name: getattr(self, name) for name in facts} | tables)
+        source = self._arch.source
+        about = {"model": source["name"], "revision": source.get("revision")}
+        values = {name: getattr(self, name) for name in facts}
+        return json.dumps({**about, "change": self._change, **values, **tables})
 
     def to_html(self) -> str:
         """The explorer's page for it, as one file that works offline."""
-        return single_page(self._arch, self._labels, prompt_page(self._tables), self._change)
+        about = {"model": model_title(self._arch), "change": self._change, "notes": self.notes}
+        return single_page(self._arch, self._labels, prompt_page(self._tables) | about)

@@ -1,9 +1,9 @@
 """Calls that run the model on a text. Each checks its arguments before torch is imported."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
 from qkov.notebook.arguments import (
     OneHead,
     Token,
+    changes_by_name,
     first_token,
     one_head,
     position_in,
@@ -20,15 +21,19 @@ from qkov.notebook.arguments import (
     whole_number,
 )
 from qkov.notebook.explanation import Explanation
+from qkov.notebook.input_notes import answer_notes, text_notes, warn_of
 from qkov.notebook.lookups import Lookups
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
+    from qkov.notebook.changes import Changes
     from qkov.notebook.running import Runner
 
 Text = str | Iterable[Token]
 Change = Mapping[Any, float | str] | None  # such as {"L9H9": 0, "MLP10": "mean"}
 MOST_SEED = 2**32
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class OnText(Lookups):
@@ -42,6 +47,26 @@ class OnText(Lookups):
         from qkov.notebook.running import Runner
 
         return Runner(self._opened)
+
+    def _changed(
+        self,
+        change: Change,
+        work: "Callable[Concatenate[Changes, P], R]",
+        *args: P.args,
+        **named: P.kwargs,
+    ) -> R:
+        """`work` on the model with these changes."""
+        checked = changes_by_name(change.items()) if isinstance(change, Mapping) else change
+        return self._runner.changed(checked, work, *args, **named)
+
+    def _next_token_probability(self, ids: list[int]) -> Callable[[int], float]:
+        """By token id. The model runs when the first is asked for."""
+
+        @cache
+        def probabilities() -> "pd.Series[float]":
+            return self.predict(ids, self._arch.vocab).set_index("token_id")["probability"]
+
+        return lambda token: probabilities()[token]
 
     def _ids(self, text: Text, extra: int = 0) -> list[int]:
         given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
@@ -65,14 +90,16 @@ class OnText(Lookups):
         k = whole_number(k, "k", 1, self._arch.vocab)
         from qkov.notebook.predicting import predict
 
-        return self._runner.changed(change, predict, ids, k)
+        likeliest = self._changed(change, predict, ids, k)
+        warn_of(text_notes(self._vocabulary, text, likeliest["token"].iloc[0]))
+        return likeliest
 
     def losses(self, text: Text, change: Change = None) -> Array:
         """Minus the log-probability of each token after the first."""
         ids = self._ids(text)
         from qkov.notebook.predicting import losses
 
-        return self._runner.changed(change, losses, ids)
+        return self._changed(change, losses, ids)
 
     def generate(
         self,
@@ -90,7 +117,9 @@ class OnText(Lookups):
         ids = self._ids(text, extra=max(0, tokens - 1))
         from qkov.notebook.predicting import generate
 
-        return self._runner.changed(change, generate, ids, tokens, temperature, seed)
+        written = self._changed(change, generate, ids, tokens, temperature, seed)
+        warn_of(text_notes(self._vocabulary, text, written))
+        return written
 
     def explain(
         self,
@@ -102,7 +131,8 @@ class OnText(Lookups):
     ) -> Explanation:
         """What pushes the answer, by default the likeliest token, and what it depends on.
 
-        Of an answer of several tokens, the first is explained. Effects take most of the time.
+        Of an answer of several tokens, the first is explained, with a warning. Effects take most
+        of the time.
         """
         ids = Encoded(
             text=self._ids(text),
@@ -113,8 +143,15 @@ class OnText(Lookups):
         require_difference(self._vocabulary, ids.answer, ids.versus, "explain")
         from qkov.notebook.explaining import explain
 
-        tables = self._runner.changed(change, explain, ids, effects)
-        return Explanation(self._arch, self._vocabulary.labels, tables, change or {})
+        tables = self._changed(change, explain, ids, effects)
+        probability = self._next_token_probability(ids.text)
+        notes = [
+            *text_notes(self._vocabulary, text, tables["summary"]["answer"].iloc[0]),
+            *answer_notes(self._vocabulary, answer, "answer", probability),
+            *answer_notes(self._vocabulary, versus, "versus", probability),
+        ]
+        warn_of(notes)
+        return Explanation(self._arch, self._vocabulary.labels, tables, change or {}, notes)
 
     def why(
         self,
@@ -136,4 +173,4 @@ class OnText(Lookups):
         versus = None if versus is None else position_in(ids, versus, "versus")
         from qkov.notebook.predicting import why
 
-        return self._runner.changed(change, why, ids, chosen, dest, source, versus)
+        return self._changed(change, why, ids, chosen, dest, source, versus)

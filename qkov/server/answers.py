@@ -45,7 +45,7 @@ class Explain(Question):
 
     def _page(self, circuits: Circuits, effects: bool) -> Record:
         found = circuits.explain(self.text, self.answer, self.versus, self.changes, effects)
-        return prompt_page(found._tables)
+        return prompt_page(found._tables) | {"notes": found.notes}
 
     def answer_from(self, circuits: Circuits) -> Record:
         return self._page(circuits, effects=False)
@@ -61,7 +61,7 @@ class Attention(Question):
 
     def answer_from(self, circuits: Circuits) -> Record:
         head = one_head(circuits._arch, self.head)
-        attention = circuits._runner.changed(self.changes, pattern, circuits._ids(self.text), head)
+        attention = circuits._changed(self.changes, pattern, circuits._ids(self.text), head)
         return {
             "tokens": circuits.tokens(self.text),
             "pattern": rounded(attention, ATTENTION_DIGITS),

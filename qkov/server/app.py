@@ -1,19 +1,24 @@
 """The routes, and who may call them."""
 
 import asyncio
+import re
 import socket
+import warnings
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 
 from qkov.api import Circuits
+from qkov.notebook.input_notes import InputWarning
 from qkov.runtime.errors import QkovError, is_out_of_memory
 from qkov.server.answers import QUICK, SLOW, Question
 from qkov.server.files import served_files
 
 OWN_NAMES = ("127.0.0.1", "localhost")
+PROXY = "Behind a proxy, start it with --allow-host and the proxy's host name."
 MOST_BYTES = 2**16  # of a question
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -24,18 +29,29 @@ HEADERS = {
 }
 
 
-@web.middleware
-async def _only_own_page(request: web.Request, handler: Handler) -> web.StreamResponse:
+def _without_port(host: str) -> str:
+    return host.lower().partition(":")[0]
+
+
+def _only_own_page(proxies: Collection[str]) -> Middleware:
     """Any site that the user visits can send requests here, under its own name or under ours.
 
-    The port is not checked, so that ssh may forward another.
+    The port is not checked, so that ssh may forward another. A proxy sends its own name as the
+    host, or ours, and its page is the origin either way.
     """
-    host = request.headers.get("Host", "")
-    if host.partition(":")[0] not in OWN_NAMES:
-        raise web.HTTPForbidden(text=f"Open this server as {' or '.join(OWN_NAMES)}.")
-    if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
-        raise web.HTTPForbidden(text="Only the server's own page may call it.")
-    return await handler(request)
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", "")
+        if _without_port(host) not in (*OWN_NAMES, *proxies):
+            raise web.HTTPForbidden(text=f"Open this server as {' or '.join(OWN_NAMES)}. {PROXY}")
+        origin = request.headers.get("Origin", f"http://{host}")
+        is_proxy = _without_port(re.sub("^https?://", "", origin)) in proxies
+        if origin != f"http://{host}" and not is_proxy:
+            raise web.HTTPForbidden(text=f"Only the server's own page may call it. {PROXY}")
+        return await handler(request)
+
+    return check
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
@@ -70,7 +86,8 @@ def _answering(circuits: Circuits, kind: type[Question], lane: ThreadPoolExecuto
     return answer
 
 
-def application(circuits: Circuits) -> web.Application:
+def application(circuits: Circuits, proxies: Collection[str] = ()) -> web.Application:
+    """`proxies` are the names of further hosts under which it may be opened."""
     files = served_files(circuits)
 
     async def give_file(request: web.Request) -> web.StreamResponse:
@@ -81,7 +98,7 @@ def application(circuits: Circuits) -> web.Application:
             return web.Response(body=file, content_type="text/javascript")
         return web.FileResponse(file)
 
-    app = web.Application(middlewares=[_only_own_page], client_max_size=MOST_BYTES)
+    app = web.Application(middlewares=[_only_own_page(proxies)], client_max_size=MOST_BYTES)
     app.on_response_prepare.append(_add_headers)
     for routes in (QUICK, SLOW):
         lane = ThreadPoolExecutor(max_workers=1)  # so memory does not grow with those that wait
@@ -93,4 +110,5 @@ def application(circuits: Circuits) -> web.Application:
 
 def run(app: web.Application, listener: socket.socket) -> None:
     """Until Ctrl-C. A question whose page has moved on loses its place in the queue."""
+    warnings.simplefilter("ignore", InputWarning)  # the page shows them
     web.run_app(app, sock=listener, print=None, handler_cancellation=True, shutdown_timeout=1)

@@ -1,7 +1,6 @@
 """One explanation's page, with the explorer's styles and scripts, as a single file."""
 
 import re
-from collections.abc import Mapping
 
 from qkov.circuits.architecture import Architecture
 from qkov.report.explorer.overview import bare_overview
@@ -12,13 +11,12 @@ STYLE = re.compile(r'<link rel="stylesheet" href="(.+?)">')
 SCRIPT = re.compile(r' *<script defer src="(.+?)"></script>\n')
 
 
-def single_page(
-    arch: Architecture, labels: list[str], page: Record, change: Mapping[str, float | str]
-) -> str:
+def single_page(arch: Architecture, labels: list[str], page: Record) -> str:
+    """`page` is a prompt's, with the `model`'s title, its `change` and the `notes` on the input."""
     index = (STATIC / "index.html").read_text("utf-8")
     *libraries, app = [(STATIC / name).read_text("utf-8") for name in SCRIPT.findall(index)]
-    pieces = {"overview": bare_overview(arch, labels), "live": None}
-    pieces["single"] = page | {"change": change}
+    overview = bare_overview(arch, labels) | {"model": page["model"]}
+    pieces = {"overview": overview, "live": None, "single": page}
     data = [script(name, piece).decode() for name, piece in pieces.items()]
     scripts = "".join(f"<script>\n{code}</script>\n" for code in (*libraries, *data, app))
     styled = STYLE.sub(

@@ -5,17 +5,34 @@ const HOWS = [["0", "switch off"], ["0.5", "halve"], ["2", "double"], ["mean", "
 const DESCRIBED_HOW = ["described", "replace by its description"];
 
 /** The address has them as L9H9:0,MLP10:mean. */
-function changesIn(state) {
+function changePairs(state) {
   const pairs = state.get("change").split(",").filter(Boolean).map((pair) => pair.split(":"));
-  return new Map(pairs.map(([part, how = "0"]) => [part, how]));
+  return pairs.map(([part, how = "0"]) => [partName(part), how]);
 }
 
-/** With no `how`, the change is undone. The answer stays, so that its fall can be seen. */
-function changePart(state, part, how) {
+const changesIn = (state) => new Map(changePairs(state));
+
+/** As qkov prints it, however it was typed. */
+function partName(typed) {
+  return findHead(typed)?.name ?? typed.trim().toUpperCase().replace("EMBEDDING", "embedding");
+}
+
+const firstRepeated = (parts) => parts.find((part, index) => parts.indexOf(part) < index);
+
+function changesToAsk(state) {
+  const pairs = changePairs(state);
+  const twice = firstRepeated(pairs.map(([part]) => part));
+  if (twice) throw new Error(`The address changes ${twice} twice. Edit or restore it above.`);
+  return Object.fromEntries(pairs);
+}
+
+/** With no `how`, the changes are undone. The answer stays, so that its fall can be seen. */
+function changeParts(state, parts, how) {
   const changes = changesIn(state);
-  const name = part.trim().toUpperCase().replace("EMBEDDING", "embedding");
-  if (how === undefined) changes.delete(changes.has(part) ? part : name);
-  else changes.set(name, how.trim());
+  for (const part of parts) {
+    if (how === undefined) changes.delete(part);
+    else changes.set(part, how.trim());
+  }
   const change = [...changes].map((pair) => pair.join(":")).join(",");
   state.run({ change, answer: state.get("answer") || (state.explained ?? "") });
 }
@@ -23,16 +40,16 @@ function changePart(state, part, how) {
 function partSwitch(state, part, list) {
   const isChanged = changesIn(state).has(part);
   const verb = isChanged ? "Restore" : "Switch off";
-  const action = () => changePart(state, part, isChanged ? undefined : "0");
+  const action = () => changeParts(state, [part], isChanged ? undefined : "0");
   return button(`${list}-${part}`, action, { class: "small", "aria-label": `${verb} ${part}` }, verb);
 }
 
 function changeChips(state) {
   return [...changesIn(state)].map(([part, how]) => {
     const input = el("input", { id: `how-${part}`, value: how, size: 8, list: "hows" });
-    input.onchange = () => changePart(state, part, input.value);
+    input.onchange = () => changeParts(state, [part], input.value);
     const restore = () => {
-      changePart(state, part, undefined);
+      changeParts(state, [part], undefined);
       document.querySelector("#part").focus();
     };
     return el("span", { class: "chip" }, field(part, input),
@@ -50,9 +67,18 @@ function changeForm(state) {
     field("How", how),
     el("button", { id: "apply" }, "Apply"),
     el("datalist", { id: "hows" }, hows.map(([value]) => el("option", { value }))));
+  const refusal = el("p", { id: "refusal", class: "warning", role: "alert", hidden: "" });
+  form.append(refusal);
   form.onsubmit = (event) => {
     event.preventDefault();
-    changePart(state, part.value, how.value);
+    const parts = part.value.split(/[\s,]+/).filter(Boolean).map(partName);
+    const twice = firstRepeated([...changesIn(state).keys(), ...parts]);
+    refusal.hidden = !twice;
+    if (twice) {
+      refusal.textContent = `${twice} would be changed twice. Edit the change that it has, or name it once.`;
+      return;
+    }
+    changeParts(state, parts, how.value);
     part.value = "";
   };
   return form;

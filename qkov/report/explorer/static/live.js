@@ -23,7 +23,7 @@ function liveState(place, refresh) {
       state.set(more);
       refresh();
     },
-    question: () => ({ text: state.get("live"), change: Object.fromEntries(changesIn(state)) }),
+    question: () => ({ text: state.get("live"), change: changesToAsk(state) }),
   };
   return state;
 }
@@ -114,6 +114,7 @@ function showExplanation(results, attention, state) {
     state.explained = quick.summary.answer;
     redraw(results,
       el("p", { id: "cut", class: "entries" }, quick.tokens.text.map(tokenNamed)),
+      el("div", { id: "notes", role: "status" }, quick.notes.map((text) => warning(text))),
       explanation(quick, { ...options, head: findHead(state.get("head")) }));
     results.classList.remove("outdated");
     await new Promise((resolve) => setTimeout(resolve, PAUSE));

@@ -148,6 +148,7 @@ function singlePage(page, headName) {
   return [
     "One prediction",
     el("blockquote", {}, page.summary.shown.text),
+    page.notes.map((text) => warning(text)),
     changes.length && warning(`The model was changed: ${changes.join(", ")}.`),
     explanation(page, { head: findHead(headName), placeOf }),
   ];
