@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from qkov.api import Circuits, QkovError
-from qkov.measures.resting import is_text
+from qkov.models.run.model import Model
 from tests.made_models import VOCAB
 from tests.plain_graph import PlainGraph
 from tests.projects import run_stages, table
@@ -82,24 +82,23 @@ def test_a_number_scales_a_part_s_output(made, factored, family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", KINDS)
-def test_a_mean_is_the_corpus_s_and_spares_resting_tokens(made, factored, tmp_path, family):
+def test_a_mean_is_the_corpus_s_and_takes_the_place_of_every_word(made, factored, tmp_path, family):
     model, real = made(family)
     folder = run_stages(
         copytree(factored(family), tmp_path / "p"), ["corpus"], {"corpus.run_tokens": 256}
     )
     windows = table(folder, "corpus_stats/windows").pivot(index="window", columns="position")
     windows = torch.tensor(windows["token_id"].to_numpy(np.int64))
-    in_corpus = is_text(model.trace(windows, "stream"))
     circuits = Circuits(folder)
     ids = model.vocabulary.prompt(TEXT, 64, "text")
-    in_text = is_text(model.trace(ids, "stream"))[:, None]
-    assert not in_text[0]
+    n_bos = int(family != "qwen3")
+    in_text = torch.arange(len(ids))[:, None] >= n_bos
     parts = circuits.explain(ids[:-1], answer=ids[-1]).parts.set_index("component")
     for name in names_in(family):
         seen = []
         with hooked(real, name, lambda output, seen=seen: seen.append(output.clone()) or output):
             real(windows)
-        mean = seen[0][in_corpus].mean(0)
+        mean = seen[0][:, 1:].mean((0, 1))
         with hooked(real, name, lambda output, mean=mean: torch.where(in_text, mean, output)):
             expected = their_losses(real, ids)
         np.testing.assert_allclose(circuits.losses(ids, {name: "mean"}), expected, atol=2e-4)
@@ -131,6 +130,17 @@ def test_writing_a_token_at_a_time_is_predicting_again_and_again(tiny, how):
     for _ in range(4):
         written += circuits.predict(text + written, 1, change)["token"][0]
     assert circuits.generate(text, 4, change) == written
+
+
+def test_writing_with_a_mean_runs_each_token_once(small, monkeypatch):
+    circuits = Circuits(small)
+    embedded = []
+    embed = Model.embed
+    monkeypatch.setattr(
+        Model, "embed", lambda *given: embedded.append(np.size(given[1].tolist())) or embed(*given)
+    )
+    circuits.generate(TEXT, 5, {"L1H2": "mean"})
+    assert embedded == [len(circuits.tokens(TEXT)), 1, 1, 1, 1]
 
 
 def test_a_described_head_reads_no_stream_and_stays_near_the_real_one(tiny):

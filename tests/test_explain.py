@@ -102,7 +102,7 @@ def test_a_neuron_s_push_is_what_it_writes_through_the_frozen_norm(made, factore
 def test_an_estimate_is_the_slope_of_a_small_step_toward_the_mean(made, factored, monkeypatch):
     model, real = made("llama")
     circuits = Circuits(factored("llama"))
-    monkeypatch.setattr("qkov.analyses.prompts.effects.MOST_RUNS", 0)
+    monkeypatch.setattr("qkov.analyses.prompts.effects._to_run", lambda *_: [])
     parts = circuits.explain(TEXT, 7, 8).parts.set_index("component")
     mean = circuits._runner._loaded().means.at("mlp", 0)
 
@@ -116,6 +116,13 @@ def test_an_estimate_is_the_slope_of_a_small_step_toward_the_mean(made, factored
 
     assert not parts["exact"].any()
     assert parts["effect"]["MLP0"] == pytest.approx((lead(-0.003) - lead(0.003)) / 0.006, rel=0.02)
+
+
+def test_every_mlp_is_run_however_few_runs_there_is_time_for(factored, monkeypatch):
+    monkeypatch.setattr("qkov.analyses.prompts.effects.MOST_RUNS", 0)
+    monkeypatch.setattr("qkov.analyses.prompts.effects.LEAST_RUNS", 0)
+    parts = Circuits(factored("llama")).explain(TEXT).parts
+    assert parts.query("exact")["component"].tolist() == ["MLP0", "MLP1"]
 
 
 def test_the_stage_gives_what_python_does(small):

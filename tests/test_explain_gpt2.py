@@ -1,9 +1,15 @@
 """GPT-2's changes and explanations, against figures that were computed apart from qkov."""
 
+import re
+
 import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from qkov.api import Circuits
+from qkov.measures.written import tokens_along
 from qkov.models.run.model import Model
+from tests.made_models import ROOT
 
 IOI = "When John and Mary went to the shops, John gave the bag to"
 RALPH = 'We visited Ralph and his dog.\n"R'
@@ -12,6 +18,118 @@ RALPH = 'We visited Ralph and his dog.\n"R'
 @pytest.fixture(scope="module")
 def circuits(gpt2):
     return Circuits(gpt2)
+
+
+class PlainAblations:
+    """A hub model in transformers, with a part's mean on the sample corpus put in by a hook."""
+
+    def __init__(self, name, parts):
+        """`parts` gives, from the model, each name's module, side and columns."""
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.parts = parts(self.model)
+        files = sorted((ROOT / "data/corpus").iterdir())
+        ids = torch.tensor(self.ids("".join(file.read_text("utf-8") for file in files))[1:])
+        pieces = ids.unfold(0, 255, 255)
+        windows = torch.cat([torch.full((len(pieces), 1), self.ids("")[0]), pieces], dim=1)
+        seen = {name: [] for name in self.parts}
+        hooks = [
+            self.hook(name, lambda value, name=name: seen[name].append(value[0, 1:].mean(0)))
+            for name in self.parts
+        ]
+        with torch.no_grad():
+            for window in windows:
+                self.model.base_model(window[None])
+        for hook in hooks:
+            hook.remove()
+        self.means = {name: torch.stack(means).mean(0) for name, means in seen.items()}
+
+    def ids(self, text):
+        return [self.tokenizer.bos_token_id, *self.tokenizer.encode(text, verbose=False)]
+
+    def hook(self, name, touch):
+        module, side, columns = self.parts[name]
+
+        def on(value):
+            touch(value[..., columns])
+
+        if side == "input":
+            return module.register_forward_pre_hook(lambda _, args: on(args[0]))
+        return module.register_forward_hook(lambda _, __, output: on(output))
+
+    @torch.no_grad()
+    def effect(self, name, text):
+        """The fall in the likeliest token's log-probability."""
+        ids = torch.tensor([self.ids(text)])
+        log_p = self.model(ids).logits[0, -1].log_softmax(-1)
+        with self.hook(name, lambda value: value[0, 1:].copy_(self.means[name])):
+            ablated = self.model(ids).logits[0, -1].log_softmax(-1)
+        return float(log_p.max() - ablated[log_p.argmax()])
+
+
+def gpt2_part(model, name):
+    if head := re.fullmatch(r"L(\d+)H(\d+)", name):
+        layer, number = map(int, head.groups())
+        return model.transformer.h[layer].attn.c_proj, "input", slice(64 * number, 64 * number + 64)
+    layer, _, neuron = name.removeprefix("MLP").partition("N")
+    mlp = model.transformer.h[int(layer)].mlp
+    if neuron:
+        return mlp.c_proj, "input", slice(int(neuron), int(neuron) + 1)
+    return mlp, "output", slice(None)
+
+
+@pytest.mark.slow
+def test_the_readme_s_example_is_printed_so_and_its_effects_are_those_of_plain_hooks():
+    """The hooks' means are from all of the corpus, and qkov's from four fifths of it."""
+    readme = (ROOT / "README.md").read_text("utf-8")
+    text, shown = re.search(r'\$ qkov explain "(.*?)"\n(.*?)```', readme, re.DOTALL).groups()
+    assert shown in repr(Circuits.from_model("gpt2").explain(text))
+    effects = dict(re.findall(r"\b((?:MLP|L)[\dNH]+) +[+-][\d.]+ +([+-][\d.]+)", shown))
+    assert len(effects) >= 12
+    plain = PlainAblations("gpt2", lambda model: {one: gpt2_part(model, one) for one in effects})
+    for name, effect in effects.items():
+        assert float(effect) == pytest.approx(plain.effect(name, text), rel=0.03, abs=0.01), name
+
+
+@pytest.mark.slow
+def test_a_full_stop_that_pythia_rests_on_is_ablated_when_it_predicts():
+    name = "EleutherAI/pythia-70m"
+    text = "The train left the station."
+    plain = PlainAblations(
+        name, lambda model: {"MLP5": (model.gpt_neox.layers[5].mlp, "output", slice(None))}
+    )
+    circuits = Circuits.from_model(name)
+    explanation = circuits.explain(text)
+    effect = explanation.parts.set_index("component")["effect"]["MLP5"]
+    assert effect == pytest.approx(plain.effect("MLP5", text), rel=0.03)
+    assert effect == pytest.approx(7.4, abs=0.05)
+    changed = circuits.explain(text, explanation.answer, change={"MLP5": "mean"}, effects=False)
+    assert changed.probability < explanation.probability / 1000
+
+
+def test_a_list_of_raised_tokens_is_the_same_whatever_is_asked(circuits, gpt2):
+    def written(answer):
+        parts = circuits.explain("The nurse said that", answer, effects=False).parts
+        return parts.set_index("component").loc["L10H9"]
+
+    she, he = written(" she"), written(" herself")
+    assert she["raises"].tolist() == he["raises"].tolist()
+    for token, part in ((" she", she), (" herself", he)):
+        assert part["raises"][int(part["answer_rank"]) - 1] == token
+
+    model = Model.load(gpt2 / "data/factor")
+    years = [model.vocabulary.one(f"{year:02}", "year") for year in range(100)]
+    directions = torch.randn(200, 768, generator=torch.Generator().manual_seed(1))
+    assert not any(one.raises or one.lowers for one in tokens_along(model, directions, years))
+
+
+@pytest.mark.slow
+def test_a_neuron_is_shown_on_the_token_at_which_it_acts():
+    explanation = Circuits.from_model("gpt2").explain("LeBron James plays the sport of")
+    neuron = explanation.parts.set_index("component").loc["MLP0N2946"]
+    by_plain_hook = {"Bron": 3.25, " James": 2.63}
+    token = explanation.tokens[int(neuron["position"])]
+    assert neuron["activation"] == pytest.approx(by_plain_hook[token], abs=0.01)
 
 
 def test_switching_off_the_pronoun_heads(circuits):

@@ -125,21 +125,28 @@ def test_a_description_has_a_term_for_each_resting_token(rests):
     assert whole["loss"] == pytest.approx(whole["model_loss"], abs=0.02)
 
 
-def test_an_ablation_spares_the_resting_tokens(rests):
-    folder, position = rests
+def test_an_ablation_spares_bos_alone(rests):
+    folder, n_bos = rests
     model = Model.load(folder / "data/factor")
     ids = torch.randint(1, VOCAB, (3, 20), generator=torch.Generator().manual_seed(0))
     means = torch.ones(2, 2, 16)
 
     def by_hand(layer, output):
         if layer == 1:
-            output[:, 1, position + 1 :] = 1
+            output[:, 1, n_bos:] = 1
 
     real = model.logits(model(ids)).log_softmax(-1)
     ablated = model.logits(model(ids, output=by_hand)).log_softmax(-1)
     expected = (real.exp() * (real - ablated)).sum(-1).mean()
     found = ablate(model, ids, means, [Head(1, 1)])[Head(1, 1)]
     assert found == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_a_text_s_first_word_is_a_source_though_heads_rest_on_it(rests):
+    folder, position = rests
+    parts = Circuits(folder).explain(" the", effects=False).parts.set_index("component")
+    assert parts["source"]["L1H0"] == position
+    assert parts["attention"]["L1H0"] > 0.9
 
 
 def with_passing_tokens():

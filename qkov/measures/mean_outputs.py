@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from qkov.circuits.components import Component, Neuron
 from qkov.measures.corpus import MEANS
-from qkov.measures.resting import Mask, is_text
+from qkov.measures.resting import is_text, with_mean
 from qkov.models.run.changes import Edit, locate
 from qkov.models.run.hooks import Site, Trace
 from qkov.models.run.model import Model
@@ -49,12 +50,13 @@ class MeanOutputs:
     def at(self, site: Site, layer: int) -> Tensor:
         return self.tensors[f"{site}.{layer}"]
 
-    def ablation(self, model: Model, component: Component, text: Mask) -> Edit:
-        """Resting tokens are spared, since every idle head needs them."""
+    def ablation(self, model: Model, component: Component, start: int = 0) -> Edit:
+        """For a run of a text's positions from `start` on."""
         spot = locate(model, component)
+        if isinstance(component, Neuron):  # as a part of width 1
+            spot = spot._replace(part=(..., slice(component.neuron, component.neuron + 1)))
         mean = self.at(spot.site, spot.layer)[spot.part]
-        is_ablated = text if isinstance(component, Neuron) else text[:, None]
-        return Edit(spot, lambda output: torch.where(is_ablated, mean, output))
+        return Edit(spot, partial(with_mean, model.arch.first - start, mean))
 
 
 class OutputSums:

@@ -68,6 +68,11 @@ def mean_over(
     return torch.matmul(shares[..., None, None, :], vectors)
 
 
-def with_mean(text: Mask, mean: Tensor, output: Tensor) -> Tensor:
-    """A head's output, ablated. Resting tokens are spared, since every idle head needs them."""
-    return torch.where(text[..., None], mean.unsqueeze(-2), output)
+def with_mean(first: int, mean: Tensor, output: Tensor) -> Tensor:
+    """An output [..., pos, width], with its mean at every position from `first` on.
+
+    Only BOS comes before `first`. What a part puts out there is the same in every text, and so is
+    its own mean.
+    """
+    is_ablated = torch.arange(output.shape[-2]) >= first
+    return torch.where(is_ablated[:, None], mean, output)

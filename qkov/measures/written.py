@@ -19,21 +19,31 @@ LEAST_SPREAD = 0.6
 RANDOM_DIRECTIONS = 8
 # In standard deviations of a direction's logits. By chance, some of 50,000 tokens reach 5.
 STANDS_OUT = 6.0
-STANDS_OUT_IF_ASKED = 2.0
 
 
 class Written(NamedTuple):
     raises: list[str]
     lowers: list[str]
+    answer_rank: int | None  # 1 is the most raised of all tokens, and -1 the most lowered
 
 
-NOTHING = Written([], [])
+NOTHING = Written([], [], None)
+
+
+def signed_rank(logits: Float[Tensor, " vocab"], logit: Tensor) -> int:
+    """A logit's place from the nearer end: 1 is the highest, and -1 the lowest."""
+    above = int((logits > logit).sum())
+    below = int((logits < logit).sum())
+    return 1 + above if above <= below else -1 - below
 
 
 def tokens_along(
-    model: Model, directions: Sequence[Float[Tensor, " d_model"]], asked: Sequence[int] = ()
+    model: Model, directions: Sequence[Float[Tensor, " d_model"]], answers: Sequence[int]
 ) -> list[Written]:
-    """For each direction in the stream. Any of the `asked` tokens that stand out come first."""
+    """The top tokens of each direction in the stream, which do not depend on the answers.
+
+    Of several answers, the middle one is ranked: the best of many would be high by chance.
+    """
     generator = torch.Generator().manual_seed(0)
     shape = (RANDOM_DIRECTIONS, model.arch.d_model)
     at_random = torch.randn(shape, generator=generator, device="cpu").to(model.weights.W_U.device)
@@ -42,24 +52,23 @@ def tokens_along(
         vectors = centre(vectors)
     logits = through(vectors / vectors.norm(dim=1, keepdim=True), model.weights.W_U)
     usual_spread = logits[:RANDOM_DIRECTIONS].std(1).mean()
-    least = torch.full_like(logits[0], STANDS_OUT)
-    least[list(asked)] = STANDS_OUT_IF_ASKED
 
     def top(row: Tensor) -> list[str]:
-        clear = (row >= least * row.std()).nonzero().squeeze(1)
-        by_size = clear[row[clear].argsort(descending=True)].tolist()
-        in_order = sorted(by_size, key=lambda token: token not in asked)
-        return [model.vocabulary.labels[token] for token in in_order[:SHOWN]]
+        sizes, tokens = row.topk(min(SHOWN, len(row)))
+        clear = tokens[sizes >= STANDS_OUT * row.std()]
+        return [model.vocabulary.labels[token] for token in clear.tolist()]
 
-    return [
-        Written(top(row), top(-row)) if row.std() >= LEAST_SPREAD * usual_spread else NOTHING
-        for row in logits[RANDOM_DIRECTIONS:]
-    ]
+    def written(row: Tensor) -> Written:
+        if not row.std() >= LEAST_SPREAD * usual_spread:
+            return NOTHING
+        return Written(top(row), top(-row), signed_rank(row, row[list(answers)].median()))
+
+    return [written(row) for row in logits[RANDOM_DIRECTIONS:]]
 
 
 def written_tokens(
-    model: Model, neurons: Sequence[Neuron], asked: Sequence[int] = ()
+    model: Model, neurons: Sequence[Neuron], answers: Sequence[int]
 ) -> dict[Neuron, Written]:
-    """For a positive activation."""
+    """What each neuron raises and lowers with a positive activation."""
     vectors = [model.mlps.output_vectors(one.layer, [one.neuron])[0] for one in neurons]
-    return dict(zip(neurons, tokens_along(model, vectors, asked), strict=True))
+    return dict(zip(neurons, tokens_along(model, vectors, answers), strict=True))

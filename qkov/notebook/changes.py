@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from qkov.circuits.components import Component, Head, parse_component
-from qkov.measures.resting import is_text
 from qkov.measures.terms import TOP_RUNG
 from qkov.models.run.changes import Edit, locate
 from qkov.models.run.model import Model
@@ -87,8 +86,7 @@ class Changes:
         edits = [
             self._scaled(part, how) for part, how in self.how.items() if isinstance(how, float)
         ]
-        if at_mean := [part for part, how in self.how.items() if how == "mean"]:
-            text = is_text(model.trace(ids, "stream"))[start:]
-            edits += [self.loaded.means.ablation(model, part, text) for part in at_mean]
+        at_mean = [part for part, how in self.how.items() if how == "mean"]
+        edits += [self.loaded.means.ablation(model, part, start) for part in at_mean]
         described = [head for head in model.arch.heads() if self.how.get(head) == "described"]
         return [*edits, *self._described(described, ids, start)]

@@ -34,18 +34,8 @@ def most_needed(parts: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_tokens(tables: Tables, kind: str, most: int) -> pd.DataFrame:
-    """The strong heads or neurons whose tokens show why they push.
-
-    A list that has neither the answer nor its rival is beside the point, and is left empty.
-    """
-    firsts = tables["tokens"].query("position == 0 and part in ('answer', 'versus')")
-    asked = set(firsts["token"])
-
-    def telling(tokens: Iterable[str]) -> list[str]:
-        return [] if asked.isdisjoint(tokens) else list(tokens)
-
+    """The strong heads or neurons in whose output some tokens stand out."""
     parts = tables["parts"]
-    parts = parts.assign(raises=parts["raises"].map(telling), lowers=parts["lowers"].map(telling))
     has_tokens = (parts["raises"].map(len) + parts["lowers"].map(len)) > 0
     is_strong = (parts["kind"] == kind) & (parts["push"].abs() >= STRONG)
     return strongest_first(parts[is_strong & has_tokens], "push").head(most)
@@ -68,7 +58,8 @@ def _numbers(parts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _writes(parts: pd.DataFrame) -> dict[str, "pd.Series[str]"]:
-    return {column: parts[column].map(_tokens) for column in ("raises", "lowers")}
+    tokens = {column: parts[column].map(_tokens) for column in ("raises", "lowers")}
+    return tokens | {"answer's rank": parts["answer_rank"].map("{:,.0f}".format)}
 
 
 def _text_tokens(tables: Tables) -> list[str]:
@@ -110,6 +101,7 @@ def opening(tables: Tables, change: Mapping[str, float | str]) -> list[str]:
             f" An effect is how far {falls} falls when the model runs with that part's mean in its "
             "place; ~ marks an estimate."
         )
+    key += " A rank of 1 is the most raised of all tokens, and -1 the most lowered."
     return [f"Text: {'|'.join(_text_tokens(tables))}", f"Answer: {answer}", key]
 
 

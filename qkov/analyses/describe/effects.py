@@ -11,7 +11,7 @@ from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.sampling import TokenDrawer
 from qkov.analyses.describe.windows import spread_over
 from qkov.circuits.components import Head
-from qkov.measures.resting import is_text, with_mean
+from qkov.measures.resting import with_mean
 from qkov.measures.slopes import Choice, log_p_slopes
 from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
@@ -42,9 +42,8 @@ def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " hea
 
 def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: Choice) -> None:
     with torch.enable_grad():
-        trace = model.trace_from(model.embed(ids).requires_grad_(), "stream", "output")
+        trace = model.trace_from(model.embed(ids).requires_grad_(), "output")
         normed = model.norm(trace.final)
-    text = is_text(trace)[:, None]  # the same for every head
     by_draw = log_p_slopes(model, trace.final.detach().flatten(0, 1), draw).unbind(1)
     for normed_slope in by_draw:
         final_slope, *output_slopes = torch.autograd.grad(
@@ -55,7 +54,7 @@ def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: 
         )
         for layer, output_slope in enumerate(output_slopes):
             output = trace.output[layer].detach()
-            change = with_mean(text, means[layer], output) - output
+            change = with_mean(model.arch.first, means[layer, :, None], output) - output
             sums.total[layer] += _half_square((change * output_slope).sum(-1))
             written = change / model.attention.output_scale(layer, output)
             direct_slope = model.attention.project_back(layer, final_slope)
@@ -91,11 +90,10 @@ def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> d
         return effects
     for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
         trace = model.trace(ids, "stream")
-        text = is_text(trace)
         real_log_p = [logits.log_softmax(-1) for logits in model.logit_batches(trace.final)]
         real_p = [log_p.exp() for log_p in real_log_p]
         for head in heads:
-            hooks = changing(model, {head: partial(with_mean, text, means[head])})
+            hooks = changing(model, {head: partial(with_mean, model.arch.first, means[head])})
             final = model.run_from(head.layer, trace.stream[head.layer], **hooks)
             ablated_logits = model.logit_batches(final)
             for p, log_p, logits in zip(real_p, real_log_p, ablated_logits, strict=True):

@@ -46,7 +46,6 @@ class RepeatedTokens:
             for name in ("previous_token", "duplicate_token", "induction")
         }
         self.mean_output = torch.zeros(arch.n_layers, arch.n_heads, arch.d_head)
-        self.texts: list[Mask] = []  # for each batch, the positions that do not rest
         finals = [self._read(ids) for ids in batches(self.ids, TRACED_TOKENS)]
         self.first_copy = self._loss(finals, FIRST_COPY)
         self.second_copy = self._loss(finals, SECOND_COPY)
@@ -54,7 +53,6 @@ class RepeatedTokens:
     def _read(self, ids: Int[Tensor, "sequence pos"]) -> Stream:
         trace = self.model.trace(ids, "stream", "pattern", "output")
         text = is_text(trace)
-        self.texts.append(text)
         for layer, output in enumerate(trace.output):
             self._add_scores(layer, trace.pattern[layer], text)
             self.mean_output[layer] += mean_over(text, output).sum((0, 2)) / len(self.ids)
@@ -96,11 +94,9 @@ class RepeatedTokens:
             while reached < min(group).layer:
                 streams = [model.run_layer(reached, stream) for stream in streams]
                 reached += 1
-            finals = []
-            for stream, text in zip(streams, self.texts, strict=True):
-                changes: dict[Component, Change] = {
-                    head: partial(with_mean, text, self.mean_output[head]) for head in group
-                }
-                finals.append(model.run_from(reached, stream, **changing(model, changes)))
+            changes: dict[Component, Change] = {
+                head: partial(with_mean, model.arch.first, self.mean_output[head]) for head in group
+            }
+            finals = [model.run_from(reached, one, **changing(model, changes)) for one in streams]
             losses[index] = self._loss(finals, SECOND_COPY)
         return [losses[index] for index in range(len(groups))]

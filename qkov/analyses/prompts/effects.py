@@ -12,13 +12,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.prompts.reading import Reading
-from qkov.circuits.components import Component, End, Head, Neuron
+from qkov.circuits.components import Component, End, Head, Mlp, Neuron
 from qkov.measures.mean_outputs import OUTPUT_SITES, MeanOutputs, outputs_of
+from qkov.measures.resting import with_mean
 from qkov.models.run.changes import Edit, editing, locate
 
 # The runs of a text have so many tokens in all in GPT-2 small, and fewer in a larger model.
 RUN_TOKENS = 2048
-LEAST_RUNS = 12
+LEAST_RUNS = 9  # besides the MLPs
 MOST_RUNS = 64
 BATCH_TOKENS = 256  # a batch starts at its earliest part's layer, so a large one wastes work
 NEURONS = 8  # that are listed for their pushes, and again for their effects
@@ -58,7 +59,7 @@ def _estimates(reading: Reading, means: MeanOutputs) -> dict[Component, ByPositi
         odds = reading.odds(model.logits(trace.final[-1]))
         slopes = torch.autograd.grad(odds, list(outputs.values()))
     rises = {
-        place: (means.at(*place) - output.detach()) * slope * reading.is_text[:, None]
+        place: (with_mean(model.arch.first, means.at(*place), output) - output).detach() * slope
         for (place, output), slope in zip(outputs.items(), slopes, strict=True)
     }
 
@@ -75,7 +76,7 @@ def _estimates(reading: Reading, means: MeanOutputs) -> dict[Component, ByPositi
 def _ablated_odds(reading: Reading, means: MeanOutputs, components: Sequence[Component]) -> Tensor:
     """One row of a batch for each, from the first layer that any of them changes."""
     model = reading.model
-    ablations = [means.ablation(model, component, reading.is_text) for component in components]
+    ablations = [means.ablation(model, component) for component in components]
     by_row = [Edit(spot.in_row(row), change) for row, (spot, change) in enumerate(ablations)]
     first_layer = min(ablation.spot.layer for ablation in ablations)
     start = reading.trace.stream[first_layer] if first_layer else model.embed(reading.ids)
@@ -91,14 +92,15 @@ def _in_turn(*rankings: Iterable[Component]) -> list[Component]:
 
 
 def _to_run(reading: Reading, estimated: dict[Component, float]) -> list[Component]:
-    """Gradients are a poor guide to MLPs, so those are run whatever their estimates."""
+    """Gradients are a poor guide to MLPs, so all of those are run."""
     arch = reading.model.arch
     affordable = int(RUN_TOKENS / arch.size / len(reading.ids))
     by_estimate = sorted(estimated, key=lambda part: -abs(estimated[part]))
     by_push = sorted(estimated, key=lambda part: -abs(reading.push(part)))
     heads = [part for part in by_estimate if isinstance(part, Head)]
-    chosen = _in_turn(by_estimate, by_push, heads, arch.mlps())
-    return chosen[: min(MOST_RUNS, max(LEAST_RUNS, affordable))]
+    n_others = max(LEAST_RUNS, min(MOST_RUNS, affordable) - len(arch.mlps()))
+    others = [part for part in _in_turn(by_estimate, by_push, heads) if not isinstance(part, Mlp)]
+    return [*arch.mlps(), *others[:n_others]]
 
 
 def effects(reading: Reading, means: MeanOutputs) -> dict[Component, Effect]:

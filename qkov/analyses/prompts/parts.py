@@ -21,42 +21,41 @@ Row = dict[str, object]
 Direction = Float[Tensor, " d_model"]
 
 
-def _position(reading: Reading, head: Head, effect: Effect | None) -> int:
-    """Where its output matters most. Only at the last token does it push."""
+def _position(reading: Reading, part: Component, effect: Effect | None) -> int:
+    """Where a part's output matters most. Only at the last token does it push."""
     if effect is None:
         return len(reading.ids) - 1
     sizes = effect.by_position.abs()
-    sizes[-1] = max(float(sizes[-1]), abs(reading.push(head)))
+    sizes[-1] = max(float(sizes[-1]), abs(reading.push(part)))
     return int(sizes.argmax())
 
 
-def _head_row(reading: Reading, head: Head, effect: Effect | None) -> tuple[Row, Direction | None]:
+def _head_row(reading: Reading, head: Head, position: int) -> tuple[Row, Direction | None]:
     """With what it writes for its source, if it stands on the last token.
 
     The source is the token that it pushes most through there, and elsewhere reads most.
     """
-    position = _position(reading, head, effect)
     attention = reading.trace.pattern[head.layer][head.head, position]
     is_last = position == len(reading.ids) - 1
     through = reading.pushes.heads[head]
     claims = through * through.sum().sign() if is_last else attention
-    is_source = reading.is_text & (attention > 0)
+    is_source = reading.is_source & (attention > 0)
     if not is_source.any():
-        return {"position": position}, None
+        return {}, None
     source = int(claims.masked_fill(~is_source, -torch.inf).argmax())
-    row: Row = {"position": position, "source": source, "attention": float(attention[source])}
+    row: Row = {"source": source, "attention": float(attention[source])}
     if not is_last or abs(through[source]) < LEAST_PUSH:
         return row, None
     value = reading.trace.value[head.layer][head.head, source]
     return row, value @ reading.model.weights.W_O[head]
 
 
-def _neuron_row(reading: Reading, neuron: Neuron) -> tuple[Row, Direction | None]:
-    """With what it writes on the last token."""
+def _neuron_row(reading: Reading, neuron: Neuron, position: int) -> tuple[Row, Direction | None]:
+    """With what it writes, if it acts on the last token."""
     model = reading.model
-    activation = outputs_of(model, reading.trace)["neurons", neuron.layer][-1, neuron.neuron]
+    activation = outputs_of(model, reading.trace)["neurons", neuron.layer][position, neuron.neuron]
     row: Row = {"activation": float(activation)}
-    if abs(reading.push(neuron)) < LEAST_PUSH:
+    if position < len(reading.ids) - 1 or abs(reading.push(neuron)) < LEAST_PUSH:
         return row, None
     return row, activation * model.mlps.output_vectors(neuron.layer, [neuron.neuron])[0]
 
@@ -67,24 +66,26 @@ def part_rows(reading: Reading, effects: Mapping[Component, Effect]) -> Iterator
     directions: dict[Component, Direction] = {}
     for part in effects or listed_parts(reading):
         effect = effects.get(part)
+        position = _position(reading, part, effect)
         own: Row = {}
         direction = None
         if isinstance(part, Head):
-            own, direction = _head_row(reading, part, effect)
+            own, direction = _head_row(reading, part, position)
         elif isinstance(part, Neuron):
-            own, direction = _neuron_row(reading, part)
+            own, direction = _neuron_row(reading, part, position)
         if direction is not None:
             directions[part] = direction
         rows[part] = own | {
             "component": str(part),
             "kind": KINDS[type(part)],
+            "position": position if isinstance(part, Head | Neuron) else None,
             "push": reading.push(part),
             "effect": effect.effect if effect else None,
             "exact": bool(effect and effect.exact),
         }
 
     strongest = sorted(directions, key=lambda part: -abs(reading.push(part)))[:MOST_LOOKED_UP]
-    tokens = tokens_along(reading.model, [directions[part] for part in strongest], reading.asked)
+    tokens = tokens_along(reading.model, [directions[part] for part in strongest], [reading.answer])
     written = dict(zip(strongest, tokens, strict=True))
     blank = dict.fromkeys(PARTS.columns) | NOTHING._asdict()
     for part, row in rows.items():

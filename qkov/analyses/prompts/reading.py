@@ -37,13 +37,18 @@ class Reading:
         self.answer: int = answer
         self.versus = versus
 
-    @property
-    def asked(self) -> list[int]:
-        return [self.answer] if self.versus is None else [self.answer, self.versus]
-
     @cached_property
-    def is_text(self) -> Mask:
-        return is_text(self.trace)
+    def is_source(self) -> Mask:
+        """The positions that a head may be said to read.
+
+        Idle heads rest on BOS, and in some models on a mark within the text. A text's own first and
+        last tokens count, whether or not heads rest on them.
+        """
+        first = self.model.arch.first
+        is_source = is_text(self.trace)
+        is_source[first:][:1] = True
+        is_source[first:][-1:] = True
+        return is_source
 
     @cached_property
     def pushes(self) -> Pushes:

@@ -47,11 +47,11 @@ def _cut_columns(reading: Reading, head: Head, position: int) -> dict[str, objec
 def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
     """The largest push on the answer that comes from one head's reading of one token.
 
-    Some token of the text must be no resting token.
+    The text must have a token besides BOS.
     """
     model = reading.model
     trace = reading.trace
-    sources = reading.is_text.nonzero().squeeze(1).tolist()
+    sources = reading.is_source.nonzero().squeeze(1).tolist()
     labels = model.vocabulary.labels
     out = reading.answer
     dest = reading.ids[-1]

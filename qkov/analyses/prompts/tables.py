@@ -83,12 +83,13 @@ PARTS = Table(
         "push": (FLOAT, "Its direct share of `explained`. A neuron's is a part of its MLP's"),
         "effect": (FLOAT, "With its mean in its place, the fall in the log-probability or lead"),
         "exact": (BOOL, "Whether that was run. If not, it is an estimate from gradients"),
-        "position": (INT, "Where a head's output matters most"),
-        "source": (INT, "The position that it reads there: on the last token, by its push"),
+        "position": (INT, "Where a head or a neuron matters most, by gradients"),
+        "source": (INT, "The position that a head reads there: on the last token, by its push"),
         "attention": (FLOAT, "Its attention on that"),
-        "activation": (FLOAT, "A neuron's, on the last token"),
-        "raises": (TEXTS, "Tokens that its output there clearly raises, the answer first"),
+        "activation": (FLOAT, "A neuron's, at `position`"),
+        "raises": (TEXTS, "The tokens that it raises most on the last token, if they stand out"),
         "lowers": (TEXTS, "The same for lowering. Both are empty if it hardly pushes"),
+        "answer_rank": (INT, "The answer's place there: 1 is the most raised, -1 the most lowered"),
     },
 )
 LENS = Table(

@@ -30,7 +30,7 @@ def _explain(
         answer = ids.answer or [reading.answer]
         found[tables.SUMMARY]["contrast_probability"] = probability(on_contrast, answer)
         found[tables.CONTRAST_ATTRIBUTION] = attribution(on_contrast)
-    if model.arch.n_layers and reading.is_text.any():
+    if model.arch.n_layers and reading.is_source.any():
         found[tables.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(reading, factors)])
     return named_rows(name, found)
 

@@ -84,7 +84,7 @@ function strongParts(page, { partControl }) {
   const { pushing, needed, heads, neurons } = page.parts;
   const text = page.tokens.text;
   const controlIn = (list) => partControl && ((part) => partControl(part, list));
-  const writes = (row) => [someTokens(row.raises), someTokens(row.lowers)];
+  const writes = (row) => [someTokens(row.raises), someTokens(row.lowers), row.answer_rank.toLocaleString("en")];
   const reads = (row) => unbroken(tokenNamed(text[row.source]), ` ${percent(row.attention)}`);
   const falls = page.tokens.versus ? "that lead" : "the answer's log-probability";
   return el("div", { id: "parts" },
@@ -98,11 +98,12 @@ function strongParts(page, { partControl }) {
           "its place. A ≈ marks an estimate."))),
     heads.length && section("steps", "Skip-trigrams",
       note("From the last token, ", tokenNamed(text.at(-1)), ", each head reads a source. These ",
-        "tokens stand out in what it writes for that source."),
-      partsTable(heads, controlIn("steps"), ["Reads", "Raises", "Lowers"],
+        "tokens stand out in what it writes for that source. A rank of 1 is the most raised of all ",
+        "tokens, and -1 the most lowered."),
+      partsTable(heads, controlIn("steps"), ["Reads", "Raises", "Lowers", "Answer's rank"],
         (row) => [reads(row), ...writes(row)])),
     neurons.length && section("neurons", "Neurons",
-      partsTable(neurons, controlIn("neurons"), ["Raises", "Lowers"], writes)));
+      partsTable(neurons, controlIn("neurons"), ["Raises", "Lowers", "Answer's rank"], writes)));
 }
 
 /** `options` has the `head` to show first and the `placeOf` each, and the live page's controls. */
