@@ -112,7 +112,7 @@ stages:
            qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
            qkov/measures/written.py, qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
-           "${patching.path}", data/model, data/factor]
+           "${patching.path}", data/model, data/factor, data/patching/summary.parquet]
     params: [graph, patching]
     outs: [data/graph]
 

@@ -3,7 +3,7 @@
 Only calls that run the model, and its first opening, import torch, which takes seconds.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
@@ -100,13 +100,20 @@ class Circuits(OnText):
         rows: Iterable[object] | PathLike[str],
         sites: Sequence[str] | None = None,
         budget: int | str = "auto",
+        columns: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
         """The rows of patching/heads, for rows of (text, contrast, answer, versus)."""
-        return self._runner.patch(rows, sites, budget)
+        return self._runner.patch(rows, sites, budget, columns)
 
-    def graph(self, rows: Iterable[object] | PathLike[str], **settings: float | str) -> Graph:
+    def graph(
+        self,
+        rows: Iterable[object] | PathLike[str],
+        *,
+        columns: Mapping[str, str] | None = None,
+        **settings: float | str,
+    ) -> Graph:
         """The graph of a task file, or of rows as for `patch`. `settings` are as in params.yaml."""
-        return Graph(self._runner.graph(rows, settings), self._runner)
+        return Graph(self._runner.graph(rows, columns, settings), self._runner)
 
     def figures(self) -> dict[str, "Figure"]:
         """A finished project's figures by name, as matplotlib figures to change or to save."""

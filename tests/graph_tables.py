@@ -59,6 +59,7 @@ def ioi_graph(filler=0):
             "node": node,
             "effect": effect,
             "in_graph_effect": effect,
+            "position_effect": effect,
             "helps": effect > 0,
             "group": group,
         }

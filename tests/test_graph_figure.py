@@ -72,7 +72,10 @@ def random_graph(seed):
         source, helps = random.choice(places[places <= position]), random.random() < 0.8
         rows.append(
             {"node": f"MLP{layer}" if is_mlp else f"L{layer}H{seed}", "helps": helps}
-            | dict.fromkeys(("effect", "in_graph_effect"), random.random() * (1 if helps else -1))
+            | dict.fromkeys(
+                ("effect", "in_graph_effect", "position_effect"),
+                random.random() * (1 if helps else -1),
+            )
             | {"position": position}
             | {"source": None if is_mlp else source, "source_name": "a token", "attention": 0.5}
             | {"group": f"{layer}" if is_mlp else f"{position} {source} {helps}"}

@@ -5,7 +5,7 @@ The effects and neurons' parts were computed with plain hooks, apart from qkov.
 
 import pytest
 
-from qkov.api import Circuits
+from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Neuron
 from qkov.measures.written import written_tokens
 from qkov.models.run.model import Model
@@ -40,8 +40,9 @@ def test_half_the_search_finds_the_five_groups_of_the_ioi_paper(gpt2, tmp_path):
     assert at_64["miss"] <= 0.3
     nodes = graph.nodes.set_index("node")
     for heads, part in IOI_GROUPS.items():
-        found = nodes.loc[list(heads), ["position", "source", "helps"]]
-        assert set(map(tuple, found.values)) == {part}, heads
+        found = nodes.loc[list(heads), ["position", "source"]]
+        opposes = nodes.loc[list(heads), "helps"].eq(False)
+        assert set(map(tuple, found.assign(helps=~opposes).values)) == {part}, heads
     assert "feeds the queries of L9H9" in nodes["sentence"]["L8H6"]
     assert nodes["sentence"]["L10H7"].endswith('" George" lowers " George".')
 
@@ -58,12 +59,24 @@ def test_greater_than_runs_through_the_late_mlps_and_three_neurons(gpt2):
     neurons = graph.neurons[graph.neurons["layer"] == 10].set_index("neuron")
     strongest = neurons["effect"].nlargest(3).to_dict()
     assert strongest == pytest.approx({2326: 0.076, 1138: 0.041, 2287: 0.040}, abs=1e-3)
-    assert min(map(int, neurons["raises"][2326])) > max(map(int, neurons["lowers"][2326]))
+    assert 0 < neurons["answer_rank"][2326] < 500
+
+
+def test_a_head_with_a_large_effect_is_in_the_graph_or_is_named(gpt2, tmp_path):
+    task = tmp_path / "ioi.yaml"
+    task.write_text((ROOT / "data/tasks/ioi.yaml").read_text().replace("rows: 144", "rows: 4"))
+    graph = Circuits(gpt2).graph(task, edges=4, neurons=0)
+    left_out = graph.left_out.set_index("node")["effect"]
+    assert left_out["L10H7"] < -0.1
+    assert set(left_out.index).isdisjoint(graph.nodes["node"])
+    assert "No small graph was found" in repr(graph)
+    with pytest.raises(QkovError, match="too far off"):
+        graph.figure()
 
 
 def test_entropy_neurons_are_not_shown_raising_tokens(gpt2):
     neurons = [Neuron(11, neuron) for neuron in (*ENTROPY_NEURONS, 2980)]
-    *entropy, pronouns = written_tokens(Model.load(gpt2 / "data/factor"), neurons).values()
-    assert entropy == [([], [])] * 6
+    *entropy, pronouns = written_tokens(Model.load(gpt2 / "data/factor"), neurons, [0]).values()
+    assert entropy == [([], [], None)] * 6
     assert pronouns.raises == []
     assert " she" in pronouns.lowers

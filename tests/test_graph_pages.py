@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from qkov.analyses.graph.tables import CURVE, EDGES, NEURONS, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.tables import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.report.report import report_figures, write_report
 from qkov.store.parquet import read_origin, write_tables
 from qkov.store.run import Run
@@ -25,6 +25,9 @@ def write_ioi(folder):
         {"layer": 0, "neuron": [7, 8, 9], "total": [0.1, 0.3, 0.001], "exact": [True, False, True]}
         | {
             "effect": 0.05,
+            "position": 14,
+            "position_name": "the last token",
+            "answer_rank": -3,
             "on_text": 2.0,
             "on_contrast": 0.5,
             "raises": [[]] * 3,
@@ -34,6 +37,7 @@ def write_ioi(folder):
     curve = pd.DataFrame({"edges": [1, 32], "kept": [0.0, 0.87], "miss": [1.0, 0.24]})
     tables = {TOKENS: tokens, NODES: nodes, EDGES: edges, SUMMARY: summary}
     tables |= {NEURONS: neurons, CURVE: curve}
+    tables[LEFT_OUT] = pd.DataFrame({"node": ["L11H2"], "effect": [-0.25]})
     task = table(folder, "patching/summary")["task"][0]
     rows = [declared.rows(frame.assign(task=task)) for declared, frame in tables.items()]
     write_tables(rows, read_origin(folder / "data/graph/summary.parquet"), folder / "data")
@@ -53,7 +57,8 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
         "and feeds the queries of L9H9, L10H0 and L9H6. | |",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
-        "| MLP0N7 | +0.10 | +0.05 | 2.00 | 0.50 |",
+        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  |  | -3 |",
+        "It leaves out L11H2 (-0.25),",
     ):
         assert sentence in report
     assert not any(noise in report for noise in ("MLP0N8", "MLP0N9", "L4H4"))

@@ -6,6 +6,7 @@ from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from qkov.analyses.graph.run import GraphRun, Plan
 from qkov.analyses.graph.scoring import falls_without, scores
+from qkov.analyses.graph.search import eap_ig
 from qkov.analyses.graph.wiring import Wiring
 from qkov.analyses.graph.work import batches_of
 from qkov.models.run.model import Model
@@ -138,3 +139,15 @@ def test_the_gradient_in_the_masks_is_the_slope_of_a_small_step(made, family, sh
     ahead, behind = (GraphRun(batch, plan, masks + s * direction).leads for s in (3e-3, -3e-3))
     expected = float(ahead - behind) / 6e-3
     assert float((slopes * direction).sum()) == pytest.approx(expected, rel=0.01, abs=5e-4)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_eap_ig_s_edges_out_of_the_embedding_sum_to_the_gap(made, family):
+    model, real = made(family)
+    row = ROWS[0]
+    on_text, on_contrast = (real(torch.tensor([ids])).logits[0, -1] for ids in row[:2])
+    rise = on_text - on_contrast
+    (batch,) = batches_of(model, [row])
+    found = eap_ig(Wiring(model.arch), [(batch, [(step + 0.5) / 40 for step in range(40)])])
+    gap = float(rise[row.answer[0]] - rise[row.versus[0]])
+    assert float(found[:, 0].sum()) == pytest.approx(gap, rel=0.01)

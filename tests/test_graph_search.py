@@ -7,8 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.graph.places import ByPlace, named_places
+from qkov.analyses.graph.places import LAST, ByPlace, Place, named_places
 from qkov.analyses.graph.search import soft_top, split
+from qkov.analyses.graph.sentence import NodeTests, sentence
 from qkov.analyses.graph.wiring import Wiring
 from qkov.circuits.architecture import Architecture, Layer
 from qkov.circuits.components import End
@@ -79,3 +80,17 @@ def test_a_place_is_followed_by_what_it_is_from_row_to_row():
     for row in rows:
         on_mary.add(named_places(row), [0.9 * (token == 3) for token in row.text])
     assert on_mary.ranked(range(8))[0] == ("the earlier copy of the answer", 3, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("tests", "helps", "said"),
+    [
+        ((-0.04, 0.2, -0.04), None, "tests disagree: -0.04 of the gap in the model, and +0.20 in"),
+        ((0.1, -0.3, 0.1), None, "tests disagree: +0.10 of the gap in the model, and -0.30 in"),
+        ((-0.001, 0.2, 0), True, "It helps: +0.00 of the gap"),
+        ((-0.3, -0.1, -0.2), False, "opposes the answer: -0.30 of the gap in the model (-0.20 on"),
+    ],
+)
+def test_a_node_has_a_verdict_only_if_its_two_tests_agree(tests, helps, said):
+    assert NodeTests(*tests).helps is helps
+    assert said in sentence(Place(LAST, 0, 1), None, {}, NodeTests(*tests), None, ["a"])

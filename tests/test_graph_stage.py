@@ -12,6 +12,7 @@ from qkov.api import Circuits, QkovError
 from qkov.runtime import device
 from tests.pretend_gpu import PretendGpu
 from tests.projects import by_head, run_stages, table
+from tests.test_changes import hooked
 
 WORDS = ["the", "and", "of", "to", "in", "it", "was", "he", "that", "for", "on", "with", "as"]
 BRIEF = {"steps": 3, "edges": 24, "miss": 0, "neurons": 2}
@@ -28,14 +29,15 @@ templates:
 
 
 def easy_cells(model):
-    """Each answer is the token that the text raises most, so that a random model has a gap."""
+    """Each answer is likely and is raised by the text, so that a random model can do the task."""
 
     def logits(text):
         return model.logits(model(model.vocabulary.prompt(text, 64, "text")))[-1]
 
     def cells(text, contrast):
         rise = logits(text) - logits(contrast)
-        return text, contrast, int(rise.argmax()), int(rise.argmin())
+        merit = rise + logits(text)
+        return text, contrast, int(merit.argmax()), int(merit.argmin())
 
     return [cells(f"So {word} the", "So a the") for word in WORDS]
 
@@ -83,6 +85,64 @@ def test_the_search_keeps_to_one_device(made, factored, monkeypatch, family):
     pd.testing.assert_frame_equal(on_gpu.curve, on_cpu.curve, atol=1e-3)
 
 
+def test_a_node_s_number_on_its_token_is_a_plain_hook_there(made, factored):
+    model, real = made("llama")
+    text, contrast, answer, versus = row = easy_cells(model)[0]
+    nodes = Circuits(factored("llama")).graph([row], miss=0).nodes.set_index("node")
+    node = nodes.loc["MLP0"]
+    outputs = []
+
+    def lead(text, change):
+        with hooked(real, "MLP0", change):
+            logits = real(torch.tensor([model.vocabulary.prompt(text, 64, "text")])).logits[0, -1]
+        return float(logits[answer] - logits[versus])
+
+    def patched_there(output):
+        output[:, node["position"]] = outputs[0][:, node["position"]]
+        return output
+
+    on_text = lead(text, lambda output: outputs.append(output.clone()) or output)
+    on_contrast = lead(contrast, lambda output: output)
+    expected = (lead(contrast, patched_there) - on_contrast) / (on_text - on_contrast)
+    assert node["position_effect"] == pytest.approx(expected, abs=1e-4)
+    assert abs(node["effect"] - expected) > 0.01
+
+
+def test_all_of_a_task_s_rows_decide_whether_it_has_a_graph(made, factored, tmp_path):
+    """The one row that is patched is wrong, and 12 of the 13 are right."""
+    (text, contrast, answer, versus), *others = easy_cells(made("llama")[0])
+    folder = shutil.copytree(factored("llama"), tmp_path / "copy")
+    shutil.rmtree(folder / "data/tasks")
+    (folder / "data/tasks").mkdir()
+    headings = ["text", "contrast", "answer_id", "versus_id"]
+    rows = pd.DataFrame([(text, contrast, versus, answer), *others], columns=headings)
+    rows.to_csv(folder / "data/tasks/mostly.csv", index=False)
+    swapped = rows.rename(columns={"answer_id": "versus_id", "versus_id": "answer_id"})
+    swapped.to_csv(folder / "data/tasks/never.csv", index=False)
+    run_stages(folder, ["patching", "graph"], {"patching.rows": 1})
+    summary = table(folder, "patching/summary").set_index("task").loc["mostly"]
+    assert (summary["prompts"], summary["accuracy"]) == (13, pytest.approx(12 / 13))
+    assert table(folder, "graph/summary")["task"].tolist() == ["mostly"]
+    with pytest.raises(QkovError, match=r"cannot do this task.* 8% of the rows"):
+        Circuits(folder).graph(folder / "data/tasks/never.csv")
+
+
+def test_python_takes_a_file_s_own_headings(made, factored, tmp_path):
+    rows = easy_cells(made("llama")[0])[:3]
+    file = tmp_path / "mine.csv"
+    pd.DataFrame(rows, columns=["good", "bad", "yes", "no"]).to_csv(file, index=False)
+    columns = {"text": "good", "contrast": "bad", "answer_id": "yes", "versus_id": "no"}
+    circuits = Circuits(factored("llama"))
+    with pytest.raises(QkovError, match="columns="):
+        circuits.graph(file)
+    with pytest.raises(QkovError, match=r"no file nope\.csv"):
+        circuits.graph("nope.csv")
+    expected = circuits.patch(rows, "output")["effect"].tolist()
+    assert circuits.patch(file, "output", columns=columns)["effect"].tolist() == expected
+    graph = circuits.graph(file, columns=columns, **BRIEF)
+    assert graph.score(file, columns=columns).tolist() == graph.score(rows).tolist()
+
+
 def test_the_small_trained_model_s_graph_is_an_induction_circuit(tiny):
     nodes = table(tiny(2), "graph/nodes").query("task == 'repetition'")
     edges = table(tiny(2), "graph/edges").query("task == 'repetition' and in_graph")
@@ -103,7 +163,7 @@ def test_editing_one_task_does_not_search_the_others_again(tiny, tmp_path):
 
     def searched(changes=None):
         with patch.object(work, "find_graph", wraps=work.find_graph) as search:
-            run_stages(folder, ["graph"], changes)
+            run_stages(folder, ["patching", "graph"], changes)
         return [call.args[0].name for call in search.call_args_list]
 
     assert searched({"graph.steps": 2}) == ["one", "two"]

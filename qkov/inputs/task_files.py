@@ -105,7 +105,7 @@ class Layout:
                 raise QkovError(
                     f"{where}: there must be one column called {role}, and the header is "
                     f"{header.cells!s:.300}. Name the columns {', '.join(COLUMNS)}, or choose "
-                    "a file's with patching.columns in params.yaml."
+                    "a file's with patching.columns in params.yaml, or with columns= in Python."
                 )
 
     @property

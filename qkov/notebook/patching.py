@@ -8,7 +8,6 @@ import pandas as pd
 from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.heads import patch_heads
 from qkov.analyses.patching.params import PatchingParams
-from qkov.inputs.tasks import MOST_ROWS
 from qkov.models.run.model import Model
 from qkov.notebook.rows import GivenRows, runnable
 from qkov.params.reading import parse
@@ -16,7 +15,7 @@ from qkov.runtime.errors import QkovError
 
 
 def patch_rows(
-    model: Model, rows: GivenRows, sites: Sequence[str] | None, budget: int | str
+    model: Model, rows: GivenRows, sites: Sequence[str] | None, budget: int | str, columns: object
 ) -> pd.DataFrame:
     if sites is None:
         sites = PATCH_SITES
@@ -24,12 +23,12 @@ def patch_rows(
     if not sites or not set(sites) <= set(PATCH_SITES):
         raise QkovError(f"sites is {sites}, but must be some of {', '.join(PATCH_SITES)}.")
     params = parse({"path": "rows", "budget": budget}, PatchingParams, Path("patch"))
-    _, measured = runnable(model, rows, MOST_ROWS)
+    measured = runnable(model, rows, columns)
     head_rows, circuit = patch_heads(measured, sites, params)
     table: pd.DataFrame = head_rows.data.to_pandas()
     table.attrs.update(
-        clean=measured.text_lead,
-        contrast=measured.contrast_lead,
+        clean=measured.performance.clean,
+        contrast=measured.performance.contrast,
         kept=circuit.kept,
         kept_empty=circuit.kept_empty,
     )

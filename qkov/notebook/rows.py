@@ -9,21 +9,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from qkov.analyses.patching.batches import sample
 from qkov.analyses.patching.measure import Measurements
 from qkov.inputs.lines import Line, as_cell
-from qkov.inputs.task_files import Layout, read_task
+from qkov.inputs.task_files import Layout, TaskColumns, read_task
 from qkov.inputs.tasks import (
     COLUMNS,
     MOST_ROWS,
     Problem,
-    Row,
     Task,
     TaskLine,
     encode_task,
     space_hints,
 )
 from qkov.models.run.model import Model
+from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 
 # A warning names the user's line, above this and its caller, the runner, `on_device` and the API.
@@ -55,19 +54,21 @@ def _record(row: object) -> Mapping[object, object]:
     }
 
 
-def _line(number: int, record: Mapping[object, object]) -> TaskLine:
+def _line(number: int, record: Mapping[object, object], columns: TaskColumns) -> TaskLine:
     """It is read as a file's record is."""
     where = f"rows, line {number}"
     header = Line(number, [as_cell(key) for key in record])
     row = Line(number, [as_cell(value) for value in record.values()])
-    return Layout(header, where).line(row, where)
+    return Layout(header, where, columns).line(row, where)
 
 
-def _task(rows: GivenRows) -> Task:
+def _task(rows: GivenRows, columns: TaskColumns) -> Task:
     if isinstance(rows, str | PathLike):
-        return read_task(Path(rows).stem, Path(rows))
+        if not Path(rows).is_file():
+            raise QkovError(f"rows: there is no file {rows}. Give a task's file, or its rows.")
+        return read_task(Path(rows).stem, Path(rows), columns)
     given = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
-    lines = [_line(number, _record(row)) for number, row in enumerate(given, start=1)]
+    lines = [_line(number, _record(row), columns) for number, row in enumerate(given, start=1)]
     if not 1 <= len(lines) <= MOST_ROWS:
         raise QkovError(f"rows: a task has from 1 to {MOST_ROWS:,} rows, and not {len(lines):,}.")
     return Task("rows", "rows", lines)
@@ -77,23 +78,24 @@ def _messages(problems: list[Problem]) -> list[str]:
     return [f"{problem['place']}: {problem['problem']}" for problem in problems]
 
 
-def runnable(model: Model, given: GivenRows, most_measured: int) -> tuple[list[Row], Measurements]:
-    """The rows that the model can run, and the leads of some. Each of the others gets a warning."""
-    task = _task(given)
+def runnable(model: Model, given: GivenRows, columns: object) -> Measurements:
+    """On the rows that the model can run. Each of the others gets a warning."""
+    task = _task(given, parse(columns or {}, TaskColumns, Path("columns")))
     if not model.arch.n_layers:
         raise QkovError("Patching takes a model with layers, and this one has none.")
     rows, problems = encode_task(task, model.vocabulary, model.arch.context)
     if not rows:
         raise QkovError("\n".join(_messages(problems)))
-    measured = Measurements(model, sample(rows, most_measured), task.name)
-    if not measured.is_solved:
+    measured = Measurements(model, rows, task.name)
+    performance = measured.performance
+    if not performance.is_solved:
         problems += space_hints(task, model.vocabulary)
     for message in _messages(problems):
         warnings.warn(message, stacklevel=CALLERS_FRAME)
-    if not measured.has_gap:
+    if not performance.has_gap:
         raise QkovError(
-            f"rows: the answers lead by {measured.text_lead:+.2f} after the texts and by "
-            f"{measured.contrast_lead:+.2f} after the contrasts, so there is no gap to "
+            f"rows: the answers lead by {performance.clean:+.2f} after the texts and by "
+            f"{performance.contrast:+.2f} after the contrasts, so there is no gap to "
             "explain. Choose a task that the model can do."
         )
-    return rows, measured
+    return measured

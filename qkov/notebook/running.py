@@ -64,15 +64,15 @@ class Runner:
 
     @on_device
     def patch(
-        self, rows: GivenRows, sites: Sequence[str] | None, budget: int | str
+        self, rows: GivenRows, sites: Sequence[str] | None, budget: int | str, columns: object
     ) -> pd.DataFrame:
-        return patch_rows(self._loaded().model, rows, sites, budget)
+        return patch_rows(self._loaded().model, rows, sites, budget, columns)
 
     @on_device
-    def graph(self, rows: GivenRows, settings: Mapping[str, object]) -> Found:
+    def graph(self, rows: GivenRows, columns: object, settings: Mapping[str, object]) -> Found:
         loaded = self._loaded()
-        return graph_of_rows(loaded.model, loaded.factors, rows, settings)
+        return graph_of_rows(loaded.model, loaded.factors, rows, columns, settings)
 
     @on_device
-    def score(self, rows: GivenRows, edges: list[int]) -> Score:
-        return score_on_rows(self._loaded().model, rows, edges)
+    def score(self, rows: GivenRows, columns: object, edges: list[int]) -> Score:
+        return score_on_rows(self._loaded().model, rows, columns, edges)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from qkov.circuits.architecture import Architecture
+from qkov.store.migration import migrated
 from qkov.store.parquet import DATA, read_table
 from qkov.store.stored import read_stored
 
@@ -33,7 +34,7 @@ class Run:
     def table(self, name: str) -> pd.DataFrame:
         """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
         if name not in self._tables:
-            table = read_table(self.data / f"{name}.parquet")
+            table = migrated(name, read_table(self.data / f"{name}.parquet"))
             if {"layer", "head"} <= set(table):
                 table["name"] = head_names(table)
             self._tables[name] = table

@@ -1,13 +1,13 @@
 """The few neurons that carry each MLP of a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.graph.places import Place, named_places
+from qkov.analyses.graph.places import ByPlace, Place, at_place
 from qkov.analyses.patching.batch import PatchBatch
 from qkov.analyses.patching.lead import LINE_STEPS
 from qkov.analyses.patching.measure import Measurements
@@ -73,38 +73,63 @@ def _mean_slopes(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
     }
 
 
-def _at_place(batch: PatchBatch, place: Place) -> Float[Tensor, "row pos 1"]:
-    """1 at that place of each row, if the row has it among its changed positions."""
-    positions = torch.tensor([named_places(row).get(place.name, -1) for row in batch.rows])
-    return (batch.positions == positions[:, None])[..., None].float()
+def _estimates(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
+    """What each neuron's change adds to each row's lead, at each position."""
+    on_text, on_contrast = _on_both(batch)
+    slopes = _mean_slopes(batch, layers)
+    return {layer: (on_text[layer] - on_contrast[layer]) * slopes[layer] for layer in layers}
 
 
-def _columns(measured: Measurements, stands: dict[int, Place]) -> dict[int, dict[str, PerNeuron]]:
+def _columns(measured: Measurements, layers: list[int]) -> dict[int, dict[str, PerNeuron]]:
     """For every neuron of these layers. `total` is an estimate."""
-    sums = {layer: torch.zeros(4, measured.model.mlps.n_neurons(layer)) for layer in stands}
-    n_at_place = dict.fromkeys(stands, 0.0)
+    sums = {layer: torch.zeros(2, measured.model.mlps.n_neurons(layer)) for layer in layers}
     for batch in measured.batches:
         on_text, on_contrast = _on_both(batch)
-        slopes = _mean_slopes(batch, list(stands))
         final_slope = _final_slope(batch)
-        for layer, place in stands.items():
+        for layer, estimates in _estimates(batch, layers).items():
             direct = _pushes(batch.model, layer, on_text[layer], final_slope)
             direct -= _pushes(batch.model, layer, on_contrast[layer], final_slope)
-            total = ((on_text[layer] - on_contrast[layer]) * slopes[layer]).sum((0, 1))
-            at_place = _at_place(batch, place)
-            means = [(side[layer] * at_place).sum((0, 1)) for side in (on_text, on_contrast)]
-            sums[layer] += torch.stack([direct, total, *means])
-            n_at_place[layer] += float(at_place.sum())
+            sums[layer] += torch.stack([direct, estimates.sum((0, 1))])
     summed_gap = measured.gap * len(measured.rows)
     return {
-        layer: {
-            "effect": direct / summed_gap,
-            "total": total / summed_gap,
-            "on_text": text_sum / n_at_place[layer],
-            "on_contrast": contrast_sum / n_at_place[layer],
-        }
-        for layer, (direct, total, text_sum, contrast_sum) in sums.items()
+        layer: {"effect": direct / summed_gap, "total": total / summed_gap}
+        for layer, (direct, total) in sums.items()
     }
+
+
+def _places(measured: Measurements, neurons: list[Neuron]) -> dict[Neuron, Place]:
+    """Where each neuron matters most, which need not be where its MLP does."""
+    example = measured.rows[0]
+    by_place = {neuron: ByPlace(example) for neuron in neurons}
+    for batch in measured.batches:
+        estimates = _estimates(batch, sorted({neuron.layer for neuron in neurons}))
+        for neuron in neurons:
+            sizes = estimates[neuron.layer][..., neuron.neuron].abs()
+            by_place[neuron].add_tails(batch.rows, sizes.tolist())
+    return {neuron: by_place[neuron].strongest_in_tail() for neuron in neurons}
+
+
+def _where_they_act(
+    measured: Measurements, neurons: list[Neuron]
+) -> dict[Neuron, dict[str, object]]:
+    """Each neuron's place, and its mean activations there."""
+    places = _places(measured, neurons)
+    seen: dict[Neuron, list[Tensor]] = {neuron: [] for neuron in neurons}
+    for batch in measured.batches:
+        sides = _on_both(batch)
+        for neuron, place in places.items():
+            both = torch.stack([side[neuron.layer][..., neuron.neuron] for side in sides], dim=-1)
+            seen[neuron].append(both[at_place(batch.rows, batch.positions, place.name)])
+    rows: dict[Neuron, dict[str, object]] = {}
+    for neuron, place in places.items():
+        on_text, on_contrast = torch.cat(seen[neuron]).mean(0).tolist()
+        rows[neuron] = {
+            "position": place.position,
+            "position_name": place.name,
+            "on_text": on_text,
+            "on_contrast": on_contrast,
+        }
+    return rows
 
 
 def _output_change(batch: PatchBatch, neuron: Neuron) -> Stream:
@@ -125,23 +150,16 @@ def _strongest(columns: dict[str, PerNeuron], count: int) -> list[int]:
     return order
 
 
-def _with_neurons(model: Model, stands: dict[Node, Place]) -> dict[int, Place]:
-    return {
-        node.layer: place
-        for node, place in stands.items()
-        if isinstance(node, Mlp) and model.mlps.n_neurons(node.layer)
-    }
-
-
 def neuron_rows(
-    measured: Measurements, stands: dict[Node, Place], count: int
+    measured: Measurements, nodes: Iterable[Node], count: int
 ) -> Iterator[dict[str, object]]:
-    places = _with_neurons(measured.model, stands)
-    if not places or not count:
+    mlps = [node.layer for node in nodes if isinstance(node, Mlp)]
+    layers = list(filter(measured.model.mlps.n_neurons, mlps))
+    if not layers or not count:
         return
     values = {
         Neuron(layer, neuron): {name: float(column[neuron]) for name, column in columns.items()}
-        for layer, columns in _columns(measured, places).items()
+        for layer, columns in _columns(measured, layers).items()
         for neuron in _strongest(columns, count)
     }
 
@@ -150,12 +168,18 @@ def neuron_rows(
 
     to_run = sorted(values, key=size, reverse=True)[:MOST_RUN]
     exact = measured.run("neurons", {one: Mlp(one.layer) for one in to_run}, _output_change)
+    places = _where_they_act(measured, list(values))
     _on_both.cache_clear()
     for neuron, effect in exact.items():
         values[neuron]["total"] = effect.effect
     direct = [neuron for neuron, own in values.items() if abs(own["effect"]) >= LEAST_DIRECT]
-    in_task = {token for row in measured.rows for token in (*row.answer, *row.versus)}
-    tokens = written_tokens(measured.model, direct, sorted(in_task))
+    tokens = written_tokens(measured.model, direct, measured.rows[0].answer)
     for neuron, own in values.items():
         written = tokens.get(neuron, NOTHING)
-        yield {**vars(neuron), **own, "exact": neuron in exact, **written._asdict()}
+        yield {
+            **vars(neuron),
+            **own,
+            **places[neuron],
+            "exact": neuron in exact,
+            **written._asdict(),
+        }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from qkov.analyses.graph.places import ByPlace, Place, named_places
+from qkov.analyses.graph.places import ByPlace, Place, marked_positions, named_places
 from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.search import between_texts
 from qkov.analyses.graph.wiring import Wiring
@@ -32,18 +32,16 @@ def standing(
     """Where each node's output matters most within the graph: its change, times the slope there."""
     senders = [wiring.senders[place] for place in plan.senders.tolist()]
     by_place = {sender: ByPlace(example) for sender in senders}
-    for batch, share in between_texts(batches, f"{label}: places", len(batches)):
-        run = GraphRun(batch, plan, plan.graph.float(), share, with_slopes=True)
-        slopes = run.slopes(torch.ones(len(batch.rows))).changes
-        by_row = (run.changes * slopes).sum(-1).abs().transpose(0, 1).tolist()
-        for row, by_sender in zip(batch.rows, by_row, strict=True):
-            places = named_places(row)
-            unchanged = [0.0] * (len(row.text) - row.tail_length)
-            for sender, in_tail in zip(senders, by_sender, strict=True):
-                by_place[sender].add(places, unchanged + in_tail)
-    tail = range(len(example.text))[-example.tail_length :]
+    masks = plan.graph.float()
+    for batch, shares in between_texts(batches, f"{label}: places", len(batches)):
+        whole_changes = GraphRun(batch, plan, masks).changes
+        runs = (GraphRun(batch, plan, masks, share, with_slopes=True) for share in shares)
+        slopes = sum(run.slopes(torch.ones(len(batch.rows))).changes for run in runs)
+        sizes = (whole_changes * slopes).sum(-1).abs().tolist()
+        for sender, by_row in zip(senders, sizes, strict=True):
+            by_place[sender].add_tails(batch.rows, by_row)
     return {
-        sender: by_place[sender].ranked(tail)[0]
+        sender: by_place[sender].strongest_in_tail()
         for sender in senders
         if not isinstance(sender, End)
     }
@@ -52,7 +50,10 @@ def standing(
 def reading(
     model: Model, stands: dict[Head, Place], rows: Sequence[Row]
 ) -> dict[Head, list[Place]]:
-    """What each head attends to from where it stands, the most first. So is the example row."""
+    """What each head attends to from where it stands, the most first. The first row is the example.
+
+    A resting token counts only where the task marks it, as a name that starts a text with no BOS.
+    """
     example = rows[0]
     by_place = {head: ByPlace(example) for head in stands}
     for group in grouped(rows):
@@ -61,6 +62,7 @@ def reading(
         for number, row in enumerate(group):
             places = named_places(row)
             is_text = ~is_resting(lengths[:, number, : len(row.text)])
+            is_text[marked_positions(row)] = True
             if row is example:
                 sources = is_text.nonzero().squeeze(1).tolist()
             for head, place in stands.items():

@@ -4,7 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
 from qkov.inputs.tasks import Row
+from qkov.models.run.shapes import Positions
 
 LAST = "the last token"
 MOST_CHANGED = 8  # changed tokens that are named
@@ -33,6 +38,16 @@ def _landmarks(row: Row) -> Iterator[tuple[str, int]]:
             yield f"the earlier copy of {name}", row.text.index(tokens[0])
 
 
+def marked_positions(row: Row) -> list[int]:
+    """The positions that the task itself singles out."""
+    return [len(row.text) - 1, *(position for _, position in (*_landmarks(row), *row.slots))]
+
+
+def at_place(rows: Sequence[Row], positions: Positions, name: str) -> Bool[Tensor, "row pos"]:
+    """Which of each row's `positions` is the named place. A row may have none."""
+    return positions == torch.tensor([named_places(row).get(name, -1) for row in rows])[:, None]
+
+
 def named_places(row: Row) -> dict[str, int]:
     """Every position has a name or more. The most telling come first."""
     last = len(row.text) - 1
@@ -50,6 +65,7 @@ class ByPlace:
 
     def __init__(self, example: Row) -> None:
         self.example = named_places(example)
+        self.tail = range(len(example.text))[-example.tail_length :]
         self.totals: dict[str, float] = defaultdict(float)
         self.n_rows = 0
 
@@ -57,6 +73,14 @@ class ByPlace:
         self.n_rows += 1
         for name in self.example.keys() & places.keys():
             self.totals[name] += values[places[name]]
+
+    def add_tails(self, rows: Sequence[Row], values: Sequence[list[float]]) -> None:
+        """Values for each row's positions from its first changed token on. Earlier ones have 0."""
+        for row, in_tail in zip(rows, values, strict=True):
+            self.add(named_places(row), [0.0] * (len(row.text) - len(in_tail)) + in_tail)
+
+    def strongest_in_tail(self) -> Place:
+        return self.ranked(self.tail)[0]
 
     def _place(self, position: int) -> Place:
         sizes = {

@@ -218,9 +218,12 @@ class GraphRun:
                 has_moved[step.writes] = True
         return self.batch.lead(self._inputs(logits, masks, changes)[0])
 
-    def slopes(self, weights: Float[Tensor, " row"]) -> Slopes:
-        """Of the rows' leads, summed with these weights."""
-        changes = self.changes.flatten(1)
+    def slopes(self, weights: Float[Tensor, " row"], carried: Streams | None = None) -> Slopes:
+        """The gradients of the rows' leads, summed with these weights.
+
+        A mask's is for an edge that carries its sender's change in this run, or else `carried`.
+        """
+        changes = (self.changes if carried is None else carried).flatten(1)
         in_masks = torch.zeros_like(self.masks)
         in_changes = torch.zeros_like(changes)
         while self._tape:

@@ -8,6 +8,7 @@ which is the idea of MAttr (arXiv 2609.25518).
 import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 import torch
 from jaxtyping import Float
@@ -59,26 +60,36 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     return searched, held_out
 
 
+def _shares(count: int) -> list[float]:
+    """Of the way from the contrast's embedding to the text's: the middles of equal stretches."""
+    return [(step + 0.5) / count for step in range(count)]
+
+
 def between_texts(
     batches: Batches[GraphBatch], label: str, most: int
-) -> Iterator[tuple[GraphBatch, float]]:
-    """At most so many batches, each with a share of the embedding's change, evenly from 0 to 1."""
+) -> Iterator[tuple[GraphBatch, list[float]]]:
+    """At most so many batches, among which the shares of the way from 0 to 1 are dealt out."""
     places = evenly_spread(len(batches), most)
-    n_shares = len(places) * math.ceil(LEAST_SHARES / len(places))
-    shares = [(step + 0.5) / n_shares for step in range(n_shares)]
+    shares = _shares(len(places) * math.ceil(LEAST_SHARES / len(places)))
     random.Random(0).shuffle(shares)
-    for step in progress(label, range(n_shares), "batch"):
-        yield batches[places[step % len(places)]], shares[step]
+    for turn, place in enumerate(progress(label, places, "batch")):
+        yield batches[place], shares[turn :: len(places)]
 
 
-def gradient_scores(wiring: Wiring, between: Iterable[tuple[GraphBatch, float]]) -> Scores:
-    """The lead's gradient in every edge's mask, summed on the way from contrast to text."""
+def eap_ig(wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]]) -> Scores:
+    """Each sender's whole change, times the lead's gradient in the receiver's input.
+
+    A batch's gradient is the mean at its shares of the way from contrast to text. With many shares,
+    the embedding's edges sum to the gap.
+    """
     plan = Plan(wiring, wiring.full)
     masks = wiring.full.float()
     total = torch.zeros_like(masks)
-    for batch, share in between:
-        run = GraphRun(batch, plan, masks, share, with_slopes=True)
-        total += run.slopes(torch.ones(len(batch.rows))).masks
+    for batch, shares in batches:
+        whole_changes = GraphRun(batch, plan, masks).changes
+        for share in shares:
+            run = GraphRun(batch, plan, masks, share, with_slopes=True)
+            total += run.slopes(torch.ones(len(batch.rows)), whole_changes).masks / len(shares)
     return total
 
 
@@ -154,13 +165,21 @@ def _searched(
     return later_scores / (steps - steps // 2)
 
 
+def _log_sizes(scores: Scores) -> Scores:
+    return scores.abs().clamp(min=torch.finfo().tiny).log()
+
+
 def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: str) -> Ranking:
-    n_batches = BATCHES_BEFORE_A_SEARCH if steps else len(batches)
-    sizes = gradient_scores(wiring, between_texts(batches, f"{label}: gradients", n_batches)).abs()
-    scores = sizes.clamp(min=torch.finfo().tiny).log()
-    if steps:
-        candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]
-        found = _searched(wiring, candidates, scores.view(-1)[candidates], batches, steps, label)
-        scores += found.min() - scores.max() - 1  # the others follow, in their first order
-        scores.view(-1)[candidates] = found
+    """With no steps, it is by EAP-IG alone."""
+    if not steps:
+        in_turn = progress(f"{label}: gradients", batches, "batch")
+        return wiring.ranking(
+            _log_sizes(eap_ig(wiring, zip(in_turn, repeat(_shares(LEAST_SHARES)))))
+        )
+    between = between_texts(batches, f"{label}: gradients", BATCHES_BEFORE_A_SEARCH)
+    scores = _log_sizes(eap_ig(wiring, between))
+    candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]
+    found = _searched(wiring, candidates, scores.view(-1)[candidates], batches, steps, label)
+    scores += found.min() - scores.max() - 1  # the others follow, in their first order
+    scores.view(-1)[candidates] = found
     return wiring.ranking(scores)

@@ -13,19 +13,24 @@ MOST_NAMED = 3  # of the nodes that it feeds
 LEAST_PART = 0.2  # of its strongest edge's effect, for another edge to be named
 CLEAR_EFFECT = 0.02  # in either test, to be said to help or to oppose
 INPUTS = {"Q": "the queries of ", "K": "the keys of ", "V": "the values of ", "": ""}
+VERDICTS = {True: "It helps", False: "It opposes the answer", None: "Its two tests disagree"}
 
 
 class NodeTests(NamedTuple):
-    """Two shares of the gap. They can disagree, and then the larger decides.
+    """Shares of the gap. The first two can disagree.
 
     In the model, later heads may undo a node's work. In the graph, it has only some of its edges.
     """
 
     in_model: float  # that returns with its output alone
     in_graph: float  # that the graph loses without it
+    at_position: float  # that returns with its output where it stands, and nowhere else
 
     @property
-    def helps(self) -> bool:
+    def helps(self) -> bool | None:
+        """None if the two tests, as they are shown, differ in sign."""
+        if round(self.in_model, 2) * round(self.in_graph, 2) < 0:
+            return None
         return self.in_model + self.in_graph > 0
 
 
@@ -60,9 +65,11 @@ def _feeds(edges: Mapping[Edge, float]) -> str:
 def _verdict(tests: NodeTests) -> str:
     if max(map(abs, tests)) < CLEAR_EFFECT:
         return "By itself it matters little."
-    role = "helps" if tests.helps else "opposes the answer"
-    in_model, in_graph = (f"{share:+z.2f}" for share in tests)
-    return f"It {role}: {in_model} of the gap in the model, and {in_graph} in the graph."
+    in_model, in_graph, at_position = (f"{share:+z.2f}" for share in tests)
+    is_spread = abs(tests.in_model - tests.at_position) >= CLEAR_EFFECT
+    there = f" ({at_position} on that token alone)" if is_spread else ""
+    numbers = f"{in_model} of the gap in the model{there}, and {in_graph} in the graph"
+    return f"{VERDICTS[tests.helps]}: {numbers}."
 
 
 def _quoted(row: TableRow) -> str:

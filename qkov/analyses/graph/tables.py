@@ -57,13 +57,14 @@ NODES = Table(
         "node": (TEXT, "Such as L9H9 or MLP10"),
         "effect": (FLOAT, "The share of the gap that returns with its output, as in `patching`"),
         "in_graph_effect": (FLOAT, "The fall in `kept` when the graph is run without it"),
-        "helps": (BOOL, "Whether the larger of those two is positive. If not, it opposes"),
+        "helps": (BOOL, "True if it helps, false if it opposes, null if those two differ in sign"),
         "position": (INT, "Where its output matters most, by gradients"),
         "position_name": (TEXT, 'What that place is in every row, such as "the last token"'),
+        "position_effect": (FLOAT, "The share of the gap that returns with its output there alone"),
         "source": (INT, "What a head reads most from there, on the texts, resting tokens aside"),
         "source_name": (TEXT, "What that place is in every row"),
         "attention": (FLOAT, "The head's mean attention on it"),
-        "group": (INT, "Shared by heads with the same places and `helps`. An MLP has its own"),
+        "group": (INT, "Shared by heads with the same places, unless only one of them opposes"),
         "table_source": (
             TEXT,
             "A token that it reads there, if that row of its OV table shows why",
@@ -72,6 +73,11 @@ NODES = Table(
         "table_rank": (INT, "Its place there: 1 is the most raised, and -1 the most lowered"),
         "sentence": (TEXT, "All this in words, with the nodes that it feeds"),
     },
+)
+LEFT_OUT = Table(
+    "graph/left_out",
+    "The heads and MLPs that the graph lacks, though their `effect` is 0.1 or more in size.",
+    {**TASK, "node": NODES.columns["node"], "effect": NODES.columns["effect"]},
 )
 NEURONS = Table(
     "graph/neurons",
@@ -83,9 +89,16 @@ NEURONS = Table(
         "effect": (FLOAT, "Its direct part of the gap"),
         "total": (FLOAT, "The share of the gap that returns with it, once the later layers run"),
         "exact": (BOOL, "Whether `total` was run. If not, it is an estimate from gradients"),
-        "on_text": (FLOAT, "Its mean activation on the texts, where its MLP matters most"),
+        "position": (INT, "Where it matters most, by gradients"),
+        "position_name": (TEXT, "What that place is in every row"),
+        "on_text": (FLOAT, "Its mean activation there, on the texts"),
         "on_contrast": (FLOAT, "The same on the contrasts"),
-        "raises": (TEXTS, "Tokens that its output clearly raises, the task's own first"),
+        "raises": (TEXTS, "The tokens that a positive activation raises most, if they stand out"),
         "lowers": (TEXTS, "The same for lowering. Both are empty if it has no direct part"),
+        "answer_rank": (
+            INT,
+            "The place of the first row's answer, or of the middle one of a set: 1 is the most "
+            "raised, and -1 the most lowered",
+        ),
     },
 )

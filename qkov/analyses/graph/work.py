@@ -5,25 +5,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import pandas as pd
+
 from qkov.analyses.graph.neurons import neuron_rows
-from qkov.analyses.graph.nodes import edge_effects, node_effects, node_rows
+from qkov.analyses.graph.nodes import edge_effects, left_out_rows, node_effects, node_rows
 from qkov.analyses.graph.params import GraphParams
 from qkov.analyses.graph.parts import standing
 from qkov.analyses.graph.run import GraphBatch, Plan
 from qkov.analyses.graph.scoring import CURVE_SIZES, enough_edges, scores
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
-from qkov.analyses.graph.tables import CURVE, EDGES, NEURONS, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.tables import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
 from qkov.analyses.patching.batches import Batches, sample
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import MOST_ROWS, Row, Task, encode_task
+from qkov.measures.tasks import performance_in
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 from qkov.store.memo import Memo
+from qkov.store.run import records
 from qkov.store.table import Rows, Table
 
-TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, NEURONS)
+TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, LEFT_OUT, NEURONS)
 # Of the batches that the search comes back to: room for 96 short rows, within a limit.
 KEPT_BYTES_PER_WIDTH = 36_000  # for each layer
 MOST_KEPT_BYTES = 2**30
@@ -89,11 +93,10 @@ def find_graph(
     scored = progress(f"{label}: scores", batches_of(model, held_out or searched), "batch")
     curve = dict(zip(sizes, scores(wiring, graphs, scored), strict=True))
 
-    tried = sample(measured.rows, TRIED_ROWS)
-    tried_batches = batches_of(model, tried, kept_bytes)
+    on_tried = measured.sampled(TRIED_ROWS)
+    tried_batches = batches_of(model, on_tried.rows, kept_bytes)
     edges = edge_effects(wiring, plan.graph, tried_batches)
     in_graph = node_effects(wiring, plan.graph, list(stands), tried_batches)
-    on_tried = measured if tried == measured.rows else Measurements(model, tried, measured.name)
 
     labels = model.vocabulary.labels
     summary = {
@@ -114,6 +117,7 @@ def find_graph(
         EDGES: _edge_rows(wiring, ranking, edges),
         CURVE: ({"edges": count, **score._asdict()} for count, score in curve.items()),
         NODES: node_rows(measured, factors, read_on, stands, in_graph, edges),
+        LEFT_OUT: left_out_rows(measured, stands),
         NEURONS: neuron_rows(on_tried, stands, params.neurons),
     }
     tables = [
@@ -127,17 +131,21 @@ def analyse(
     model: Model,
     factors: Factors,
     tasks: list[Task],
-    most_patched: int,
+    patching: pd.DataFrame,
     params: GraphParams,
     memo: Memo,
 ) -> Iterator[Rows]:
-    def tables_of(name: str, rows: list[Row]) -> list[Rows]:
-        measured = Measurements(model, sample(rows, most_patched), name)
-        return find_graph(measured, factors, rows, params).tables if measured.is_solved else []
+    """`patching` is patching/summary, which says whether the model can do each task."""
+
+    def tables_of(name: str, rows: list[Row], n_patched: int) -> list[Rows]:
+        measured = Measurements(model, sample(rows, n_patched), name)
+        return find_graph(measured, factors, rows, params).tables
 
     for table in TABLES:
         yield table.rows()  # so that each is written, even if no task adds to it
+    solved = {row.task: row for row in records(patching) if performance_in(row).is_solved}
     for task in tasks:
-        rows, _ = encode_task(task, model.vocabulary, model.arch.context)  # patching names problems
-        if rows:
-            yield from memo.rows(TABLES, (task.name, rows), partial(tables_of, task.name, rows))
+        if task.name in solved:
+            rows, _ = encode_task(task, model.vocabulary, model.arch.context)
+            inputs = (task.name, rows, int(solved[task.name].patched) or len(rows))
+            yield from memo.rows(TABLES, inputs, partial(tables_of, *inputs))

@@ -10,17 +10,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.patching.batch import Patch, PatchBatch, PatchSite
-from qkov.analyses.patching.batches import Batches
+from qkov.analyses.patching.batches import Batches, sample
 from qkov.analyses.patching.estimates import edge_gains, site_gains
 from qkov.circuits.components import Head, Mlp, Node
 from qkov.inputs.tasks import Row
-from qkov.measures.tasks import is_solved
+from qkov.measures.tasks import Performance
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HEAD_INPUTS
 
-LEAST_GAP = 0.01  # in logits
 KEPT_BYTES = 2**27  # of batches, between one measurement and the next
-ENOUGH_ROWS = 8  # to judge a gap by its standard error
 
 
 class SiteTrial(NamedTuple):
@@ -98,20 +96,23 @@ class Measurements:
             on_contrast.add(batch.contrast_leads)
             gap.add(batch.text_leads - batch.contrast_leads)
             is_right.add(batch.text_leads > 0)
-        self.text_lead = float(on_text.value)
-        self.contrast_lead = float(on_contrast.value)
-        self.gap = float(gap.value)
-        self.gap_error = float(gap.error)
-        self.accuracy = float(is_right.value)
+        self.performance = Performance(
+            prompts=len(rows),
+            clean=float(on_text.value),
+            contrast=float(on_contrast.value),
+            gap_error=float(gap.error),
+            accuracy=float(is_right.value),
+        )
+        self.gap = self.performance.gap
 
-    @property
-    def has_gap(self) -> bool:
-        is_noise = len(self.rows) >= ENOUGH_ROWS and abs(self.gap) < 2 * self.gap_error
-        return abs(self.gap) >= LEAST_GAP and not is_noise
-
-    @property
-    def is_solved(self) -> bool:
-        return self.has_gap and is_solved(self.gap, self.accuracy)
+    def sampled(self, most: int) -> "Measurements":
+        """On so many of the rows, or on more if that few do not show the gap that all do."""
+        while most < len(self.rows):
+            fewer = Measurements(self.model, sample(self.rows, most), self.name)
+            if fewer.performance.has_gap and fewer.gap * self.gap > 0:
+                return fewer
+            most *= 2
+        return self
 
     def _batches(self, label: str) -> Iterable[PatchBatch]:
         return self.batches.with_progress(f"patching {self.name}: {label}")

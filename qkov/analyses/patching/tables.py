@@ -10,11 +10,12 @@ SUMMARY = Table(
     "Whether the model can do each task.",
     {
         **TASK,
-        "prompts": (INT, "The rows that were run"),
+        "prompts": (INT, "The rows that the model can run. All of them give the next four"),
         "clean": (FLOAT, "The mean lead of `answer` over `versus`, in logits, after `text`"),
         "contrast": (FLOAT, "The same after `contrast`. The gap is `clean` less this"),
         "gap_error": (FLOAT, "The gap's standard error over the rows"),
         "accuracy": (FLOAT, "The share of rows whose lead is positive after `text`"),
+        "patched": (INT, "The rows that were patched. Effects are shares of their own gap"),
         "kept": (
             FLOAT,
             "The share of the gap that the circuit and the MLPs give. Null with no gap",

@@ -9,16 +9,17 @@ from collections.abc import Iterator
 from functools import partial
 
 from qkov.analyses.patching.batch import PATCH_SITES
-from qkov.analyses.patching.batches import sample
 from qkov.analyses.patching.heads import NO_CIRCUIT, HeadCircuit, patch_heads, with_priority
 from qkov.analyses.patching.measure import Measurements, PositionTrial
 from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.tables import EDGES, HEADS, MLPS, POSITIONS, PROBLEMS, SUMMARY
 from qkov.circuits.components import Head
-from qkov.inputs.tasks import Problem, Task, encode_task, space_hints
+from qkov.inputs.tasks import Problem, Row, Task, encode_task, space_hints
+from qkov.measures.tasks import performance_in
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 from qkov.store.memo import Memo
+from qkov.store.run import records
 from qkov.store.table import Rows
 
 TABLES = (SUMMARY, HEADS, MLPS, EDGES, POSITIONS, PROBLEMS)
@@ -94,16 +95,13 @@ def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
     return POSITIONS.rows(rows)
 
 
-def _summary_row(measured: Measurements, circuit: HeadCircuit) -> Rows:
+def _summary_row(measured: Measurements, n_patched: int, circuit: HeadCircuit) -> Rows:
     vocabulary = measured.model.vocabulary
     example = measured.rows[0]
     row = {
         "task": measured.name,
-        "prompts": len(measured.rows),
-        "clean": measured.text_lead,
-        "contrast": measured.contrast_lead,
-        "gap_error": measured.gap_error,
-        "accuracy": measured.accuracy,
+        **measured.performance._asdict(),
+        "patched": n_patched,
         "kept": circuit.kept,
         "kept_empty": circuit.kept_empty,
         "example_text": vocabulary.text_of(example.text),
@@ -126,17 +124,19 @@ def _problem_rows(task: Task, problems: list[Problem]) -> Rows:
     return PROBLEMS.rows(problems)
 
 
-def _patched(measured: Measurements, params: PatchingParams) -> Iterator[Rows]:
-    arch = measured.model.arch
-    if not measured.has_gap or not arch.n_layers:
-        yield _summary_row(measured, NO_CIRCUIT)
+def _patched(model: Model, name: str, rows: list[Row], params: PatchingParams) -> Iterator[Rows]:
+    arch = model.arch
+    on_all_rows = Measurements(model, rows, name)
+    if not on_all_rows.performance.has_gap or not arch.n_layers:
+        yield _summary_row(on_all_rows, 0, NO_CIRCUIT)
         return
+    measured = on_all_rows.sampled(params.rows)
     head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
     yield head_rows
     yield _mlp_rows(measured)
     yield _edge_rows(measured, circuit.heads, arch.resolve_auto("patching.edges", params.edges))
     yield _position_rows(measured, circuit.heads)
-    yield _summary_row(measured, circuit)
+    yield _summary_row(on_all_rows, len(measured.rows), circuit)
 
 
 def _task_tables(model: Model, task: Task, params: PatchingParams, memo: Memo) -> Iterator[Rows]:
@@ -145,10 +145,12 @@ def _task_tables(model: Model, task: Task, params: PatchingParams, memo: Memo) -
         yield _problem_rows(task, problems)
         yield SUMMARY.rows([dict.fromkeys(SUMMARY.columns) | {"task": task.name, "prompts": 0}])
         return
-    measured = Measurements(model, sample(rows, params.rows), task.name)
-    hints = [] if measured.is_solved else space_hints(task, model.vocabulary)
-    yield _problem_rows(task, problems + hints)
-    yield from memo.rows(TABLES, (task.name, measured.rows), partial(_patched, measured, params))
+    *tables, summary = memo.rows(
+        TABLES, (task.name, rows), partial(_patched, model, task.name, rows, params)
+    )
+    (row,) = records(summary.data.to_pandas())
+    hints = [] if performance_in(row).is_solved else space_hints(task, model.vocabulary)
+    yield from (_problem_rows(task, problems + hints), *tables, summary)
 
 
 def analyse(model: Model, tasks: list[Task], params: PatchingParams, memo: Memo) -> Iterator[Rows]:

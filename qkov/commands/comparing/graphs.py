@@ -7,6 +7,7 @@ import pandas as pd
 
 from qkov.circuits.components import Neuron
 from qkov.commands.comparing.snapshot import GRAPH_TABLES, Snapshot
+from qkov.measures.tasks import explains_task
 from qkov.store.run import records
 
 LEAST_MOVE = 0.005  # of `kept` or `miss`, which are shown to two places
@@ -17,7 +18,7 @@ class Part(NamedTuple):
 
     stands_on: str
     reads: str  # empty for an MLP
-    helps: bool
+    helps: bool | None  # None if its two tests differ in sign
 
 
 class Node(NamedTuple):
@@ -91,11 +92,11 @@ def _nodes(nodes: pd.DataFrame) -> dict[str, Node]:
 
 
 def read_graphs(run: Snapshot) -> dict[str, TaskGraph]:
-    """By task."""
+    """By task. One that misses by too much to explain its task counts as none."""
     summary, edges, curve, nodes, neurons = map(run.table, GRAPH_TABLES)
     edges = edges[edges["in_graph"]].fillna({"input": ""})
     graphs = {}
-    for row in records(summary):
+    for row in records(summary[summary["miss"].map(explains_task).astype(bool)]):
         own_edges = records(edges[edges["task"] == row.task])
         own_neurons = records(neurons[neurons["task"] == row.task])
         graphs[row.task] = TaskGraph(

@@ -39,14 +39,19 @@ def _figure(graph: TaskGraph) -> Record:
 def graph_page(run: Run, task: str, graph: TaskGraph) -> Record:
     edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
     neurons = clear_neurons(graph_rows(run, "neurons", task))
-    return {
+    scores: Record = {
         "summary": plain(graph.summary)[0],
         "has_failed": has_failed(graph),
-        "figure": _figure(graph),
         "curve": plain(graph_rows(run, "curve", task)[["edges", "kept", "miss"]]),
+    }
+    if has_failed(graph):
+        return scores
+    return scores | {
+        "figure": _figure(graph),
+        "left_out": plain(graph_rows(run, "left_out", task)),
         "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),
         "edges": plain(edges[["sender", "receiver", "input", "effect"]]),
-        "neurons": plain(neurons),
+        "neurons": with_visible(neurons, "position_name"),
         **leading_nodes(graph.nodes),
     }
 

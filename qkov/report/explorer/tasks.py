@@ -9,7 +9,6 @@ from qkov.report.sections.tasks import (
     circuit_edges,
     circuit_heads,
     task_rows,
-    task_summaries,
 )
 from qkov.store.run import Run, records
 
@@ -34,7 +33,7 @@ def _circuit(run: Run, task: str) -> Record:
 
 
 def task_pages(run: Run) -> list[Record]:
-    summary = task_summaries(run)
+    summary = run.table("patching/summary")
     pages = with_visible(summary, "example_text", "example_contrast")
     graph_of = graphs(run)
     for page, task in zip(pages, records(summary), strict=True):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from qkov.measures.tasks import explains_task
 from qkov.report.figures.graph import task_graph
 from qkov.report.figures.graph.parts import Box, attention_range, boxes_of, mlp_layer, strengths
 from qkov.report.gallery import Gallery, slug
@@ -16,7 +17,6 @@ OPPONENTS_NAMED = 2
 RECEIVERS_NAMED = 3
 CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons are shown
 CLEAR_OPPONENT = 0.1  # in the whole model
-FAILED = 0.5  # a graph that misses by more is not shown
 CLEAR_NEURON = 0.02
 LEAST_SHOWN = 0.05  # of a neuron's total, in the report
 DIRECT_NEURONS = 4  # that are shown for their direct part, beside the strongest with tokens
@@ -47,7 +47,7 @@ def graphs(run: Run) -> dict[str, TaskGraph]:
 
 
 def has_failed(graph: TaskGraph) -> bool:
-    return bool((graph.summary["miss"] > FAILED).all())
+    return not explains_task(graph.summary["miss"].iloc[0])
 
 
 def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
@@ -57,9 +57,11 @@ def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
 def leading_nodes(nodes: pd.DataFrame) -> dict[str, list[str]]:
     """Those that the graph needs most, and those that most oppose the answer."""
     clear = _clear_nodes(nodes)
-    against = nodes[~nodes["helps"] & (nodes["effect"] <= -CLEAR_OPPONENT)].sort_values("effect")
+    against = nodes[nodes["helps"].eq(False) & (nodes["effect"] <= -CLEAR_OPPONENT)].sort_values(
+        "effect"
+    )
     return {
-        "carriers": clear.loc[clear["helps"], "node"].head(CARRIERS_NAMED).tolist(),
+        "carriers": clear.loc[clear["helps"].eq(True), "node"].head(CARRIERS_NAMED).tolist(),
         "opponents": against["node"].head(OPPONENTS_NAMED).tolist(),
     }
 
@@ -114,6 +116,7 @@ def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Val
         "summary": summary,
         "figure": gallery.add(f"graph_{slug(task)}", task_graph, *graph),
         "has_nodes": not graph.nodes.empty,
+        "left_out": records(graph_rows(run, "left_out", task)) if run.has("graph/left_out") else [],
         "parts": [_part(box, graph) for box in boxes],
         "neurons": records(_main_neurons(graph_rows(run, "neurons", task), graph.nodes)),
         **leading_nodes(graph.nodes),

@@ -1,11 +1,10 @@
 """Each task's graph, and the circuit of heads that patching gives."""
 
-import math
 from typing import Protocol
 
 import pandas as pd
 
-from qkov.measures.tasks import is_solved
+from qkov.measures.tasks import performance_in
 from qkov.report.figures.curves import graph_curves
 from qkov.report.figures.tasks import circuit, effect_maps
 from qkov.report.gallery import Gallery, slug
@@ -14,8 +13,6 @@ from qkov.report.sections.graphs import TaskGraph, graph_values, graphs
 from qkov.store.run import Run, head_names, records
 
 PROBLEMS_SHOWN = 2
-# What the summary of an earlier release lacks.
-LATER_COLUMNS = {"kept_empty": math.nan, "answer_tokens": 1, "versus_tokens": 1}
 
 
 class TaskSummary(Protocol):
@@ -23,21 +20,12 @@ class TaskSummary(Protocol):
 
     task: str
     prompts: int
-    accuracy: float
-    clean: float
-    contrast: float
     kept: float | None
 
 
 def can_do(task: TaskSummary) -> bool:
     has_circuit = pd.notna(task.kept)
-    return bool(has_circuit and is_solved(task.clean - task.contrast, task.accuracy))
-
-
-def task_summaries(run: Run) -> pd.DataFrame:
-    summary = run.table("patching/summary")
-    missing = {column: value for column, value in LATER_COLUMNS.items() if column not in summary}
-    return summary.assign(**missing)
+    return bool(has_circuit and performance_in(task).is_solved)
 
 
 def task_rows(run: Run, table: str, task: str) -> pd.DataFrame:
@@ -65,7 +53,7 @@ def circuit_edges(run: Run, task: str) -> pd.DataFrame:
 
 def patching_figures(run: Run, gallery: Gallery) -> None:
     """The heads' effects and their circuit, which notebooks get and the report leaves out."""
-    for task in filter(can_do, records(task_summaries(run))):
+    for task in filter(can_do, records(run.table("patching/summary"))):
         name = task.task
         effects = task_rows(run, "heads", name)[["site", "layer", "head", "effect", "exact"]]
         gallery.add(f"task_{slug(name)}", effect_maps, effects)
@@ -87,7 +75,7 @@ def _one_task(run: Run, gallery: Gallery, task: TaskSummary, graph: TaskGraph | 
 
 
 def tasks(run: Run, gallery: Gallery) -> Values:
-    summary = records(task_summaries(run))
+    summary = records(run.table("patching/summary"))
     graph_of = graphs(run)
     metrics: Values = {
         "kept": {task.task: task.kept for task in summary},

@@ -56,14 +56,18 @@ function nodeList(names) {
   return linked(new Intl.ListFormat("en-GB").format(names));
 }
 
-function graphFinding({ summary, nodes, carriers, opponents, has_failed }) {
+function graphFinding({ summary, nodes, carriers, opponents, left_out, has_failed }) {
+  if (has_failed) {
+    const next = summary.held_out ? "Raise graph.edges to allow a larger one." : "A search needs 12 different rows.";
+    return `No small graph was found, so none is drawn: the best has ${counted(summary.edges, "edge")}, ` +
+      `and misses by ${number(summary.miss)}. ${next}`;
+  }
   const keeps = `A graph of ${counted(summary.edges, "edge")} keeps ${percent(summary.kept)} ` +
     `of the gap, with a miss of ${number(summary.miss)}`;
   const rows = summary.held_out
     ? `, on ${counted(summary.held_out, "row")} that the search never saw.`
     : ". There were too few rows to hold any out, so its edges are ranked by gradients, and " +
       `these scores come from the same ${counted(summary.searched, "row")}.`;
-  if (has_failed) return [keeps, rows, " That is too far off to explain the task."];
   const oppose = opponents.length === 1 ? "opposes" : "oppose";
   return [
     keeps,
@@ -71,6 +75,10 @@ function graphFinding({ summary, nodes, carriers, opponents, has_failed }) {
     !nodes.length && " It has no head or MLP.",
     carriers.length && [" It rests most on ", nodeList(carriers), "."],
     opponents.length && [" ", nodeList(opponents), ` ${oppose} the answer.`],
+    left_out.length && [
+      " It leaves out ", nodeList(left_out.map(({ node, effect }) => `${node} (${signed(effect)})`)),
+      ", with that share of the gap in the whole model.",
+    ],
   ];
 }
 
@@ -108,7 +116,7 @@ function graphCurve(graph) {
     note("To test a graph, the model reads the contrast, and only the graph's edges carry the ",
       "text. ", el("span", { class: "series up" }, "Kept"), " is the share of the gap that ",
       "returns. ", el("span", { class: "series down" }, "Miss"), " is the mean distance of a ",
-      "row's lead from the whole model's. The dots are the graph above."),
+      "row's lead from the whole model's. The dots are the size that was chosen."),
     curveChart(graph));
 }
 
@@ -133,13 +141,16 @@ function graphNeurons({ neurons }) {
     neuron.name,
     signed(neuron.total),
     signed(neuron.effect),
+    neuron.position_name,
     number(neuron.on_text),
     number(neuron.on_contrast),
     tokens(neuron.raises),
     tokens(neuron.lowers),
+    neuron.answer_rank?.toLocaleString("en") ?? "",
   ];
   const titles = [
-    "Neuron", "Total", "Direct", "Activation on texts", "On contrasts", "Raises", "Lowers",
+    "Neuron", "Total", "Direct", "Matters most on", "Activation on texts", "On contrasts", "Raises",
+    "Lowers", "Answer's rank",
   ];
   return section("neurons", "Neurons",
     note("The total is the share of the gap that returns when the neuron alone is taken from the ",
@@ -160,6 +171,7 @@ function graphEdges({ edges }) {
 
 function graphSections(task, node) {
   const { graph } = task;
+  if (graph.has_failed) return graphCurve(graph);
   return [
     graphFigure(task),
     graphNodes(graph, node),

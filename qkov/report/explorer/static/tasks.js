@@ -11,12 +11,13 @@ function effectText(effect, isExact) {
 
 async function tasksPage() {
   const tasks = await load("tasks");
+  const isExplained = (task) => task.graph && !task.graph.has_failed;
   const cells = (task) => [
     link({ task: task.task }, task.task),
     task.example_text,
     percent(task.accuracy),
-    task.graph ? counted(task.graph.summary.edges, "edge") : "None",
-    task.graph && percent(task.graph.summary.kept),
+    isExplained(task) ? counted(task.graph.summary.edges, "edge") : "None",
+    isExplained(task) && percent(task.graph.summary.kept),
   ];
   const list = tasks.length
     ? table(["Task", "Example", "Rows right", "Graph", "Kept"], tasks.map(cells))

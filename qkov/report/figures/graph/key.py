@@ -64,8 +64,8 @@ def caption(
     ]
     if any(box.effects for box in boxes):
         sentences.append(
-            "Under a name is the share of the gap that returns with its output alone, in the whole "
-            "model, where later heads may undo it. "
+            "Under a name is the share of the gap that returns with its output on that token "
+            "alone, in the whole model, where later heads may undo it. "
             "A link is wider where more is at stake in its edges."
         )
     box_of = {name: box for box in boxes for name in box.names}

@@ -77,7 +77,7 @@ def box_label(box: Box, caption: str) -> Label:
             lines.append([_small(signed(effect), FAINT) for effect in box.effects[part]])
     width = max(CAPTION_WIDTH, column * in_a_line)
     lines += [[_small(line)] for line in wrapped(caption, SMALL_SIZE, width)]
-    if not box.helps:
+    if box.opposes:
         lines.append([_small("opposes the answer", OPPOSING_INK)._replace(bold=True)])
     return _stacked(lines, column)
 

@@ -93,9 +93,9 @@ def reading_line(points: list[XY]) -> Iterator[Shape]:
 
 def box_shapes(box: Box, rect: Rect, label: Label) -> Iterator[Shape]:
     left, bottom, right, top = (PITCH * side for side in rect)
-    colour, fill = BOX_COLOURS[box.kind] if box.helps else OPPOSING_COLOURS
+    colour, fill = OPPOSING_COLOURS if box.opposes else BOX_COLOURS[box.kind]
     edge = outline(left, bottom, right, top, BOX_RADII[box.kind])
-    yield Line(edge, colour, 1.0, fill, dashes=() if box.helps else (4.0, 2.0))
+    yield Line(edge, colour, 1.0, fill, dashes=(4.0, 2.0) if box.opposes else ())
     for text in label.texts:
         yield text._replace(
             x=text.x + (left + right) / 2, y=text.y + (top + bottom + label.height) / 2

@@ -28,8 +28,8 @@ class Box:
     names: tuple[str, ...]
     position: int
     depth: float  # its nodes' mean layer, weighted by their effects
-    effects: tuple[float, ...] = ()
-    helps: bool = True
+    effects: tuple[float, ...] = ()  # at its position alone
+    opposes: bool = False
     source: int | None = None
     reads: str = ""
 
@@ -75,8 +75,8 @@ def _box(nodes: pd.DataFrame) -> Box:
         names=tuple(nodes["node"]),
         position=int(first.position),
         depth=float(np.average(nodes["node"].map(_depth), weights=weights)),
-        effects=tuple(nodes["effect"]),
-        helps=bool(first.helps),
+        effects=tuple(nodes["position_effect"]),
+        opposes=bool(nodes["helps"].eq(False).all()),
         source=int(first.source) if has_source else None,
         reads=f"reads {source_name} ({attention_range(nodes)})" if has_source else "",
     )
@@ -97,7 +97,7 @@ def _with_mlps_joined(groups: list[pd.DataFrame]) -> list[Box]:
         box = _box(group)
         on_token = [lower for lower in boxes if lower.position == box.position]
         below = on_token[-1] if on_token else None
-        if below and below.kind == box.kind == "mlps" and below.helps == box.helps:
+        if below and below.kind == box.kind == "mlps" and below.opposes == box.opposes:
             boxes.remove(below)
             group = pd.concat([nodes_in[below], group])
             box = _box(group)
