@@ -11,8 +11,8 @@ import torch
 
 from benchmarks.processes import ROOT, timed
 from qkov.commands.workspace.params import merged_params
-from qkov.commands.workspace.template import SAMPLES
 from qkov.params.reading import read_yaml
+from qkov.shipped import SAMPLES
 
 STAGES = list(read_yaml(ROOT / "dvc.yaml")["stages"])
 

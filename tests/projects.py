@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 from ruamel.yaml import YAML
 
-from qkov.commands.workspace.template import SAMPLES
 from qkov.report import gallery
+from qkov.shipped import SAMPLES
 from tests.made_models import ROOT
 
 PIPELINE = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from qkov.commands.workspace.template import SAMPLES
 from qkov.freshness import stale_results
+from qkov.shipped import SAMPLES
 from qkov.store.memo import BY_TASK
 from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy

@@ -8,8 +8,8 @@ from qkov.commands.check import check
 from qkov.commands.workspace import estimate
 from qkov.commands.workspace.check import SECTIONS, check_project
 from qkov.commands.workspace.shape import read_shape
-from qkov.commands.workspace.template import SAMPLES
 from qkov.runtime.errors import QkovError
+from qkov.shipped import SAMPLES
 from tests.made_models import ROOT
 from tests.projects import PIPELINE, call, run_stages, set_params
 

@@ -11,9 +11,9 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from qkov.api import Circuits, QkovError
+from qkov.api.input_notes import InputWarning, answer_notes, text_notes
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.commands.main import main
-from qkov.notebook.input_notes import InputWarning, answer_notes, text_notes
 from tests.made_models import ROOT, write_legacy
 from tests.projects import set_params
 

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from qkov.api import Circuits, QkovError
-from qkov.notebook import cache, loaded
+from qkov.api import Circuits, QkovError, cache, loaded
 from tests.made_models import FAMILIES, ROOT, legacy_state, write_huggingface, write_legacy
 from tests.projects import run_stages
 from tests.test_other_models import published
@@ -191,7 +190,7 @@ def test_bos_can_be_switched_off_on_the_way_in(factored):
 
 STUCK = """
 import sys, time
-from qkov.notebook import cache
+from qkov.api import cache
 def build(name, revision, params, bos, project):
     project.mkdir()
     (project / "half").touch()

@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from qkov.api import Circuits, QkovError
+from qkov.api.opened import Opened
 from qkov.catalogue import ANALYSES
 from qkov.circuits.weights import MATRICES
 from qkov.commands.comparing.comparison import compare_runs
@@ -20,7 +21,6 @@ from qkov.commands.workspace import install
 from qkov.freshness import stale_results
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
-from qkov.notebook.opened import Opened
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface

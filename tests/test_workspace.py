@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from qkov.commands.workspace import install, manifest, template
+from qkov import shipped
+from qkov.commands.workspace import install, manifest
 from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
@@ -209,7 +210,7 @@ def test_a_clone_an_archive_and_a_workspace_know_when_their_code_was_committed(
     clone = tmp_path / "clone"
     (clone / "tools").mkdir(parents=True)
     shutil.copy(ROOT / "tools/.gitattributes", clone / "tools")
-    (clone / template.COMMIT_TIME).write_text("$Format:%ct$\n")
+    (clone / shipped.COMMIT_TIME).write_text("$Format:%ct$\n")
     shutil.copytree(clone, tmp_path / "copy")
     for command in ("init", "add -A", "commit -m Code", "archive -o ../archive.zip HEAD"):
         call(clone, "git", *command.split(), GIT_COMMITTER_DATE="1700000000 +0000")
@@ -218,8 +219,8 @@ def test_a_clone_an_archive_and_a_workspace_know_when_their_code_was_committed(
     (tmp_path / "workspace" / install.MANIFEST).write_text('{"commit_time": 5}')
     times = {"clone": 1_700_000_000, "archive": 1_700_000_000, "workspace": 5, "copy": None}
     for name, time in times.items():
-        monkeypatch.setattr(template, "PACKAGE", tmp_path / name / "qkov")
-        assert template.commit_time() == time
+        monkeypatch.setattr(shipped, "PACKAGE", tmp_path / name / "qkov")
+        assert shipped.commit_time() == time
 
 
 def test_init_never_overwrites(tmp_path):

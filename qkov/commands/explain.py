@@ -44,7 +44,7 @@ def _standard_input() -> str:
 
 
 def _changes(flags: list[str]) -> dict[str, float | str]:
-    from qkov.notebook.arguments import change_from_text, changes_by_name
+    from qkov.api.arguments import change_from_text, changes_by_name
 
     changes = []
     for flag in ",".join(flags).split(",") if flags else []:

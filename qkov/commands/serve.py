@@ -53,7 +53,7 @@ def serve(
     """Open the explorer with a live page, on this machine only: type a text, change the model."""
     proxies = [_host_name(host) for host in allow_host or []]
     with _listener(port) as listener:
-        from qkov.notebook.explanation import model_title
+        from qkov.api.explanation import model_title
         from qkov.server.app import application, run
 
         circuits = open_model(model)

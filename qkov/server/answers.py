@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from qkov.api import Circuits
-from qkov.notebook.arguments import change_from_text, one_head
-from qkov.notebook.predicting import pattern
+from qkov.api.arguments import change_from_text, one_head
+from qkov.api.predicting import pattern
 from qkov.report.explorer.prompts import prompt_page
 from qkov.report.explorer.values import Record, plain, rounded
 from qkov.runtime.errors import QkovError

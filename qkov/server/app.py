@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 
 from qkov.api import Circuits
-from qkov.notebook.input_notes import InputWarning
+from qkov.api.input_notes import InputWarning
 from qkov.runtime.errors import QkovError, is_out_of_memory
 from qkov.server.answers import QUICK, SLOW, Question
 from qkov.server.files import served_files

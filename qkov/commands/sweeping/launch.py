@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from qkov.commands.workspace.template import PACKAGE
 from qkov.runtime.errors import QkovError
+from qkov.shipped import PACKAGE
 
 DVC = "qkov.commands.sweeping.dvc_without_inputs"
 CODE = ("qkov", "stages")

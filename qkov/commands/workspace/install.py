@@ -4,7 +4,7 @@ It holds its own copy of the pipeline's code. So upgrading the package changes n
 and once its code is refreshed, DVC reruns exactly the stages whose code changed.
 
 Both commands work out all that they will write before they write any of it, so a refusal leaves
-the folder as it was. If either is cut short, running it again finishes it. template.py says which
+the folder as it was. If either is cut short, running it again finishes it. qkov/shipped.py says which
 files are qkov's, which the user's, and which shared.
 """
 
@@ -22,7 +22,12 @@ from qkov.commands.workspace.manifest import (
     write_manifest,
 )
 from qkov.commands.workspace.params import merged_params
-from qkov.commands.workspace.template import (
+from qkov.commands.workspace.unfinished import Unfinished
+from qkov.inputs.text import read_text
+from qkov.params.reading import read_yaml
+from qkov.runtime.errors import QkovError
+from qkov.runtime.pipeline import outputs_of
+from qkov.shipped import (
     DVC_SETTINGS,
     LINE_FILES,
     MANAGED,
@@ -33,11 +38,6 @@ from qkov.commands.workspace.template import (
     file_of,
     files_of,
 )
-from qkov.commands.workspace.unfinished import Unfinished
-from qkov.inputs.text import read_text
-from qkov.params.reading import read_yaml
-from qkov.runtime.errors import QkovError
-from qkov.runtime.pipeline import outputs_of
 from qkov.store.atomic import write_bytes
 
 Contents = dict[str, bytes]  # files to write, by path in the workspace

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from time import ctime
 
-from qkov.commands.workspace.template import MANIFEST, commit_time
 from qkov.runtime.errors import QkovError
+from qkov.shipped import MANIFEST, commit_time
 from qkov.store.atomic import write_json
 
 FORMAT_VERSION = 2  # format 1 has no commit_time, and the releases that wrote it refuse this one

@@ -7,9 +7,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from qkov.commands.workspace.template import files_of
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
+from qkov.shipped import files_of
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
 # New keys whose usual values would change results.

@@ -5,10 +5,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from qkov.api.arguments import Tokens, token_ids
+from qkov.api.opened import Opened
 from qkov.circuits.circuit import FactoredCircuit, largest, top_of
 from qkov.circuits.vocabulary import check_k
-from qkov.notebook.arguments import Tokens, token_ids
-from qkov.notebook.opened import Opened
 from qkov.runtime.errors import QkovError
 from qkov.store.table import entries
 

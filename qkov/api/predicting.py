@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qkov.analyses.prompts.explanation import prediction_rows
+from qkov.api.changes import Changes
 from qkov.circuits.components import Head
 from qkov.measures.why import WHY_SITES, score_parts
 from qkov.models.run.cache import GrowingCache
 from qkov.models.run.changes import editing
-from qkov.notebook.changes import Changes
 from qkov.runtime.errors import QkovError
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from qkov.api.arguments import changes_by_name
 from qkov.circuits.architecture import Architecture
-from qkov.notebook.arguments import changes_by_name
 from qkov.report.explained import as_text, figure_data, opening, shown_tables
 from qkov.report.explorer.prompts import prompt_page
 from qkov.report.explorer.single import single_page

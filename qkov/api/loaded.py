@@ -10,6 +10,8 @@ import torch
 
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import mean_outputs
+from qkov.api.cache import SAMPLE_CORPUS, sample_means_file
+from qkov.api.opened import MODEL, Opened
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
@@ -18,8 +20,6 @@ from qkov.measures.description import Description
 from qkov.measures.mean_outputs import MeanOutputs
 from qkov.models.run.mlp import Mlps, Place
 from qkov.models.run.model import Model
-from qkov.notebook.cache import SAMPLE_CORPUS, sample_means_file
-from qkov.notebook.opened import MODEL, Opened
 
 
 def _in_torch(value: Any) -> Any:

@@ -16,14 +16,14 @@ from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from qkov.analyses.factor.params import FactorParams
+from qkov.api.opened import MODEL, NEED_THEIR_FOLDER
 from qkov.circuits.architecture import FACTORS
 from qkov.circuits.factors import Factors
-from qkov.commands.workspace.template import PACKAGE, files_of
 from qkov.models.fetch.files import fetch, hub_has_moved_on, local_files
 from qkov.models.fetch.layout import switch_off_bos
-from qkov.notebook.opened import MODEL, NEED_THEIR_FOLDER
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
+from qkov.shipped import PACKAGE, files_of
 from qkov.store.digest import checksums
 from qkov.store.stored import read_stored
 

@@ -5,7 +5,7 @@ import pandas as pd
 from qkov.analyses.prompts.explanation import explanation, named_rows
 from qkov.analyses.prompts.params import Encoded, Prompt
 from qkov.analyses.prompts.reading import Reading
-from qkov.notebook.changes import Changes
+from qkov.api.changes import Changes
 
 
 def explain(changes: Changes, ids: Encoded, with_effects: bool) -> dict[str, pd.DataFrame]:

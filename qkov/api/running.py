@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from qkov.analyses.graph.scoring import Score
 from qkov.analyses.graph.work import Found
+from qkov.api.changes import Changes
+from qkov.api.graphing import graph_of_rows, score_on_rows
+from qkov.api.loaded import Loaded
+from qkov.api.opened import Opened
+from qkov.api.patching import patch_rows
+from qkov.api.rows import GivenRows
 from qkov.measures.terms import TOP_RUNG
-from qkov.notebook.changes import Changes
-from qkov.notebook.graphing import graph_of_rows, score_on_rows
-from qkov.notebook.loaded import Loaded
-from qkov.notebook.opened import Opened
-from qkov.notebook.patching import patch_rows
-from qkov.notebook.rows import GivenRows
 from qkov.runtime.device import on_device
 
 P = ParamSpec("P")

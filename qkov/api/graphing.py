@@ -7,11 +7,11 @@ from qkov.analyses.graph.params import GraphParams
 from qkov.analyses.graph.scoring import Score, scores
 from qkov.analyses.graph.wiring import Wiring
 from qkov.analyses.graph.work import TRIED_ROWS, Found, batches_of, find_graph
+from qkov.api.rows import GivenRows, runnable
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import MOST_ROWS
 from qkov.measures.tasks import LEAST_ACCURACY
 from qkov.models.run.model import Model
-from qkov.notebook.rows import GivenRows, runnable
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from qkov.api.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
+from qkov.api.opened import Opened
 from qkov.circuits.circuit import largest, rows_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import check_k, quote
 from qkov.freshness import warn_if_stale
-from qkov.notebook.arguments import Heads, Token, Tokens, chosen_heads, token_id, token_ids
-from qkov.notebook.opened import Opened
 from qkov.runtime.errors import QkovError
 
 Floats = NDArray[np.float32]

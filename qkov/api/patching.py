@@ -8,8 +8,8 @@ import pandas as pd
 from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.heads import patch_heads
 from qkov.analyses.patching.params import PatchingParams
+from qkov.api.rows import GivenRows, runnable
 from qkov.models.run.model import Model
-from qkov.notebook.rows import GivenRows, runnable
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 

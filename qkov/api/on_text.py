@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import pandas as pd
 
 from qkov.analyses.prompts.params import Encoded, require_difference
-from qkov.circuits.arrays import Array
-from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
-from qkov.notebook.arguments import (
+from qkov.api.arguments import (
     OneHead,
     Token,
     changes_by_name,
@@ -20,14 +18,16 @@ from qkov.notebook.arguments import (
     token_ids,
     whole_number,
 )
-from qkov.notebook.explanation import Explanation
-from qkov.notebook.input_notes import answer_notes, text_notes, warn_of
-from qkov.notebook.lookups import Lookups
+from qkov.api.explanation import Explanation
+from qkov.api.input_notes import answer_notes, text_notes, warn_of
+from qkov.api.lookups import Lookups
+from qkov.circuits.arrays import Array
+from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
-    from qkov.notebook.changes import Changes
-    from qkov.notebook.running import Runner
+    from qkov.api.changes import Changes
+    from qkov.api.running import Runner
 
 Text = str | Iterable[Token]
 Change = Mapping[Any, float | str] | None  # such as {"L9H9": 0, "MLP10": "mean"}
@@ -44,7 +44,7 @@ class OnText(Lookups):
 
     @cached_property
     def _runner(self) -> "Runner":
-        from qkov.notebook.running import Runner
+        from qkov.api.running import Runner
 
         return Runner(self._opened)
 
@@ -88,7 +88,7 @@ class OnText(Lookups):
         """The k likeliest next tokens: token_id, token, probability."""
         ids = self._ids(text)
         k = whole_number(k, "k", 1, self._arch.vocab)
-        from qkov.notebook.predicting import predict
+        from qkov.api.predicting import predict
 
         likeliest = self._changed(change, predict, ids, k)
         warn_of(text_notes(self._vocabulary, text, likeliest["token"].iloc[0]))
@@ -97,7 +97,7 @@ class OnText(Lookups):
     def losses(self, text: Text, change: Change = None) -> Array:
         """Minus the log-probability of each token after the first."""
         ids = self._ids(text)
-        from qkov.notebook.predicting import losses
+        from qkov.api.predicting import losses
 
         return self._changed(change, losses, ids)
 
@@ -115,7 +115,7 @@ class OnText(Lookups):
         if not isinstance(temperature, Real) or not temperature >= 0:
             raise QkovError(f"temperature is {temperature!r}, but must be a number from 0 up.")
         ids = self._ids(text, extra=max(0, tokens - 1))
-        from qkov.notebook.predicting import generate
+        from qkov.api.predicting import generate
 
         written = self._changed(change, generate, ids, tokens, temperature, seed)
         warn_of(text_notes(self._vocabulary, text, written))
@@ -141,7 +141,7 @@ class OnText(Lookups):
             versus=first_token(self._vocabulary, versus, "versus"),
         )
         require_difference(self._vocabulary, ids.answer, ids.versus, "explain")
-        from qkov.notebook.explaining import explain
+        from qkov.api.explaining import explain
 
         tables = self._changed(change, explain, ids, effects)
         probability = self._next_token_probability(ids.text)
@@ -171,6 +171,6 @@ class OnText(Lookups):
         dest = position_in(ids, dest, "dest")
         source = position_in(ids, source, "source")
         versus = None if versus is None else position_in(ids, versus, "versus")
-        from qkov.notebook.predicting import why
+        from qkov.api.predicting import why
 
         return self._changed(change, why, ids, chosen, dest, source, versus)

@@ -32,7 +32,7 @@ LINE_FILES = (".gitignore", ".dvcignore", ".gitattributes")
 # Lines that it once added to .gitignore, which also hid users' own files under data/.
 RETIRED_LINES = ("/data/*", "!/data/corpus/", "!/data/tasks/", "!/data/pairs/")
 
-PACKAGE = Path(__file__).resolve().parents[2]
+PACKAGE = Path(__file__).resolve().parent
 BUNDLE = PACKAGE / "_template"  # where a wheel keeps the files that are not in the package
 MANIFEST = ".qkov.json"
 COMMIT_TIME = "tools/commit_time.txt"  # which `git archive` fills in, as the wheel's build does

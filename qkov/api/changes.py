@@ -15,7 +15,7 @@ from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
-    from qkov.notebook.loaded import Loaded
+    from qkov.api.loaded import Loaded
 
 How = float | Literal["mean", "described"]
 MOST_SCALE = 1000  # far beyond any use, and short of overflowing

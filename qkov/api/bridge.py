@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qkov.notebook.faithful import WRAPPER, empty_model, refusal, savable_config
+from qkov.api.faithful import WRAPPER, empty_model, refusal, savable_config
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_json
 from qkov.store.tensors import save_tensors

@@ -13,9 +13,7 @@ import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
-from qkov.catalogue import ANALYSES
-from qkov.freshness import warn_if_stale
-from qkov.notebook.arguments import (
+from qkov.api.arguments import (
     Heads,
     OneHead,
     Token,
@@ -23,10 +21,12 @@ from qkov.notebook.arguments import (
     one_head,
     token_id,
 )
-from qkov.notebook.circuit import Circuit
-from qkov.notebook.explanation import Explanation
-from qkov.notebook.graph import Graph
-from qkov.notebook.on_text import OnText
+from qkov.api.circuit import Circuit
+from qkov.api.explanation import Explanation
+from qkov.api.graph import Graph
+from qkov.api.on_text import OnText
+from qkov.catalogue import ANALYSES
+from qkov.freshness import warn_if_stale
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
 from qkov.store.run import Run
@@ -53,14 +53,14 @@ class Circuits(OnText):
 
         It needs no project. The factors are kept in the user's cache.
         """
-        from qkov.notebook.cache import cached_project, passing_folder
+        from qkov.api.cache import cached_project, passing_folder
 
         if isinstance(name, str | PathLike):
             if tokenizer is not None:
                 raise QkovError("tokenizer goes with a model in memory. A named one has its own.")
             return cls(cached_project(fspath(name), revision, embedding))
 
-        from qkov.notebook.in_memory import store_model
+        from qkov.api.in_memory import store_model
 
         with ExitStack() as stack:
             project = stack.enter_context(passing_folder())

@@ -17,12 +17,12 @@ from transformers import (
 
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.store import store_factors
+from qkov.api.bridge import moved_bias, write_bridge
+from qkov.api.faithful import require_own_code, require_same_logits, savable_config
+from qkov.api.opened import MODEL
 from qkov.circuits.architecture import FACTORS
 from qkov.models.fetch.layout import model_files, switch_off_bos
 from qkov.models.run.model import Model
-from qkov.notebook.bridge import moved_bias, write_bridge
-from qkov.notebook.faithful import require_own_code, require_same_logits, savable_config
-from qkov.notebook.opened import MODEL
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 from qkov.runtime.progress import quiet_transformers
