@@ -31,7 +31,7 @@ stages:
 
   describe:
     cmd: python -m stages.describe
-    deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/described.py,
+    deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/surrogate.py,
            qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/resting.py,
            qkov/measures/resting_rule.py, qkov/measures/slopes.py, qkov/measures/spread.py,
            qkov/measures/terms.py, qkov/measures/trust.py,

@@ -22,7 +22,7 @@ def sections() -> dict[str, type[BaseModel]]:
 
 
 def tables_of(analysis: str) -> list[Table]:
-    module = import_module(f"qkov.analyses.{analysis}.tables")
+    module = import_module(f"qkov.analyses.{analysis}.schema")
     return [value for value in vars(module).values() if isinstance(value, Table)]
 
 

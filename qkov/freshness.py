@@ -18,7 +18,7 @@ from qkov.models.fetch.params import ModelParams
 from qkov.params.reading import PARAMS, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store.digest import quick_digest
-from qkov.store.record import RECORD, ReadsFiles, Record, read_records, recorded
+from qkov.store.record import RECORD, ReadsFiles, StageRecord, read_records, recorded
 
 REPRO = "dvc repro"
 CHECKOUT = "dvc checkout"
@@ -60,7 +60,7 @@ def _unequal(key: str, made_with: object, wanted: object) -> Iterator[str]:
 
 
 def differences(
-    record: Record,
+    record: StageRecord,
     params: dict[str, BaseModel],
     project: Path,
     digest: Callable[..., str] = quick_digest,

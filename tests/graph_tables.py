@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from qkov.analyses.graph.tables import EDGES, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.schema import EDGES, NODES, SUMMARY, TOKENS
 
 TEXT = re.findall(r"<s>| ?\w+|,", "<s>When John and Mary went to the shops, John gave the bag to")
 FIRST_JOHN, AND, MARY, SECOND_JOHN, LAST = 2, 3, 4, 10, 14

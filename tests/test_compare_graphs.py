@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from qkov.analyses.graph.tables import CURVE, EDGES, NEURONS, NODES, SUMMARY
+from qkov.analyses.graph.schema import CURVE, EDGES, NEURONS, NODES, SUMMARY
 from qkov.commands.comparing import comparison
 from qkov.commands.comparing.document import as_markdown, write_comparison
 from qkov.commands.comparing.kinship import Kinship

@@ -19,9 +19,9 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import encode_row
-from qkov.measures.described import Described
 from qkov.measures.positions import attention_from_positions
 from qkov.measures.resting_rule import RestingRule
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
 from tests.projects import ROOT, by_head, call, run_stages, table
 
@@ -225,12 +225,12 @@ def test_every_head_of_layer_5_is_fitted_to_within_a_nat(model, factors):
     fit._fill_means(description, 5, kinds[:, 4:], resting[4:], layer_input[4:])
     regression = Regression(factors.E(5).vectors, ids[4:], resting[4:])
     fit._fill_maps(description, 5, regression, layer_input[4:])
-    described = Described(model, factors, description)
-    queries = draw_queries(described, 5, ids[:4], kinds[:, :4], layer_input[:4])
+    surrogate = Surrogate(model, factors, description)
+    queries = draw_queries(surrogate, 5, ids[:4], kinds[:, :4], layer_input[:4])
     description.weights[5] = term_weights(queries)
 
     real = []
     model.run_layer(5, stream[:4], pattern=lambda _, pattern: real.append(pattern))
-    ours = described.patterns(5, ids[:4])[-1].clamp(min=1e-12)
+    ours = surrogate.patterns(5, ids[:4])[-1].clamp(min=1e-12)
     divergence = torch.xlogy(real[0], real[0] / ours).sum(-1).mean((0, 2))
     assert divergence.max() < 1

@@ -15,12 +15,12 @@ from qkov.report.figures.graph import task_graph
 from qkov.report.figures.graph.drawing import graph_drawing
 from qkov.report.figures.graph.looks import BOX_COLOURS, INPUT_COLOURS, OPPOSING_COLOURS
 from qkov.report.figures.graph.routing import Rect, Router
-from qkov.report.figures.graph.shapes import Line, Text
+from qkov.report.figures.graph.shapes import Lettering, Line
 from tests.graph_tables import ioi_graph
 
 
 def texts(drawing):
-    return [shape for shape in drawing.shapes if isinstance(shape, Text)]
+    return [shape for shape in drawing.shapes if isinstance(shape, Lettering)]
 
 
 def words(drawing):

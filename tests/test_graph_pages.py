@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from qkov.analyses.graph.tables import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.report.report import report_figures, write_report
 from qkov.store.parquet import read_origin, write_tables
 from qkov.store.run import Run

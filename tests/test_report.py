@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from qkov.analyses.corpus.tables import ATTENTION
-from qkov.analyses.describe.tables import HEADS, SUBSTITUTION
+from qkov.analyses.corpus.schema import ATTENTION
+from qkov.analyses.describe.schema import HEADS, SUBSTITUTION
 from qkov.report.markdown import templates, tidy, with_tokens
 from qkov.report.report import TEMPLATES
 from qkov.store.parquet import read_origin, write_tables

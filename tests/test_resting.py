@@ -13,10 +13,10 @@ from qkov.analyses.describe.substitution import substitution_rows
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.described import Described
 from qkov.measures.description import load_description
 from qkov.measures.resting import is_resting, stream_lengths, text_in_view
 from qkov.measures.resting_rule import find_rule
+from qkov.measures.surrogate import Surrogate
 from qkov.measures.trust import attention_sums, correlation
 from qkov.models.run.attention import causal_softmax
 from qkov.models.run.model import Model
@@ -191,16 +191,16 @@ def passing(tmp_path_factory):
     run_stages(folder, ["fetch", "factor", "corpus", "describe"], changes)
     factors = Factors.load(folder / "data/factor")
     description = load_description(folder / "data/describe/description.safetensors")
-    return folder, Described(Model.load(folder / "data/factor"), factors, description)
+    return folder, Surrogate(Model.load(folder / "data/factor"), factors, description)
 
 
 def test_heads_that_rest_on_passing_tokens_are_described_once_those_are_known(passing):
-    folder, described = passing
+    folder, surrogate = passing
     facts = read_origin(folder / "data/describe/heads.parquet")["resting"]
     assert facts == {"positions": [0], "markers": [], "passing_layers": [1]}
     ids = torch.tensor([[0, 30, 31, 14, 33, 34, 23, 36]])
-    real = described.model.trace(ids, "pattern").pattern[1][0, 0]
-    told = described.patterns(1, ids, long=ids % 9 == 5)[-1][0, 0]
+    real = surrogate.model.trace(ids, "pattern").pattern[1][0, 0]
+    told = surrogate.patterns(1, ids, long=ids % 9 == 5)[-1][0, 0]
     assert real[-1, [3, 6]].sum() > 0.95
     np.testing.assert_allclose(told, real, atol=0.05)
     last = table(folder, "describe/substitution").iloc[-1]
@@ -208,13 +208,13 @@ def test_heads_that_rest_on_passing_tokens_are_described_once_those_are_known(pa
 
 
 def test_the_head_whose_description_leaves_streams_long_is_named_and_spared(passing):
-    _, described = passing
-    weights = described.description.weights.clone()
+    _, surrogate = passing
+    weights = surrogate.description.weights.clone()
     weights[1, 1] = 0
-    spoilt = replace(described, description=replace(described.description, weights=weights))
+    spoilt = replace(surrogate, description=replace(surrogate.description, weights=weights))
     ids = torch.randint(1, VOCAB, (4, 40), generator=torch.Generator().manual_seed(0))
     ids[:, 0] = 0
-    trace = described.model.trace(ids, "stream")
+    trace = surrogate.model.trace(ids, "stream")
     rows = substitution_rows(spoilt, ids, trace.final, stream_lengths(trace), torch.zeros(5, 2))
     *_, all_replaced, sparing = rows.data.to_pylist()
     assert all_replaced["long_streams"] > 0.05

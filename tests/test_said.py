@@ -20,8 +20,8 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import quote
 from qkov.measures.corpus import Corpus
-from qkov.measures.described import Described
 from qkov.measures.description import load_description
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
 from tests.projects import by_head, figures_unpainted, run_stages, table
 
@@ -98,14 +98,14 @@ def test_a_head_that_goes_by_distance_alone_has_no_rule_that_holds(tiny):
 def test_row_trust_is_a_plain_addition_to_the_stream_and_a_rerun(small):
     model, windows = held_out(small)
     factors = Factors.load(small / "data/factor")
-    described = Described(
+    surrogate = Surrogate(
         model, factors, load_description(small / "data/describe/description.safetensors")
     )
     ids = row_trust.passages_of(model, windows)
-    common = described.description.destinations
+    common = surrogate.description.destinations
     head = Head(0, 1)
     correlations = []
-    for source in row_trust.tried_sources(described):
+    for source in row_trust.tried_sources(surrogate):
         value = factors.E(0).vectors[source] @ factors.W_V(head)
 
         def read_it(layer, outputs, value=value):

@@ -10,7 +10,7 @@ import torch
 import typer
 
 from qkov.analyses.describe.params import DescribeParams
-from qkov.analyses.describe.tables import HEADS, RULES, SUBSTITUTION
+from qkov.analyses.describe.schema import HEADS, RULES, SUBSTITUTION
 from qkov.analyses.describe.windows import split_corpus
 from qkov.analyses.describe.work import analyse
 from qkov.circuits.factors import Factors

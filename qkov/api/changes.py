@@ -73,8 +73,8 @@ class Changes:
             return Edit(locate(self.loaded.model, head)._replace(site=site), lambda _: own)
 
         for layer in sorted({head.layer for head in heads}):
-            patterns = self.loaded.described.patterns(layer, batch)[TOP_RUNG]
-            values = self.loaded.described.values(layer, batch)
+            patterns = self.loaded.surrogate.patterns(layer, batch)[TOP_RUNG]
+            values = self.loaded.surrogate.values(layer, batch)
             for head in heads:
                 if head.layer == layer:
                     yield replacing(head, "pattern", patterns)

@@ -15,9 +15,9 @@ from qkov.api.opened import MODEL, Opened
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
-from qkov.measures.described import Described
 from qkov.measures.description import Description
 from qkov.measures.mean_outputs import MeanOutputs
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.mlp import Mlps, Place
 from qkov.models.run.model import Model
 
@@ -64,9 +64,9 @@ class Loaded:
         return factors
 
     @cached_property
-    def described(self) -> Described:
+    def surrogate(self) -> Surrogate:
         description = _in_torch(self.opened.description('"described"'))
-        return Described(self.model, self.factors, description)
+        return Surrogate(self.model, self.factors, description)
 
     @cached_property
     def means(self) -> MeanOutputs:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from qkov.api.changes import Changes
     from qkov.api.running import Runner
 
-Text = str | Iterable[Token]
+TextOrTokens = str | Iterable[Token]
 Change = Mapping[Any, float | str] | None  # such as {"L9H9": 0, "MLP10": "mean"}
 MOST_SEED = 2**32
 P = ParamSpec("P")
@@ -68,15 +68,15 @@ class OnText(Lookups):
 
         return lambda token: probabilities()[token]
 
-    def _ids(self, text: Text, extra: int = 0) -> list[int]:
+    def _ids(self, text: TextOrTokens, extra: int = 0) -> list[int]:
         given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
         return self._vocabulary.prompt(given, self._arch.context, "text", extra)
 
-    def tokens(self, text: Text) -> list[str]:
+    def tokens(self, text: TextOrTokens) -> list[str]:
         """The tokens that the model reads, BOS included."""
         return [self._vocabulary.labels[token] for token in self._ids(text)]
 
-    def attention(self, text: Text, described: bool = False) -> Array:
+    def attention(self, text: TextOrTokens, described: bool = False) -> Array:
         """[layer, head, destination, source].
 
         With `described`, no layer runs: the patterns are those of a project's descriptions.
@@ -84,7 +84,7 @@ class OnText(Lookups):
         ids = self._ids(text)
         return self._runner.attention(ids, described)
 
-    def predict(self, text: Text, k: int = 10, change: Change = None) -> pd.DataFrame:
+    def predict(self, text: TextOrTokens, k: int = 10, change: Change = None) -> pd.DataFrame:
         """The k likeliest next tokens: token_id, token, probability."""
         ids = self._ids(text)
         k = whole_number(k, "k", 1, self._arch.vocab)
@@ -94,7 +94,7 @@ class OnText(Lookups):
         warn_of(text_notes(self._vocabulary, text, likeliest["token"].iloc[0]))
         return likeliest
 
-    def losses(self, text: Text, change: Change = None) -> Array:
+    def losses(self, text: TextOrTokens, change: Change = None) -> Array:
         """Minus the log-probability of each token after the first."""
         ids = self._ids(text)
         from qkov.api.predicting import losses
@@ -103,7 +103,7 @@ class OnText(Lookups):
 
     def generate(
         self,
-        text: Text,
+        text: TextOrTokens,
         tokens: int = 20,
         change: Change = None,
         temperature: float = 0,
@@ -123,7 +123,7 @@ class OnText(Lookups):
 
     def explain(
         self,
-        text: Text,
+        text: TextOrTokens,
         answer: Token | None = None,
         versus: Token | None = None,
         change: Change = None,
@@ -155,7 +155,7 @@ class OnText(Lookups):
 
     def why(
         self,
-        text: Text,
+        text: TextOrTokens,
         head: OneHead,
         source: int,
         versus: int | None = None,

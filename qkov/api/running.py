@@ -55,7 +55,7 @@ class Runner:
         arch = loaded.model.arch
         batch = torch.tensor([ids])
         if described:
-            heads = loaded.described
+            heads = loaded.surrogate
             by_layer = [heads.patterns(layer, batch)[TOP_RUNG] for layer in range(arch.n_layers)]
         else:
             by_layer = loaded.model.trace(batch, "pattern").pattern

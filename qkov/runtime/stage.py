@@ -16,7 +16,7 @@ from qkov.runtime.pipeline import Stage, stage_of
 from qkov.store.atomic import remove_partial_files
 from qkov.store.code import require_same_code
 from qkov.store.digest import unchanged
-from qkov.store.record import Record, users_files
+from qkov.store.record import StageRecord, users_files
 
 
 def _read_sections(schemas: dict[str, type[BaseModel]]) -> dict[str, BaseModel]:
@@ -62,7 +62,7 @@ def run_stage(main: Callable[..., None], **schemas: type[BaseModel]) -> None:
             return list(chain(stage.inputs(), *users_files(sections).values()))
 
         with unchanged(files_read, f"The input files of {stage.name}"):
-            record = Record.take(stage.name, sections, stage.inputs())
+            record = StageRecord.take(stage.name, sections, stage.inputs())
             main(*sections.values())
             once_written.enter_context(_discarded_on_failure(stage))
             record.write(stage.folder)

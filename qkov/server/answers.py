@@ -8,7 +8,7 @@ from qkov.api import Circuits
 from qkov.api.arguments import change_from_text, one_head
 from qkov.api.predicting import pattern
 from qkov.report.explorer.prompts import prompt_page
-from qkov.report.explorer.values import Record, plain, rounded
+from qkov.report.explorer.values import JsObject, plain, rounded
 from qkov.runtime.errors import QkovError
 
 MOST_TOKENS = 256
@@ -35,7 +35,7 @@ class Question(BaseModel):
                 "Shorten it, or use `qkov explain`."
             )
 
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         raise NotImplementedError
 
 
@@ -43,23 +43,23 @@ class Explain(Question):
     answer: str = ""
     versus: str = ""
 
-    def _page(self, circuits: Circuits, effects: bool) -> Record:
+    def _page(self, circuits: Circuits, effects: bool) -> JsObject:
         found = circuits.explain(self.text, self.answer, self.versus, self.changes, effects)
         return prompt_page(found._tables) | {"notes": found.notes}
 
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         return self._page(circuits, effects=False)
 
 
 class Effects(Explain):
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         return self._page(circuits, effects=True)
 
 
 class Attention(Question):
     head: str
 
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         head = one_head(circuits._arch, self.head)
         attention = circuits._changed(self.changes, pattern, circuits._ids(self.text), head)
         return {
@@ -74,7 +74,7 @@ class Why(Question):
     versus: int | None = None
     dest: int = -1
 
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         rows = circuits.why(self.text, self.head, self.source, self.versus, self.dest, self.changes)
         return {**rows.attrs, "rows": plain(rows)}
 
@@ -83,7 +83,7 @@ class Generate(Question):
     tokens: Annotated[int, Field(ge=1, le=MOST_GENERATED)] = 20
     temperature: float = 0
 
-    def answer_from(self, circuits: Circuits) -> Record:
+    def answer_from(self, circuits: Circuits) -> JsObject:
         return {"text": circuits.generate(self.text, self.tokens, self.changes, self.temperature)}
 
 

@@ -30,7 +30,7 @@ class NamesModel(Protocol):
     def recorded(self, project: Path) -> dict[str, str]: ...
 
 
-class Record(BaseModel):
+class StageRecord(BaseModel):
     """It holds no times, so equal inputs give equal bytes, and later stages need not rerun."""
 
     format_version: Literal[1] = 1
@@ -42,7 +42,7 @@ class Record(BaseModel):
     @classmethod
     def take(
         cls, stage: str, sections: Mapping[str, BaseModel], inputs: Iterable[Path]
-    ) -> "Record":
+    ) -> "StageRecord":
         return cls(
             stage=stage,
             params={name: recorded(section, Path()) for name, section in sections.items()},
@@ -73,10 +73,10 @@ def files_metadata(section: ReadsFiles) -> dict[str, object]:
     return {"files": quick_digest(*section.files())}
 
 
-def read_records(files: Iterable[Path]) -> list[Record]:
+def read_records(files: Iterable[Path]) -> list[StageRecord]:
     """Those that can be read. The outputs of earlier releases have none."""
     records = []
     for file in files:
         with suppress(OSError, ValidationError):
-            records.append(Record.model_validate_json(file.read_bytes()))
+            records.append(StageRecord.model_validate_json(file.read_bytes()))
     return records

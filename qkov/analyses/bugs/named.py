@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from qkov.analyses.bugs.params import Case
-from qkov.analyses.bugs.tables import NAMED, REPAIRS
+from qkov.analyses.bugs.schema import NAMED, REPAIRS
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.pushes import Pushes, pushes, trace_for_pushes

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.composition.params import CompositionParams
-from qkov.analyses.composition.tables import SCORES
+from qkov.analyses.composition.schema import SCORES
 from qkov.circuits.arrays import times
 from qkov.circuits.weights import Weights, repeat_groups
 from qkov.store.table import PAIR, Rows, long_form

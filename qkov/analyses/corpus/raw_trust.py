@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.corpus.tables import TRUST_SUMS
+from qkov.analyses.corpus.schema import TRUST_SUMS
 from qkov.circuits.arrays import times
 from qkov.circuits.circuit import Factor
 from qkov.circuits.components import Head

@@ -9,7 +9,7 @@ from torch import Tensor
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import Scan, scan
-from qkov.analyses.corpus.tables import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
+from qkov.analyses.corpus.schema import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import smoothed
 from qkov.measures.mean_outputs import OUTPUT_SITES, MeanOutputs, OutputSums

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from qkov.circuits.vocabulary import quote
-from qkov.measures.described import Described
 from qkov.measures.description import OWN_MAP
+from qkov.measures.surrogate import Surrogate
 
 CLUSTERED = 4000  # of the commonest tokens. Any other joins the nearest class
 COMPONENTS = 40  # of each of the two views of a token
@@ -56,13 +56,13 @@ def _name(labels: list[str], members: list[int]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def token_classes(described: Described) -> Classes:
+def token_classes(surrogate: Surrogate) -> Classes:
     """By what a layer a third of the way up reads of a token, and by its unembedding."""
-    model = described.model
+    model = surrogate.model
     layer = model.arch.n_layers // 3
-    commonest = described.description.destinations[:CLUSTERED]
-    token_map = described.description.maps[layer, OWN_MAP]
-    as_read = _features(described.factors.E(layer).vectors, commonest, token_map)
+    commonest = surrogate.description.destinations[:CLUSTERED]
+    token_map = surrogate.description.maps[layer, OWN_MAP]
+    as_read = _features(surrogate.factors.E(layer).vectors, commonest, token_map)
     as_written = _features(model.weights.W_U.T.float(), commonest)
     points = torch.cat([as_read, as_written], dim=1)
     divisions = []

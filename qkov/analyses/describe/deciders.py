@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.circuits.components import Head
-from qkov.measures.described import Described
 from qkov.measures.resting import Lengths, is_long
+from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import TOP_RUNG
 from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
@@ -18,14 +18,14 @@ from qkov.runtime.progress import progress
 MOST_HEADS = 8
 
 
-def _lengths(described: Described, ids: Windows, real_share: Float[Tensor, "layer head"]) -> Tensor:
+def _lengths(surrogate: Surrogate, ids: Windows, real_share: Float[Tensor, "layer head"]) -> Tensor:
     """After so many layers as `real_share` has, with each pattern mixed from real and described."""
-    model = described.model
+    model = surrogate.model
     stream = model.embed(ids)
 
     def mix(layer: int, real: Pattern) -> Pattern:
         long = is_long(stream.detach().norm(dim=-1))
-        pattern = described.patterns(layer, ids, long)[TOP_RUNG]
+        pattern = surrogate.patterns(layer, ids, long)[TOP_RUNG]
         return pattern.lerp(real, real_share[layer, :, None, None])
 
     for layer in range(len(real_share)):
@@ -35,7 +35,7 @@ def _lengths(described: Described, ids: Windows, real_share: Float[Tensor, "laye
 
 
 def deciding_heads(
-    described: Described,
+    surrogate: Surrogate,
     ids: Windows,
     real_lengths: Lengths,
     wrongly_long: Bool[Tensor, "layer window pos"],
@@ -44,7 +44,7 @@ def deciding_heads(
 
     That is judged by the gradient, in the layer that most often first reads a wrong length.
     """
-    arch = described.model.arch
+    arch = surrogate.model.arch
     first_wrong = wrongly_long.byte().argmax(0)[wrongly_long.any(0)]
     layer = int(first_wrong.bincount().argmax())
     real = real_lengths[layer]
@@ -52,7 +52,7 @@ def deciding_heads(
     most_heads = min(MOST_HEADS, real_share.numel())
     heads: list[Head] = []
     for _ in progress("describe: deciding heads", range(most_heads), "head"):
-        lengths = _lengths(described, ids, real_share.requires_grad_())
+        lengths = _lengths(surrogate, ids, real_share.requires_grad_())
         if not (is_long(lengths, usual=real) & ~is_long(real)).any():
             break
         (slopes,) = torch.autograd.grad((lengths / real).log().square().mean(), real_share)

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.analyses.describe.tables import EXAMPLES, SAMPLED_EXAMPLES
+from qkov.analyses.describe.schema import EXAMPLES, SAMPLED_EXAMPLES
 from qkov.measures.resting import Mask, is_text, mean_over
 from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.hooks import Trace

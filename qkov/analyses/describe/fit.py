@@ -18,10 +18,10 @@ from qkov.circuits.architecture import Architecture
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.described import Described, Kinds
 from qkov.measures.description import Description
 from qkov.measures.resting import Mask, is_long, is_resting
 from qkov.measures.resting_rule import MOSTLY, RestingRule, find_rule
+from qkov.measures.surrogate import Kinds, Surrogate
 from qkov.measures.terms import RUNGS, terms_for
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream, Windows
@@ -86,19 +86,19 @@ def _fill_means(
             description.resting_input[layer, kind] = layer_input[is_kind].mean(0)
 
 
-def _fill_for_tables(described: Described, layer: int) -> None:
+def _fill_for_tables(surrogate: Surrogate, layer: int) -> None:
     """What the fitted tables need: each head's mean query, and each destination's bias."""
-    description = described.description
-    mean_query = described.model.attention.project("query", layer, description.mean[layer, None])
-    description.mean_query[layer] = described.factors.as_in_tables(layer, mean_query.squeeze(1))
+    description = surrogate.description
+    mean_query = surrogate.model.attention.project("query", layer, description.mean[layer, None])
+    description.mean_query[layer] = surrogate.factors.as_in_tables(layer, mean_query.squeeze(1))
     source_probabilities = description.source_probabilities()
-    for number in range(described.model.arch.n_heads):
+    for number in range(surrogate.model.arch.n_heads):
         head = Head(layer, number)
-        table = description.unnormalised(described.factors, head, read="source")
+        table = description.unnormalised(surrogate.factors, head, read="source")
         description.bias[head] = table.normalising_bias(source_probabilities)
 
 
-def _set_aside(described: Described, ids: Windows, resting: Mask) -> tuple[Tensor, Tensor]:
+def _set_aside(surrogate: Surrogate, ids: Windows, resting: Mask) -> tuple[Tensor, Tensor]:
     """The numbers of the windows on which the terms are weighed, and those of the others.
 
     Few queries come before a window's first passing token, and heads attend in another way there.
@@ -107,8 +107,8 @@ def _set_aside(described: Described, ids: Windows, resting: Mask) -> tuple[Tenso
     shuffled = torch.randperm(len(ids), generator=torch.Generator().manual_seed(0), device="cpu")
     order = shuffled.tolist()
     n_aside = max(1, min(WINDOWS_ASIDE, len(ids) // 3))
-    if described.has_passing_kind:
-        is_passing = resting & ~described.rule.kinds(ids).any(0)
+    if surrogate.has_passing_kind:
+        is_passing = resting & ~surrogate.rule.kinds(ids).any(0)
         n_before = (is_passing.cumsum(1) == 0).sum(1)
         latest = n_before.argsort(descending=True, stable=True)[: n_aside // 3].tolist()
         order = list(dict.fromkeys(latest + order))
@@ -132,8 +132,8 @@ def fit(
     rule = find_rule(ids, layer_inputs.lengths)
     are_long = _kinds_that_are_long(rule.kinds(ids), long)
     description = _blank(model.arch, token_probabilities, rule, are_long)
-    described = Described(model, factors, description)
-    aside, rest = _set_aside(described, ids, resting)
+    surrogate = Surrogate(model, factors, description)
+    aside, rest = _set_aside(surrogate, ids, resting)
 
     @lru_cache(maxsize=1)  # neighbouring layers mostly read the same embedding
     def regressions(E: Tokens) -> tuple[Regression, Regression]:
@@ -141,13 +141,13 @@ def fit(
 
     for layer in progress("describe: fitting", range(model.arch.n_layers), "layer"):
         layer_input = layer_inputs.normed[layer]
-        kinds = described.kinds(layer, ids, long[layer])
+        kinds = surrogate.kinds(layer, ids, long[layer])
         _fill_means(description, layer, kinds, resting, layer_input)
         on_rest, on_all = regressions(factors.E(layer))
         _fill_maps(description, layer, on_rest, layer_input[rest])
-        queries = draw_queries(described, layer, ids[aside], kinds[:, aside], layer_input[aside])
+        queries = draw_queries(surrogate, layer, ids[aside], kinds[:, aside], layer_input[aside])
         description.weights[layer] = term_weights(queries)
         _fill_maps(description, layer, on_all, layer_input)
-        _fill_for_tables(described, layer)
+        _fill_for_tables(surrogate, layer)
         release_freed_memory()
     return description

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.describe.means import Means
-from qkov.analyses.describe.tables import LINKS
+from qkov.analyses.describe.schema import LINKS
 from qkov.circuits.architecture import Architecture
 from qkov.measures.resting import Mask, text_in_view
 from qkov.models.run.attention import each_head

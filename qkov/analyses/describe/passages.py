@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from qkov.analyses.describe.tables import PASSAGES, TYPICAL_PASSAGES
+from qkov.analyses.describe.schema import PASSAGES, TYPICAL_PASSAGES
 from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.measures.resting import Mask

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qkov.circuits.arrays import times
 from qkov.circuits.components import Head
-from qkov.measures.described import Described
+from qkov.measures.surrogate import Surrogate
 
 WORDS = 1000  # of the commonest, among which the source is chosen
 LEAST_LETTERS = 3  # shorter ones are mostly the starts of other words
@@ -31,15 +31,15 @@ class RowExample(NamedTuple):
 class CommonTokens:
     """The part of the OV tables that lies between the commonest tokens, white space aside."""
 
-    def __init__(self, described: Described) -> None:
-        self.factors = described.factors
-        self.labels = described.model.vocabulary.labels
-        commonest: list[int] = described.description.destinations.tolist()
+    def __init__(self, surrogate: Surrogate) -> None:
+        self.factors = surrogate.factors
+        self.labels = surrogate.model.vocabulary.labels
+        commonest: list[int] = surrogate.description.destinations.tolist()
         self.ids = [token for token in commonest if self.labels[token].strip()]
-        words = filter(described.model.vocabulary.is_word, self.ids)
+        words = filter(surrogate.model.vocabulary.is_word, self.ids)
         whole = [word for word in words if len(self.labels[word].strip()) >= LEAST_LETTERS]
         self.words = (whole or self.ids)[:WORDS]
-        unembeddings = described.model.weights.W_U.T[self.ids].float()
+        unembeddings = surrogate.model.weights.W_U.T[self.ids].float()
         self.W_U = (unembeddings - unembeddings.mean(0)).T
 
     def logits(self, directions: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch token"]:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from qkov.analyses.describe.row_example import CommonTokens, RowExample
 from qkov.circuits.components import Head
-from qkov.measures.described import Described
 from qkov.measures.resting import is_text
 from qkov.measures.spread import evenly_spread
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.cache import KVCache
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
@@ -28,10 +28,10 @@ PASSAGE_TOKENS = 24  # that end in a destination
 Written = Float[Tensor, "head source d_model"]
 
 
-def tried_sources(described: Described) -> list[int]:
+def tried_sources(surrogate: Surrogate) -> list[int]:
     """Ordinary words, the same for every head."""
-    commonest = described.description.destinations.tolist()
-    words = list(filter(described.model.vocabulary.is_word, commonest[SOURCE_RANKS])) or commonest
+    commonest = surrogate.description.destinations.tolist()
+    words = list(filter(surrogate.model.vocabulary.is_word, commonest[SOURCE_RANKS])) or commonest
     return [words[place] for place in evenly_spread(len(words), SOURCES)]
 
 
@@ -47,8 +47,8 @@ def passages_of(model: Model, held_out: Windows) -> Windows:
 class Reading:
     """The model's runs on some passages, with a head made to read a word at their ends."""
 
-    def __init__(self, described: Described, held_out: Windows) -> None:
-        self.model = described.model
+    def __init__(self, surrogate: Surrogate, held_out: Windows) -> None:
+        self.model = surrogate.model
         ids = passages_of(self.model, held_out)
         self.trace = self.model.trace(ids, "stream", "key", "value", "output")
         self.last = torch.full((len(ids), 1), ids.shape[1] - 1)
@@ -66,18 +66,18 @@ class Reading:
         return is_text(trace)[:, -1].float() @ moved
 
 
-def row_columns(described: Described, held_out: Windows) -> dict[str, object]:
+def row_columns(surrogate: Surrogate, held_out: Windows) -> dict[str, object]:
     """Each head's `row_trust`, and one row of its table that the run bears out.
 
     The trust is the correlation of the mean change in the commonest tokens' logits with the
     source's row. The row that is shown is chosen for its strength, and so is no part of the trust.
     """
-    model = described.model
-    factors = described.factors
-    common = CommonTokens(described)
-    sources = tried_sources(described)
-    reading = Reading(described, held_out)
-    unembeddings = model.weights.W_U.T[described.description.destinations].float()
+    model = surrogate.model
+    factors = surrogate.factors
+    common = CommonTokens(surrogate)
+    sources = tried_sources(surrogate)
+    reading = Reading(surrogate, held_out)
+    unembeddings = model.weights.W_U.T[surrogate.description.destinations].float()
 
     def written_by(head: Head, strongest: int) -> Float[Tensor, "source d_model"]:
         read = factors.E(head.layer).vectors[[*sources, strongest]]

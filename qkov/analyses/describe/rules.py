@@ -15,9 +15,9 @@ from torch.special import xlogy
 
 from qkov.analyses.describe.classes import Classes, token_classes
 from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.tables import RULES
-from qkov.measures.described import Described
+from qkov.analyses.describe.schema import RULES
 from qkov.measures.resting import Mask, is_resting, text_in_view
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
@@ -170,11 +170,11 @@ class Rules:
     """Each head's best few on the fitted text. No two have the same class on either side."""
 
     def __init__(
-        self, described: Described, windows: Windows, inputs: LayerInputs, held_out_share: float
+        self, surrogate: Surrogate, windows: Windows, inputs: LayerInputs, held_out_share: float
     ) -> None:
         """`held_out_share` is the other text's size beside this one's."""
-        self.model = described.model
-        self.classes = token_classes(described)
+        self.model = surrogate.model
+        self.classes = token_classes(surrogate)
         names = self.classes.names
         self.source_names = [kind.format(name) for kind in OF_A_CLASS for name in names]
         self.source_names += [*BY_COPY, OWN_CLASS]

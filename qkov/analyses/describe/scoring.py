@@ -6,8 +6,8 @@ from torch import Tensor
 
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.passages import Passages
-from qkov.measures.described import Described
 from qkov.measures.resting import Mask, is_long, is_resting, text_in_view, text_pairs
+from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import RUNGS, TOP_RUNG
 from qkov.measures.trust import attention_sums, correlation
 from qkov.models.run.model import batches
@@ -24,11 +24,11 @@ NEAR = 3  # the last so many tokens, with the current one
 TINY = 1e-12  # in place of a probability of 0, whose log is no number
 
 
-def token_kinds(described: Described) -> dict[str, Bool[Tensor, " vocab"]]:
+def token_kinds(surrogate: Surrogate) -> dict[str, Bool[Tensor, " vocab"]]:
     """Which tokens are of each kind that a head may seek out."""
-    labels = described.model.vocabulary.labels
-    rarity = described.description.rarity
-    commonest_first = described.description.destinations
+    labels = surrogate.model.vocabulary.labels
+    rarity = surrogate.description.rarity
+    commonest_first = surrogate.description.destinations
 
     is_word = torch.tensor([label.strip().isalpha() for label in labels])
     is_capitalised = is_word & torch.tensor([label.strip()[:1].isupper() for label in labels])
@@ -51,15 +51,15 @@ def _earlier_copies(ids: Windows, text: Mask) -> Bool[Tensor, "window 1 dest sou
 class Scores:
     """Sums for every head over the held-out windows."""
 
-    def __init__(self, described: Described, held_out: Windows, text: Mask) -> None:
-        arch = described.model.arch
+    def __init__(self, surrogate: Surrogate, held_out: Windows, text: Mask) -> None:
+        arch = surrogate.model.arch
         self.layers = arch.layers
         self.tokens = held_out[text]
         self.queries_with_copies = int(_earlier_copies(held_out, text).any(-1).sum())
-        kinds = token_kinds(described)
+        kinds = token_kinds(surrogate)
         self.kind_names = list(kinds)
         self.kinds = torch.stack(list(kinds.values()), dim=-1).float()  # [vocab, kind]
-        self.passages = Passages(described.model.vocabulary)
+        self.passages = Passages(surrogate.model.vocabulary)
 
         heads = (arch.n_layers, arch.n_heads)
         self.trust_sums = torch.zeros(len(RUNGS), *heads, 3, dtype=torch.float64)
@@ -119,14 +119,14 @@ class Scores:
         }
 
 
-def score(described: Described, held_out: Windows, layer_inputs: LayerInputs) -> Scores:
+def score(surrogate: Surrogate, held_out: Windows, layer_inputs: LayerInputs) -> Scores:
     id_batches = batches(held_out, SCORED_TOKENS)
     input_batches = layer_inputs.split(len(id_batches[0]))
-    scores = Scores(described, held_out, ~is_resting(layer_inputs.lengths))
-    for layer in progress("describe: scoring", range(described.model.arch.n_layers), "layer"):
+    scores = Scores(surrogate, held_out, ~is_resting(layer_inputs.lengths))
+    for layer in progress("describe: scoring", range(surrogate.model.arch.n_layers), "layer"):
         for ids, inputs in zip(id_batches, input_batches, strict=True):
-            real = inputs.pattern(described.model, layer)
+            real = inputs.pattern(surrogate.model, layer)
             text = ~is_resting(inputs.lengths)
-            by_rung = described.patterns(layer, ids, is_long(inputs.lengths)[layer])
+            by_rung = surrogate.patterns(layer, ids, is_long(inputs.lengths)[layer])
             scores.add(layer, ids, text, real, by_rung)
     return scores

@@ -7,10 +7,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.analyses.describe.deciders import deciding_heads
-from qkov.analyses.describe.tables import SUBSTITUTION
+from qkov.analyses.describe.schema import SUBSTITUTION
 from qkov.circuits.components import Head
-from qkov.measures.described import Described
 from qkov.measures.resting import Lengths, Mask, is_long, stays_long
+from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG, VALUES, WHOLE_HEADS, WITH_VALUES
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Pattern, PerHead, Stream, Windows
@@ -73,29 +73,29 @@ class Outcome(NamedTuple):
     lengths: Lengths
 
 
-def _run_batch(described: Described, trials: list[Trial], ids: Windows) -> list[Outcome]:
+def _run_batch(surrogate: Surrogate, trials: list[Trial], ids: Windows) -> list[Outcome]:
     """The trials go through the layers side by side, and so share each layer's patterns."""
-    model = described.model
+    model = surrogate.model
     streams = [model.embed(ids)] * len(trials)
     lengths = torch.empty(len(trials), model.arch.n_layers, *ids.shape)
     for layer in range(model.arch.n_layers):
-        untold = described.patterns(layer, ids)
-        values = described.values(layer, ids) if any(one.with_values for one in trials) else None
+        untold = surrogate.patterns(layer, ids)
+        values = surrogate.values(layer, ids) if any(one.with_values for one in trials) else None
         for index, trial in enumerate(trials):
             stream = streams[index]
             lengths[index, layer] = stream.norm(dim=-1)
             by_rung = untold
-            if trial.is_told and described.has_passing_in(layer):
-                by_rung = described.patterns(layer, ids, is_long(lengths[index, layer]))
+            if trial.is_told and surrogate.has_passing_in(layer):
+                by_rung = surrogate.patterns(layer, ids, is_long(lengths[index, layer]))
             pattern = by_rung[trial.rung]
             streams[index] = _run_layer(model, layer, stream, trial, pattern, values)
     losses = [model.losses(final[:, :-1], ids[:, 1:]) for final in streams]
     return list(map(Outcome, losses, lengths))
 
 
-def _run(described: Described, trials: list[Trial], held_out: Windows) -> list[Outcome]:
+def _run(surrogate: Surrogate, trials: list[Trial], held_out: Windows) -> list[Outcome]:
     id_batches = progress("describe: substituting", batches(held_out, SUBSTITUTED_TOKENS), "batch")
-    by_batch = [_run_batch(described, trials, ids) for ids in id_batches]
+    by_batch = [_run_batch(surrogate, trials, ids) for ids in id_batches]
     return [
         Outcome(
             losses=torch.cat([part.losses for part in parts]),
@@ -110,7 +110,7 @@ def _wrongly_resting(outcome: Outcome, real_lengths: Lengths) -> Mask:
 
 
 def _deciders(
-    described: Described, held_out: Windows, real_lengths: Lengths, all_replaced: Outcome
+    surrogate: Surrogate, held_out: Windows, real_lengths: Lengths, all_replaced: Outcome
 ) -> list[Head]:
     """They are sought on the windows where most goes wrong. None, if next to nothing does."""
     wrong = _wrongly_resting(all_replaced, real_lengths)
@@ -119,29 +119,29 @@ def _deciders(
     worst = wrong.sum(1).argsort(descending=True, stable=True)[:SEARCHED_WINDOWS]
     in_each_layer = is_long(all_replaced.lengths, real_lengths) & ~is_long(real_lengths) & wrong
     return deciding_heads(
-        described, held_out[worst], real_lengths[:, worst], in_each_layer[:, worst]
+        surrogate, held_out[worst], real_lengths[:, worst], in_each_layer[:, worst]
     )
 
 
 def substitution_rows(
-    described: Described,
+    surrogate: Surrogate,
     held_out: Windows,
     real_final: Stream,
     real_lengths: Lengths,
     divergence: Float[Tensor, "layer head"],
 ) -> Rows:
     """If some heads decide which tokens rest, a last trial leaves those as they are."""
-    trials = _trials(divergence, described.has_passing_kind)
-    outcomes = _run(described, trials, held_out)
-    deciders = _deciders(described, held_out, real_lengths, outcomes[-1])
+    trials = _trials(divergence, surrogate.has_passing_kind)
+    outcomes = _run(surrogate, trials, held_out)
+    deciders = _deciders(surrogate, held_out, real_lengths, outcomes[-1])
     if deciders:
         replaced = trials[-1].replaced.clone()
         for head in deciders:
             replaced[head] = False
         trials.append(trials[-1]._replace(replaced=replaced, spared=tuple(deciders)))
-        outcomes += _run(described, trials[-1:], held_out)
+        outcomes += _run(surrogate, trials[-1:], held_out)
 
-    model_loss = float(described.model.losses(real_final[:, :-1], held_out[:, 1:]).mean())
+    model_loss = float(surrogate.model.losses(real_final[:, :-1], held_out[:, 1:]).mean())
     rows = [
         {
             "terms": trial.terms,

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
-from qkov.measures.described import Described, Kinds
+from qkov.measures.surrogate import Kinds, Surrogate
 from qkov.measures.terms import RUNGS, Term
 from qkov.models.run.attention import in_view
 from qkov.models.run.shapes import Stream, Windows
@@ -27,13 +27,13 @@ class Queries(NamedTuple):
 
 
 def _queries_at(
-    described: Described, layer: int, ids: Windows, kinds: Kinds, layer_input: Stream, dests: Tensor
+    surrogate: Surrogate, layer: int, ids: Windows, kinds: Kinds, layer_input: Stream, dests: Tensor
 ) -> Queries:
     """The queries at the positions `dests` of each window."""
-    model = described.model
+    model = surrogate.model
     n_windows, length = ids.shape
     positions = torch.arange(length)
-    scored = described.scored(layer, kinds)
+    scored = surrogate.scored(layer, kinds)
     visible = in_view(dests, length, model.arch.layers[layer].window)
     pairs = visible.ravel().nonzero().squeeze(1)  # their places in the flattened grid
 
@@ -46,13 +46,13 @@ def _queries_at(
     queries = model.attention.vectors("query", layer, layer_input[:, dests], dests)
     keys = model.attention.vectors("key", layer, layer_input, positions)
     real = model.attention.pattern(layer, queries, keys, dests)
-    values = described.terms(layer, ids, kinds, dests)
+    values = surrogate.terms(layer, ids, kinds, dests)
     terms = {term: by_pair(value * scored[term.source]) for term, value in values.items()}
     return Queries(visible.repeat(n_windows, 1), by_pair(real), terms)
 
 
 def draw_queries(
-    described: Described, layer: int, ids: Windows, kinds: Kinds, layer_input: Stream
+    surrogate: Surrogate, layer: int, ids: Windows, kinds: Kinds, layer_input: Stream
 ) -> Queries:
     """Seeded. None is at the first position, which has no choice of source.
 
@@ -69,7 +69,7 @@ def draw_queries(
         is_dest[shuffled[:per_window]] = True
         dests = 1 + is_dest[1:].nonzero().squeeze(1)
         draws.append(
-            _queries_at(described, layer, ids[batch], kinds[:, batch], layer_input[batch], dests)
+            _queries_at(surrogate, layer, ids[batch], kinds[:, batch], layer_input[batch], dests)
         )
     return Queries(
         visible=torch.cat([draw.visible for draw in draws]),

@@ -18,9 +18,7 @@ from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.row_trust import row_columns
 from qkov.analyses.describe.rules import Rules
 from qkov.analyses.describe.sampling import sample
-from qkov.analyses.describe.scoring import score
-from qkov.analyses.describe.substitution import substitution_rows
-from qkov.analyses.describe.tables import (
+from qkov.analyses.describe.schema import (
     EXAMPLES,
     HEADS,
     LINKS,
@@ -30,12 +28,14 @@ from qkov.analyses.describe.tables import (
     SUBSTITUTION,
     TYPICAL_PASSAGES,
 )
+from qkov.analyses.describe.scoring import score
+from qkov.analyses.describe.substitution import substitution_rows
 from qkov.analyses.describe.windows import Split
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import smoothed
-from qkov.measures.described import Described
 from qkov.measures.description import Description
+from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Windows
 from qkov.runtime.memory import release_freed_memory
@@ -84,7 +84,7 @@ def _undescribed(arch: Architecture, problem: str) -> Analysis:
 
 def _fit_on_corpus_and_samples(
     reader: CorpusReader, factors: Factors, split: Split, n_sampled: int
-) -> tuple[Described, Rules, Windows]:
+) -> tuple[Surrogate, Rules, Windows]:
     """The description, its rules, and the windows that the model wrote.
 
     What each layer reads on this text is the stage's largest tensor, and is freed on return.
@@ -100,21 +100,21 @@ def _fit_on_corpus_and_samples(
         sampled = sample(model, token_probabilities, out=for_samples)
         ids = torch.cat([ids, sampled.ids])
         token_probabilities = SAMPLED_SHARE * sampled.p + (1 - SAMPLED_SHARE) * token_probabilities
-    described = Described(
+    surrogate = Surrogate(
         model, factors, fit(model, factors, ids, layer_inputs, token_probabilities)
     )
-    rules = Rules(described, ids, layer_inputs, len(split.held_out) / len(ids))
-    return described, rules, ids[n_corpus:]
+    rules = Rules(surrogate, ids, layer_inputs, len(split.held_out) / len(ids))
+    return surrogate, rules, ids[n_corpus:]
 
 
-def _resting_facts(described: Described) -> dict[str, object]:
-    labels = described.model.vocabulary.labels
-    rule = described.rule
-    layers = range(described.model.arch.n_layers)
+def _resting_facts(surrogate: Surrogate) -> dict[str, object]:
+    labels = surrogate.model.vocabulary.labels
+    rule = surrogate.rule
+    layers = range(surrogate.model.arch.n_layers)
     return {
         "positions": rule.positions.tolist(),
         "markers": [labels[token] for token in rule.markers.tolist()],
-        "passing_layers": list(filter(described.has_passing_in, layers)),
+        "passing_layers": list(filter(surrogate.has_passing_in, layers)),
     }
 
 
@@ -135,17 +135,17 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
     sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
     n_sampled = math.ceil(sampled_tokens / length)
     reader = CorpusReader(model, n_tokens)  # each read also adds to its means, links and examples
-    described, rules, sampled = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
+    surrogate, rules, sampled = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
     release_freed_memory()
 
     # Test on the rest: beside the real patterns, and then in their place.
     held_out_inputs = LayerInputs.empty(arch, len(held_out), length)
     final_stream = reader.read(held_out, out=held_out_inputs)
-    scores = score(described, held_out, held_out_inputs)
+    scores = score(surrogate, held_out, held_out_inputs)
     judged_rules = rules.judged(held_out, held_out_inputs)
-    of_rows = row_columns(described, held_out)
+    of_rows = row_columns(surrogate, held_out)
     substitution = substitution_rows(
-        described, held_out, final_stream, held_out_inputs.lengths, scores.divergence
+        surrogate, held_out, final_stream, held_out_inputs.lengths, scores.divergence
     )
     release_freed_memory()
 
@@ -159,11 +159,11 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
         sampled_tokens=n_sampled * length,
         fitted_tokens=fitted.numel() + n_sampled * length,
         held_out_tokens=held_out.numel(),
-        resting=_resting_facts(described),
+        resting=_resting_facts(surrogate),
     )
     examples = (
         reader.examples.rows(params.examples),
         sampled_examples(model, sampled, params.examples),
     )
     tables = [heads, substitution, *reader.links.rows(), *examples, judged_rules]
-    return Analysis(described.description, [*tables, *scores.passages.rows()])
+    return Analysis(surrogate.description, [*tables, *scores.passages.rows()])

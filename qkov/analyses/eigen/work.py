@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.eigen.params import EigenParams
-from qkov.analyses.eigen.tables import EIGENVALUES, HEADS, RANDOM
+from qkov.analyses.eigen.schema import EIGENVALUES, HEADS, RANDOM
 from qkov.circuits.circuit import EVERY, Factor, FactoredCircuit, Tokens, copy_score_of
 from qkov.circuits.components import Head
 from qkov.circuits.expansion import Expansions

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from qkov.analyses.examples.params import ExamplesParams
-from qkov.analyses.examples.tables import OV, QK, TOKENS
+from qkov.analyses.examples.schema import OV, QK, TOKENS
 from qkov.circuits.circuit import top_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.factor.params import FactorParams
-from qkov.analyses.factor.tables import VOCABULARY
+from qkov.analyses.factor.schema import VOCABULARY
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary

@@ -12,9 +12,9 @@ from qkov.analyses.graph.nodes import edge_effects, left_out_rows, node_effects,
 from qkov.analyses.graph.params import GraphParams
 from qkov.analyses.graph.parts import standing
 from qkov.analyses.graph.run import GraphBatch, Plan
+from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.analyses.graph.scoring import CURVE_SIZES, enough_edges, scores
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
-from qkov.analyses.graph.tables import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
 from qkov.analyses.patching.batches import Batches, sample
 from qkov.analyses.patching.measure import Measurements

@@ -10,7 +10,7 @@ import torch
 from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.induction.behaviour import RepeatedTokens
 from qkov.analyses.induction.params import InductionParams
-from qkov.analyses.induction.tables import HEADS, LOSSES, SUMMED_OV
+from qkov.analyses.induction.schema import HEADS, LOSSES, SUMMED_OV
 from qkov.analyses.induction.weights import weight_rows
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qkov.analyses.patching.batch import PATCH_SITES, PatchSite
 from qkov.analyses.patching.measure import Effect, Measurements, SiteTrial, Trial
 from qkov.analyses.patching.params import PatchingParams
-from qkov.analyses.patching.tables import HEADS
+from qkov.analyses.patching.schema import HEADS
 from qkov.circuits.components import Head
 from qkov.store.table import Rows
 

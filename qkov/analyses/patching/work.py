@@ -12,7 +12,7 @@ from qkov.analyses.patching.batch import PATCH_SITES
 from qkov.analyses.patching.heads import NO_CIRCUIT, HeadCircuit, patch_heads, with_priority
 from qkov.analyses.patching.measure import Measurements, PositionTrial
 from qkov.analyses.patching.params import PatchingParams
-from qkov.analyses.patching.tables import EDGES, HEADS, MLPS, POSITIONS, PROBLEMS, SUMMARY
+from qkov.analyses.patching.schema import EDGES, HEADS, MLPS, POSITIONS, PROBLEMS, SUMMARY
 from qkov.circuits.components import Head
 from qkov.inputs.tasks import Problem, Row, Task, encode_task, space_hints
 from qkov.measures.tasks import performance_in

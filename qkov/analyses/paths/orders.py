@@ -11,13 +11,13 @@ from qkov.analyses.paths.frozen import Frozen, Stream, mean_descent
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
 
-Record = dict[str, float]
+LossRow = dict[str, float]
 
 
 class WindowRows(NamedTuple):
-    orders: list[Record]
-    heads: list[Record]
-    virtual_heads: list[Record]
+    orders: list[LossRow]
+    heads: list[LossRow]
+    virtual_heads: list[LossRow]
 
 
 def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Stream]]:
@@ -29,9 +29,9 @@ def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Stream]]:
     return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct
 
 
-def _head_rows(written: list[Tensor], from_bos: list[Tensor], descent: Stream) -> list[Record]:
+def _head_rows(written: list[Tensor], from_bos: list[Tensor], descent: Stream) -> list[LossRow]:
     """Order 1: what each head writes when it reads the embedding alone."""
-    rows: list[Record] = []
+    rows: list[LossRow] = []
     for layer in range(len(written)):
         gains = (written[layer] * descent).sum((1, 2)).tolist()
         bos_gains = (from_bos[layer] * descent).sum((1, 2)).tolist()
@@ -42,9 +42,9 @@ def _head_rows(written: list[Tensor], from_bos: list[Tensor], descent: Stream) -
 
 def _virtual_head_rows(
     frozen: Frozen, written: list[Tensor], from_bos: list[Tensor], descent: Stream
-) -> list[Record]:
+) -> list[LossRow]:
     """Order 2: what a later head writes when it reads that."""
-    rows: list[Record] = []
+    rows: list[LossRow] = []
     for later in range(1, len(written)):
         wanted = frozen.pull_back(later, descent).flatten(1).T
         for earlier in range(later):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 import torch
 
-from qkov.analyses.paths.orders import Record, window_rows
+from qkov.analyses.paths.orders import LossRow, window_rows
 from qkov.analyses.paths.params import PathsParams
-from qkov.analyses.paths.tables import HEADS, ORDERS, TRUST, VIRTUAL_HEADS
+from qkov.analyses.paths.schema import HEADS, ORDERS, TRUST, VIRTUAL_HEADS
 from qkov.measures.corpus import Corpus
 from qkov.measures.spread import evenly_spread
 from qkov.measures.trust import SUM_NAMES, correlation
@@ -16,7 +16,7 @@ from qkov.runtime.progress import progress
 from qkov.store.table import HEAD, PAIR, Rows
 
 
-def _over_windows(by_window: Iterable[list[Record]], keys: Iterable[str]) -> pd.DataFrame:
+def _over_windows(by_window: Iterable[list[LossRow]], keys: Iterable[str]) -> pd.DataFrame:
     """Means, with the standard errors of loss and gain."""
     rows = pd.DataFrame([row for of_window in by_window for row in of_window])
     if rows.empty:

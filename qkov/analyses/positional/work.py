@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from qkov.analyses.positional.params import PositionalParams
-from qkov.analyses.positional.tables import ATTENTION, HEADS, WRITES
+from qkov.analyses.positional.schema import ATTENTION, HEADS, WRITES
 from qkov.circuits.circuit import top_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors

@@ -10,7 +10,7 @@ from qkov.analyses.prompts.effects import effects
 from qkov.analyses.prompts.params import Encoded, Prompt
 from qkov.analyses.prompts.parts import part_rows
 from qkov.analyses.prompts.reading import Logits, Reading
-from qkov.analyses.prompts.tables import ATTRIBUTION, LENS, PARTS, PREDICTIONS, SUMMARY, TOKENS
+from qkov.analyses.prompts.schema import ATTRIBUTION, LENS, PARTS, PREDICTIONS, SUMMARY, TOKENS
 from qkov.measures.mean_outputs import MeanOutputs
 from qkov.models.run.model import Model
 from qkov.store.table import Rows, Table, long_form

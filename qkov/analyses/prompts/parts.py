@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qkov.analyses.prompts.effects import Effect, listed_parts
 from qkov.analyses.prompts.reading import Reading
-from qkov.analyses.prompts.tables import PARTS
+from qkov.analyses.prompts.schema import PARTS
 from qkov.circuits.components import Component, End, Head, Mlp, Neuron
 from qkov.measures.mean_outputs import outputs_of
 from qkov.measures.written import NOTHING, tokens_along

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from qkov.analyses.prompts import tables
+from qkov.analyses.prompts import schema
 from qkov.analyses.prompts.explanation import attribution, explanation, named_rows, probability
 from qkov.analyses.prompts.params import Encoded, Prompt, PromptsParams, check_size
 from qkov.analyses.prompts.reading import Reading
@@ -17,7 +17,7 @@ from qkov.runtime.progress import progress
 from qkov.store.memo import Memo
 from qkov.store.table import Rows, Table
 
-TABLES = [table for table in vars(tables).values() if isinstance(table, Table)]
+TABLES = [table for table in vars(schema).values() if isinstance(table, Table)]
 
 
 def _explain(
@@ -28,10 +28,10 @@ def _explain(
     if ids.contrast:
         on_contrast = Reading(model, ids.contrast, reading.answer, reading.versus)
         answer = ids.answer or [reading.answer]
-        found[tables.SUMMARY]["contrast_probability"] = probability(on_contrast, answer)
-        found[tables.CONTRAST_ATTRIBUTION] = attribution(on_contrast)
+        found[schema.SUMMARY]["contrast_probability"] = probability(on_contrast, answer)
+        found[schema.CONTRAST_ATTRIBUTION] = attribution(on_contrast)
     if model.arch.n_layers and reading.is_source.any():
-        found[tables.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(reading, factors)])
+        found[schema.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(reading, factors)])
     return named_rows(name, found)
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from qkov.analyses.relations.params import RelationsParams
-from qkov.analyses.relations.tables import GUESSES, HEADS, PAIRS
+from qkov.analyses.relations.schema import GUESSES, HEADS, PAIRS
 from qkov.circuits.circuit import FactoredCircuit
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors

@@ -9,8 +9,8 @@ import pandas as pd
 
 from qkov.analyses.roles.head import Measured
 from qkov.analyses.roles.params import RolesParams
+from qkov.analyses.roles.schema import EVIDENCE, HEADS
 from qkov.analyses.roles.sentence import sentence
-from qkov.analyses.roles.tables import EVIDENCE, HEADS
 from qkov.circuits.components import Head
 from qkov.store.run import records
 from qkov.store.table import HEAD, Rows

@@ -14,7 +14,7 @@ from qkov.analyses.tables.block import Block
 from qkov.analyses.tables.notable import best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.patterns import CopyPatterns
-from qkov.analyses.tables.tables import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
+from qkov.analyses.tables.schema import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
 from qkov.circuits.components import Head
 from qkov.circuits.expansion import Expansions
 from qkov.circuits.factors import Factors

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.analyses.tokens.params import TokensParams
-from qkov.analyses.tokens.tables import OV, QK
+from qkov.analyses.tokens.schema import OV, QK
 from qkov.circuits.circuit import FactoredCircuit
 from qkov.circuits.components import Head
 from qkov.circuits.expansion import Expansions

@@ -48,14 +48,14 @@ def train_tokenizer(files: list[Path], vocab: int, column: str | None = None) ->
 
 
 @dataclass(frozen=True)
-class Text:
+class SplitText:
     train: Ids
     held_out: Ids  # whole windows, one per row
 
 
 def split_text(
     files: list[Path], tokenizer: Tokenizer, context: int, column: str | None = None
-) -> Text:
+) -> SplitText:
     """Hold out every fiftieth window, so that every part of the text is in both sets."""
     encoded = [tokenizer.encode(block).ids for block in _blocks(files, column)]
     ids = np.concatenate([np.zeros(0, int), *encoded])  # there may be no block at all
@@ -67,7 +67,7 @@ def split_text(
         )
     windows = ids[: n_windows * context].reshape(n_windows, context)
     is_held_out = np.arange(n_windows) % HELD_OUT_EVERY == 1
-    return Text(train=windows[~is_held_out].ravel(), held_out=windows[is_held_out])
+    return SplitText(train=windows[~is_held_out].ravel(), held_out=windows[is_held_out])
 
 
 def after_bos(targets: Ids) -> Ids:
@@ -112,7 +112,7 @@ def _all_but_bos(vocab: int) -> Ids:
     return np.arange(BOS_ID + 1, vocab)
 
 
-def batch(text: Text, recipe: Recipe, vocab: int, step: int) -> tuple[Ids, Ids]:
+def batch(text: SplitText, recipe: Recipe, vocab: int, step: int) -> tuple[Ids, Ids]:
     """Inputs and targets for one step."""
     rng = np.random.default_rng([recipe.seed, step])
     if step < recipe.induction_warmup:

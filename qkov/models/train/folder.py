@@ -12,7 +12,7 @@ from qkov.models.train.recipe import BOS, Recipe
 from qkov.store.atomic import write_bytes, write_json, write_text
 
 
-class Record(NamedTuple):
+class TrainingResult(NamedTuple):
     """How far a model was trained, and how well it does."""
 
     step: int
@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
 
 def write_model(
-    folder: Path, network: Network, tokenizer: Tokenizer, recipe: Recipe, record: Record
+    folder: Path, network: Network, tokenizer: Tokenizer, recipe: Recipe, result: TrainingResult
 ) -> None:
     config = {
         "attn_only": True,
@@ -36,16 +36,16 @@ def write_model(
     write_bytes(folder / "model.safetensors", save(network.checkpoint()))
     write_text(folder / "tokenizer.json", tokenizer.to_str())
     write_json(folder / "tokenizer_config.json", {"bos_token": BOS})
-    write_json(folder / "training.json", {"recipe": asdict(recipe), **record._asdict()})
+    write_json(folder / "training.json", {"recipe": asdict(recipe), **result._asdict()})
     write_json(folder / "config.json", config)  # last: only a whole model has one
 
 
-def write_card(folder: Path, recipe: Recipe, record: Record) -> None:
+def write_card(folder: Path, recipe: Recipe, result: TrainingResult) -> None:
     flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in asdict(recipe).items())
     write_text(
         folder / "README.md",
         f"# A {recipe.layers}-layer attention-only model\n\n"
-        f"Trained on {record.train_tokens:,} tokens, to a held-out loss of "
-        f"{record.held_out_loss:.3f} nats per token.\n\n"
+        f"Trained on {result.train_tokens:,} tokens, to a held-out loss of "
+        f"{result.held_out_loss:.3f} nats per token.\n\n"
         f"```sh\nqkov train TEXT FOLDER {flags}\n```\n",
     )

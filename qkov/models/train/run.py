@@ -13,7 +13,7 @@ import torch
 
 from qkov.inputs.text import text_files
 from qkov.models.train.data import batch, split_text, train_tokenizer
-from qkov.models.train.folder import Record, write_card, write_model
+from qkov.models.train.folder import TrainingResult, write_card, write_model
 from qkov.models.train.network import Network
 from qkov.models.train.optimise import held_out_loss, make_optimiser, take_step
 from qkov.models.train.recipe import Recipe
@@ -80,11 +80,13 @@ class Training:
         self.optimiser.load_state_dict(state["optimiser"])
         self.step = state["step"]
 
-    def write_model(self, folder: Path) -> Record:
+    def write_model(self, folder: Path) -> TrainingResult:
         loss = round(self.held_out_loss(), 4)
-        record = Record(step=self.step, train_tokens=len(self.text.train), held_out_loss=loss)
-        write_model(folder, self.network, self.tokenizer, self.recipe, record)
-        return record
+        result = TrainingResult(
+            step=self.step, train_tokens=len(self.text.train), held_out_loss=loss
+        )
+        write_model(folder, self.network, self.tokenizer, self.recipe, result)
+        return result
 
 
 def _saved_state(folder: Path) -> dict[str, Any] | None:
@@ -133,7 +135,7 @@ def train(
 
     # Round as the file will, so that the stated loss is that of the stored weights.
     training.network.half().float()
-    record = training.write_model(folder)
-    write_card(folder, recipe, record)
+    result = training.write_model(folder)
+    write_card(folder, recipe, result)
     (folder / STATE).unlink()
-    return record.held_out_loss
+    return result.held_out_loss

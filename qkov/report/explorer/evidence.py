@@ -8,7 +8,7 @@ import numpy as np
 from qkov.measures.thresholds import SUPPRESSES
 from qkov.report.explorer import shards
 from qkov.report.explorer.ranked import RankedTable
-from qkov.report.explorer.values import Record, rounded, with_visible
+from qkov.report.explorer.values import JsObject, rounded, with_visible
 from qkov.report.sections.effects import strong_links
 from qkov.report.tokens import visible
 from qkov.store.run import Run, records
@@ -103,7 +103,7 @@ def _lowered(run: Run) -> ByHead:
     return lowered
 
 
-def by_head(run: Run) -> Iterator[Record]:
+def by_head(run: Run) -> Iterator[JsObject]:
     """In the model's order."""
     parts = {
         "passages": _passages(run, "describe/passages"),

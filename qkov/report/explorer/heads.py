@@ -9,13 +9,13 @@ import pandas as pd
 from qkov.report.explorer import evidence
 from qkov.report.explorer.graphs import parts_by_node
 from qkov.report.explorer.rows import EXAMPLES_TOP, commonest, read_top, rows_of, sources_each
-from qkov.report.explorer.values import Record, rounded
+from qkov.report.explorer.values import JsObject, rounded
 from qkov.store.run import Run
 
 DISTANCES = 16  # in the chart of attention by distance
 
 
-def _disc(eigenvalues: pd.DataFrame) -> Record:
+def _disc(eigenvalues: pd.DataFrame) -> JsObject:
     """Points within the unit circle, and the magnitude that its rim stands for."""
     points = np.column_stack([eigenvalues["real"], eigenvalues["imag"]])
     points = points[np.isfinite(points).all(axis=1)]
@@ -23,15 +23,15 @@ def _disc(eigenvalues: pd.DataFrame) -> Record:
     return {"radius": float(f"{radius:.3g}"), "points": rounded(points / (radius or 1), digits=3)}
 
 
-def _discs(run: Run) -> dict[object, Record]:
+def _discs(run: Run) -> dict[object, JsObject]:
     return {name: _disc(rows) for name, rows in run.table("eigen/eigenvalues").groupby("name")}
 
 
-def _profiles(run: Run) -> dict[object, Record]:
+def _profiles(run: Run) -> dict[object, JsObject]:
     """Each head's attention by distance, from positions alone and on text."""
     attention = run.table("positional/attention")
     near = attention[attention["distance"] < DISTANCES]
-    profiles: dict[object, Record] = defaultdict(lambda: {"weights": [], "text": []})
+    profiles: dict[object, JsObject] = defaultdict(lambda: {"weights": [], "text": []})
     for (name, basis), values in near.groupby(["name", "basis"])["attention"]:
         profiles[name][basis] = rounded(values, digits=4)
     return profiles
@@ -47,7 +47,7 @@ def _notable_sources(run: Run, most: int) -> dict[str, dict[int, str]]:
     return notable
 
 
-def _table_rows(run: Run) -> Iterator[Record]:
+def _table_rows(run: Run) -> Iterator[JsObject]:
     """For each head: its notable sources, then the commonest. None if `tables.heads` lacks it."""
     most = sources_each(run.about("tables/skip_trigrams")["heads"])
     common = commonest(run, most)
@@ -65,7 +65,7 @@ def _table_rows(run: Run) -> Iterator[Record]:
         }
 
 
-def _example_rows(run: Run) -> Iterator[Record]:
+def _example_rows(run: Run) -> Iterator[JsObject]:
     """For each head, its rows for the user's tokens."""
     sources = run.table("examples/tokens")["source_id"].unique().tolist()
     qk = read_top(run, "examples/qk", sources, EXAMPLES_TOP)
@@ -74,12 +74,12 @@ def _example_rows(run: Run) -> Iterator[Record]:
         yield {"examples": rows_of(number, sources, qk, ov)}
 
 
-def head_pages(run: Run) -> Iterator[tuple[str, Record]]:
+def head_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
     discs = _discs(run)
     profiles = _profiles(run)
     in_tasks = parts_by_node(run)
     parts = zip(_table_rows(run), _example_rows(run), evidence.by_head(run), strict=True)
     for head, (rows, examples, on_corpus) in zip(run.arch.heads(), parts, strict=True):
         name = str(head)
-        charts: Record = {"disc": discs[name], "profile": profiles[name]}
+        charts: JsObject = {"disc": discs[name], "profile": profiles[name]}
         yield name, charts | rows | examples | on_corpus | {"tasks": in_tasks[name]}

@@ -4,7 +4,7 @@ from qkov.circuits.architecture import Architecture
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.explorer.prompts import summaries
 from qkov.report.explorer.shards import SHARD_TOKENS
-from qkov.report.explorer.values import Record, with_visible
+from qkov.report.explorer.values import JsObject, with_visible
 from qkov.report.figures.heads import ROLES
 from qkov.report.reliability import output_noise
 from qkov.report.tokens import LEGEND, MARKS, visible
@@ -21,7 +21,7 @@ def _marks(texts: list[str]) -> dict[str, str]:
     }
 
 
-def _heads(run: Run) -> list[Record]:
+def _heads(run: Run) -> list[JsObject]:
     if not run.arch.n_layers:
         return []
     heads = run.table("roles/heads").assign(exact=run.table("describe/heads")["exact"])
@@ -33,7 +33,7 @@ def factors_key(arch: Architecture, digest: str) -> str:
     return key_of(arch.source, digest)
 
 
-def bare_overview(arch: Architecture, texts: list[str]) -> Record:
+def bare_overview(arch: Architecture, texts: list[str]) -> JsObject:
     """Enough to show one prediction, with no project. `texts` are all that may need marks."""
     return {
         "model": visible(arch.source["name"], spaces=False),
@@ -47,7 +47,7 @@ def bare_overview(arch: Architecture, texts: list[str]) -> Record:
     }
 
 
-def overview(run: Run) -> Record:
+def overview(run: Run) -> JsObject:
     arch = run.arch
     tables_origin = run.about("tables/skip_trigrams")
     examples_origin = run.about("examples/tokens")

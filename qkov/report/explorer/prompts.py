@@ -6,7 +6,7 @@ import pandas as pd
 
 from qkov.report import explained
 from qkov.report.explained import Tables
-from qkov.report.explorer.values import Record, plain, rounded
+from qkov.report.explorer.values import JsObject, plain, rounded
 from qkov.report.tokens import visible
 from qkov.store.run import Run
 
@@ -23,7 +23,7 @@ TABLES = (
 )
 
 
-def summaries(summary: pd.DataFrame) -> list[Record]:
+def summaries(summary: pd.DataFrame) -> list[JsObject]:
     """With their sentences as the report shows them."""
     rows = plain(summary)
     for row in rows:
@@ -33,7 +33,7 @@ def summaries(summary: pd.DataFrame) -> list[Record]:
     return rows
 
 
-def _grids(attribution: pd.DataFrame, length: int) -> Record:
+def _grids(attribution: pd.DataFrame, length: int) -> JsObject:
     """Attention and pushes, by head and then by position."""
     heads = attribution[attribution["component"] == "head"]
     heads = heads.sort_values(["layer", "head", "position"])
@@ -43,7 +43,7 @@ def _grids(attribution: pd.DataFrame, length: int) -> Record:
     }
 
 
-def _parts(tables: Tables) -> Record:
+def _parts(tables: Tables) -> JsObject:
     parts = tables["parts"]
     return {
         "pushing": plain(explained.most_pushing(parts)),
@@ -53,11 +53,11 @@ def _parts(tables: Tables) -> Record:
     }
 
 
-def prompt_page(tables: Tables) -> Record:
+def prompt_page(tables: Tables) -> JsObject:
     tokens = {part: rows.tolist() for part, rows in tables["tokens"].groupby("part")["token"]}
     on_text = tables["attribution"]
     totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
-    page: Record = {
+    page: JsObject = {
         "summary": summaries(tables["summary"])[0],
         "tokens": tokens,
         "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
@@ -72,7 +72,7 @@ def prompt_page(tables: Tables) -> Record:
     return page
 
 
-def prompt_pages(run: Run) -> Iterator[tuple[str, Record]]:
+def prompt_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
     tables = {name: run.table(f"prompts/{name}") for name in TABLES if run.has(f"prompts/{name}")}
     for number, prompt in enumerate(tables["summary"]["prompt"]):
         own = {name: rows[rows["prompt"] == prompt] for name, rows in tables.items()}

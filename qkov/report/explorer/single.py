@@ -5,13 +5,13 @@ import re
 from qkov.circuits.architecture import Architecture
 from qkov.report.explorer.overview import bare_overview
 from qkov.report.explorer.site import STATIC
-from qkov.report.explorer.values import Record, script
+from qkov.report.explorer.values import JsObject, script
 
 STYLE = re.compile(r'<link rel="stylesheet" href="(.+?)">')
 SCRIPT = re.compile(r' *<script defer src="(.+?)"></script>\n')
 
 
-def single_page(arch: Architecture, labels: list[str], page: Record) -> str:
+def single_page(arch: Architecture, labels: list[str], page: JsObject) -> str:
     """`page` is a prompt's, with the `model`'s title, its `change` and the `notes` on the input."""
     index = (STATIC / "index.html").read_text("utf-8")
     *libraries, app = [(STATIC / name).read_text("utf-8") for name in SCRIPT.findall(index)]

@@ -1,7 +1,7 @@
 """What the pages of tasks and of relations show."""
 
 from qkov.report.explorer.graphs import graph_page
-from qkov.report.explorer.values import Record, plain, rounded, with_visible
+from qkov.report.explorer.values import JsObject, plain, rounded, with_visible
 from qkov.report.ordering import strongest_first
 from qkov.report.sections.graphs import graphs
 from qkov.report.sections.tasks import (
@@ -16,7 +16,7 @@ PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
 
 
-def _circuit(run: Run, task: str) -> Record:
+def _circuit(run: Run, task: str) -> JsObject:
     heads = circuit_heads(run, task)
     edges = strongest_first(circuit_edges(run, task), "effect")
     sites = {
@@ -32,7 +32,7 @@ def _circuit(run: Run, task: str) -> Record:
     }
 
 
-def task_pages(run: Run) -> list[Record]:
+def task_pages(run: Run) -> list[JsObject]:
     summary = run.table("patching/summary")
     pages = with_visible(summary, "example_text", "example_contrast")
     graph_of = graphs(run)
@@ -47,18 +47,18 @@ def task_pages(run: Run) -> list[Record]:
     return pages
 
 
-def _guesses(run: Run, relation: str) -> Record:
+def _guesses(run: Run, relation: str) -> JsObject:
     """By head, the best first, and then by source."""
     guesses = run.table("relations/guesses")
     by_head = guesses[guesses["relation"] == relation].groupby("name", sort=False)
     return {name: rows.set_index("source")["guess"].to_dict() for name, rows in by_head}
 
 
-def relation_pages(run: Run) -> list[Record]:
+def relation_pages(run: Run) -> list[JsObject]:
     heads = run.table("relations/heads")
-    pages: list[Record] = []
+    pages: list[JsObject] = []
     for relation, pairs in run.table("relations/pairs").groupby("relation"):
         best = heads[heads["relation"] == relation].head(HEADS_EACH)
-        page: Record = {"relation": relation, "pairs": plain(pairs), "heads": plain(best)}
+        page: JsObject = {"relation": relation, "pairs": plain(pairs), "heads": plain(best)}
         pages.append(page | {"guesses": _guesses(run, str(relation))})
     return pages

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from qkov.report.tokens import visible
 
-Record = dict[Any, object]  # becomes one object in JavaScript
+JsObject = dict[Any, object]  # becomes one object in JavaScript
 
 
 def rounded(values: ArrayLike, digits: int) -> list[object]:
@@ -29,12 +29,12 @@ def _plain(cell: object) -> object:
     return None if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
-def plain(table: pd.DataFrame) -> list[Record]:
+def plain(table: pd.DataFrame) -> list[JsObject]:
     """A mapping for each row, with None for what is missing or infinite."""
     return [{key: _plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
 
 
-def with_visible(table: pd.DataFrame, *text_columns: str) -> list[Record]:
+def with_visible(table: pd.DataFrame, *text_columns: str) -> list[JsObject]:
     """The rows, with the sentences in these columns as the report shows them."""
     rows = plain(table)
     for row in rows:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from qkov.report.figures.graph.drawing import graph_drawing
-from qkov.report.figures.graph.shapes import FONT, NONE, Line, Text
+from qkov.report.figures.graph.shapes import FONT, NONE, Lettering, Line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def _draw_line(axes: Axes, line: Line, order: int) -> None:
     axes.add_artist(polygon)
 
 
-def _draw_text(axes: Axes, text: Text, order: int) -> None:
+def _draw_text(axes: Axes, text: Lettering, order: int) -> None:
     axes.text(
         text.x,
         text.baseline,

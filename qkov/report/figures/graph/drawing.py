@@ -10,7 +10,7 @@ from qkov.report.figures.graph.labels import SMALL_SIZE, box_label, shown_tokens
 from qkov.report.figures.graph.parts import EMBEDDING, LOGITS, Box, Link, boxes_of, links_of
 from qkov.report.figures.graph.placing import PITCH, TOKEN_HEIGHT, Placed, place
 from qkov.report.figures.graph.routing import Rect, Router
-from qkov.report.figures.graph.shapes import FAINT, XY, Drawing, Line, Shape, Text, text_width
+from qkov.report.figures.graph.shapes import FAINT, XY, Drawing, Lettering, Line, Shape, text_width
 from qkov.report.figures.style import label
 from qkov.store.run import records
 
@@ -71,8 +71,8 @@ def _tokens(placed: Placed) -> Iterator[Shape]:
     first, middle = placed.tokens[0]
     leftmost_band = min(PITCH * rect.left for rect in placed.bands.values())
     x = min(PITCH * middle - first.width / 2, leftmost_band) - MARGIN_NAMES
-    yield Text("text", x, looks.TOKEN_TOP / 2, SMALL_SIZE, FAINT, bold=True, centred=False)
-    yield Text("contrast", x, looks.CONTRAST_Y, SMALL_SIZE, FAINT, bold=True, centred=False)
+    yield Lettering("text", x, looks.TOKEN_TOP / 2, SMALL_SIZE, FAINT, bold=True, centred=False)
+    yield Lettering("contrast", x, looks.CONTRAST_Y, SMALL_SIZE, FAINT, bold=True, centred=False)
 
 
 def _extent(shapes: list[Shape]) -> tuple[float, float, float]:

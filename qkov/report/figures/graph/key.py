@@ -8,7 +8,14 @@ import pandas as pd
 from qkov.report.figures.graph import looks
 from qkov.report.figures.graph.labels import SMALL_SIZE
 from qkov.report.figures.graph.parts import Box, Link
-from qkov.report.figures.graph.shapes import FAINT, LINE_HEIGHT, Shape, Text, text_width, wrapped
+from qkov.report.figures.graph.shapes import (
+    FAINT,
+    LINE_HEIGHT,
+    Lettering,
+    Shape,
+    text_width,
+    wrapped,
+)
 from qkov.report.markdown import counted, listing, number
 
 INPUT_NAMES = {"Q": "queries", "K": "keys", "V": "values", "": "an MLP or the logits"}
@@ -46,7 +53,7 @@ def key(links: list[Link], has_readers: bool, x: float, y: float) -> Iterator[Sh
             yield from looks.link_lines([(sample, SAMPLE_WIDTH)], into)
             yield from looks.link_end(sample, SAMPLE_WIDTH, into)
         x += SAMPLE_LENGTH + SPACE + (looks.PORT_RADIUS if into else 0)
-        yield Text(meaning, x, y, SMALL_SIZE, centred=False)
+        yield Lettering(meaning, x, y, SMALL_SIZE, centred=False)
         x += text_width(meaning, SMALL_SIZE) + 2 * SPACE
 
 
@@ -88,8 +95,10 @@ def caption(
     return " ".join(sentences)
 
 
-def paragraph(text: str, x: float, top: float, width: float) -> list[Text]:
+def paragraph(text: str, x: float, top: float, width: float) -> list[Lettering]:
     return [
-        Text(line, x, top - number * LINE_HEIGHT * SMALL_SIZE, SMALL_SIZE, FAINT, centred=False)
+        Lettering(
+            line, x, top - number * LINE_HEIGHT * SMALL_SIZE, SMALL_SIZE, FAINT, centred=False
+        )
         for number, line in enumerate(wrapped(text, SMALL_SIZE, FILLED * width))
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from qkov.report.figures.graph.parts import Box, changed_positions
-from qkov.report.figures.graph.shapes import FAINT, INK, LINE_HEIGHT, Text, text_width, wrapped
+from qkov.report.figures.graph.shapes import FAINT, INK, LINE_HEIGHT, Lettering, text_width, wrapped
 from qkov.report.figures.style import label
 from qkov.report.markdown import signed
 from qkov.store.run import records
@@ -26,7 +26,7 @@ OPPOSING_INK = "#9C3F00"
 class Label(NamedTuple):
     """Texts whose places are measured from the middle of its top."""
 
-    texts: list[Text]
+    texts: list[Lettering]
     width: float
     height: float
 
@@ -42,7 +42,7 @@ class Token(NamedTuple):
         return widest + TOKEN_PADDING
 
 
-def _stacked(lines: list[list[Text]], column: float = 0) -> Label:
+def _stacked(lines: list[list[Lettering]], column: float = 0) -> Label:
     """Each line under the last, with its texts side by side in columns of that width."""
     texts = []
     height = width = 0.0
@@ -56,12 +56,12 @@ def _stacked(lines: list[list[Text]], column: float = 0) -> Label:
     return Label(texts, width + 2 * PADDING, height + 2 * PADDING)
 
 
-def _name(name: str) -> Text:
-    return Text(name, 0, 0, NAME_SIZE, bold=True)
+def _name(name: str) -> Lettering:
+    return Lettering(name, 0, 0, NAME_SIZE, bold=True)
 
 
-def _small(text: str, colour: str = INK) -> Text:
-    return Text(text, 0, 0, SMALL_SIZE, colour)
+def _small(text: str, colour: str = INK) -> Lettering:
+    return Lettering(text, 0, 0, SMALL_SIZE, colour)
 
 
 def box_label(box: Box, caption: str) -> Label:

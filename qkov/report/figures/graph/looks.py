@@ -13,9 +13,9 @@ from qkov.report.figures.graph.shapes import (
     NONE,
     WHITE,
     XY,
+    Lettering,
     Line,
     Shape,
-    Text,
     circle,
     outline,
     with_round_corners,
@@ -82,7 +82,7 @@ def link_end(points: list[XY], width: float, into: str) -> Iterator[Shape]:
     yield Line([_short_of_end(points, tip), *barbs], fill=INPUT_COLOURS[into])
     if into:
         yield Line(circle(points[-1], PORT_RADIUS), INPUT_COLOURS[into], 1.1, fill=WHITE)
-        yield Text(into, *points[-1], size=6, bold=True)
+        yield Lettering(into, *points[-1], size=6, bold=True)
 
 
 def reading_line(points: list[XY]) -> Iterator[Shape]:
@@ -118,9 +118,9 @@ def token_shapes(token: Token, middle: int, is_used: bool) -> Iterator[Shape]:
     if is_used or token.contrast:
         edge = outline(x - token.width / 2 + 1, 0, x + token.width / 2 - 1, TOKEN_TOP, radius=3)
         yield Line(edge, GREY, 0.6, fill=CHANGED if token.contrast else WHITE)
-    yield Text(token.text, x, TOKEN_TOP / 2, TOKEN_SIZE, INK if is_used else FAINT)
+    yield Lettering(token.text, x, TOKEN_TOP / 2, TOKEN_SIZE, INK if is_used else FAINT)
     if token.contrast:
-        yield Text(token.contrast, x, CONTRAST_Y, TOKEN_SIZE, FAINT)
+        yield Lettering(token.contrast, x, CONTRAST_Y, TOKEN_SIZE, FAINT)
 
 
 def stem(middle: int, top: int) -> Line:
@@ -134,4 +134,4 @@ def layer_axis(left: float, top: float) -> Iterator[Shape]:
     barbs = [_short_of_end(arrow, ARROW_LENGTH, aside) for aside in (-2.2, 2.2)]
     yield Line(arrow, GREY, 0.6)
     yield Line([arrow[-1], *barbs], fill=GREY)
-    yield Text("layers", left, top - 2 * PITCH, SMALL_SIZE, FAINT, bold=True, centred=False)
+    yield Lettering("layers", left, top - 2 * PITCH, SMALL_SIZE, FAINT, bold=True, centred=False)

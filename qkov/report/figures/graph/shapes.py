@@ -26,7 +26,7 @@ class Line(NamedTuple):
     dashes: tuple[float, ...] = ()
 
 
-class Text(NamedTuple):
+class Lettering(NamedTuple):
     text: str
     x: float
     y: float  # of its middle
@@ -40,7 +40,7 @@ class Text(NamedTuple):
         return self.y - 0.36 * self.size  # half the height of a capital
 
 
-Shape = Line | Text
+Shape = Line | Lettering
 
 
 class Drawing(NamedTuple):

@@ -83,7 +83,7 @@ def _weighted_sum(values: Iterable[tuple[TermValue, Float[Tensor, " head"]]]) ->
 
 
 @dataclass(frozen=True)
-class Described:
+class Surrogate:
     """A model's heads, as their descriptions have them."""
 
     model: Model

@@ -1,4 +1,4 @@
-from qkov.analyses.patching.tables import TASK
+from qkov.analyses.patching.schema import TASK
 from qkov.store.table import BOOL, FLOAT, INT, TEXT, TEXTS, Table
 
 SCORES = {
