@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -210,3 +212,21 @@ def test_code_that_is_saved_during_a_task_leaves_no_entry(tmp_path, monkeypatch)
     with pytest.raises(QkovError, match=r"atomic\.py changed"), Memo(tmp_path) as memo:
         memo.rows([], "task", compute)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_memo_outlives_an_edit_only_to_a_module_that_it_is_without(tmp_path, monkeypatch):
+    wording = ModuleType("qkov.wording")
+    wording.__file__ = str(tmp_path / "wording.py")
+    monkeypatch.setitem(sys.modules, wording.__name__, wording)
+    computed = []
+    for text in ("first", "second"):
+        (tmp_path / "wording.py").write_text(f"WORD = {text!r}")
+        for without in ([], [wording]):
+            with Memo(tmp_path / "memo", without=without) as memo:
+                memo.rows([], "task", partial(_noted, computed, (text, without)))
+    assert computed == [("first", []), ("first", [wording]), ("second", [])]
+
+
+def _noted(calls, call):
+    calls.append(call)
+    return []

@@ -2,10 +2,11 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Self
 from zipfile import BadZipFile, ZipFile
 
@@ -25,12 +26,12 @@ def key_of(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _imported_files() -> set[Path]:
+def _imported_files(without: Collection[ModuleType]) -> set[Path]:
     """The stage's script, and what it has imported of qkov."""
     files = set()
     for name, module in list(sys.modules.items()):
         is_ours = name == "__main__" or name.startswith("qkov.")
-        if is_ours and (file := getattr(module, "__file__", None)):
+        if is_ours and module not in without and (file := getattr(module, "__file__", None)):
             files.add(Path(file))
     return files
 
@@ -38,8 +39,8 @@ def _imported_files() -> set[Path]:
 class RunningCode:
     """The code that results are kept under: what is imported, and `more` that may be later."""
 
-    def __init__(self, *more: Path) -> None:
-        self._files = _imported_files().union(more)
+    def __init__(self, *more: Path, without: Collection[ModuleType] = ()) -> None:
+        self._files = _imported_files(without).union(more)
         self.key = key_of(digest_of(self._files), version("torch"))
         self.require_same()
 
@@ -67,11 +68,18 @@ def _save(file: Path, results: list[Rows]) -> None:
 
 
 class Memo:
-    """An entry is used only if the code, the stage's `inputs` and its own are all the same."""
+    """An entry is used only if the code, the stage's `inputs` and its own are all the same.
 
-    def __init__(self, folder: Path, *inputs: object) -> None:
+    The modules in `without` may change at no cost, so no `compute` may call them. A stage that
+    words its sentences from the rows that it gets back names the module that does so:
+
+        from qkov.analyses.graph import sentence
+        Memo(BY_TASK / "graph", *inputs, without=[sentence])
+    """
+
+    def __init__(self, folder: Path, *inputs: object, without: Collection[ModuleType] = ()) -> None:
         self.folder = folder
-        self.code = RunningCode()
+        self.code = RunningCode(without=without)
         self.inputs = key_of(self.code.key, inputs)
         self.in_use: set[Path] = set()
 
