@@ -1,3 +1,0 @@
-from qkov.commands.main import main
-
-__all__ = ["main"]
