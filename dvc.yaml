@@ -175,7 +175,7 @@ stages:
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/patching, data/graph, data/relations,
-           data/bugs, data/composition, data/induction, data/paths, data/roles,
+           data/bugs, data/induction, data/paths, data/roles,
            .gitignore]  # the report quotes no task or pair that git ignores
     params:  # all of them, so that each edit has the results checked against it
       - params.yaml:

@@ -74,7 +74,6 @@ patching:
   budget: auto          # sites of heads to patch exactly, for each task; the rest are estimated
   edges: auto           # the same, for links between heads
   negligible: 0.01      # a site is not run if its estimate and its head's direct share are both smaller
-  circuit_heads: 20
 
 graph:                  # for each task of patching.path that the model can do
   rows: 144             # the most that are used; a third of them is held out to score the graph

@@ -19,6 +19,7 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.kernels import cpu
 from qkov.measures.corpus import CORPUS_STATS
+from qkov.params.reading import read_yaml
 from qkov.store.parquet import read_table
 
 STAGE = ROOT / "stages/tables.py"
@@ -37,9 +38,10 @@ def project() -> Iterator[Path]:
 
 def run_tables(heads: list[Head], sources: int | str, k: int) -> tuple[Measured, bool]:
     """The whole process, whose answer is its seconds in the kernel, and whether it was right."""
-    params = {"heads": list(map(str, heads)), "sources": sources, "top_k": k, "bigrams": "auto"}
+    params = {"heads": list(map(str, heads)), "sources": sources, "top_k": k}
+    usual = read_yaml(ROOT / "params.yaml")["tables"]
     with project() as folder:
-        (folder / "params.yaml").write_text(json.dumps({"tables": params}))
+        (folder / "params.yaml").write_text(json.dumps({"tables": usual | params}))
         measured = call(_kernel_seconds, folder=folder)
         agrees = all(matches_dense(folder, heads[-1], kind, k) for kind in ("qk", "ov"))
     return measured, agrees

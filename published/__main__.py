@@ -13,17 +13,19 @@ from published.gpt2 import BLOCK0, RAW
 from published.one_layer import ONE_LAYER
 from published.stages import ROOT
 from published.two_layer import TWO_LAYERS
+from qkov.params.reading import read_yaml
 from qkov.store.run import Run
 
 EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0)
 
 
 def _write_params(experiment: Experiment, folder: Path) -> None:
-    defaults: dict[str, object] = {
-        section: {} for section in ("factor", "eigen", "tables", *experiment.stages)
-    }
-    inputs = {"model": {"name": experiment.model}, "corpus": {"path": str(ROOT / "data/corpus")}}
-    (folder / "params.yaml").write_text(json.dumps({**defaults, **inputs, **experiment.params}))
+    params = read_yaml(ROOT / "params.yaml") | {"prompts": {}}
+    params["model"]["name"] = experiment.model
+    params["corpus"]["path"] = str(ROOT / "data/corpus")
+    for section, values in experiment.params.items():
+        params[section] |= values
+    (folder / "params.yaml").write_text(json.dumps(params))
 
 
 def _run_stages(stages: list[str], folder: Path) -> str | None:

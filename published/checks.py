@@ -36,7 +36,7 @@ class Experiment:
     model: str
     stages: list[str]  # after fetch and factor
     figures: list[Figure]
-    params: dict[str, object] = field(default_factory=dict)
+    params: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
 def cell(table: str, column: str, **where: str | int) -> Measure:

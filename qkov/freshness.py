@@ -18,6 +18,7 @@ from qkov.models.fetch.params import ModelParams
 from qkov.params.reading import PARAMS, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store.digest import quick_digest
+from qkov.store.migration import without_retired_keys
 from qkov.store.record import RECORD, ReadsFiles, StageRecord, read_records, recorded
 
 REPRO = "dvc repro"
@@ -45,7 +46,7 @@ def valid_sections(document: dict[str, Any]) -> dict[str, BaseModel]:
     valid = {}
     for name, schema in sections().items():
         with suppress(KeyError, ValidationError):
-            valid[name] = schema.model_validate(document[name] or {})
+            valid[name] = schema.model_validate(without_retired_keys(name, document[name] or {}))
     return valid
 
 

@@ -15,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 from ruamel.yaml import YAML
 
+from qkov.catalogue import sections
+from qkov.params.reading import read_yaml
 from qkov.report import gallery
 from qkov.shipped import SAMPLES
 from tests.made_models import ROOT
@@ -36,6 +38,12 @@ def set_params(folder, changes):
             place = place[parent]
         place[last] = value
     yaml.dump(params, folder / "params.yaml")
+
+
+def params_of(section, **changes):
+    """A section of the shipped params.yaml, as a stage gets it."""
+    values = read_yaml(ROOT / "params.yaml")[section] | changes
+    return sections()[section].model_validate(values)
 
 
 def copy_samples(folder):

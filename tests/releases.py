@@ -4,7 +4,6 @@
 """
 
 import inspect
-import json
 import shutil
 import sys
 import tempfile
@@ -33,6 +32,22 @@ SETTINGS = {
     "eigen.tokens": "all",
     "eigen.random_heads": 2,
 }
+# The lines of interface.txt that start so are not promised. The manual names none of their
+# metrics that are left, and the breaks are those that CHANGELOG.md lists.
+UNDOCUMENTED = ("metric ",)
+BREAKS = (
+    "parameter patching.circuit_heads",
+    "column data/patching/summary.parquet kept ",
+    "column data/patching/summary.parquet kept_empty ",
+    "column data/patching/heads.parquet in_circuit ",
+    "column data/patching/edges.parquet in_circuit ",
+)
+
+
+def promised(stored):
+    """The names that a stored release's manual or --help showed, less the breaks."""
+    lines = (stored / "interface.txt").read_text("utf-8").splitlines()
+    return {line for line in lines if not line.startswith(UNDOCUMENTED + BREAKS)}
 
 
 def _commands():
@@ -58,8 +73,6 @@ def interface(project):
     """A line for each name that a user's program may rely on. The project must have been run."""
     lines = {*_commands(), *_python(), *(f"stage {name}" for name in STAGES)}
     lines |= {f"parameter {key}" for key in flatten(read_yaml(project / "params.yaml"))}
-    metrics = json.loads((project / "reports/metrics/summary.json").read_bytes())
-    lines |= {f"metric {key}" for key in flatten(metrics)}
     for file in (project / "data").rglob("*.parquet"):
         name = file.relative_to(project).as_posix()
         lines |= {f"column {name} {field.name} {field.type}" for field in pq.read_schema(file)}

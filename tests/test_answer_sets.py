@@ -11,11 +11,10 @@ import torch
 
 from qkov.analyses.patching.heads import patch_heads
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.patching.params import PatchingParams
 from qkov.api import Circuits
 from qkov.inputs.tasks import Row
 from qkov.models.run.model import Model
-from tests.projects import figures_unpainted, run_stages, table
+from tests.projects import figures_unpainted, params_of, run_stages, table
 
 # The first two share a batch, with sets of different sizes that have tokens in common.
 ROWS = [
@@ -127,7 +126,7 @@ def test_a_task_that_the_last_token_decides_is_credited_to_no_head(factored):
     model = Model.load(factored("gpt2") / "data/factor")
     model.weights.W_O.mul_(0.05)
     measured = Measurements(model, [Row([0, 5, 6], [0, 5, 60], [10], [11])])
-    rows, circuit = patch_heads(measured, ["output"], PatchingParams(path="unused"))
+    rows, circuit = patch_heads(measured, ["output"], params_of("patching", negligible=0))
     assert circuit.heads == []
     assert circuit.kept == circuit.kept_empty == pytest.approx(1, abs=0.2)
     assert not any(rows.data["in_circuit"].to_pylist())
@@ -199,9 +198,5 @@ def test_the_report_gives_sets_the_graphs_and_the_notes_that_explain_a_failure(s
     assert f"keeps {summary['kept']['last']:.0%}** of the gap" in last
 
 
-def test_the_explorer_gives_sets_and_the_empty_share(shown, visit):
-    share = table(shown, "patching/summary").set_index("task")["kept_empty"]["last"]
-    text = visit(shown, task="last").inner_text("main")
-    assert f"no particular head: {share:.0%} of it is kept with none" in text
-    assert "(with 2 others) should beat" in text
-    assert "against 0% with no head" in visit(shown, task="works").inner_text("#circuit")
+def test_the_explorer_gives_sets(shown, visit):
+    assert "(with 2 others) should beat" in visit(shown, task="last").inner_text("main")

@@ -15,7 +15,6 @@ from qkov.analyses.describe.examples import gains
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
-from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.sampling import TEMPERATURE, sample
 from qkov.analyses.describe.windows import split_corpus
@@ -35,6 +34,7 @@ from tests.projects import (
     by_head,
     call,
     figures_unpainted,
+    params_of,
     run_stages,
     table,
 )
@@ -88,7 +88,7 @@ def test_a_rotary_layer_that_reads_only_tokens_is_described_exactly(tmp_path):
 def test_substitution_is_the_model_run_on_the_api_s_patterns(small):
     model, circuits = Model.load(small / "data/factor"), Circuits(small)
     corpus = Corpus.load(small / "data/corpus_stats")
-    windows = split_corpus(model, corpus, DescribeParams()).held_out
+    windows = split_corpus(model, corpus, params_of("describe")).held_out
     patterns = torch.tensor(np.stack([circuits.attention(x, True) for x in windows.tolist()]))
     trials, divergence = (
         table(small, "describe/substitution"),
@@ -113,7 +113,7 @@ def test_no_part_of_a_held_out_window_is_fitted_or_counted(small, n_windows):
         windows=np.pad(text, ((0, 0), (1, 0))),
         counts=np.bincount(text.ravel(), minlength=VOCAB),
     )
-    split = split_corpus(model, corpus, DescribeParams(window=16))
+    split = split_corpus(model, corpus, params_of("describe", window=16))
     held_out = split.held_out[:, 1:]
     assert not split.counts[held_out].any()
     assert split.counts[split.fitted[:, 1:]].all()
@@ -130,7 +130,7 @@ def test_held_out_text_that_only_repeats_the_rest_is_named_as_the_cause(small):
         Corpus.load(small / "data/corpus_stats"), windows=np.pad(text, ((0, 0), (1, 0)))
     )
     model = Model.load(small / "data/factor")
-    params = DescribeParams(window=16)
+    params = params_of("describe", window=16)
     description, (heads, *_) = analyse(model, factors, split_corpus(model, corpus, params), params)
     assert description is None
     assert "only repeats the rest" in heads.facts["problem"]
@@ -149,7 +149,7 @@ def test_the_largest_estimates_are_run_and_on_the_same_text(small):
     windows = torch.randint(1, VOCAB, (4, 40), generator=torch.Generator().manual_seed(0))
     means = torch.zeros(2, 3, 8)
     model.weights.W_O[0] *= 0.1  # so the largest are in the second layer
-    heads = pd.DataFrame(effect_columns(model, windows, means, DescribeParams(ablations=3)))
+    heads = pd.DataFrame(effect_columns(model, windows, means, params_of("describe", ablations=3)))
     assert heads["exact"].tolist() == [False] * 3 + [True] * 3
     by_hand = ablate(model, windows, means, model.arch.heads()[3:])
     assert heads["effect"][3:].tolist() == list(by_hand.values())

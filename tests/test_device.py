@@ -80,7 +80,7 @@ def test_the_stand_in_refuses_what_a_gpu_would(mistake):
 @pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
 def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
     """The second run has none of the CPU's kernels, so that its tables come from other code."""
-    changes = {"patching.budget": 8, "patching.circuit_heads": 2, "bugs.found": 2}
+    changes = {"patching.budget": 8, "bugs.found": 2}
     changes |= {
         "corpus.run_tokens": 1280,
         "prompts": {"a": {"text": "one of the", "contrast": "one in the"}},

@@ -214,7 +214,16 @@ def test_tasks_and_relations_match_their_tables(tiny, visit):
     cells = page.locator(".map a").all_text_contents()
     np.testing.assert_allclose([float(x.lstrip("≈")) for x in cells], keys["effect"], atol=0.0056)
     assert [not cell.startswith("≈") for cell in cells] == list(keys["exact"])
-    assert ["L0H1"] in [cells[0][0] for cells in shown_rows(page, "circuit")]
+    outputs = by_head(folder, "patching/heads").query("task == 'repetition' and site == 'output'")
+    name = outputs["effect"].abs().idxmax()
+    places = by_head(folder, "patching/positions").query("task == 'repetition'").loc[[name]]
+    token = places["token"].iloc[places["effect"].abs().argmax()]
+    first = page.locator("#strongest tbody tr").first.locator("td").all_inner_texts()
+    assert (first[0], first[3]) == (name, token.replace(" ", "␣"))
+    assert float(first[2]) == pytest.approx(outputs["direct"][name], abs=0.0056)
+    edges = table(folder, "patching/edges").query("task == 'repetition' and exact")
+    shown = page.locator("#edges td:last-child").first.inner_text()
+    assert abs(float(shown)) == pytest.approx(edges["effect"].abs().max(), abs=0.0056)
     page = visit(folder, relation="plurals")
     best = by_head(folder, "relations/heads").query("relation == 'plurals'").iloc[0]
     guesses = by_head(folder, "relations/guesses").query("relation == 'plurals'")

@@ -19,7 +19,7 @@ from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
 WHOLE = ["qwen3", "gemma2", "gpt_neo"]
-QUICK = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 3, "bugs.found": 2}
+QUICK = {"patching.budget": 8, "patching.edges": 4, "bugs.found": 2}
 
 
 @pytest.mark.slow

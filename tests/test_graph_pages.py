@@ -25,6 +25,7 @@ def write_ioi(folder):
         {"layer": 0, "neuron": [7, 8, 9], "total": [0.1, 0.3, 0.001], "exact": [True, False, True]}
         | {
             "effect": 0.05,
+            "direct": 0.05,
             "position": 14,
             "position_name": "the last token",
             "answer_rank": -3,
@@ -69,7 +70,7 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
 def test_outputs_with_no_graphs_still_give_their_figures(tiny, tmp_path):
     data = shutil.copytree(tiny(2) / "data", tmp_path / "d", ignore=shutil.ignore_patterns("graph"))
     figures = report_figures(Run(data))
-    assert {"roles", "task_repetition", "circuit_repetition"} <= set(figures)
+    assert {"roles", "task_repetition"} <= set(figures)
     assert not any(name.startswith("graph") for name in figures)
 
 

@@ -19,7 +19,7 @@ from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
 from tests.projects import SMALL, STAGES, by_head, figures_unpainted, run_stages
 
-BRIEF = {"patching.budget": 8, "patching.edges": 4, "patching.circuit_heads": 2, "bugs.found": 2}
+BRIEF = {"patching.budget": 8, "patching.edges": 4, "bugs.found": 2}
 
 
 def factor(folder, model, stages=("fetch", "factor"), **changes):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.windows import split_corpus
 from qkov.api import Circuits, QkovError
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
 from tests.made_models import ROOT
+from tests.projects import params_of
 from tools.other_prose import judge
 
 
@@ -23,7 +23,7 @@ def test_the_rise_is_that_of_the_stored_descriptions_on_the_stories(small, tmp_p
 
     model = Model.load()
     vocabulary = model.vocabulary
-    length = split_corpus(model, Corpus.load(), DescribeParams()).fitted.shape[1]
+    length = split_corpus(model, Corpus.load(), params_of("describe")).fitted.shape[1]
     ids = [(vocabulary.start + vocabulary.encode(story))[:length] for story in stories]
     windows = torch.tensor(ids)
     circuits = Circuits(small)

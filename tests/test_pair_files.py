@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from qkov.analyses.relations.params import RelationsParams
 from qkov.commands.main import app
 from qkov.inputs.pairs import read_pairs
 from qkov.inputs.sheets import named_files
 from qkov.runtime.errors import QkovError
-from tests.projects import run_stages, table
+from tests.projects import params_of, run_stages, table
 
 PAIRS = [("man", "men"), ("foot", "feet")]
 ANALOGIES = "word1,word2,word3,target\ndog,dogs,man,men\ncat,cats,foot,feet\n"
@@ -94,7 +93,7 @@ def test_chosen_columns_count_in_the_files_that_have_them(tmp_path, columns):
     written(tmp_path / "wide.csv", ANALOGIES)
     written(tmp_path / "plain.csv", "man,men\nfoot,feet\n")
     choice = {"source": columns[0], "output": columns[1]}
-    params = RelationsParams(path=str(tmp_path), columns=choice)
+    params = params_of("relations", path=str(tmp_path), columns=choice)
     assert params.relations() == {"plain": PAIRS, "wide": PAIRS}
     (tmp_path / "wide.csv").unlink()
     with pytest.raises(QkovError, match=r"relations\.columns names .* no file"):

@@ -4,24 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.eigen.params import EigenParams
-from qkov.analyses.examples.params import ExamplesParams
-from qkov.analyses.prompts.params import PromptsParams
 from qkov.analyses.tables.params import TablesParams
+from qkov.catalogue import sections
 from qkov.circuits.components import Head, parse_head
-from qkov.models.fetch.params import ModelParams
 from qkov.params.reading import parse_section, read_yaml
 from qkov.runtime.errors import QkovError
 from tests.made_models import ROOT
-from tests.projects import run_stages
+from tests.projects import params_of, run_stages
 
-SCHEMAS = {
-    "model": ModelParams,
-    "tables": TablesParams,
-    "examples": ExamplesParams,
-    "eigen": EigenParams,
-    "prompts": PromptsParams,
-}
+SHIPPED = read_yaml(ROOT / "params.yaml")
 
 
 @pytest.fixture
@@ -29,7 +20,10 @@ def read(tmp_path):
     def section(line):
         (tmp_path / "params.yaml").write_text(line, "utf-8")
         name = line.partition(":")[0]
-        return parse_section(read_yaml(tmp_path / "params.yaml"), name, SCHEMAS[name])
+        given = read_yaml(tmp_path / "params.yaml")[name]
+        if isinstance(given, dict) and name not in ("model", "prompts"):
+            given = SHIPPED[name] | given
+        return parse_section({name: given}, name, sections()[name])
 
     return section
 
@@ -43,6 +37,17 @@ def read(tmp_path):
             (f"tables: {{top_k: {k}}}", "from 1 to the size of the vocabulary")
             for k in (0, -1, 2.5, "true", ".nan")
         ),
+        ("tokens: {heads: 21}", "heads has the number 21, but must be a whole number from 1 to 20"),
+        (
+            "corpus: {run_tokens: all}",
+            r'^[^\n]*has "all", but must be a whole number from 16 to 1,000,000, or auto.$',
+        ),
+        ("roles: {suppressing: .nan}", "must be a number from -1 to 0"),
+        ("graph: {miss: true}", "miss has true, but must be a number from 0 to 1"),
+        ("relations: {header: 1}", "header has the number 1, but must be true or false, or auto"),
+        ("relations: {columns: {source: 1, outpt: 2}}", r"columns\.outpt .* Did you mean output"),
+        ("tables: {sources: 0}", "sources has the number 0, .* whole number from 1 to 10,000,000"),
+        ("patching: {circuit_heads: 20}", "circuit_heads is no longer used.*qkov init --upgrade"),
         ("tables: {ranking: papr}", r"Did you mean paper\?"),
         (
             "tables: {heads: [1.10]}",
@@ -53,7 +58,10 @@ def read(tmp_path):
             "examples: {tokens: [no, on, null, 010]}",
             r"has null.*quotes\.\n.*has the number 10.*quotes",
         ),
-        ("model: {name: gpt2, revision: 1234e56}", r"model\.revision has the number .*quotes"),
+        (
+            "model: {name: gpt2, revision: 1234e56}",
+            r"model\.revision has the number 1\.234e\+59.*quotes",
+        ),
         ("model: {}", r"model\.name is missing"),
         ("eigen: {tokens: 9..3}", r"eigen\.tokens has"),
         ("prompts: {a: {text: '', answer: b}}", r"prompts\.a\.text is empty"),
@@ -70,6 +78,22 @@ def read(tmp_path):
 def test_mistakes(read, line, message):
     with pytest.raises(QkovError, match=message):
         read(line)
+
+
+def test_a_missing_key_is_named_with_its_fix():
+    with pytest.raises(QkovError, match=r"tokens\.top_k is missing.*qkov init --upgrade"):
+        parse_section({"tokens": {"heads": 3}}, "tokens", sections()["tokens"])
+
+
+def test_only_python_s_calls_have_defaults_of_their_own_and_they_are_params_yaml_s():
+    defaults = {
+        (name, key): field.default
+        for name, schema in sections().items()
+        for key, field in schema.model_fields.items()
+        if not field.is_required()
+    }
+    assert {name for name, _ in defaults} == {"model", "factor", "graph"}
+    assert defaults == {(name, key): SHIPPED[name][key] for name, key in defaults}
 
 
 def test_read_as_meant(read):
@@ -90,10 +114,10 @@ def test_read_as_meant(read):
 
 def test_defaults_suit_any_vocabulary():
     for sources, of_gpt2 in (("auto", 2777), ("likely", 5555)):
-        count = TablesParams(sources=sources).source_count
+        count = params_of("tables", sources=sources).source_count
         assert [count(heads, 50_257) for heads in (0, 7, 144)] == [50_257, 50_257, of_gpt2]
-    assert TablesParams().source_count(8, 48_262) == 48_262
-    assert [EigenParams().token_ids(v) for v in (9000, 2000, 600)] == [
+    assert params_of("tables").source_count(8, 48_262) == 48_262
+    assert [params_of("eigen").token_ids(v) for v in (9000, 2000, 600)] == [
         range(1000, 3000),
         range(1000, 2000),
         range(600),
@@ -131,8 +155,9 @@ values = st.recursive(
 
 @given(st.sampled_from(list(TablesParams.model_fields)), values)
 def test_any_value_is_accepted_or_explained(key, value):
+    section = SHIPPED["tables"] | {key: value}
     try:
-        assert parse_section({"tables": {key: value}}, "tables", TablesParams).top_k >= 1
+        assert parse_section({"tables": section}, "tables", TablesParams).top_k >= 1
     except QkovError as error:
         assert str(error).startswith(f"params.yaml: tables.{key} ")
 

@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens, and what they offered is still there."""
+"""What earlier releases stored still opens, and what their docs showed is still there."""
 
 import json
 import shutil
@@ -22,10 +22,13 @@ from qkov.freshness import stale_results
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
 from qkov.store.atomic import write_json
+from qkov.store.parquet import write_tables
+from qkov.store.run import Run
+from qkov.store.table import FLOAT, Table
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
 from tests.projects import call, figures_unpainted, run_stages, set_params, table
-from tests.releases import interface
+from tests.releases import interface, promised
 from tests.test_other_models import factor
 
 pytestmark = pytest.mark.slow
@@ -52,9 +55,8 @@ def upgraded(stored, tmp_path_factory):
         return run_stages(folder)
 
 
-def test_no_public_name_is_gone(stored, upgraded):
-    promised = set((stored / "interface.txt").read_text("utf-8").splitlines())
-    assert promised - interface(upgraded) == set()
+def test_no_documented_name_is_gone(stored, upgraded):
+    assert promised(stored) - interface(upgraded) == set()
 
 
 @pytest.mark.parametrize("name", ["eigen/heads", "prompts/attribution", "composition/scores"])
@@ -83,6 +85,18 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     answer = answer[answer["circuit"] == "ov"]
     assert list(answer["token"]) == list(rows["token"])
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["format-2", "format-3", "format-4"])  # the first had no figures()
+def test_a_stored_project_gives_its_figures(name):
+    figures = Circuits(RECORDS / name).figures()
+    assert {"trust", "roles", "prompt_keep_in_mind"} <= set(figures)
+
+
+def test_a_stored_neuron_s_effect_is_its_direct_part(tmp_path):
+    neurons = Table("graph/neurons", "As it was.", {"effect": (FLOAT, "Its direct part")})
+    write_tables([neurons.rows({"effect": [0.25]})], {}, tmp_path)
+    assert Run(tmp_path).table("graph/neurons")["direct"].tolist() == [0.25]
 
 
 def test_stored_results_count_as_their_own_factors_and_no_others(stored, tmp_path):
@@ -136,7 +150,8 @@ def test_rotary_factors_with_one_set_of_frequencies_for_all_layers_still_open(tm
         "frequencies": w.extras["frequencies"][0]
     }
     published = load_tensors(tmp_path / "m/model.safetensors")
-    mlps = model.mlps.tensors | {name: published[x.key] for name, x in model.mlps.places.items()}
+    places = model.mlps.files.places
+    mlps = model.mlps.tensors | {name: published[place.key] for name, place in places.items()}
     save_tensors(folder / "weights.safetensors", older)
     save_tensors(folder / "mlps.safetensors", mlps)
     write_json(folder / "weights.json", asdict(w.arch) | {"format_version": 2})

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from qkov.analyses.describe import row_trust
 from qkov.analyses.describe.classes import Classes, k_means
-from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.passages import Passages
 from qkov.analyses.describe.rules import Sources
 from qkov.analyses.describe.windows import split_corpus
@@ -23,13 +22,13 @@ from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
-from tests.projects import by_head, figures_unpainted, run_stages, table
+from tests.projects import by_head, figures_unpainted, params_of, run_stages, table
 
 
 def held_out(folder):
     model = Model.load(folder / "data/factor")
     corpus = Corpus.load(folder / "data/corpus_stats")
-    return model, split_corpus(model, corpus, DescribeParams()).held_out
+    return model, split_corpus(model, corpus, params_of("describe")).held_out
 
 
 @given(st.lists(st.integers(1, 5), min_size=2, max_size=9))

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 
 from qkov import catalogue
 from qkov.analyses.eigen import work as eigen
-from qkov.analyses.eigen.params import EigenParams
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.circuits.factors import Factors
 from qkov.kernels.weighted import weighted_top_k
 from qkov.store.parquet import read_origin
 from tests.made_models import ROOT, legacy_state
-from tests.projects import by_head, collect, run_stages, table
+from tests.projects import by_head, collect, params_of, run_stages, table
 from tools import table_docs
 
 
@@ -156,5 +155,5 @@ def test_the_files_and_the_manual_are_the_declared_tables(small):
 
 
 def test_an_analysis_needs_no_project(small):
-    tables = collect(eigen.analyse(Factors.load(small / "data/factor"), EigenParams()))
+    tables = collect(eigen.analyse(Factors.load(small / "data/factor"), params_of("eigen")))
     pd.testing.assert_frame_equal(tables["eigen/heads"], table(small, "eigen/heads"))

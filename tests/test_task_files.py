@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.patching.params import PatchingParams
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.sheets import list_in
 from qkov.inputs.task_files import read_task
 from qkov.inputs.tasks import COLUMNS, encode_task, space_hints
 from qkov.runtime.errors import QkovError
 from tests.made_models import write_tokenizer
+from tests.projects import params_of
 from tests.test_pair_files import written
 
 HEADER = "text,contrast,answer,versus\n"
@@ -95,13 +95,13 @@ def test_chosen_columns_count_in_the_files_that_have_them(tmp_path):
     written(tmp_path / "a.csv", EAP_IG)
     written(tmp_path / "b.csv", "text,contrast,city,versus\na,b,12, d\n")
     columns = {"contrast": "Corrupted_hard", "answer_id": "city"}
-    tasks = PatchingParams(path=str(tmp_path), columns=columns).tasks()
+    tasks = params_of("patching", path=str(tmp_path), columns=columns).tasks()
     assert [task.lines[0].cells[1:3] for task in tasks] == [
         ("Ann, Bob: Ann", (14235,)),
         ("b", (12,)),
     ]
     with pytest.raises(QkovError, match=r"patching\.columns\.text is 'prompt', but no task"):
-        PatchingParams(path=str(tmp_path), columns=columns | {"text": "prompt"}).tasks()
+        params_of("patching", path=str(tmp_path), columns=columns | {"text": "prompt"}).tasks()
 
 
 def test_whatever_is_not_read_is_named(tmp_path, capsys):

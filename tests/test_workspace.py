@@ -10,9 +10,11 @@ import sys
 import pytest
 
 from qkov import shipped
+from qkov.catalogue import sections
 from qkov.commands.workspace import install, manifest
+from qkov.commands.workspace.params import merged_params
 from qkov.commands.workspace.unfinished import Unfinished
-from qkov.params.reading import read_yaml
+from qkov.params.reading import parse_section, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store import atomic
 from tests.made_models import ROOT
@@ -137,6 +139,16 @@ def test_an_upgrade_refreshes_code_and_keeps_what_is_the_user_s(workspace):
         "tables": defaults["tables"] | {"top_k": 3, "bigrams": "all"},
     }
     assert "# my note" in (workspace / "params.yaml").read_text()
+
+
+def test_an_upgrade_gives_absent_keys_their_old_values_and_drops_a_retired_one(tmp_path):
+    old = tmp_path / "params.yaml"
+    old.write_text("examples:\nbugs: {}\npatching:\n  path: mine\n  circuit_heads: 5\n")
+    old.write_bytes(merged_params(old, ROOT / "params.yaml", None))
+    params = {name: parse_section(read_yaml(old), name, kind) for name, kind in sections().items()}
+    assert params["examples"].tokens == []
+    assert (params["bugs"].search, params["bugs"].cases) == ("always", {})
+    assert (params["patching"].rows, params["patching"].negligible) == (2000, 0)
 
 
 def test_an_upgrade_writes_a_linked_params_file_where_it_lies(workspace, tmp_path):

@@ -11,15 +11,17 @@ import torch
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import mean_outputs
 from qkov.api.cache import SAMPLE_CORPUS, sample_means_file
-from qkov.api.opened import MODEL, Opened
+from qkov.api.opened import Opened
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
 from qkov.measures.description import Description
 from qkov.measures.mean_outputs import MeanOutputs
 from qkov.measures.surrogate import Surrogate
-from qkov.models.run.mlp import Mlps, Place
+from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
+
+SAMPLE = CorpusParams(path=str(SAMPLE_CORPUS), column=None, run_tokens="auto", window=256)
 
 
 def _in_torch(value: Any) -> Any:
@@ -36,24 +38,11 @@ def _in_torch(value: Any) -> Any:
     return value
 
 
-def _mlps(opened: Opened) -> Mlps:
-    mlps = Mlps(opened.factors.arch, opened.project / MODEL)
-    if files := opened.mlp_files:
-        for name in files.own.layouts:
-            mlps.tensors[name] = files.own.tensor(name)
-        for name, stored in files.places.items():
-            place = Place(*stored)
-            matrix = files.published[place.file].tensor(place.key)
-            mlps.tensors[name] = matrix.T.contiguous() if place.transposed else matrix
-    return mlps
-
-
 class Loaded:
     def __init__(self, opened: Opened) -> None:
         self.opened = opened
-        self.model = Model(
-            _in_torch(opened.factors.weights), opened.factors.vocabulary, _mlps(opened)
-        )
+        mlps = Mlps.load(opened.factors.arch, opened.mlp_files)
+        self.model = Model(_in_torch(opened.factors.weights), opened.factors.vocabulary, mlps)
         if opened.has_modules:
             opened.require_same_model()
             self.model([0])  # which has transformers read them, while they are known to be right
@@ -75,6 +64,6 @@ class Loaded:
             return MeanOutputs(_in_torch(stored))
 
         def write(file: Path) -> None:
-            mean_outputs(self.model, CorpusParams(path=str(SAMPLE_CORPUS))).save(file)
+            mean_outputs(self.model, SAMPLE).save(file)
 
         return MeanOutputs.load(sample_means_file(self.opened.factors, write))

@@ -8,32 +8,27 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from qkov.catalogue import folder_of
 from qkov.circuits.architecture import FACTORS
 from qkov.circuits.arrays import Array
 from qkov.circuits.factors import Factors
+from qkov.circuits.mlp_files import MlpFiles
 from qkov.measures.corpus import MEANS
 from qkov.measures.description import DESCRIPTION, Description, load_description, required
 from qkov.runtime.errors import QkovError
+from qkov.store import migration
 from qkov.store.digest import quick_digest, unchanged
 from qkov.store.parquet import DATA, read_origin
 from qkov.store.record import RECORD, read_records
 from qkov.store.stored import read_stored
-from qkov.store.tensors import MappedFile, load_tensors
+from qkov.store.tensors import load_tensors
 
 MODEL = DATA / "model"
 REOPEN = "Open the project again."
 # Those whose MLPs only transformers can run, which reads them from their folder on first use.
 NEED_THEIR_FOLDER: "WeakSet[Opened]" = WeakSet()
-
-
-class MlpFiles(NamedTuple):
-    own: MappedFile  # the factor stage's
-    places: dict[str, Any]  # of the other tensors, among the published files
-    published: dict[str, MappedFile]  # by name
 
 
 class Opened:
@@ -100,12 +95,9 @@ class Opened:
         for record in read_records([folder / RECORD]):
             shared = record.inputs.keys() & self._digests.keys()
             return any(record.inputs[path] != self._digests[path] for path in shared)
-        for table in folder.glob("*.parquet"):  # an earlier release left only their metadata
-            origin = read_origin(table)
-            params: dict[str, object] = origin["params"].get("factor", self.factors.params)
-            model: dict[str, str] = origin["model"]
-            return model != self.factors.arch.source or params != self.factors.params
-        return False
+        origins = map(read_origin, folder.glob("*.parquet"))
+        model = self.factors.arch.source
+        return migration.is_from_other_factors(origins, model, self.factors.params)
 
     def require_own_results(self, stage: str) -> None:
         """Before a stage's outputs are used together with the factors."""
@@ -134,19 +126,10 @@ class Opened:
         return self._means
 
     @cached_property
-    def mlp_files(self) -> MlpFiles | None:
-        """None if the model has no MLPs."""
-        arch = self.factors.arch
-        if arch.attention_only:
-            return None
-        self.require_same_factors()
-        folder = self.project / FACTORS
-        own = MappedFile(folder / "mlps.safetensors")
-        places = read_stored(folder / "mlps.json") if arch.format_version >= 3 else {}
-        if places:
-            self.require_same_model()
-        names = {name for name, *_ in places.values()}
-        published = {name: MappedFile(self.project / MODEL / name) for name in names}
-        for path in (FACTORS / "mlps.safetensors", *(MODEL / name for name in names)):
-            self._watch(path)
-        return MlpFiles(own, places, published)
+    def mlp_files(self) -> MlpFiles:
+        if not self.factors.arch.attention_only:
+            self.require_same_factors()
+        files = MlpFiles.open(self.project / FACTORS, self.factors.arch)
+        for file in filter(None, (files.own, *files.mapped.values())):
+            self._watch(file.path)
+        return files

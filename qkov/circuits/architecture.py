@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from qkov.circuits.components import Head, Mlp, choose_heads
 from qkov.params.scaling import GPT2_WEIGHTS, amount
 from qkov.runtime.errors import QkovError
+from qkov.store import migration
 from qkov.store.stored import read_stored, reading
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 FACTORS = Path("data/factor")
 FORMAT_VERSION = 4  # of that folder, and of the description that goes with it
-UNNUMBERED_FORMAT = 2  # what a file that states no format is taken for
 # "module" is an MLP that only transformers can run, such as a mixture of experts.
 MlpKind = Literal["none", "plain", "gated", "module"]
 
@@ -58,14 +58,11 @@ class Architecture:
 
     @classmethod
     def read(cls, file: Path) -> Architecture:
-        stored = read_stored(file)
         with reading(file):
-            if stored.setdefault("format_version", UNNUMBERED_FORMAT) > FORMAT_VERSION:
+            stored = migration.architecture(read_stored(file))
+            if stored["format_version"] > FORMAT_VERSION:
                 raise QkovError(f"{file} was written by a newer qkov. Upgrade qkov to read it.")
-            if "layers" in stored:
-                stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
-            else:
-                stored["layers"] = _format_1_layers(stored)
+            stored["layers"] = [Layer(**layer) for layer in stored["layers"]]
             known = {field.name for field in fields(cls)}
             return cls(**{name: value for name, value in stored.items() if name in known})
 
@@ -104,9 +101,3 @@ class Architecture:
             for name, section in params.items()
         }
         return {"model": self.source, "params": dumped}
-
-
-def _format_1_layers(stored: dict[str, Any]) -> list[Layer]:
-    """Format 1 knew only each layer's scale, and stored no MLP."""
-    mlp: MlpKind = "none" if stored["attention_only"] else "module"
-    return [Layer(scale, window=stored["context"], mlp=mlp) for scale in stored["score_scales"]]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qkov.circuits.architecture import FACTORS, Architecture
-from qkov.circuits.arrays import library
 from qkov.circuits.components import Head
+from qkov.store import migration
 from qkov.store.atomic import write_json
 from qkov.store.tensors import load_tensors, save_tensors
 
@@ -80,12 +80,8 @@ class Weights:
     @classmethod
     def load(cls, folder: Path = FACTORS, numpy: bool = False) -> Weights:
         arch = Architecture.load(folder)
-        tensors = load_tensors(folder / "weights.safetensors", numpy)
-        if "W_Q.T" in tensors:
-            for name in TRANSPOSED:
-                tensors[name] = tensors.pop(f"{name}.T").mT
-        elif "frequencies" in tensors:  # before format 3, all layers shared them
-            shared = tensors["frequencies"]
-            tensors["frequencies"] = library(shared).tile(shared, (arch.n_layers, 1))
+        tensors = migration.weights(load_tensors(folder / "weights.safetensors", numpy))
+        for name in TRANSPOSED:
+            tensors[name] = tensors.pop(f"{name}.T").mT
         matrices = {name: tensors.pop(name) for name in MATRICES}
         return cls(arch, extras=tensors, **matrices)

@@ -112,10 +112,9 @@ def _with_trust(rows: pd.DataFrame, fitted: bool) -> pd.DataFrame:
         print("Trust is left out, since it is out of date. Run `dvc repro`.", file=sys.stderr)
         return rows
     heads = rows[["layer", "head"]].merge(run.table("roles/heads"), how="left")
-    # The table of an earlier release lacks some of these columns.
-    qk_trust = heads.get("trust" if fitted else "qk_trust")
+    qk_trust = heads["trust" if fitted else "qk_trust"]
     trust = heads["ov_trust"].where(rows["circuit"] == "ov", qk_trust)
-    return rows.assign(trust=trust, **{column: heads.get(column) for column in ABOUT_OUTPUTS})
+    return rows.assign(trust=trust, **{column: heads[column] for column in ABOUT_OUTPUTS})
 
 
 def _csv(table: pd.DataFrame) -> str:

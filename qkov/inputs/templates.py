@@ -7,14 +7,14 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from qkov.circuits.vocabulary import quote
 from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, Places, TaskLine, members
 from qkov.inputs.text import MOST_CHARACTERS, read_text
 from qkov.inputs.word_lists import Stretch, WordLists, read_stretch, within
 from qkov.params.reading import MOST_YAML_CHARACTERS, load_yaml, parse
-from qkov.params.values import Section, Text, describe, text, whole
+from qkov.params.values import Section, Text, describe, text
 from qkov.runtime.errors import QkovError
 
 SPARES = 10  # templates make this many times their rows, since a model may not spell them all
@@ -94,7 +94,7 @@ def _templates(value: object) -> list[object]:
 
 
 class Templates(Section):
-    rows: Annotated[int, whole(1, MOST_ROWS)] = 16
+    rows: Annotated[StrictInt, Field(ge=1, le=MOST_ROWS)] = 16
     words: WordLists = {}
     templates: Annotated[list[Template], BeforeValidator(_templates)]
 

@@ -12,6 +12,7 @@ from qkov.circuits.factors import Factors
 from qkov.measures.lift import Lift
 from qkov.measures.terms import TERMS, TOP_RUNG
 from qkov.runtime.errors import QkovError
+from qkov.store import migration
 from qkov.store.tensors import load_tensors, save_tensors
 
 DESCRIPTION = Path("data/describe/description.safetensors")
@@ -85,22 +86,9 @@ def save_description(description: Description | None, path: Path = DESCRIPTION) 
     save_tensors(path, vars(description) if description else {})
 
 
-def _with_resting_kinds(tensors: dict[str, Array]) -> dict[str, Array]:
-    """Formats 2 and 3 knew one resting token, the first, and read it as text unless it was BOS."""
-    first = tensors.pop("first")
-    return tensors | {
-        "resting_positions": 0 * tensors["destinations"][:1],
-        "resting_markers": tensors["destinations"][:0],
-        "resting_input": first[:, None],
-        "resting_is_long": 0 * first[:, :1],
-    }
-
-
 def load_description(path: Path = DESCRIPTION, numpy: bool = False) -> Description | None:
     """None if the describe stage has not run, or could fit nothing."""
-    tensors = load_tensors(path, numpy) if path.parent.is_dir() else {}
-    if "first" in tensors:
-        tensors = _with_resting_kinds(tensors)
+    tensors = migration.surrogate(load_tensors(path, numpy)) if path.parent.is_dir() else {}
     return Description(**tensors) if tensors else None
 
 

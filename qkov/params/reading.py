@@ -2,11 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,6 +14,7 @@ from ruamel.yaml import YAML, YAMLError, events
 
 from qkov.params.values import describe
 from qkov.runtime.errors import QkovError
+from qkov.store.migration import RETIRED_KEYS
 
 PARAMS = Path("params.yaml")
 MOST_YAML_CHARACTERS = 5_000_000
@@ -24,7 +25,18 @@ PASTED = {
     "^ *\t": "Indent with spaces, and not with tabs.",
     "(^ *|:)\xa0": "Replace the no-break space, there or just above, with a plain one.",
 }
+KINDS = {  # by JSON Schema's names
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "string": "text",
+    "array": "a list",
+    "object": "a mapping of keys to values",
+    "null": "null",
+}
+OR_UPGRADE = "or have `qkov init --upgrade` do so"
 
+Rule = dict[str, Any]  # a JSON Schema, which says what a value may be
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -105,35 +117,52 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"The choices are {', '.join(choices)}."
 
 
-def _keys_at(annotation: object, place: tuple[int | str, ...]) -> list[str]:
-    """The keys allowed in the mapping that `place` leads to, from a value of this type."""
-    fields = getattr(annotation, "model_fields", {})
-    if "root" in fields:  # a section whose keys are the user's own
-        return _keys_at(fields["root"].annotation, place)
-    if not place:
-        return list(fields)
-    if fields:
-        return _keys_at(fields[place[0]].annotation, place[1:])
-    item_type = get_args(annotation)[-1]  # of a list or a dict
-    return _keys_at(item_type, place[1:])
+def _resolved(rule: Rule, root: Rule) -> Rule:
+    """With a reference followed, and without the null that an optional value may be."""
+    options = [option for option in rule.get("anyOf", []) if option != {"type": "null"}]
+    if len(options) == 1:
+        rule = options[0]
+    return root["$defs"][rule["$ref"].split("/")[-1]] if "$ref" in rule else rule
 
 
-def _problem(schema: type[BaseModel], error: ErrorDetails) -> str:
+def _rule_at(root: Rule, place: Sequence[int | str]) -> Rule:
+    """The rule for the value that these keys lead to."""
+    rule = _resolved(root, root)
+    for key in place:
+        of_any_key = rule.get("additionalProperties") or rule.get("items") or {}
+        rule = _resolved(rule.get("properties", {}).get(key, of_any_key), root)
+    return rule
+
+
+def _wanted(rule: Rule) -> str:
+    """What a value must be, in words."""
+    if "anyOf" in rule:
+        return ", or ".join(map(_wanted, rule["anyOf"]))
+    if "const" in rule or "enum" in rule:
+        return ", ".join(rule.get("enum") or [rule["const"]])
+    kind = KINDS[rule.get("type", "object")]
+    if "maximum" not in rule:
+        return kind
+    span = rule.get("description", f"{rule['minimum']:,} to {rule['maximum']:,}")
+    return f"{kind} from {span}"
+
+
+def _problem(root: Rule, place: Sequence[int | str], error: ErrorDetails) -> str:
     """pydantic's error, as the rest of a sentence that starts with the key. It may be several."""
     value = error["input"]
-    match error["type"]:
-        case "extra_forbidden" | "invalid_key":
-            *parents, key = error["loc"]
-            return f"is not a parameter. {did_you_mean(key, _keys_at(schema, tuple(parents)))}"
-        case "missing":
-            return "is missing. Add it."
-        case "value_error":
-            return str(error["ctx"]["error"])
-        case "literal_error":
-            choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])  # from "'a', 'b' or 'c'"
-            return f"has {describe(value)}. {did_you_mean(value, choices)}"
-        case _:
-            return f"has {describe(value)}, but must be a mapping of keys to values."
+    rule = _rule_at(root, place)
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        known = _rule_at(root, place[:-1]).get("properties", ())
+        return f"is not a parameter. {did_you_mean(place[-1], known)}"
+    if error["type"] == "missing":
+        return "is missing. Add it."
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if "enum" in rule:
+        return f"has {describe(value)}. {did_you_mean(value, rule['enum'])}"
+    is_quoted_number = isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value)
+    advice = ", with no quotes" if is_quoted_number else ""
+    return f"has {describe(value)}, but must be {_wanted(rule)}{advice}."
 
 
 def parse(value: object, schema: type[Schema], file: Path, *within: str) -> Schema:
@@ -141,16 +170,24 @@ def parse(value: object, schema: type[Schema], file: Path, *within: str) -> Sche
     try:
         return schema.model_validate(value)
     except ValidationError as failure:
+        root = schema.model_json_schema()
         lines = []
         for error in failure.errors():
-            parts = [part for part in error["loc"] if part != "[key]"]  # pydantic's own addition
-            key = ".".join(map(str, [*within, *parts]))
-            lines += [f"{file}: {key} {line}" for line in _problem(schema, error).split("\n")]
-        raise QkovError("\n".join(lines)) from None
+            place = [part for part in error["loc"] if part != "[key]"]  # pydantic's own addition
+            if "anyOf" in _rule_at(root, place[:-1]):  # it has an error for each option, by name
+                place.pop()
+            key = ".".join(map(str, [*within, *place]))
+            problem = _problem(root, place, error)
+            if key in RETIRED_KEYS:
+                problem = f"is no longer used. Remove it, {OR_UPGRADE}."
+            elif error["type"] == "missing" and within and len(place) == 1:  # a section's own key
+                problem = f"is missing. Add it from docs/parameters.md, {OR_UPGRADE}."
+            lines += [f"{file}: {key} {line}" for line in problem.split("\n")]
+        raise QkovError("\n".join(dict.fromkeys(lines))) from None
 
 
 def parse_section(document: dict[str, Any], name: str, schema: type[Schema]) -> Schema:
     if name not in document:
-        raise QkovError(f"{PARAMS}: the section {name} is missing. Add the line `{name}: {{}}`.")
+        raise QkovError(f"{PARAMS}: the section {name} is missing. Add it, {OR_UPGRADE}.")
     section = {} if document[name] is None else document[name]
     return parse(section, schema, PARAMS, name)

@@ -1,19 +1,36 @@
 """The kinds of value in params.yaml. Each message continues a sentence that starts with the key."""
 
 import json
-import re
 from collections.abc import Callable
-from typing import Annotated, TypeGuard
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictFloat,
+    StrictInt,
+    field_validator,
+)
 
 from qkov.circuits.components import parse_head
+
+EXACT_FLOATS = 2**53  # above this every float is whole, such as the revision 1234e56
 
 
 class Section(BaseModel):
     """A mapping in which an unknown key is a mistake."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_as_int(cls, value: object) -> object:
+        """10.0 is read as 10, because DVC sees no change between them."""
+        if isinstance(value, float) and value.is_integer() and value < EXACT_FLOATS:
+            return int(value)
+        return value
 
 
 def describe(value: object) -> str:
@@ -42,54 +59,11 @@ def text(value: object) -> str:
         raise ValueError("has half of a \\u surrogate pair. Type the character itself.") from None
 
 
-def _is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _bare(value: object) -> str:
-    """The rest of the rule, for a number that was written as text."""
-    is_quoted = isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value)
-    return ", with no quotes" if is_quoted else ""
-
-
-def whole(low: int, high: int, high_name: str = "") -> BeforeValidator:
-    """10.0 is read as 10, because DVC sees no change between them."""
-
-    def check(value: object) -> int:
-        if _is_number(value) and low <= value <= high and value == int(value):
-            return int(value)
-        highest = high_name or f"{high:,}"
-        span = f"from {low:,} to {highest}"
-        raise ValueError(f"has {describe(value)}, but must be a whole number {span}{_bare(value)}.")
-
-    return BeforeValidator(check)
-
-
-def auto_or(other: BeforeValidator) -> BeforeValidator:
-    def check(value: object) -> object:
-        try:
-            return "auto" if value == "auto" else other.func(value)  # type: ignore[call-arg]
-        except ValueError as error:
-            raise ValueError(f"{str(error).removesuffix('.')}, or auto.") from None
-
-    return BeforeValidator(check)
-
-
-def between(low: float, high: float) -> BeforeValidator:
-    def check(value: object) -> float:
-        if _is_number(value) and low <= value <= high:
-            return float(value)
-        span = f"from {low} to {high}"
-        raise ValueError(f"has {describe(value)}, but must be a number {span}{_bare(value)}.")
-
-    return BeforeValidator(check)
-
-
 def head(value: object) -> str:
     parsed = parse_head(value) if isinstance(value, str) else None
     if parsed:
         return str(parsed)
-    advice = " Write it so, or put it in quotes." if _is_number(value) else ""
+    advice = " Write it so, or put it in quotes." if type(value) in (int, float) else ""
     raise ValueError(f"has {describe(value)}, but a head is written like L0H10.{advice}")
 
 
@@ -113,4 +87,6 @@ def listed(item: Callable[[object], str], value: object, most: int) -> list[str]
 
 
 Text = Annotated[str, BeforeValidator(text)]
-TopK = Annotated[int, whole(1, 10**7, "the size of the vocabulary")]
+Auto = Literal["auto"]
+Share = Annotated[StrictFloat, Field(ge=0, le=1)]
+TopK = Annotated[StrictInt, Field(ge=1, le=10**7, description="1 to the size of the vocabulary")]

@@ -79,8 +79,7 @@ class QuotableRun(Run):
         inputs = [("task", "patching/summary", tasks), ("relation", "relations/pairs", pairs)]
         if _project_is_in_git():
             for column, table, path in inputs:
-                if self.has(table):
-                    self._withheld[column] = _private_names(super().table(table)[column], path)
+                self._withheld[column] = _private_names(super().table(table)[column], path)
         self.n_withheld = sum(map(len, self._withheld.values()))
 
     def table(self, name: str) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from qkov.measures.thresholds import DESCRIBED, DIRECT, SUPPRESSES
+from qkov.measures.thresholds import DESCRIBED, SUPPRESSES
 from qkov.store.run import Run
 
 # Why the tokens at the top of a head's OV table are noise.
@@ -15,10 +15,7 @@ def output_noise(run: Run) -> "pd.Series[str]":
     heads = run.table("roles/heads").set_index("name")
     reasons = pd.Series("", heads.index, name="output_noise")
     reasons[heads["copy_score"] <= SUPPRESSES] = SUPPRESSING
-    if "row_trust" in heads:
-        reasons[heads["row_trust"] < DESCRIBED] = INDIRECT
-    else:  # in an earlier release's results
-        reasons[heads["direct_share"] < DIRECT] = INDIRECT
+    reasons[heads["row_trust"] < DESCRIBED] = INDIRECT
     return reasons
 
 

@@ -74,7 +74,7 @@ def files_metadata(section: ReadsFiles) -> dict[str, object]:
 
 
 def read_records(files: Iterable[Path]) -> list[StageRecord]:
-    """Those that can be read. The outputs of earlier releases have none."""
+    """Those that can be read."""
     records = []
     for file in files:
         with suppress(OSError, ValidationError):

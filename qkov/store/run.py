@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from qkov.circuits.architecture import Architecture
-from qkov.store.migration import migrated
+from qkov.store import migration
 from qkov.store.parquet import DATA, read_table
 from qkov.store.stored import read_stored
 
@@ -27,14 +27,10 @@ class Run:
     def factors(self) -> dict[str, Any]:
         return read_stored(self.data / "factor/factors.json")
 
-    def has(self, name: str) -> bool:
-        """An earlier release's outputs lack the later tables."""
-        return (self.data / f"{name}.parquet").is_file()
-
     def table(self, name: str) -> pd.DataFrame:
         """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
         if name not in self._tables:
-            table = migrated(name, read_table(self.data / f"{name}.parquet"))
+            table = migration.table(name, self.data / f"{name}.parquet")
             if {"layer", "head"} <= set(table):
                 table["name"] = head_names(table)
             self._tables[name] = table

@@ -39,6 +39,7 @@ class MappedFile:
     """It needs no torch to open, and stays readable after the file is deleted or replaced."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         with reading(path):
             file = np.asarray(np.memmap(path, mode="c"))  # a write changes a copy, never the file
             header_end = LENGTH_BYTES + int.from_bytes(file[:LENGTH_BYTES].tobytes(), "little")
@@ -61,7 +62,7 @@ class MappedFile:
         return tensor.view(torch.bfloat16) if self.layouts[name]["dtype"] == "BF16" else tensor
 
 
-def load_tensors(path: Path, numpy: bool = False, device: str | None = None) -> dict[str, Array]:
+def load_tensors(path: Path, numpy: bool = False) -> dict[str, Array]:
     """torch's tensors, on its default device, or numpy's arrays, which the library would copy."""
     if numpy:
         file = MappedFile(path)
@@ -70,7 +71,7 @@ def load_tensors(path: Path, numpy: bool = False, device: str | None = None) -> 
     import torch
     from safetensors.torch import load_file
 
-    target = device or torch.get_default_device()
+    target = torch.get_default_device()
     with reading(path), torch.device("cpu"):
         mapped = load_file(path)
     return {name: tensor.to(target) for name, tensor in mapped.items()}

@@ -1,9 +1,9 @@
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, StrictInt, field_validator
 
 from qkov.circuits.vocabulary import Vocabulary, quote
-from qkov.params.values import Section, Text, auto_or, head, whole
+from qkov.params.values import Auto, Section, Text, head
 from qkov.runtime.errors import QkovError
 
 MOST_CASES = 100
@@ -40,10 +40,10 @@ class Case(Section):
 
 
 class BugsParams(Section):
-    cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})] = {}
-    search: Literal["auto", "always"] = "always"
-    found: Annotated[Literal["auto"] | int, auto_or(whole(0, 500))] = "auto"
-    words: Annotated[Literal["auto"] | int, auto_or(whole(100, 5000))] = "auto"
+    cases: Annotated[dict[Text, Case], BeforeValidator(lambda value: value or {})]
+    search: Literal["auto", "always"]
+    found: Annotated[StrictInt, Field(ge=0, le=500)] | Auto
+    words: Annotated[StrictInt, Field(ge=100, le=5000)] | Auto
 
     @field_validator("cases")
     @classmethod

@@ -1,7 +1,9 @@
 from typing import Annotated
 
-from qkov.params.values import Section, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Section
 
 
 class CompositionParams(Section):
-    random_heads: Annotated[int, whole(2, 200)] = 16
+    random_heads: Annotated[StrictInt, Field(ge=2, le=200)]

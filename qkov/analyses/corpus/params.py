@@ -1,18 +1,20 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
+
+from pydantic import Field, StrictInt
 
 from qkov.inputs.documents import check_corpus_size, corpus_size
 from qkov.inputs.text import text_files
-from qkov.params.values import Section, Text, auto_or, whole
+from qkov.params.values import Auto, Section, Text
 
 KEY = "params.yaml: corpus.path"
 
 
 class CorpusParams(Section):
-    path: Text  # no default: dvc.yaml reads it too
-    column: Text | None = None
-    run_tokens: Annotated[Literal["auto"] | int, auto_or(whole(16, 1_000_000))] = "auto"
-    window: Annotated[int, whole(8, 1024)] = 256
+    path: Text
+    column: Text | None
+    run_tokens: Annotated[StrictInt, Field(ge=16, le=1_000_000)] | Auto
+    window: Annotated[StrictInt, Field(ge=8, le=1024)]
 
     def files(self) -> list[Path]:
         files = text_files(Path(self.path), KEY)

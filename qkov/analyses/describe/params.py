@@ -1,11 +1,13 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from qkov.params.values import Section, auto_or, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Auto, Section
 
 
 class DescribeParams(Section):
-    tokens: Annotated[int, whole(16, 100_000)] = 8192
-    sampled_tokens: Annotated[Literal["auto"] | int, auto_or(whole(0, 200_000))] = "auto"
-    window: Annotated[int, whole(16, 512)] = 128
-    examples: Annotated[int, whole(1, 100)] = 12
-    ablations: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
+    tokens: Annotated[StrictInt, Field(ge=16, le=100_000)]
+    sampled_tokens: Annotated[StrictInt, Field(ge=0, le=200_000)] | Auto
+    window: Annotated[StrictInt, Field(ge=16, le=512)]
+    examples: Annotated[StrictInt, Field(ge=1, le=100)]
+    ablations: Annotated[StrictInt, Field(ge=0, le=100_000)] | Auto

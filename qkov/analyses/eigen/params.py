@@ -1,9 +1,9 @@
 import re
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, StrictInt
 
-from qkov.params.values import Section, TopK, describe, whole
+from qkov.params.values import Section, TopK, describe
 
 ID_RANGE = re.compile(r" *([0-9]+) *\.\. *([0-9]+) *")
 
@@ -19,9 +19,9 @@ def _id_range(value: object) -> str:
 
 
 class EigenParams(Section):
-    tokens: Annotated[str, BeforeValidator(_id_range)] = "1000..2999"
-    self_k: TopK = 5
-    random_heads: Annotated[int, whole(1, 1000)] = 20
+    tokens: Annotated[str, BeforeValidator(_id_range)]
+    self_k: TopK
+    random_heads: Annotated[StrictInt, Field(ge=1, le=1000)]
 
     def token_ids(self, vocab: int) -> range:
         """The range cut to the vocabulary, or all of it if nothing is left."""

@@ -1,12 +1,16 @@
 from typing import Annotated, Literal
 
-from qkov.params.values import Section, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Section
 from qkov.runtime.errors import QkovError
 
 
 class FactorParams(Section):
+    """Its defaults are those of `from_model`, which has no params.yaml."""
+
     embedding: Literal["auto", "raw", "normed", "mlp0", "block0"] = "auto"
-    rotary_distance: Annotated[int, whole(0, 1_000_000)] = 1
+    rotary_distance: Annotated[StrictInt, Field(ge=0, le=1_000_000)] = 1
 
     def by_layer(self, layers: int, attention_only: bool, norm_before: bool = True) -> list[str]:
         """With auto, layers after the first read tokens as the first MLP rewrote them."""

@@ -1,14 +1,18 @@
-from typing import Annotated, Literal
+from typing import Annotated
+
+from pydantic import Field, StrictInt
 
 from qkov.inputs.tasks import MOST_ROWS
-from qkov.params.values import Section, auto_or, between, whole
+from qkov.params.values import Auto, Section, Share
 
 MOST_EDGES = 256
 
 
 class GraphParams(Section):
-    rows: Annotated[int, whole(1, MOST_ROWS)] = 144
-    steps: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
-    miss: Annotated[float, between(0, 1)] = 0.2
-    edges: Annotated[int, whole(1, MOST_EDGES)] = 128
-    neurons: Annotated[int, whole(0, 100)] = 5
+    """Its defaults are those of `Circuits.graph`, which has no params.yaml."""
+
+    rows: Annotated[StrictInt, Field(ge=1, le=MOST_ROWS)] = 144
+    steps: Annotated[StrictInt, Field(ge=0, le=100_000)] | Auto = "auto"
+    miss: Share = 0.2
+    edges: Annotated[StrictInt, Field(ge=1, le=MOST_EDGES)] = 128
+    neurons: Annotated[StrictInt, Field(ge=0, le=100)] = 5

@@ -1,11 +1,13 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from qkov.params.values import Section, auto_or, between, whole
+from pydantic import Field, StrictFloat, StrictInt
+
+from qkov.params.values import Auto, Section, Share
 
 
 class InductionParams(Section):
-    length: Annotated[int, whole(4, 500)] = 50
-    sequences: Annotated[int, whole(1, 1000)] = 6
-    threshold: Annotated[float, between(0, 1)] = 0.5
-    weights_threshold: Annotated[float, between(-1, 1)] = 0.7
-    ablations: Annotated[Literal["auto"] | int, auto_or(whole(0, 1000))] = "auto"
+    length: Annotated[StrictInt, Field(ge=4, le=500)]
+    sequences: Annotated[StrictInt, Field(ge=1, le=1000)]
+    threshold: Share
+    weights_threshold: Annotated[StrictFloat, Field(ge=-1, le=1)]
+    ablations: Annotated[StrictInt, Field(ge=0, le=1000)] | Auto

@@ -105,7 +105,7 @@ def patch_heads(
     effects = _site_effects(measured, sites, budget, params.negligible)
     circuit = NO_CIRCUIT
     if "output" in sites:
-        circuit = _find_circuit(measured, _outputs(effects), params.circuit_heads)
+        circuit = _find_circuit(measured, _outputs(effects), 20)
     direct = measured.direct_shares
     rows = [
         {

@@ -1,23 +1,24 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
+
+from pydantic import Field, StrictInt
 
 from qkov.inputs.sheets import named_files
-from qkov.inputs.task_files import NO_CHOICE, TaskColumns, read_task
+from qkov.inputs.task_files import TaskColumns, read_task
 from qkov.inputs.tasks import MOST_ROWS, Task
-from qkov.params.values import Section, Text, auto_or, between, whole
+from qkov.params.values import Auto, Section, Share, Text
 from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: patching.path"
 
 
 class PatchingParams(Section):
-    path: Text  # no default: dvc.yaml reads it too
-    columns: TaskColumns = NO_CHOICE
-    rows: Annotated[int, whole(1, MOST_ROWS)] = MOST_ROWS
-    budget: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
-    negligible: Annotated[float, between(0, 1)] = 0.0
-    edges: Annotated[Literal["auto"] | int, auto_or(whole(0, 100_000))] = "auto"
-    circuit_heads: Annotated[int, whole(1, 40)] = 20
+    path: Text
+    columns: TaskColumns
+    rows: Annotated[StrictInt, Field(ge=1, le=MOST_ROWS)]
+    budget: Annotated[StrictInt, Field(ge=1, le=1_000_000)] | Auto
+    negligible: Share
+    edges: Annotated[StrictInt, Field(ge=0, le=100_000)] | Auto
 
     def files(self) -> list[Path]:
         return list(named_files(Path(self.path), KEY).values())

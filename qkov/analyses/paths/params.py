@@ -1,7 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from qkov.params.values import Section, auto_or, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Auto, Section
 
 
 class PathsParams(Section):
-    windows: Annotated[Literal["auto"] | int, auto_or(whole(1, 1_000_000))] = "auto"
+    windows: Annotated[StrictInt, Field(ge=1, le=1_000_000)] | Auto

@@ -1,9 +1,11 @@
 from typing import Annotated
 
-from qkov.params.values import Section, between, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Section, Share
 
 
 class PositionalParams(Section):
-    query_position: Annotated[int, whole(1, 8191)] = 200
-    near_weights: Annotated[float, between(0, 1)] = 0.5
-    near_text: Annotated[float, between(0, 1)] = 0.25
+    query_position: Annotated[StrictInt, Field(ge=1, le=8191)]
+    near_weights: Share
+    near_text: Share

@@ -1,22 +1,16 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, StrictBool
 
 from qkov.inputs.pairs import read_pairs
 from qkov.inputs.sheets import MOST_COLUMNS, named_files
 from qkov.inputs.text import note
-from qkov.params.values import Section, Text, auto_or, between, describe, text
+from qkov.params.values import Auto, Section, Share, Text, describe, text
 from qkov.runtime.errors import QkovError
 
 KEY = "params.yaml: relations.path"
 ACCURACY = 0.75
-
-
-def _yes_or_no(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"has {describe(value)}, but must be true or false.")
-    return value
 
 
 def _column(value: object) -> str | int:
@@ -35,10 +29,10 @@ class PairColumns(Section):
 
 
 class RelationsParams(Section):
-    path: Text  # no default: dvc.yaml reads it too
-    header: Annotated[Literal["auto"] | bool, auto_or(BeforeValidator(_yes_or_no))] = "auto"
-    columns: PairColumns | None = None
-    accuracy: Annotated[float, between(0, 1)] = ACCURACY
+    path: Text
+    header: StrictBool | Auto
+    columns: PairColumns | None
+    accuracy: Share
 
     def files(self) -> list[Path]:
         return list(named_files(Path(self.path), KEY).values())

@@ -1,10 +1,12 @@
 from typing import Annotated
 
-from qkov.params.values import Section, between
+from pydantic import Field, StrictFloat
+
+from qkov.params.values import Section, Share
 
 
 class RolesParams(Section):
-    previous_token: Annotated[float, between(0, 1)] = 0.4
-    duplicate_token: Annotated[float, between(0, 1)] = 0.3
-    copying: Annotated[float, between(0, 1)] = 0.9
-    suppressing: Annotated[float, between(-1, 0)] = -0.9
+    previous_token: Share
+    duplicate_token: Share
+    copying: Share
+    suppressing: Annotated[StrictFloat, Field(ge=-1, le=0)]

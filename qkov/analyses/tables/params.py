@@ -1,14 +1,15 @@
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, StrictInt
 
-from qkov.params.values import Section, TopK, head, listed, text, whole
+from qkov.params.values import Section, TopK, head, listed, text
 from qkov.runtime.errors import QkovError
 
 PAIRS = {"auto": 400_000, "likely": 800_000}  # of a head and a source
 MOST_ROWS = 10**9
 MOST_LISTED_HEADS = 100_000
 MOST_LISTED_SOURCES = 1_000_000
+Count = Annotated[StrictInt, Field(ge=1, le=10**7)]
 
 
 def _heads(value: object) -> str | list[str]:
@@ -26,18 +27,18 @@ def _sources(value: object) -> object:
         )
     if isinstance(value, str | list):
         return listed(text, value, MOST_LISTED_SOURCES)
-    return whole(1, 10**7).func(value)  # type: ignore[call-arg]
+    return value
 
 
 class TablesParams(Section):
-    top_k: TopK = 10
-    heads: Annotated[Literal["all"] | list[str], BeforeValidator(_heads)] = "all"
+    top_k: TopK
+    heads: Annotated[Literal["all"] | list[str], BeforeValidator(_heads)]
     sources: Annotated[
-        Literal["likely", "auto", "all"] | int | list[str], BeforeValidator(_sources)
-    ] = "likely"
-    ranking: Literal["auto", "raw", "paper", "fitted"] = "auto"
-    bigrams: Literal["auto", "all"] = "all"
-    notable: Annotated[int, whole(1, 1000)] = 50
+        Literal["likely", "auto", "all"] | Count | list[str], BeforeValidator(_sources)
+    ]
+    ranking: Literal["auto", "raw", "paper", "fitted"]
+    bigrams: Literal["auto", "all"]
+    notable: Annotated[StrictInt, Field(ge=1, le=1000)]
 
     def source_count(self, heads: int, vocab: int) -> int:
         if isinstance(self.sources, list):

@@ -1,8 +1,10 @@
 from typing import Annotated
 
-from qkov.params.values import Section, whole
+from pydantic import Field, StrictInt
+
+from qkov.params.values import Section
 
 
 class TokensParams(Section):
-    heads: Annotated[int, whole(1, 20)] = 3
-    top_k: Annotated[int, whole(1, 20)] = 4
+    heads: Annotated[StrictInt, Field(ge=1, le=20)]
+    top_k: Annotated[StrictInt, Field(ge=1, le=20)]

@@ -124,11 +124,9 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
     tables = list(TITLES) if kin.heads_correspond and a.arch.n_layers else [WITHOUT_HEADS]
     in_both = [table for table in tables if a.has(table) and b.has(table)]
     have_prompts = a.has(*PROMPT_TABLES) and b.has(*PROMPT_TABLES)
-    have_graphs = [run.has(*GRAPH_TABLES) for run in (a, b)]
     graphs = None
-    if all(have_graphs):
+    if a.has(*GRAPH_TABLES) and b.has(*GRAPH_TABLES):
         graphs = compare_graphs(read_graphs(a), read_graphs(b), kin.heads_correspond)
-    expected = (*DETAILED, *GRAPH_FILES) if any(have_graphs) else DETAILED
     details = Details(
         kin=kin,
         tokens=tokens,
@@ -137,6 +135,6 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
         prompts=compare_prompts(a, b, kin) if have_prompts else None,
         graphs=graphs,
         others=_other_tables_that_differ(a, b),
-        lacking={run.name: run.lacks(expected) for run in (a, b)},
+        lacking={run.name: run.lacks((*DETAILED, *GRAPH_FILES)) for run in (a, b)},
     )
     return Comparison(a, b, details)

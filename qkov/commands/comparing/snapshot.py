@@ -33,7 +33,7 @@ DETAILED_TABLES = (  # those that a comparison has a part for
 )
 DETAILED = (*NEEDED, *(f"{name}.parquet" for name in DETAILED_TABLES))
 GRAPH_TABLES = ("graph/summary", "graph/edges", "graph/curve", "graph/nodes", "graph/neurons")
-GRAPH_FILES = tuple(f"{name}.parquet" for name in GRAPH_TABLES)  # early releases made none
+GRAPH_FILES = tuple(f"{name}.parquet" for name in GRAPH_TABLES)
 
 
 def is_always_compared(name: str) -> bool:

@@ -91,8 +91,6 @@ def _read_params(findings: Findings) -> Params:
     for name, schema in SECTIONS.items():
         with findings.collecting():
             params[name] = parse_section(document, name, schema)
-    if "tables" in params and "ranking" not in (document["tables"] or {}):  # dvc.yaml names it
-        findings.mistakes.append(f"{PARAMS}: tables.ranking is missing. Add `ranking: auto`.")
     if "${" in read_text(PARAMS):
         findings.notes.append(
             f"{PARAMS} has ${{...}}, which `dvc exp run -S` expands. Edit the file instead."

@@ -4,8 +4,8 @@ It holds its own copy of the pipeline's code. So upgrading the package changes n
 and once its code is refreshed, DVC reruns exactly the stages whose code changed.
 
 Both commands work out all that they will write before they write any of it, so a refusal leaves
-the folder as it was. If either is cut short, running it again finishes it. qkov/shipped.py says which
-files are qkov's, which the user's, and which shared.
+the folder as it was. If either is cut short, running it again finishes it. qkov/shipped.py says
+which files are qkov's, which the user's, and which shared.
 """
 
 import os
@@ -254,7 +254,7 @@ def create(folder: Path, model: str | None) -> None:
 
 
 def upgrade(folder: Path) -> None:
-    """Bring a workspace's code up to this release, and add any new parameters."""
+    """Bring a workspace's code up to this release, and its parameters' keys."""
     _check_can_upgrade(folder)
     unfinished = Unfinished(folder, "upgrade")
     installed = read_manifest(folder)

@@ -10,16 +10,9 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 from qkov.shipped import files_of
+from qkov.store.migration import RETIRED_KEYS, VALUES_BEFORE
 
 USERS_OWN = ("prompts", "cases")  # an entry missing here was removed on purpose
-# New keys whose usual values would change results.
-AS_BEFORE = {
-    "tables.bigrams": "all",
-    "bugs.search": "always",
-    "bugs.words": 2000,
-    "patching.rows": 2000,
-    "patching.negligible": 0,
-}
 NEVER_WRAP = 10_000  # as the width of a line
 
 
@@ -35,12 +28,25 @@ def _add_missing(mapping: dict[str, Any], defaults: dict[str, Any], within: str 
     added = False
     for key, default in defaults.items():
         has_standard_keys = isinstance(default, dict) and key not in USERS_OWN
-        if key not in mapping or (has_standard_keys and mapping[key] is None):
-            mapping[key] = {} if key in USERS_OWN else AS_BEFORE.get(within + key, default)
+        if key not in mapping:
+            mapping[key] = {} if key in USERS_OWN else VALUES_BEFORE.get(within + key, default)
             added = True
-        elif has_standard_keys and isinstance(mapping[key], dict):
+        elif has_standard_keys and isinstance(mapping[key], dict | None):
+            if mapping[key] is None:
+                mapping[key] = {}
+                added = True
             added |= _add_missing(mapping[key], default, f"{within}{key}.")
     return added
+
+
+def _remove_retired(document: dict[str, Any]) -> bool:
+    """Returns whether anything was removed."""
+    removed = False
+    for name, key in (retired.split(".") for retired in RETIRED_KEYS):
+        if isinstance(document[name], dict) and key in document[name]:
+            del document[name][key]
+            removed = True
+    return removed
 
 
 def _choose_model(document: dict[str, Any], model: str) -> None:
@@ -56,15 +62,16 @@ def _choose_model(document: dict[str, Any], model: str) -> None:
 
 
 def merged_params(users_file: Path, defaults_file: Path, model: str | None) -> bytes:
-    """The user's file with any new keys added, or the defaults if there is none."""
+    """The user's file with this release's keys, or the defaults if there is none."""
     start = users_file if users_file.exists() else defaults_file
     read_yaml(start)  # for its messages
     yaml = _editor()
     document = yaml.load(read_text(start))
     has_new_keys = _add_missing(document, yaml.load(read_text(defaults_file)))
+    had_retired_keys = _remove_retired(document)
     if model is not None:
         _choose_model(document, model)
-    elif not has_new_keys:
+    elif not (has_new_keys or had_retired_keys):
         return start.read_bytes()
     text = io.StringIO()
     yaml.dump(document, text)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from qkov.models.run.mlp import Place
+from qkov.circuits.mlp_files import Place
 from qkov.runtime.errors import QkovError, is_out_of_memory
 
 MASKS = ("mask", "IGNORE", "masked_bias")  # buffers, which may hold -inf

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from qkov.circuits.architecture import Architecture
+from qkov.circuits.mlp_files import MlpFiles
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import families
 from qkov.models.load.families import UnknownLayout, find, need, read_linear, read_norm, setting
@@ -82,7 +83,7 @@ def _attention(published: Published, arch: Architecture, mlps: Mlps) -> Iterator
         for name, (weight, transposed) in matrices.items():
             key = f"{layer}.{name}"
             if place := published.places.get(weight):  # it is read from the model's own file
-                mlps.places[key] = place._replace(transposed=transposed)
+                mlps.files.places[key] = place._replace(transposed=transposed)
             else:
                 mlps.tensors[key] = (weight.T if transposed else weight).contiguous()
 
@@ -97,7 +98,7 @@ def _read(published: Published, vocabulary: Vocabulary) -> Model:
         unembedding = fold_unembedding(arch, norm, read_linear(unembed))
     with published.widened(published.module.get_input_embeddings()) as embed:
         W_E = embed(torch.arange(arch.vocab))
-    mlps = Mlps(arch, published.folder)
+    mlps = Mlps(arch, MlpFiles(published.folder))
     layers = _attention(published, arch, mlps)
     weights = fold(arch, W_E, _positions(published, arch), layers, unembedding)
     return Model(weights, vocabulary, mlps)

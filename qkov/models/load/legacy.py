@@ -11,6 +11,7 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
 from qkov.circuits.architecture import Architecture, Layer
+from qkov.circuits.mlp_files import MlpFiles
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load.checkpoint import read_checkpoint
 from qkov.models.load.fold import Attention, Linear, Norm, fold, fold_unembedding
@@ -222,4 +223,4 @@ def load_legacy(folder: Path) -> tuple[Model, Reference]:
 
     bridge = _boot(settings, state)
     reference = _run_published(bridge, sample_ids(vocabulary, arch.context), arch.n_layers)
-    return Model(weights, vocabulary, Mlps(arch, folder)), reference
+    return Model(weights, vocabulary, Mlps(arch, MlpFiles(folder))), reference

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn import Module
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from qkov.circuits.mlp_files import Place
 from qkov.models.load.checkpoint import read_checkpoint, read_file
 from qkov.models.load.families import find, need, norms_of
 from qkov.models.load.selfcheck import Reference
-from qkov.models.run.mlp import Place
 from qkov.runtime.errors import QkovError
 
 Part = TypeVar("Part", bound=Module)

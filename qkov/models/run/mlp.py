@@ -1,10 +1,9 @@
-"""MLPs. Their matrices are used as they were published, so they stay in the published files."""
+"""MLPs, whose matrices are used as they were published."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -13,15 +12,14 @@ from torch.nn.functional import gelu, relu, rms_norm, silu
 
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.arrays import onednn_product, suits_onednn
+from qkov.circuits.mlp_files import OWN_FILE, PLACES_FILE, MlpFiles
 from qkov.models.run.hooks import Hooks, apply_hook
 from qkov.models.run.norms import rms
 from qkov.models.run.products import through
 from qkov.models.run.shapes import Neurons, Stream
-from qkov.runtime.errors import QkovError
 from qkov.runtime.progress import quiet_transformers
 from qkov.store.atomic import write_json
-from qkov.store.stored import read_stored
-from qkov.store.tensors import load_tensors, save_tensors
+from qkov.store.tensors import save_tensors
 
 Activation = Callable[[Tensor], Tensor]
 tanh_gelu = partial(gelu, approximate="tanh")
@@ -37,14 +35,6 @@ ACTIVATIONS: dict[str, Activation] = {
 
 def _unchanged(values: Tensor) -> Tensor:
     return values
-
-
-class Place(NamedTuple):
-    """Where a tensor is among the published files."""
-
-    file: str
-    key: str
-    transposed: bool = False
 
 
 def _published_modules(folder: Path, paths: list[str]) -> dict[str, torch.nn.Module]:
@@ -63,31 +53,20 @@ class Mlps:
     """Parts are named like 3.W_in. A matrix is [outputs, inputs], and may be in 16 bits."""
 
     arch: Architecture
-    files: Path  # the model as it was published
+    files: MlpFiles
     tensors: dict[str, Tensor] = field(default_factory=dict)  # the parts that are in memory
-    places: dict[str, Place] = field(default_factory=dict)  # the others, until they are first used
-
-    def __post_init__(self) -> None:
-        self._mapped_file = cache(lambda name: load_tensors(self.files / name, device="cpu"))
 
     @classmethod
-    def load(cls, folder: Path, arch: Architecture) -> "Mlps":
-        files = folder.parent / "model"
-        if arch.attention_only:
-            return cls(arch, files)
-        own_file = folder / "mlps.safetensors"
-        if not own_file.is_file():  # format 1 stored none
-            raise QkovError(f"{own_file} does not exist. Run `dvc repro`, which makes it.")
-        places = read_stored(folder / "mlps.json") if arch.format_version >= 3 else {}
-        if places and read_stored(files / "source.json") != arch.source:
-            raise QkovError(f"{files} holds another model than {folder}. Run `dvc repro factor`.")
-        located = {name: Place(*place) for name, place in places.items()}
-        return cls(arch, files, load_tensors(own_file), located)
+    def load(cls, arch: Architecture, files: MlpFiles) -> "Mlps":
+        """The published matrices wait until they are first used."""
+        own = files.own
+        return cls(arch, files, {name: own.tensor(name) for name in own.layouts} if own else {})
 
     def save(self, folder: Path) -> None:
-        own = {name: tensor for name, tensor in self.tensors.items() if name not in self.places}
-        save_tensors(folder / "mlps.safetensors", own)
-        write_json(folder / "mlps.json", self.places)
+        places = self.files.places
+        own = {name: tensor for name, tensor in self.tensors.items() if name not in places}
+        save_tensors(folder / OWN_FILE, own)
+        write_json(folder / PLACES_FILE, places)
 
     def n_neurons(self, layer: int) -> int:
         """0 for a layer with no MLP, and for one that is a module, such as a mixture of experts."""
@@ -98,9 +77,7 @@ class Mlps:
     def _part(self, layer: int, part: str, device: torch.device) -> Tensor:
         name = f"{layer}.{part}"
         if name not in self.tensors:
-            place = self.places[name]
-            matrix = self._mapped_file(place.file)[place.key].to(device)
-            self.tensors[name] = matrix.T.contiguous() if place.transposed else matrix
+            self.tensors[name] = self.files.matrix(name).to(device)
         return self.tensors[name]
 
     def _linear(
@@ -126,7 +103,7 @@ class Mlps:
     @cached_property
     def _modules(self) -> dict[str, torch.nn.Module]:
         paths = [layer.activation for layer in self.arch.layers if layer.mlp == "module"]
-        return _published_modules(self.files, paths)
+        return _published_modules(self.files.published, paths)
 
     def _run_module(self, layer: int, inputs: Stream) -> Stream:
         module = self._modules[self.arch.layers[layer].activation].to(inputs.device)

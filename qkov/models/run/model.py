@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, layer_norm, rms_norm
 
 from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.factors import Factors
+from qkov.circuits.mlp_files import MlpFiles
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.circuits.weights import Weights
 from qkov.models.run.attention import Attention
@@ -35,12 +36,14 @@ class Model:
     @classmethod
     def load(cls, folder: Path = FACTORS) -> "Model":
         weights = Weights.load(folder)
-        return cls(weights, Vocabulary.load(folder), Mlps.load(folder, weights.arch))
+        mlps = Mlps.load(weights.arch, MlpFiles.open(folder, weights.arch))
+        return cls(weights, Vocabulary.load(folder), mlps)
 
     @classmethod
     def sharing(cls, factors: Factors, folder: Path = FACTORS) -> "Model":
         """As `load`, with the weights and the tokenizer that `factors` has already loaded."""
-        return cls(factors.weights, factors.vocabulary, Mlps.load(folder, factors.arch))
+        mlps = Mlps.load(factors.arch, MlpFiles.open(folder, factors.arch))
+        return cls(factors.weights, factors.vocabulary, mlps)
 
     def save(self, folder: Path) -> None:
         self.weights.save(folder)

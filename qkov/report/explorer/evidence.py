@@ -23,14 +23,11 @@ COMMON_TOKENS = 2_000  # among which the sources of those are chosen
 
 def _passages(run: Run, table_name: str) -> ByHead:
     """Each with its tokens, and the real and the described attention on them."""
-    if not run.has(table_name):
-        return defaultdict(list)
     table = run.table(table_name)
     tokens = table["token_id"].to_numpy()
     attention = table["attention"].to_numpy()
     described = table["described"].to_numpy()
-    is_first = table["position"] == 0  # the one resting token that earlier formats knew
-    resting = table.get("resting", is_first).to_numpy(int)
+    resting = table["resting"].to_numpy(int)
     passages: ByHead = defaultdict(list)
     names = table["name"].to_numpy()
     for rows in table.groupby(["layer", "head", "rank"]).indices.values():
@@ -48,9 +45,8 @@ def _passages(run: Run, table_name: str) -> ByHead:
 
 def _rules(run: Run) -> ByHead:
     rules: ByHead = defaultdict(list)
-    if run.has("describe/rules"):
-        for rule in with_visible(run.table("describe/rules"), "text"):
-            rules[str(rule["name"])].append(rule)
+    for rule in with_visible(run.table("describe/rules"), "text"):
+        rules[str(rule["name"])].append(rule)
     return rules
 
 

@@ -62,18 +62,17 @@ def prompt_page(tables: Tables) -> JsObject:
         "tokens": tokens,
         "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
         "text": _grids(on_text, len(tokens["text"])),
+        "parts": _parts(tables),
+        "predictions": plain(tables["predictions"]),
+        "lens": plain(tables["lens"]),
     }
     if "contrast" in tokens:
         page["contrast"] = _grids(tables["contrast_attribution"], len(tokens["contrast"]))
-    if "parts" in tables:  # an earlier release stored none of these
-        page["parts"] = _parts(tables)
-        page["predictions"] = plain(tables["predictions"])
-        page["lens"] = plain(tables["lens"])
     return page
 
 
 def prompt_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
-    tables = {name: run.table(f"prompts/{name}") for name in TABLES if run.has(f"prompts/{name}")}
+    tables = {name: run.table(f"prompts/{name}") for name in TABLES}
     for number, prompt in enumerate(tables["summary"]["prompt"]):
         own = {name: rows[rows["prompt"] == prompt] for name, rows in tables.items()}
         yield f"prompt-{number}", prompt_page(own)

@@ -1,32 +1,43 @@
 """What the pages of tasks and of relations show."""
 
+import pandas as pd
+
 from qkov.report.explorer.graphs import graph_page
 from qkov.report.explorer.values import JsObject, plain, rounded, with_visible
 from qkov.report.ordering import strongest_first
 from qkov.report.sections.graphs import graphs
-from qkov.report.sections.tasks import (
-    can_do,
-    circuit_edges,
-    circuit_heads,
-    task_rows,
-)
-from qkov.store.run import Run, records
+from qkov.report.sections.tasks import can_do, task_rows
+from qkov.store.run import Run, head_names, records
 
+CLEAR_EFFECT = 0.02  # of a task's gap
 PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
 
 
-def _circuit(run: Run, task: str) -> JsObject:
-    heads = circuit_heads(run, task)
-    edges = strongest_first(circuit_edges(run, task), "effect")
+def _strongest(effects: pd.DataFrame) -> pd.DataFrame:
+    """Those that were run exactly and are not noise, the strongest first."""
+    is_clear = effects["exact"] & (effects["effect"].abs() >= CLEAR_EFFECT)
+    return strongest_first(effects[is_clear], "effect")
+
+
+def _strongest_heads(run: Run, task: str) -> pd.DataFrame:
+    """By their outputs, each with the token where it acts most."""
+    heads = _strongest(task_rows(run, "heads", task).query("site == 'output'"))
+    positions = strongest_first(task_rows(run, "positions", task), "effect")
+    return heads.join(positions.groupby("name")["token"].first(), on="name")
+
+
+def _effects(run: Run, task: str) -> JsObject:
+    heads = _strongest_heads(run, task)
+    edges = _strongest(task_rows(run, "edges", task))
+    edges = edges.assign(writer=head_names(edges, "from_"), reader=head_names(edges, "to_"))
     sites = {
         site: {"effect": rounded(rows["effect"], digits=5), "exact": rows["exact"].tolist()}
         for site, rows in task_rows(run, "heads", task).groupby("site", sort=False)
     }
-    has_mlps = run.has("patching/mlps")
     return {
-        "mlps": plain(task_rows(run, "mlps", task)) if has_mlps else [],
-        "heads": plain(heads[["name", "effect", "error", "direct", "exact", "token"]]),
+        "mlps": plain(task_rows(run, "mlps", task)),
+        "heads": plain(heads[["name", "effect", "error", "direct", "token"]]),
         "edges": plain(edges[["writer", "reader", "kind", "effect"]]),
         "sites": sites,
     }
@@ -39,9 +50,8 @@ def task_pages(run: Run) -> list[JsObject]:
     for page, task in zip(pages, records(summary), strict=True):
         problems = task_rows(run, "problems", task.task).head(PROBLEMS_EACH)
         page["problems"] = with_visible(problems, "place", "problem")
-        page["can_do"] = can_do(task)
-        if page["can_do"]:
-            page.update(_circuit(run, task.task))
+        if run.arch.n_layers and can_do(task):
+            page.update(_effects(run, task.task))
         if task.task in graph_of:
             page["graph"] = graph_page(run, task.task, graph_of[task.task])
     return pages

@@ -38,7 +38,7 @@ def effects(run: Run, _: Gallery) -> Values:
     by_effect = heads.nlargest(BY_WHOLE_EFFECT, "effect")
     by_direct = heads.nlargest(HEADS_SHOWN, "direct")
     shown = pd.concat([by_effect, by_direct]).drop_duplicates("name").head(HEADS_SHOWN)
-    known = _known(run) if run.has("describe/rules") and not heads.empty else {}
+    known = {} if heads.empty else _known(run)
     return {"rows": records(highest_first(shown, "effect")), "metrics": known}
 
 
@@ -58,11 +58,8 @@ def links(run: Run, _: Gallery) -> Values:
     by_effect = readers.nlargest(READERS_SHOWN, "effect")
     shown = pd.concat([induction, by_effect]).drop_duplicates("name").head(READERS_SHOWN)
     into_shown = strong[strong["reader"].isin(shown["name"])].groupby(["reader", "kind"])
-    composition = run.table("composition/scores")
-    on_keys = composition.loc[composition["kind"] == "K", "score"]
     return {
         "least_share": LEAST_SHARE,
         "targets": records(shown),
         "feeders": {key: records(rows.head(FEEDERS_EACH)) for key, rows in into_shown},
-        "metrics": {"max_k_composition": on_keys.max()},
     }

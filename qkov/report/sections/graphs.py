@@ -37,9 +37,7 @@ def graph_rows(run: Run, table: str, task: str) -> pd.DataFrame:
 
 
 def graphs(run: Run) -> dict[str, TaskGraph]:
-    """By task. An earlier release's outputs have none."""
-    if not run.has("graph/summary"):
-        return {}
+    """By task."""
     return {
         task: TaskGraph(*(graph_rows(run, table, task) for table in TaskGraph._fields))
         for task in run.table("graph/summary")["task"]
@@ -77,7 +75,7 @@ def _main_neurons(neurons: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
     layers = [mlp_layer(name) for name in nodes.loc[strengths(nodes) >= CLEAR_EFFECT, "node"]]
     clear = clear_neurons(neurons[neurons["layer"].isin(layers)])
     strong = clear[clear["total"].abs() >= LEAST_SHOWN]
-    most_direct = strongest_first(strong, "effect").head(DIRECT_NEURONS)
+    most_direct = strongest_first(strong, "direct").head(DIRECT_NEURONS)
     has_tokens = strong["raises"].map(len) + strong["lowers"].map(len) > 0
     shown = pd.concat([most_direct, strong[has_tokens].head(1)]).drop_duplicates("name")
     return shown.sort_values("layer", kind="stable")
@@ -116,7 +114,7 @@ def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Val
         "summary": summary,
         "figure": gallery.add(f"graph_{slug(task)}", task_graph, *graph),
         "has_nodes": not graph.nodes.empty,
-        "left_out": records(graph_rows(run, "left_out", task)) if run.has("graph/left_out") else [],
+        "left_out": records(graph_rows(run, "left_out", task)),
         "parts": [_part(box, graph) for box in boxes],
         "neurons": records(_main_neurons(graph_rows(run, "neurons", task), graph.nodes)),
         **leading_nodes(graph.nodes),

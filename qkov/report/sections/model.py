@@ -24,7 +24,7 @@ def _left_out(run: Run) -> list[Values]:
     rows: list[Values] = []
     for key, scaled in SCALED.items():
         section, name = key.split(".")
-        if not run.has(MADE_WITH[section]) or run.table(MADE_WITH[section]).empty:
+        if run.table(MADE_WITH[section]).empty:
             continue
         setting = run.about(MADE_WITH[section])["params"][section].get(name)
         here = run.arch.resolve_auto(key, "auto")

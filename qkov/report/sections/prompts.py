@@ -37,7 +37,6 @@ def worked(run: Run, gallery: Gallery) -> Values:
     """The prompt whose probability owes most to one skip-trigram that the tables also show."""
     steps = with_trust(run, run.table("prompts/skip_trigram"))
     steps = steps.assign(
-        probability_cut=steps.get("probability_cut"),  # an earlier release ran no cut
         owed=steps["probability"] - steps["probability_without"],
         in_tables=steps["qk"] > steps["qk_others"],
     )

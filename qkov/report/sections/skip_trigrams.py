@@ -93,11 +93,9 @@ def skip_trigrams(run: Run, _: Gallery) -> Values:
     ranks = list(range(1, TOKENS_SHOWN + 1))
     qk = run.rows("tables/qk", **wanted, rank=ranks)
     ov = run.rows("tables/ov", **wanted, rank=ranks)
-    copy_patterns = run.table("tables/skip_trigrams")["pattern"]
     return {
         "origin": origin,
         "ranking": origin["ranking"],
-        "at_work": records(_at_work(run)) if run.has(AT_WORK) else [],
+        "at_work": records(_at_work(run)),
         "rows": [(row, tokens_in(qk, row), tokens_in(ov, row)) for row in records(notable)],
-        "metrics": {"notable_copying": copy_patterns.count() / max(1, len(copy_patterns))},
     }

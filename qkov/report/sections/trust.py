@@ -31,7 +31,6 @@ def trust(run: Run, gallery: Gallery) -> Values:
     of_tables = run.table("paths/trust")
     heads = of_tables.merge(run.table("describe/heads"), on=["layer", "head", "name"])
     every_trial = run.table("describe/substitution")  # empty if the heads could not be described
-    every_trial = every_trial.assign(spared=every_trial.get("spared"))  # earlier formats lack it
     losses = dict(zip(every_trial["terms"], every_trial["loss"], strict=True))
     every_trial = every_trial[~every_trial["terms"].isin(WITH_VALUES)]
     is_told = every_trial["terms"] == PASSING

@@ -140,7 +140,7 @@ function graphNeurons({ neurons }) {
   const cells = (neuron) => [
     neuron.name,
     signed(neuron.total),
-    signed(neuron.effect),
+    signed(neuron.direct),
     neuron.position_name,
     number(neuron.on_text),
     number(neuron.on_contrast),

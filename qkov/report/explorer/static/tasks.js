@@ -1,6 +1,7 @@
 // Tasks, and what patching says of them.
 "use strict";
 
+const FIRST_STRONG_HEADS = 20;
 const FIRST_EDGES = 10; // before "Show more"
 
 function effectText(effect, isExact) {
@@ -72,32 +73,31 @@ function mlpEffects({ mlps }) {
     table(["MLP", "Effect", "Direct share"], mlps.map(cells)));
 }
 
-function circuitHeads(task) {
-  const title = "The circuit of heads, from patching";
-  const finding = el("p", {}, circuitFinding(task));
-  if (!task.heads.length) return section("circuit", title, finding);
+function strongestHeads(task) {
+  if (!task.heads.length) return null;
   const cells = (head) => [
     headLink(head.name),
-    unbroken(`${effectText(head.effect, head.exact)} ± ${number(head.error)}`),
+    unbroken(`${signed(head.effect)} ± ${number(head.error)}`),
     signed(head.direct),
+    head.token === null ? "" : code(visible(head.token)),
     linked(findHead(head.name).sentence),
   ];
-  return section("circuit", title,
-    finding,
+  const titles = ["Head", "Effect", "Direct share", "Acts most on", "What it does in ordinary text"];
+  return section("strongest", "The strongest heads",
     note("An effect is the share of the gap between those two leads that returns when the model ",
       "reads the contrast, with only that head's output taken from the text. The direct share is ",
       "the part of the gap that it writes straight onto the logits."),
-    table(["Head", "Effect", "Direct share", "What it does in ordinary text"], task.heads.map(cells)));
+    paged(titles, task.heads, cells, FIRST_STRONG_HEADS));
 }
 
-function circuitEdges(task) {
+function strongestEdges(task) {
   if (!task.edges.length) return null;
   const cells = (edge) => [
     headLink(edge.writer),
     [READS_WITH[edge.kind], " of ", headLink(edge.reader)],
     signed(edge.effect),
   ];
-  return section("edges", "Links between those heads",
+  return section("edges", "The strongest edges between heads",
     paged(["From", "Into", "Effect"], task.edges, cells, FIRST_EDGES));
 }
 
@@ -105,16 +105,6 @@ function taskProblems(task) {
   if (!task.problems.length) return null;
   return section("problems", "Rows left out, and notes",
     task.problems.map(({ place, problem }) => note(`${place}: ${problem}`)));
-}
-
-function circuitFinding(task) {
-  const withNone = percent(task.kept_empty);
-  if (!task.heads.length) {
-    return `It runs through no particular head: ${withNone} of it is kept with none.`;
-  }
-  const heads = counted(task.heads.length, "head");
-  return `With any MLPs running, ${heads} keep ${percent(task.kept)} of the gap, ` +
-    `against ${withNone} with no head.`;
 }
 
 /** One token, or the first of a set. */
@@ -150,7 +140,7 @@ async function taskPage(name, site, node) {
     el("p", { id: "sentence" }, finding),
     taskExample(task),
     task.graph && graphSections(task, node),
-    task.can_do && [effectMaps(task, site), mlpEffects(task), circuitHeads(task), circuitEdges(task)],
+    task.sites && [effectMaps(task, site), mlpEffects(task), strongestHeads(task), strongestEdges(task)],
     taskProblems(task),
   ];
 }
