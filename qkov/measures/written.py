@@ -38,11 +38,16 @@ def signed_rank(logits: Float[Tensor, " vocab"], logit: Tensor) -> int:
 
 
 def tokens_along(
-    model: Model, directions: Sequence[Float[Tensor, " d_model"]], answers: Sequence[int]
+    model: Model,
+    directions: Sequence[Float[Tensor, " d_model"]],
+    answers: Sequence[int],
+    read: Sequence[int | None] = (),
 ) -> list[Written]:
     """The top tokens of each direction in the stream, which do not depend on the answers.
 
-    Of several answers, the middle one is ranked: the best of many would be high by chance.
+    `read` has the token that each head reads. Chance seldom puts that one at the top, so a list
+    goes down as far as it, if it is there. Of several answers, the middle one is ranked: the best of
+    many would be high by chance.
     """
     generator = torch.Generator().manual_seed(0)
     shape = (RANDOM_DIRECTIONS, model.arch.d_model)
@@ -53,17 +58,21 @@ def tokens_along(
     logits = through(vectors / vectors.norm(dim=1, keepdim=True), model.weights.W_U)
     usual_spread = logits[:RANDOM_DIRECTIONS].std(1).mean()
 
-    def top(row: Tensor) -> list[str]:
+    def top(row: Tensor, source: int | None) -> list[str]:
         sizes, tokens = row.topk(min(SHOWN, len(row)))
-        clear = tokens[sizes >= STANDS_OUT * row.std()]
-        return [model.vocabulary.labels[token] for token in clear.tolist()]
+        n_clear = int((sizes >= STANDS_OUT * row.std()).sum())
+        highest = tokens.tolist()
+        if source in highest:
+            n_clear = max(n_clear, 1 + highest.index(source))
+        return [model.vocabulary.labels[token] for token in highest[:n_clear]]
 
-    def written(row: Tensor) -> Written:
+    def written(row: Tensor, source: int | None) -> Written:
         if not row.std() >= LEAST_SPREAD * usual_spread:
             return NOTHING
-        return Written(top(row), top(-row), signed_rank(row, row[list(answers)].median()))
+        rank = signed_rank(row, row[list(answers)].median())
+        return Written(top(row, source), top(-row, source), rank)
 
-    return [written(row) for row in logits[RANDOM_DIRECTIONS:]]
+    return list(map(written, logits[RANDOM_DIRECTIONS:], read or [None] * len(directions)))
 
 
 def written_tokens(

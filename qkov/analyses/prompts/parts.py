@@ -85,7 +85,11 @@ def part_rows(reading: Reading, effects: Mapping[Component, Effect]) -> Iterator
         }
 
     strongest = sorted(directions, key=lambda part: -abs(reading.push(part)))[:MOST_LOOKED_UP]
-    tokens = tokens_along(reading.model, [directions[part] for part in strongest], [reading.answer])
+    sources = [rows[part].get("source") for part in strongest]
+    read = [reading.ids[source] if isinstance(source, int) else None for source in sources]
+    tokens = tokens_along(
+        reading.model, [directions[part] for part in strongest], [reading.answer], read
+    )
     written = dict(zip(strongest, tokens, strict=True))
     blank = dict.fromkeys(PARTS.columns) | NOTHING._asdict()
     for part, row in rows.items():
