@@ -70,8 +70,8 @@ def test_leads_patches_and_the_empty_circuit(made, family):
     on_text = mean_lead(real, lambda row: row.text)
     on_contrast = mean_lead(real, lambda row: row.contrast)
     gap = on_text - on_contrast
-    assert measured.text_lead == pytest.approx(on_text, abs=1e-4)
-    assert measured.contrast_lead == pytest.approx(on_contrast, abs=1e-4)
+    assert measured.performance.clean == pytest.approx(on_text, abs=1e-4)
+    assert measured.performance.contrast == pytest.approx(on_contrast, abs=1e-4)
 
     def one_head_from_text(head, row):
         _, _, from_text = run(real, row.text)

@@ -21,7 +21,7 @@ from qkov.runtime.errors import QkovError
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, call, run_stages, table
 
-NOT_NEEDED = ("tokens", "patching", "bugs", "report", "explorer")
+NOT_NEEDED = ("tokens", "patching", "graph", "bugs", "report", "explorer")
 ANALYSES = [stage for stage in STAGES if stage not in NOT_NEEDED]
 
 

@@ -179,7 +179,7 @@ def test_patching(model):
     fillings = [(text, *names[::way]) for text, names in IOI.items() for way in (1, -1)]
     cells = [[text.format(used), text.format(other), other, used] for text, used, other in fillings]
     measured = Measurements(model, [encode_row(row, model.vocabulary, 1024) for row in cells])
-    assert [measured.text_lead, measured.contrast_lead] == pytest.approx(
+    assert [measured.performance.clean, measured.performance.contrast] == pytest.approx(
         [3.5519, -3.5519], abs=1e-3
     )
     for site, expected in SITE_EFFECTS.items():

@@ -57,7 +57,7 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
         "and feeds the queries of L9H9, L10H0 and L9H6. | |",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
-        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  |  | -3 |",
+        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | | -3 |",
         "It leaves out L11H2 (-0.25),",
     ):
         assert sentence in report

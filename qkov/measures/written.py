@@ -46,8 +46,8 @@ def tokens_along(
     """The top tokens of each direction in the stream, which do not depend on the answers.
 
     `read` has the token that each head reads. Chance seldom puts that one at the top, so a list
-    goes down as far as it, if it is there. Of several answers, the middle one is ranked: the best of
-    many would be high by chance.
+    goes down as far as it, if it is there. Of several answers, the middle one is ranked: the best
+    of many would be high by chance.
     """
     generator = torch.Generator().manual_seed(0)
     shape = (RANDOM_DIRECTIONS, model.arch.d_model)
