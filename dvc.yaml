@@ -23,7 +23,7 @@ stages:
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
            qkov/measures/corpus.py, qkov/measures/mean_outputs.py, qkov/measures/resting.py,
-           qkov/measures/spread.py, qkov/measures/trust.py,
+           qkov/measures/distances.py, qkov/measures/spread.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
@@ -34,7 +34,7 @@ stages:
     deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/surrogate.py,
            qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/resting.py,
            qkov/measures/resting_rule.py, qkov/measures/slopes.py, qkov/measures/spread.py,
-           qkov/measures/terms.py, qkov/measures/trust.py,
+           qkov/measures/distances.py, qkov/measures/terms.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [describe]

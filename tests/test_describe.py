@@ -25,6 +25,7 @@ from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
 from qkov.measures.resting import is_text
+from qkov.measures.terms import Key
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
@@ -272,7 +273,7 @@ def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
     run_stages(scratch, ["tables", "examples"], {"tables.ranking": "fitted"})
     factors, head = Factors.load(scratch / "data/factor"), Head(1, 2)
     found = load_description(scratch / "data/describe/description.safetensors")
-    scores = found.unnormalised(factors, head, "source").rows(torch.arange(VOCAB))
+    scores = found.unnormalised(factors, head, Key.SOURCE).rows(torch.arange(VOCAB))
     scores = scores[:, found.destinations.argsort()]
     lift = scores - (scores + (-found.rarity).log_softmax(0)[:, None]).logsumexp(0)
     asked = Circuits(scratch).by_source(40, "L1H2", fitted=True).query("circuit == 'qk'")

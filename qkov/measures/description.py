@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.arrays import Array
@@ -10,7 +9,7 @@ from qkov.circuits.circuit import Factor, FactoredCircuit, Tokens
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.lift import Lift
-from qkov.measures.terms import TERMS, TOP_RUNG
+from qkov.measures.terms import TERMS, TOP_RUNG, Key, Plain, Product, Query
 from qkov.runtime.errors import QkovError
 from qkov.store import migration
 from qkov.store.tensors import load_tensors, save_tensors
@@ -46,37 +45,38 @@ class Description:
         rarity = self.rarity[ids].clip(max=USUAL_RARITY + 2 * RARITY_STEP)
         return (rarity - USUAL_RARITY) / RARITY_STEP
 
-    def unnormalised(
-        self, factors: Factors, head: Head, read: Literal["source", "previous"]
-    ) -> Lift:
+    def unnormalised(self, factors: Factors, head: Head, read: Key) -> Lift:
         """The terms between a destination and a source, or the token before the source."""
         weights = self.weights[head][TOP_RUNG].tolist()
-        weight_of = {term.name: weights[index] for index, term in enumerate(TERMS)}
+        weight_of = {term.feature: weights[index] for index, term in enumerate(TERMS)}
         E = factors.E(head.layer)
         maps = self.maps[head.layer]
 
-        to_query = maps[OWN_MAP] @ factors.W_query(head) * weight_of[f"destination on {read}"]
-        mean_query = self.mean_query[head] * weight_of[f"mean on {read}"]
+        to_query = (
+            maps[OWN_MAP] @ factors.W_query(head) * weight_of[Product(Query.DESTINATION, read)]
+        )
+        mean_query = self.mean_query[head] * weight_of[Product(Query.MEAN, read)]
         queries = Factor(E, to_query)[self.destinations]
         queries += mean_query - self.mean_token[head.layer] @ to_query
-        to_key = maps[OWN_MAP if read == "source" else PREVIOUS_MAP] @ factors.W_K(head)
+        to_key = maps[OWN_MAP if read is Key.SOURCE else PREVIOUS_MAP] @ factors.W_K(head)
         circuit = FactoredCircuit(Factor(E, to_key), Factor(Tokens(queries)))
 
-        if_rare = weight_of["the same, if rare" if read == "source" else "that match, if rare"]
+        if_rare = weight_of[Plain.RARE_DUPLICATE if read is Key.SOURCE else Plain.RARE_INDUCTION]
         rarity = self.scaled_rarity(self.destinations)
-        if_equal = weight_of[f"{read} is destination"] + if_rare * rarity
+        if_usual = weight_of[Plain.DUPLICATE if read is Key.SOURCE else Plain.INDUCTION]
+        if_equal = if_usual + if_rare * rarity
         return Lift(circuit, self.destinations, bias=0 * if_equal, if_equal=if_equal)
 
     def source_probabilities(self) -> Array:
-        """This takes torch's tensors."""
+        """Each token's probability. The description must hold torch's tensors."""
         return (-self.rarity).softmax(0)
 
     def lift(self, factors: Factors, head: Head) -> Lift:
-        return replace(self.unnormalised(factors, head, "source"), bias=self.bias[head])
+        return replace(self.unnormalised(factors, head, Key.SOURCE), bias=self.bias[head])
 
     def previous_lift(self, factors: Factors, head: Head) -> Lift:
-        """Only some heads need it, so its bias is not stored."""
-        unnormalised = self.unnormalised(factors, head, "previous")
+        """The lift of the token before the source. Few heads need it, so its bias is not stored."""
+        unnormalised = self.unnormalised(factors, head, Key.PREVIOUS)
         return replace(
             unnormalised, bias=unnormalised.normalising_bias(self.source_probabilities())
         )
@@ -87,7 +87,7 @@ def save_description(description: Description | None, path: Path = DESCRIPTION) 
 
 
 def load_description(path: Path = DESCRIPTION, numpy: bool = False) -> Description | None:
-    """None if the describe stage has not run, or could fit nothing."""
+    """The stored description, or None if the describe stage has not run or fitted nothing."""
     tensors = migration.surrogate(load_tensors(path, numpy)) if path.parent.is_dir() else {}
     return Description(**tensors) if tensors else None
 

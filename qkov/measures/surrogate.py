@@ -1,4 +1,9 @@
-"""Attention from a description: from the tokens and their distances, with no layer run."""
+"""The fitted surrogate of attention: patterns from tokens and distances, with no layer run.
+
+1. A layer is taken to read its mean, plus a map of the token, plus one of the token before.
+2. Each term of `terms.py` is computed from those parts, or from the tokens themselves.
+3. The terms are summed under the weights of a stored `Description`, and go through a softmax.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,12 +14,24 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from qkov.circuits.arrays import times
+from qkov.circuits.arrays import Array, times
 from qkov.circuits.factors import Factors
 from qkov.measures.description import OWN_MAP, PREVIOUS_MAP, Description
+from qkov.measures.distances import distances
 from qkov.measures.resting import Mask
 from qkov.measures.resting_rule import RestingRule
-from qkov.measures.terms import DISTANCES, RUNGS, Term, terms_for
+from qkov.measures.terms import (
+    DISTANCES,
+    RUNGS,
+    Distance,
+    Feature,
+    Key,
+    Plain,
+    Product,
+    Query,
+    Term,
+    terms_for,
+)
 from qkov.models.run.attention import causal_softmax, each_head
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Pattern, PerHead, Stream
@@ -32,22 +49,21 @@ def _one_back(sequences: Tensor) -> Tensor:
     return torch.cat([sequences[:, :1], sequences[:, :-1]], dim=1)
 
 
-def _distance_terms(distance: Int[Tensor, "dest source"]) -> dict[str, TermValue]:
-    """Each is 1 at its own distance, and falls to 0 at its neighbours'."""
+def _distance_terms(distance: Int[Tensor, "dest source"]) -> dict[Feature, TermValue]:
     log_distance = np.log1p(np.arange(int(distance.max()) + 1))
     knots = np.log1p(DISTANCES)
-    curves = {
-        f"{knot} back": np.interp(log_distance, knots, np.equal(DISTANCES, knot))
+    curves: dict[Feature, Array] = {
+        Distance(knot): np.interp(log_distance, knots, np.equal(DISTANCES, knot))
         for knot in DISTANCES
     }
-    curves["farther back"] = (log_distance - knots[-1]).clip(min=0)
+    curves[Plain.FARTHER_BACK] = (log_distance - knots[-1]).clip(min=0)
     return {name: torch.tensor(curve).float()[distance] for name, curve in curves.items()}
 
 
 def _token_terms(
     description: Description, ids: Batch, dests: Destinations, distance: Tensor
-) -> dict[str, TermValue]:
-    """Those that ask only which tokens are equal, and how rare they are."""
+) -> dict[Feature, TermValue]:
+    """The features that ask only which tokens are equal, and how rare they are."""
 
     def at_dest(per_token: Tensor) -> Tensor:
         return per_token[:, None, dests, None]
@@ -61,17 +77,17 @@ def _token_terms(
     is_copy = (at_dest(ids) == at_source(ids)) & (distance > 0)
     follows_copy = at_dest(ids) == at_source(one_back)
     return {
-        "resting": torch.ones(1, 1),
-        "resting by position": dests[:, None].log1p() - USUAL_LOG_POSITION,
-        "rare source": at_source(rarity),
-        "rare destination on resting": at_dest(rarity),
-        "source is destination": is_copy,
-        "the same, if rare": is_copy * at_dest(rarity),
-        "previous is destination": follows_copy,
-        "that match, if rare": follows_copy * at_dest(rarity),
-        "that match, two long": follows_copy & (at_dest(one_back) == at_source(two_back)),
-        "source is before": (at_dest(one_back) == at_source(ids)) & (distance > 1),
-        "both pairs are equal": is_copy & (at_dest(one_back) == at_source(one_back)),
+        Plain.CONSTANT: torch.ones(1, 1),
+        Plain.LOG_POSITION: dests[:, None].log1p() - USUAL_LOG_POSITION,
+        Plain.RARE_SOURCE: at_source(rarity),
+        Plain.RARE_DESTINATION: at_dest(rarity),
+        Plain.DUPLICATE: is_copy,
+        Plain.RARE_DUPLICATE: is_copy * at_dest(rarity),
+        Plain.INDUCTION: follows_copy,
+        Plain.RARE_INDUCTION: follows_copy * at_dest(rarity),
+        Plain.INDUCTION_PAIR: follows_copy & (at_dest(one_back) == at_source(two_back)),
+        Plain.SOURCE_IS_BEFORE: (at_dest(one_back) == at_source(ids)) & (distance > 1),
+        Plain.DUPLICATE_PAIR: is_copy & (at_dest(one_back) == at_source(one_back)),
     }
 
 
@@ -129,7 +145,7 @@ class Surrogate:
         return from_token, from_previous
 
     def values(self, layer: int, ids: Batch) -> PerHead:
-        """Of the same two maps. A resting token has its kind's."""
+        """Each head's values, from the layer's two maps. A resting token has those of its kind."""
         from_token, from_previous = self._from_tokens(layer, ids)
         normed = self.description.mean[layer] + from_token + from_previous
         kinds = self.kinds(layer, ids)
@@ -140,8 +156,13 @@ class Surrogate:
             normed = torch.where((is_kind & ~is_text)[..., None], resting_input, normed)
         return self.model.attention.project("value", layer, normed)
 
-    def _product_terms(self, layer: int, ids: Batch, dests: Destinations) -> dict[str, TermValue]:
-        """Each part of the query times each part of the key, turned by the distance if rotary."""
+    def _products(
+        self, layer: int, ids: Batch, dests: Destinations
+    ) -> dict[tuple[Product, int | None], TermValue]:
+        """Each part of the query times each part of the key, by feature and by a term's `source`.
+
+        Each kind of resting token has a key of its own. Rotary positions turn both sides.
+        """
         description = self.description
         weights = self.model.weights
         project = self.model.attention.project
@@ -150,46 +171,48 @@ class Surrogate:
         mean = description.mean[layer, None]
 
         queries = {
-            "mean": project("query", layer, mean),
-            "destination": each_head(from_token[:, dests], weights.W_Q[layer]),
-            "before": each_head(from_previous[:, dests], weights.W_Q[layer]),
+            Query.MEAN: project("query", layer, mean),
+            Query.DESTINATION: each_head(from_token[:, dests], weights.W_Q[layer]),
+            Query.BEFORE: each_head(from_previous[:, dests], weights.W_Q[layer]),
         }
-        keys = {
-            "mean": project("key", layer, mean),
-            "source": weights.by_head(each_head(from_token, weights.W_K[layer])),
-            "previous": weights.by_head(each_head(from_previous, weights.W_K[layer])),
+        keys: dict[tuple[Key, int | None], PerHead] = {
+            (Key.MEAN, None): project("key", layer, mean),
+            (Key.SOURCE, None): weights.by_head(each_head(from_token, weights.W_K[layer])),
+            (Key.PREVIOUS, None): weights.by_head(each_head(from_previous, weights.W_K[layer])),
         }
         for kind, resting_input in enumerate(description.resting_input[layer]):
-            keys[f"resting {kind}"] = project("key", layer, resting_input[None])
+            keys[Key.RESTING, kind] = project("key", layer, resting_input[None])
         rotated_keys = {name: self._rotated(layer, key, sources) for name, key in keys.items()}
 
-        products: dict[str, TermValue] = {}
-        for name, unscaled in queries.items():
+        products = {}
+        for query_part, unscaled in queries.items():
             query = unscaled * self.model.arch.layers[layer].scale
             rotated = self._rotated(layer, query, dests)
-            on_any_source = query @ keys["mean"].mT  # which no softmax sees, so it is taken off
-            for key_name, key in rotated_keys.items():
+            on_any_source = query @ keys[Key.MEAN, None].mT  # no softmax sees it, so it comes off
+            for (key_part, source), key in rotated_keys.items():
                 product = rotated @ key.mT
-                has_mean = key_name not in ("source", "previous")
-                products[f"{name} on {key_name}"] = product - on_any_source if has_mean else product
+                if key_part in (Key.MEAN, Key.RESTING):
+                    product = product - on_any_source
+                products[Product(query_part, key_part), source] = product
         return products
 
     def terms(
         self, layer: int, ids: Batch, kinds: Kinds, dests: Destinations
     ) -> dict[Term, TermValue]:
-        """In the order of the weights. Each counts only at the sources that `scored` gives."""
-        distance = (dests[:, None] - torch.arange(ids.shape[1])).clamp(min=0)
-        by_name = _distance_terms(distance)
-        by_name |= _token_terms(self.description, ids, dests, distance)
-        by_name |= self._product_terms(layer, ids, dests)
+        """Each term's value, in the weights' order. It counts only at the sources of `scored`."""
+        distance = distances(dests, ids.shape[1])
+        features = _distance_terms(distance) | _token_terms(self.description, ids, dests, distance)
+        products = self._products(layer, ids, dests)
         if self.has_passing_kind:
             is_before = (kinds[-1].cumsum(-1) == 0)[:, None, dests, None]
-            by_name["until passing"] = is_before
-            by_name["until passing, by position"] = is_before * by_name["resting by position"]
+            features[Plain.UNTIL_PASSING] = is_before
+            features[Plain.UNTIL_PASSING_BY_POSITION] = is_before * features[Plain.LOG_POSITION]
         values = {}
         for term in terms_for(len(kinds), self.has_passing_kind):
-            with_kind = f"{term.name} {term.source}"  # each kind has a key of its own
-            value = by_name[with_kind if with_kind in by_name else term.name].float()
+            if isinstance(term.feature, Product):
+                value = products[term.feature, term.source].float()
+            else:
+                value = features[term.feature].float()
             if term.destination is not None:
                 value = value * kinds[term.destination][:, None, dests, None]
             values[term] = value
@@ -208,7 +231,7 @@ class Surrogate:
         return {source: mask[:, None, None, :] for source, mask in masks}
 
     def patterns(self, layer: int, ids: Batch, long: Mask | None = None) -> list[Pattern]:
-        """One for each rung."""
+        """The layer's attention patterns, one for each rung."""
         arch = self.model.arch
         n_sequences, length = ids.shape
         kinds = self.kinds(layer, ids, long)

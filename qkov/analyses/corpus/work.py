@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
 from qkov.analyses.corpus.params import CorpusParams
@@ -12,6 +12,7 @@ from qkov.analyses.corpus.scan import Scan, scan
 from qkov.analyses.corpus.schema import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import smoothed
+from qkov.measures.distances import sum_by_distance
 from qkov.measures.mean_outputs import OUTPUT_SITES, MeanOutputs, OutputSums
 from qkov.measures.resting import is_text, text_pairs
 from qkov.models.run.model import Model, batches
@@ -19,14 +20,6 @@ from qkov.runtime.progress import progress
 from qkov.store.table import Rows, long_form
 
 TRACED_TOKENS = 512  # a trace holds every layer's patterns
-
-
-def _by_distance(pattern: Float[Tensor, "head pos pos"]) -> Float[Tensor, "head distance"]:
-    """The sum of each diagonal."""
-    positions = torch.arange(pattern.shape[-1])
-    source_at = positions[:, None] - positions  # [destination, distance]
-    by_dest = pattern.gather(-1, source_at.clamp(min=0).expand_as(pattern))
-    return (by_dest * (source_at >= 0)).sum(-2)
 
 
 class Totals:
@@ -47,9 +40,9 @@ class Totals:
         self.outputs.add(trace)
         text = is_text(trace)
         pairs = text_pairs(text)
-        self.pairs_by_distance += _by_distance(pairs.sum(0)).squeeze(0)
+        self.pairs_by_distance += sum_by_distance(pairs.sum(0)).squeeze(0)
         for layer, pattern in enumerate(trace.pattern):
-            self.by_distance[layer] += _by_distance((pattern * pairs).sum(0))
+            self.by_distance[layer] += sum_by_distance((pattern * pairs).sum(0))
         for logits in self.model.logit_batches(trace.final):
             self.prediction += logits.softmax(-1).sum(0)
         self.raw_trust.add(ids, text, trace)

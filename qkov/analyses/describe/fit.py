@@ -1,4 +1,8 @@
-"""Fitting descriptions, a layer at a time: first what tokens become, then each term's weight.
+"""Fitting descriptions (surrogates of attention), a layer at a time.
+
+1. Find the resting tokens (attention sinks), and the layer's mean input.
+2. Fit the layer's maps by ridge regression (`maps.py`).
+3. Fit each head's weights to a sample of its queries (`weighing.py`, by `newton.py`).
 
 A layer has two *maps*, which predict what it reads from the embedding of the token and of the one
 before. A *term* is one summand of a predicted attention score, such as "the source is 2 back". A
@@ -22,7 +26,7 @@ from qkov.measures.description import Description
 from qkov.measures.resting import Mask, is_long, is_resting
 from qkov.measures.resting_rule import MOSTLY, RestingRule, find_rule
 from qkov.measures.surrogate import Kinds, Surrogate
-from qkov.measures.terms import RUNGS, terms_for
+from qkov.measures.terms import RUNGS, Key, terms_for
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream, Windows
 from qkov.runtime.memory import release_freed_memory
@@ -94,7 +98,7 @@ def _fill_for_tables(surrogate: Surrogate, layer: int) -> None:
     source_probabilities = description.source_probabilities()
     for number in range(surrogate.model.arch.n_heads):
         head = Head(layer, number)
-        table = description.unnormalised(surrogate.factors, head, read="source")
+        table = description.unnormalised(surrogate.factors, head, read=Key.SOURCE)
         description.bias[head] = table.normalising_bias(source_probabilities)
 
 

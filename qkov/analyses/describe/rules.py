@@ -1,10 +1,14 @@
 """Rules for where a head looks: on these destinations, it reads those sources.
 
-They are chosen on the fitted text, and judged on the held-out text. Shares are of the attention
-that is not on resting tokens.
+1. Sum each head's real attention for every class of destination and every kind of source.
+2. Set that beside what the sources would get by their distance alone.
+3. Choose each head's best few rules on the fitted text, and judge them on the held-out text.
+
+Shares are of the attention that is not on resting tokens (attention sinks).
 """
 
 from collections.abc import Iterator
+from enum import Enum
 from typing import NamedTuple
 
 import torch
@@ -16,6 +20,7 @@ from torch.special import xlogy
 from qkov.analyses.describe.classes import Classes, token_classes
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.schema import RULES
+from qkov.measures.distances import distances, sum_by_distance
 from qkov.measures.resting import Mask, is_resting, text_in_view
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model, batches
@@ -30,12 +35,6 @@ LEAST_QUERIES = 20
 EXPECTED_QUERIES = 12  # in the held-out text, for a rule to be tried there
 RULES_EACH = 3
 BATCH_TOKENS = 512
-OF_A_CLASS = ("tokens like {}", "the last token like {}", "what followed the last token like {}")
-BY_COPY = (
-    "an earlier copy of the current token",
-    "what followed an earlier copy of the current token",
-)
-OWN_CLASS = "earlier tokens of the current one's class"
 TINY = 1e-9
 
 ByRule = Float[Tensor, "head destinations sources"]  # the last destinations are all of them
@@ -43,8 +42,42 @@ ByQuery = Float[Tensor, "window dest head sources"]
 Profile = Float[Tensor, "head distance"]
 
 
+class Reads(Enum):
+    """How a rule picks its sources, in the words of its text."""
+
+    CLASS = "tokens like {}"
+    LAST_OF_CLASS = "the last token like {}"
+    AFTER_LAST_OF_CLASS = "what followed the last token like {}"
+    COPY = "an earlier copy of the current token"
+    AFTER_COPY = "what followed an earlier copy of the current token"
+    OWN_CLASS = "earlier tokens of the current one's class"
+
+
+class SourceKind(NamedTuple):
+    reads: Reads
+    token_class: int | None = None
+
+    def overlaps(self, other: "SourceKind") -> bool:
+        return self == other if self.token_class is None else self.token_class == other.token_class
+
+
+class Rule(NamedTuple):
+    """A rule of one layer, which is also its index into a `ByRule`."""
+
+    head: int
+    destinations: int  # a class of tokens. The number after the last class's stands for any token
+    sources: int  # an index into `source_kinds`
+
+
+def source_kinds(n_classes: int) -> list[SourceKind]:
+    """Every kind of source, in the order of `Sources.read_by`."""
+    by_class = (Reads.CLASS, Reads.LAST_OF_CLASS, Reads.AFTER_LAST_OF_CLASS)
+    kinds = [SourceKind(reads, number) for reads in by_class for number in range(n_classes)]
+    return [*kinds, *map(SourceKind, (Reads.COPY, Reads.AFTER_COPY, Reads.OWN_CLASS))]
+
+
 class Sums(NamedTuple):
-    """Over the queries that have one of a rule's sources in view."""
+    """Attention, summed over the queries that have one of a rule's sources in view."""
 
     on_sources: ByRule
     by_distance: ByRule  # what distance alone would give them
@@ -64,7 +97,7 @@ class Sums(NamedTuple):
         return (self.attention >= least) & (self.queries >= least_queries)
 
     def gain(self) -> ByRule:
-        """In the likelihood of where the head looks, over distance alone."""
+        """The log-likelihood of where the head looks that a rule adds to distance alone."""
         real = self.attention.clamp(max=1)
         expected = self.baseline.clamp(TINY, 1 - 1e-6)
         divergence = xlogy(real, real / expected) + xlogy(1 - real, (1 - real) / (1 - expected))
@@ -106,7 +139,7 @@ class Sources:
         return torch.cat([part.transpose(1, 2) for part in parts], dim=-1)
 
     def summed(self, by_query: ByQuery) -> ByRule:
-        """Over each class's queries. A query is in few classes, so a product would be wasteful."""
+        """Sums over each class's queries. Each is in few classes, so a product would be slow."""
         rows = by_query.flatten(0, 1).flatten(1)
         by_class = embedding_bag(self.queries, rows, self.class_starts, mode="sum")
         return by_class.view(-1, *by_query.shape[2:]).transpose(0, 1)
@@ -129,30 +162,21 @@ def _real_patterns(model: Model, layer: int, windows: Windows, inputs: LayerInpu
     return found
 
 
-def _distances(length: int) -> Tensor:
-    positions = torch.arange(length)
-    return (positions[:, None] - positions).clamp(min=0)
-
-
 def _profile(seen: list[Batch]) -> Profile:
     """The mean attention at each distance."""
     total = sum((batch.pattern.sum(0) for batch in seen), start=torch.zeros(()))
     counts = sum((batch.in_view.sum(0) for batch in seen), start=torch.zeros(()))
-    length = total.shape[-1]
-    distances = _distances(length).ravel()
-
-    def by_distance(values: Tensor) -> Tensor:
-        return torch.zeros(len(values), length).index_add(1, distances, values.flatten(1))
-
-    return by_distance(total) / by_distance(counts).clamp(min=1)
+    return sum_by_distance(total) / sum_by_distance(counts).clamp(min=1)
 
 
 def _sums(classes: Classes, seen: list[Batch], profile: Profile) -> Sums:
     totals = [torch.zeros(())] * len(Sums._fields)
+    length = profile.shape[1]
+    by_pair = profile[:, distances(torch.arange(length), length)]
     for ids, text, in_view, pattern in seen:
         sources = Sources(classes, ids, text)
         on_text = pattern.sum(-1, keepdim=True)
-        expected = profile[:, _distances(ids.shape[1])] * in_view
+        expected = by_pair * in_view
         expected *= on_text / expected.sum(-1, keepdim=True).clamp(min=TINY)
         has_source = (sources.read_by(in_view.float()) > 0).float()
         parts = [
@@ -167,7 +191,7 @@ def _sums(classes: Classes, seen: list[Batch], profile: Profile) -> Sums:
 
 
 class Rules:
-    """Each head's best few on the fitted text. No two have the same class on either side."""
+    """Each head's best few rules on the fitted text. No two have the same class on either side."""
 
     def __init__(
         self, surrogate: Surrogate, windows: Windows, inputs: LayerInputs, held_out_share: float
@@ -175,39 +199,38 @@ class Rules:
         """`held_out_share` is the other text's size beside this one's."""
         self.model = surrogate.model
         self.classes = token_classes(surrogate)
-        names = self.classes.names
-        self.source_names = [kind.format(name) for kind in OF_A_CLASS for name in names]
-        self.source_names += [*BY_COPY, OWN_CLASS]
+        self.kinds = source_kinds(len(self.classes.names))
+        own_class = self.kinds.index(SourceKind(Reads.OWN_CLASS))
         self.profiles: list[Profile] = []
-        self.chosen: list[list[tuple[int, int, int]]] = []  # head, destinations and sources
+        self.chosen: list[list[Rule]] = []  # by layer
         for layer in progress("describe: rules", range(self.model.arch.n_layers), "layer"):
             seen = _real_patterns(self.model, layer, windows, inputs)
             self.profiles.append(_profile(seen))
             sums = _sums(self.classes, seen, self.profiles[layer])
             gains = sums.gain() * sums.passes(EXPECTED_QUERIES / held_out_share)
             # On one fine class, the destination's own class is a source that has a name already.
-            gains[:, self.classes.of_token[:, -1].unique(), self.source_names.index(OWN_CLASS)] = 0
+            gains[:, self.classes.of_token[:, -1].unique(), own_class] = 0
             self.chosen.append(list(self._best(gains)))
 
-    def _best(self, gains: ByRule) -> Iterator[tuple[int, int, int]]:
-        n_classes = len(self.classes.names)
-        n_class_sources = len(OF_A_CLASS) * n_classes
+    def _best(self, gains: ByRule) -> Iterator[Rule]:
         for head, left in enumerate(gains.clone()):
             for _ in range(RULES_EACH):
-                destinations, sources = divmod(int(left.argmax()), left.shape[1])
-                if left[destinations, sources] <= 0:
+                if left.max() <= 0:
                     break
-                yield head, destinations, sources
-                same_class = slice(sources % n_classes, n_class_sources, n_classes)
-                left[:, same_class if sources < n_class_sources else sources] = 0
-                if destinations < n_classes:
-                    left[destinations] = 0
+                rule = Rule(head, *map(int, torch.unravel_index(left.argmax(), left.shape)))
+                yield rule
+                overlapping = list(map(self.kinds[rule.sources].overlaps, self.kinds))
+                left[:, torch.tensor(overlapping)] = 0
+                if rule.destinations < len(self.classes.names):
+                    left[rule.destinations] = 0
 
-    def _text(self, destinations: int, sources: int) -> str:
-        reads = f"reads {self.source_names[sources]}"
-        if destinations == len(self.classes.names):
-            return reads
-        return f"on tokens like {self.classes.destination_names[destinations]}, {reads}"
+    def _text(self, rule: Rule) -> str:
+        reads, token_class = self.kinds[rule.sources]
+        class_name = "" if token_class is None else self.classes.names[token_class]
+        text = f"reads {reads.value.format(class_name)}"
+        if rule.destinations == len(self.classes.names):
+            return text
+        return f"on tokens like {self.classes.destination_names[rule.destinations]}, {text}"
 
     def judged(self, held_out: Windows, inputs: LayerInputs) -> Rows:
         rows = []
@@ -222,8 +245,7 @@ class Rules:
                 "covers": sums.on_sources / torch.as_tensor(in_all)[:, None, None],
                 "holds": sums.passes(),
             }
-            for place in chosen:
-                head, destinations, sources = place
-                rule = {"layer": layer, "head": head, "text": self._text(destinations, sources)}
-                rows.append(rule | {name: values[place].item() for name, values in columns.items()})
+            for rule in chosen:
+                row = {"layer": layer, "head": rule.head, "text": self._text(rule)}
+                rows.append(row | {name: values[rule].item() for name, values in columns.items()})
         return RULES.rows(rows)

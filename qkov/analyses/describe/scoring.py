@@ -6,6 +6,7 @@ from torch import Tensor
 
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.passages import Passages
+from qkov.measures.distances import sum_by_distance
 from qkov.measures.resting import Mask, is_long, is_resting, text_in_view, text_pairs
 from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import RUNGS, TOP_RUNG
@@ -68,8 +69,7 @@ class Scores:
         self.on_others = torch.zeros(heads)
         self.on_copies = torch.zeros(heads)
         self.on_kinds = torch.zeros(*heads, len(kinds))
-        self.on_text = torch.zeros(heads)
-        self.on_near = torch.zeros(NEAR, *heads)  # by distance
+        self.by_distance = torch.zeros(*heads, held_out.shape[1])  # attention on the text
 
     def add(
         self, layer: int, ids: Windows, text: Mask, real: Pattern, by_rung: list[Pattern]
@@ -84,9 +84,7 @@ class Scores:
         self.divergence[layer] += (divergences * text[:, None]).sum((0, 2))
 
         on_text = real * counted
-        self.on_text[layer] += on_text.sum((0, 2, 3))
-        for distance in range(NEAR):
-            self.on_near[distance, layer] += on_text.diagonal(-distance, 2, 3).sum((0, 2))
+        self.by_distance[layer] += sum_by_distance(on_text.sum(0))
         on_others = on_text.tril(-1)
         self.on_others[layer] += on_others.sum((0, 2, 3))
         self.on_copies[layer] += (on_others * _earlier_copies(ids, text)).sum((0, 2, 3))
@@ -104,9 +102,10 @@ class Scores:
 
     def columns(self) -> dict[str, object]:
         position, token, previous_token = correlation(self.trust_sums).flatten(1)
-        near = (self.on_near / self.on_text).flatten(1)
+        on_text = self.by_distance.sum(-1).ravel()
+        near = self.by_distance.flatten(0, 1).T[:NEAR] / on_text
         return {
-            "on_resting": (1 - self.on_text.ravel() / len(self.tokens)).clamp(min=0),
+            "on_resting": (1 - on_text / len(self.tokens)).clamp(min=0),
             "on_current": near[0],
             "on_previous": near[1],
             "on_last_three": near.sum(0),
