@@ -63,6 +63,19 @@ def test_permissions_are_kept_and_nobody_else_reads_the_partial_file(tmp_path, m
     assert stat.S_IMODE(file.stat().st_mode) == mode
 
 
+def test_a_new_file_has_the_permissions_of_any_other(tmp_path):
+    (tmp_path / "plain").touch()
+    write_text(tmp_path / "new", "page")
+    assert (tmp_path / "new").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_an_error_names_the_file_and_not_its_partial_copy(tmp_path):
+    file = tmp_path / ("long" * 62)  # a name that has no room for an ending
+    with pytest.raises(OSError, match="too long") as error:
+        write_text(file, "page")
+    assert error.value.filename == str(file)
+
+
 def test_a_pipe_gets_the_text(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)

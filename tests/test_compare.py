@@ -233,6 +233,14 @@ def test_text_is_never_markup_and_prompts_are_followed(small, scratch, shown, tm
     assert not any(raw in markdown for raw in ("<b>", "x|y", "\x1b"))
 
 
+def test_a_narrow_terminal_cuts_no_value_short(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    a, b = (Snapshot(name, {"key": name * 90}, {}, {}) for name in "ÅØ")
+    print_comparison(compare_runs(a, b, allow_missing=True), 10)
+    _, table = capsys.readouterr().out.split("Parameters")
+    assert table.count("Å") == table.count("Ø") == 90
+
+
 def test_a_comparison_before_the_first_commit_of_results_says_to_commit(tmp_path, monkeypatch):
     call(tmp_path, "git", "init")
     (tmp_path / ".dvc").mkdir()

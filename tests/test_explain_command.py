@@ -82,6 +82,17 @@ def test_another_tool_s_params_choose_no_model(explain, tmp_path, opened):
     assert opened == [("gpt2",)]
 
 
+def test_printed_tokens_are_never_markup_and_line_up_whatever_their_width(small, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    explanation = Circuits(small).explain("a", effects=False)
+    tokens = ["[red]a[/]", ":smile:", "日本語", "\\[b]", "x"]
+    explanation.predictions.loc[:4, "token"] = tokens
+    shown = repr(explanation)
+    assert "\x1b" not in shown
+    for token, padding in zip(tokens, (2, 4, 5, 7, 10), strict=True):
+        assert f"\n{token}{' ' * padding}0." in shown
+
+
 def test_every_output_names_a_revision(small):
     circuits = Circuits(small)
     circuits._arch.source["revision"] = "step8"

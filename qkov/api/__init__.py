@@ -53,7 +53,7 @@ class Circuits(OnText):
 
         It needs no project. The factors are kept in the user's cache.
         """
-        from qkov.api.cache import cached_project, passing_folder
+        from qkov.api.cache import cached_project, temporary_project
 
         if isinstance(name, str | PathLike):
             if tokenizer is not None:
@@ -63,7 +63,7 @@ class Circuits(OnText):
         from qkov.api.in_memory import store_model
 
         with ExitStack() as stack:
-            project = stack.enter_context(passing_folder())
+            project = stack.enter_context(temporary_project())
             store_model(name, tokenizer, embedding, project)
             circuits = cls(project)
             finalize(circuits._opened, stack.pop_all().close)

@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock
@@ -68,14 +69,13 @@ def _is_intact(entry: Path) -> bool:
 
 
 def _lock(scratch: Path) -> BaseFileLock:
-    """The system releases it when a process is killed."""
+    """The scratch folder's lock, which the system releases when a process is killed."""
     return FileLock(scratch.with_suffix(".lock"))
 
 
 @contextmanager
 def _working_in(scratch: Path) -> Iterator[None]:
-    """One process at a time has the folder, which is empty at first and gone afterwards."""
-    scratch.parent.mkdir(parents=True, exist_ok=True)
+    """Hold the scratch folder against other processes. It is empty at first, and gone after."""
     with _lock(scratch):
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(exist_ok=True)
@@ -86,7 +86,7 @@ def _working_in(scratch: Path) -> Iterator[None]:
 
 
 def _clear_abandoned(cache: Path) -> None:
-    """What killed runs left. A folder whose lock is held is still being worked in."""
+    """Remove what killed runs left. A folder whose lock is held is still being worked in."""
     for scratch in cache.glob(f"*{SCRATCH}"):
         with suppress(OSError), _lock(scratch).acquire(blocking=False):
             shutil.rmtree(scratch)
@@ -94,12 +94,13 @@ def _clear_abandoned(cache: Path) -> None:
 
 def _cache() -> Path:
     cache = Path(os.environ.get("QKOV_CACHE") or user_cache_path("qkov")).resolve()
+    cache.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(cache)
     return cache
 
 
 def _discard(entries: Iterable[Path], scratch: Path) -> None:
-    """They are moved into the scratch folder, which is cleared even after a killed run."""
+    """Move entries into the scratch folder, which is cleared even after a killed run."""
     in_use = {opened.project for opened in NEED_THEIR_FOLDER}
     for entry in set(entries) - in_use:
         with suppress(OSError):  # Windows moves no folder whose files are open
@@ -146,7 +147,7 @@ def _build(name: str, revision: str, params: FactorParams, bos: bool, project: P
 
 
 def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -> Path:
-    """Made again if the code, a folder's files or the hub's revision have changed."""
+    """A model's factored project, made again if the code, its files or its revision changed."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
     origin = str(_local(name) or name)
 
@@ -166,9 +167,9 @@ def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -
 
 
 @contextmanager
-def passing_folder() -> Iterator[Path]:
-    """For a model in memory, which the next step of training would outdate."""
-    scratch = _cache() / f"{uuid4().hex}{SCRATCH}"
+def temporary_project() -> Iterator[Path]:
+    """A folder for a model in memory, whose factors the next step of training would outdate."""
+    scratch = Path(mkdtemp(SCRATCH, dir=_cache()))
     with _working_in(scratch):
         yield scratch
     scratch.with_suffix(".lock").unlink(missing_ok=True)

@@ -32,8 +32,7 @@ def _parsed(path: Path, text: str, first_line: int) -> object:
 
 def _is_json_lines(path: Path, encoding: str) -> bool:
     """Whether the first line is a whole value, with more after it."""
-    lines = text_lines(path, decoded(path, encoding))
-    opening = list(islice(filter(str.strip, lines), 2))
+    opening = list(islice(filter(str.strip, text_lines(path, encoding)), 2))
     if not opening or not opening[0].lstrip().startswith(("{", "[")):
         return True  # nor can it be one document, so it is not worth reading whole
     try:
@@ -65,13 +64,12 @@ def _rows_within(path: Path, document: object, headings: Collection[str]) -> lis
 
 def _json_records(path: Path, headings: Collection[str], most_bytes: int) -> Records:
     encoding = encoding_of(path, most_bytes)
-    parts = decoded(path, encoding)
     if _is_json_lines(path, encoding):
-        for number, line in enumerate(text_lines(path, parts), start=1):
+        for number, line in enumerate(text_lines(path, encoding), start=1):
             if line.strip():
                 yield number, _parsed(path, line, number)
     else:
-        document = _parsed(path, joined(path, parts), first_line=1)
+        document = _parsed(path, joined(path, decoded(path, encoding)), first_line=1)
         yield from enumerate(_rows_within(path, document, headings), start=1)
 
 

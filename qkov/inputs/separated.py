@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class Dialect:
 
 
 def _less_one_space(lines: Iterable[str], separator: str) -> Iterator[str]:
-    """After each separator that is outside quotes. A second space belongs to the cell."""
+    """The lines less one space after each unquoted separator. A second belongs to the cell."""
     quotes_so_far = 0
     for line in lines:
         pieces = line.split('"')
@@ -70,7 +71,7 @@ def _rows(
 
 
 def _merit(rows: list[Line], headings: Collection[str]) -> tuple[int, float]:
-    """Of the separator that gave these rows: the headings it shows, then its rows of one width."""
+    """How good the separator behind these rows is: headings shown, then rows of one width."""
     headings_shown = max((row.count_headings(headings) for row in rows), default=0)
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     share_alike = max(widths.values(), default=0) / max(1, len(rows))
@@ -86,10 +87,10 @@ def _header_padding(rows: list[Line], headings: Collection[str]) -> set[int]:
 
 
 def _dialect(path: Path, start: str, headings: Collection[str], spaced: bool) -> Dialect:
-    """As far as the start of the file shows it."""
+    """The file's dialect, as far as its start shows it."""
 
     def opening(separator: str) -> list[Line]:
-        rows = _rows(path, text_lines(path, [start]), Dialect(separator, spaced))
+        rows = _rows(path, StringIO(start), Dialect(separator, spaced))
         return list(islice(rows, OPENING_ROWS))
 
     candidates = "\t" + SEPARATORS if kind_of(path) == ".tsv" else SEPARATORS  # a tie: the first
@@ -102,7 +103,7 @@ def _dialect(path: Path, start: str, headings: Collection[str], spaced: bool) ->
 
 
 def _looks_like_several_rows(row: Line, separator: str) -> bool:
-    """As when one stray quote is closed by another, some lines further down."""
+    """Whether a row looks merged, as when a stray quote is closed by another further down."""
     lines = separator.join(row.cells).split("\n")
     widths = {line.count(separator) + 1 for line in lines}
     return len(lines) > 1 and len(row.cells) > 1 and widths == {len(row.cells)}
@@ -126,18 +127,14 @@ def _check_quotes(path: Path, lines: Iterable[str], dialect: Dialect) -> None:
 def separated_rows(
     path: Path, headings: Collection[str], most_bytes: int, spaced: bool
 ) -> Iterator[Line]:
-    """With `spaced`, no cell starts with a space."""
+    """The rows of a CSV file or its kin. With `spaced`, no cell starts with a space."""
     encoding = encoding_of(path, most_bytes)
-
-    def lines() -> Iterator[str]:
-        return text_lines(path, decoded(path, encoding))
-
     dialect = _dialect(path, next(decoded(path, encoding), ""), headings, spaced)
     try:
-        _check_quotes(path, lines(), dialect)
+        _check_quotes(path, text_lines(path, encoding), dialect)
     except _BadQuotes as error:
         if dialect.separator != "\t":  # which many programs write with no quoting at all
             raise
         note(f"{path}, line {error.number} is not quoted as in CSV, so all quotes stay as typed.")
         dialect = replace(dialect, has_quoting=False)
-    return _rows(path, lines(), dialect)
+    return _rows(path, text_lines(path, encoding), dialect)

@@ -6,10 +6,11 @@ import math
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TextIO
 
 import charset_normalizer
 
@@ -102,7 +103,7 @@ def _unpacked(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
 
 
 def _without_ascii_blocks(path: Path, most_bytes: int) -> bytearray:
-    """Such blocks are valid in every encoding, and a large corpus is mostly made of them."""
+    """The file's bytes less its ASCII blocks, which say nothing of the encoding, and are most."""
     kept = bytearray()
     size = 0
     with _unpacked(path) as file:
@@ -142,10 +143,9 @@ def encoding_of(path: Path, most_bytes: int) -> str:
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding  # which drops a mark
 
 
-def decoded(path: Path, encoding: str) -> Iterator[str]:
-    """A file's text with LF line ends, a bounded part at a time."""
+def _text_parts(path: Path, encoding: str, read: Callable[[TextIO], str]) -> Iterator[str]:
     with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as stream:
-        while part := stream.read(BLOCK_CHARACTERS):
+        while part := read(stream):
             if "\0" in part:  # valid in every encoding, and in no text
                 raise QkovError(
                     f"{path} has zero bytes, so it is binary, or UTF-16 with no byte-order mark. "
@@ -154,22 +154,21 @@ def decoded(path: Path, encoding: str) -> Iterator[str]:
             yield part
 
 
-def text_lines(path: Path, parts: Iterable[str]) -> Iterator[str]:
-    """The same text, a line at a time."""
-    pending = ""
-    for part in parts:
-        rest_of_line, *later_lines = part.split("\n")
-        pending += rest_of_line
-        if len(pending) > MOST_CHARACTERS:
+def decoded(path: Path, encoding: str) -> Iterator[str]:
+    """A file's text with LF line ends, a bounded part at a time."""
+    return _text_parts(path, encoding, lambda stream: stream.read(BLOCK_CHARACTERS))
+
+
+def text_lines(path: Path, encoding: str) -> Iterator[str]:
+    """A file's text with LF line ends, a line at a time."""
+    for line in _text_parts(path, encoding, lambda stream: stream.readline(MOST_CHARACTERS + 1)):
+        if len(line) > MOST_CHARACTERS and not line.endswith("\n"):
             raise QkovError(f"{path} has a line over the limit of {MOST_CHARACTERS:,} characters.")
-        for line in later_lines:
-            yield pending + "\n"
-            pending = line
-    yield pending
+        yield line
 
 
 def _end_of_block(text: str) -> int:
-    """After the last line break, or else before the last space, which belongs to the next word."""
+    """Where to cut: after the last line break, or else before the last space."""
     if "\n" in text:
         return text.rfind("\n") + 1
     last_space = text.rfind(" ")
@@ -177,7 +176,7 @@ def _end_of_block(text: str) -> int:
 
 
 def in_blocks(parts: Iterable[str]) -> Iterator[str]:
-    """The same text, in blocks of bounded size that end between lines or words."""
+    """The parts' text, cut anew into blocks of bounded size that end between lines or words."""
     pending = ""
     for part in parts:
         for start in range(0, len(part), BLOCK_CHARACTERS):

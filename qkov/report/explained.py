@@ -1,10 +1,14 @@
 """An explanation's few rows that are worth reading, for a terminal or a notebook."""
 
-import textwrap
 from collections.abc import Iterable, Mapping
-from itertools import zip_longest
+from io import StringIO
+from itertools import groupby
 
 import pandas as pd
+from rich.columns import Columns
+from rich.console import Console, Group
+from rich.table import Column, Table
+from rich.text import Text
 
 from qkov.report.ordering import strongest_first
 from qkov.report.tokens import visible
@@ -28,7 +32,7 @@ def most_pushing(parts: pd.DataFrame) -> pd.DataFrame:
 
 
 def most_needed(parts: pd.DataFrame) -> pd.DataFrame:
-    """Of those that were run. The embedding is left out: without it there is no text."""
+    """The parts with the largest measured effects, less the embedding, which is the text itself."""
     run = parts[parts["exact"] & (parts["kind"] != "embedding")]
     return strongest_first(run, "effect").head(PARTS_SHOWN)
 
@@ -67,7 +71,7 @@ def _text_tokens(tables: Tables) -> list[str]:
 
 
 def shown_tables(tables: Tables) -> dict[str, pd.DataFrame]:
-    """By title, with text in every cell."""
+    """The tables to show, by title, with text in every cell."""
     parts = tables["parts"]
     text = _text_tokens(tables)
     top = tables["predictions"].head(PREDICTIONS_SHOWN)
@@ -105,26 +109,25 @@ def opening(tables: Tables, change: Mapping[str, float | str]) -> list[str]:
     return [f"Text: {'|'.join(_text_tokens(tables))}", f"Answer: {answer}", key]
 
 
-def _lines(title: str, rows: pd.DataFrame) -> list[str]:
-    widths = [max(map(len, [name, *rows[name]])) for name in rows.columns]
-    cells = [list(rows.columns), *rows.to_numpy().tolist()]
-    return [title, *("  ".join(map(str.ljust, row, widths)) for row in cells)]
+def _titled_table(title: str, rows: pd.DataFrame) -> Group:
+    """Every cell goes in as `Text`, which rich never reads as markup."""
+    columns = (Column(Text(name), overflow="fold") for name in rows.columns)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows.to_numpy():
+        table.add_row(*map(Text, row))
+    return Group(Text(title), table)
 
 
 def as_text(tables: Tables, change: Mapping[str, float | str]) -> str:
-    """Tables stand side by side as far as they fit."""
+    """The explanation as plain text. Tables of one kind stand side by side as far as they fit."""
     text, answer, key = opening(tables, change)
-    bands: list[list[str]] = []
-    for title, rows in shown_tables(tables).items():
-        lines = _lines(title, rows)
-        start = GUTTER + max(map(len, bands[-1])) if bands else WIDTH
-        if start + max(map(len, lines)) > WIDTH:
-            bands.append(lines)
-        else:
-            pairs = zip_longest(bands[-1], lines, fillvalue="")
-            bands[-1] = [left.ljust(start) + right for left, right in pairs]
-    blocks = ["\n".join(map(str.rstrip, band)) for band in bands]
-    return "\n\n".join([f"{text}\n{answer}", *blocks, textwrap.fill(key, WIDTH)])
+    page = StringIO()
+    console = Console(file=page, width=WIDTH, color_system=None, force_jupyter=False)
+    for _, alike in groupby(shown_tables(tables).items(), key=lambda shown: "raises" in shown[1]):
+        console.print(Columns([_titled_table(*shown) for shown in alike], padding=(1, GUTTER)))
+        console.line()
+    console.print(Text(key))
+    return "\n".join([text, answer, "", *map(str.rstrip, page.getvalue().splitlines())])
 
 
 def figure_data(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame, str]:

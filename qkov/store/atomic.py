@@ -6,11 +6,11 @@ import os
 import platform
 import re
 import shutil
-import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkstemp
 
 import psutil
 
@@ -29,7 +29,7 @@ def _file_meant_by(path: Path) -> Path:
 
 
 def _remove_abandoned(file: Path) -> None:
-    """The partial copies of it that processes on this machine left when they were killed."""
+    """Remove the partial copies of a file that killed processes on this machine have left."""
     for partial in file.parent.glob(f"{glob.escape(file.name)}.{MACHINE}-*-*{PARTIAL}"):
         _, process, _ = partial.stem.rsplit("-", 2)
         if not psutil.pid_exists(int(process)):
@@ -37,7 +37,7 @@ def _remove_abandoned(file: Path) -> None:
 
 
 def remove_partial_files(path: Path) -> None:
-    """All that killed writers left of a file, or in a folder. Nobody may be writing there now."""
+    """Remove all that killed writers left of a file, or in a folder. Nobody may be writing."""
     beside = path.parent.glob(glob.escape(path.name) + ANY_PARTIAL)
     for partial in [*beside, *path.rglob("*" + ANY_PARTIAL)]:
         partial.unlink(missing_ok=True)
@@ -49,6 +49,18 @@ def _copy_permissions(old: Path, new: Path) -> None:
         os.chown(new, -1, status.st_gid)
         os.chown(new, status.st_uid, -1)
     shutil.copymode(old, new)
+
+
+@contextmanager
+def _partial_beside(file: Path) -> Iterator[Path]:
+    """A private temporary file, named for its writer so that `_remove_abandoned` can judge it."""
+    descriptor, name = mkstemp(PARTIAL, f"{file.name}.{MACHINE}-{os.getpid()}-", file.parent)
+    os.close(descriptor)
+    try:
+        yield Path(name)
+    finally:
+        with suppress(OSError):
+            os.unlink(name)
 
 
 @contextmanager
@@ -66,23 +78,19 @@ def replacing(path: Path) -> Iterator[Path]:
     file = _file_meant_by(path)
     file.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(file)
-    writer = f"{MACHINE}-{os.getpid()}-{threading.get_native_id()}"
-    partial = file.with_name(f"{file.name}.{writer}{PARTIAL}")
     is_overwritten = file.is_file() and not file.is_symlink()
     try:
-        if is_overwritten:
-            partial.touch(0o600)  # the file may be private
-        yield partial
-        if is_overwritten:
-            _copy_permissions(file, partial)
-        partial.replace(file)
+        with _partial_beside(file) as partial:
+            if not is_overwritten:
+                partial.unlink()  # so that a new file is made with the user's usual permissions
+            yield partial
+            if is_overwritten:
+                _copy_permissions(file, partial)
+            partial.replace(file)
     except OSError as error:
-        if error.filename in (None, str(partial)):  # the user knows the file by its real name
-            error.filename = str(path)
+        if error.filename is None or str(error.filename).endswith(PARTIAL):
+            error.filename = str(path)  # the user knows the file by its real name
         raise
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

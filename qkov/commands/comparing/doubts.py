@@ -1,4 +1,4 @@
-"""Why a run's results may not belong to its parameters. Each warning follows the run's name."""
+"""Why a run's results may not belong to its parameters, in markdown that follows its name."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,8 +8,7 @@ from dvc.repo import Repo
 
 from qkov.commands.comparing.lock import Lock
 from qkov.freshness import differences, forced_rerun, stale_results, valid_sections
-from qkov.report.markdown import listing
-from qkov.report.tokens import visible
+from qkov.report.markdown import listing, phrase
 from qkov.store.record import RECORD, read_records
 
 NO_LOCK = "has no dvc.lock, so nothing says which parameters made its results."
@@ -28,7 +27,7 @@ def _against_lock(lock: Lock, files: Mapping[str, Path]) -> dict[str, str]:
     """For each stage whose record has other parameters than dvc.lock, what it was made with."""
     made_with = {}
     for record in read_records(file for name, file in files.items() if Path(name).name == RECORD):
-        locked = lock.stages.get(record.stage, {}).get("params", {}).get("params.yaml", {})
+        locked = lock.params_of(record.stage)
         of_params = record.model_copy(update={"files": {}, "inputs": {}})
         if what := next(differences(of_params, valid_sections(locked), Path()), None):
             made_with[record.stage] = what
@@ -38,7 +37,7 @@ def _against_lock(lock: Lock, files: Mapping[str, Path]) -> dict[str, str]:
 def _recorded_wrongly(stage: str, made_with: str, advice: str) -> str:
     return (
         f"has results of {stage} that DVC recorded wrongly: they were made with "
-        f"{visible(made_with, spaces=False)}. {advice} `{forced_rerun(stage)}`."
+        f"{phrase(made_with)}. {advice} `{forced_rerun(stage)}`."
     )
 
 

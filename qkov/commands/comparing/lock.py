@@ -9,16 +9,16 @@ class Lock:
     def __init__(self, document: dict[str, Any]) -> None:
         self.stages: dict[str, dict[str, Any]] = document.get("stages") or {}
 
+    def params_of(self, stage: str) -> dict[str, Any]:
+        return dict(self.stages.get(stage, {}).get("params", {}).get("params.yaml", {}))
+
     @property
     def params(self) -> dict[str, Any]:
         """The sections of params.yaml, as each stage saw its own."""
-        by_stage = [
-            stage.get("params", {}).get("params.yaml", {}) for stage in self.stages.values()
-        ]
         # The report records them all, and is the last to run. The stages themselves know better,
         # so the shorter records overwrite the longer.
         recorded: dict[str, Any] = {}
-        for of_stage in sorted(by_stage, key=len, reverse=True):
+        for of_stage in sorted(map(self.params_of, self.stages), key=len, reverse=True):
             recorded |= of_stage
         return {key: section for key, section in recorded.items() if "." not in key}
 
