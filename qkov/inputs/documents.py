@@ -55,7 +55,7 @@ def _is_prose(cell: str) -> bool:
 
 
 def _text_column(path: Path, header: Line, sample: list[Line], heading: str | None) -> int:
-    """The one that is named, or is called `text`, or is alone in holding prose."""
+    """The column that is named, or is called `text`, or is alone in holding prose."""
     wanted = as_heading(heading or "text")
     if header.headings.count(wanted) == 1:
         return header.headings.index(wanted)
@@ -141,7 +141,7 @@ def _table_texts(path: Path, heading: str | None) -> Iterator[str]:
 
 
 def _has_unspaced_line(block: str) -> bool:
-    """One whose every space is a no-break one. A few among ordinary ones are typography."""
+    """Whether a line has only no-break spaces. A few among ordinary ones are typography."""
     if NO_BREAK_SPACE not in block:
         return False
     return any(NO_BREAK_SPACE in line.strip() and " " not in line for line in block.split("\n"))
@@ -179,5 +179,5 @@ def read_batches(files: Iterable[Path], column: str | None, key: str) -> Iterato
 
 
 def corpus_size(files: Iterable[Path], column: str | None, key: str) -> int:
-    """In characters. It reads everything, so that a fault shows before any slow work does."""
+    """A corpus's characters. All are read, so that a fault shows before any slow work does."""
     return sum(map(len, chain.from_iterable(read_batches(files, column, key))))

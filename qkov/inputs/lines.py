@@ -35,7 +35,7 @@ class Line(NamedTuple):
         return [as_heading(cell) for cell in self.cells]
 
     def cell(self, column: int) -> str:
-        """Empty where the row ends early."""
+        """A column's cell, which is empty where the row ends early."""
         return self.cells[column] if column < len(self.cells) else ""
 
     def count_headings(self, names: Collection[str]) -> int:
@@ -68,7 +68,7 @@ def place(path: Path, number: int) -> str:
 
 
 def header_place(rows: Sequence[Line], headings: Collection[str]) -> int:
-    """Of the first row with most of these headings. Titles and notes may come before it."""
+    """The index of the first row with most of these headings. Titles may come before it."""
     if rows and rows[0].is_keys:
         return 0
     places = range(min(len(rows), OPENING_ROWS))
@@ -85,7 +85,7 @@ def check_width(path: Path, header: Line, row: Line) -> None:
 
 
 def note_passed_over(path: Path, rows: Sequence[Line], reason: str) -> None:
-    """No row of a user's is dropped without a word."""
+    """Name the rows that are left out: no row of a user's is dropped without a word."""
     for row in rows[:MOST_NAMED_ROWS]:
         note(f"{place(path, row.number)} is passed over as {reason}: {row.filled!s:.100}")
     if others := [str(row.number) for row in rows[MOST_NAMED_ROWS:]]:

@@ -79,7 +79,7 @@ def _split_at_space(row: Line) -> Line:
 
 
 def _usual_headings(row: Line) -> dict[int, str]:
-    """Those in a row, by column. word1 and word_3 both count as word."""
+    """A row's usual headings, by column. word1 and word_3 both count as word."""
     names = [heading.rstrip("0123456789_ ") for heading in row.headings]
     return {column: name for column, name in enumerate(names) if name in USUAL_HEADINGS}
 
@@ -139,7 +139,7 @@ def _table(path: Path, choice: Choice | None) -> list[Line]:
 
 
 def _starts_with_header(path: Path, rows: list[Line], choice: Choice | None) -> bool:
-    """It has usual headings, or a word or nothing where every other row has a number."""
+    """Whether the first row has usual headings, or no number where every other row has one."""
     first, *others = rows
     if kind_of(path) in RECORD_KINDS:  # where ["question", "answer"] is a pair like any other
         return False
@@ -157,7 +157,7 @@ def _starts_with_header(path: Path, rows: list[Line], choice: Choice | None) -> 
 
 
 def _chosen_columns(first: Line, has_header: bool, choice: Choice) -> list[int] | None:
-    """None if the file lacks one of them."""
+    """The indices of the columns that the user chose, or None if the file lacks one."""
     columns = []
     for wanted in choice:
         if isinstance(wanted, int) and 1 <= wanted <= len(first.cells):
@@ -187,7 +187,7 @@ def _unclear(path: Path, first: Line) -> QkovError:
 
 
 def _word_columns(path: Path, rows: list[Line], has_header: bool) -> list[int]:
-    """The source's and the output's, where the user has not chosen them."""
+    """The source's column and the output's, where the user has not chosen them."""
     first, *others = rows
     headings = _usual_headings(first) if has_header else {}
     sources = [column for column, name in headings.items() if name in SOURCE_HEADINGS]

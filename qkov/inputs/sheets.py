@@ -87,7 +87,7 @@ def read_sheet(
 
 
 def may_be_remark(path: Path, row: Line) -> bool:
-    """It starts as a comment or a code fence does. Records have neither."""
+    """Whether a row starts as a comment or a code fence does. Records have neither."""
     return kind_of(path) not in RECORD_KINDS and row.cell(0).startswith(REMARK_MARKS)
 
 

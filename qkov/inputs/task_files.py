@@ -54,7 +54,7 @@ class Column(NamedTuple):
 
 
 def _columns_for(role: str, header: Line, chosen: dict[str, str]) -> list[Column]:
-    """Those that the user chose, or else qkov's own, or else another tool's."""
+    """A role's columns: those that the user chose, or else qkov's own, or else another tool's."""
     keys = [key for key in (role, f"{role}_id") if key in TaskColumns.model_fields]
     preferences = [
         [Column(chosen[key], key != role) for key in keys if key in chosen],
@@ -113,7 +113,7 @@ class Layout:
         return tuple(name for columns in self.columns.values() for name, _ in columns)
 
     def _cell(self, role: str, row: Line) -> tuple[Column | None, str]:
-        """The first that is filled, so that some rows can give text and others ids."""
+        """A role's first filled cell, so that some rows can give text and others ids."""
         for column in self.columns[role]:
             if cell := row.cell(self.header.headings.index(column.heading)):
                 return column, cell

@@ -26,7 +26,7 @@ class Cells(NamedTuple):
 
     @property
     def texts(self) -> list[str]:
-        """All that is in them, apart from ids."""
+        """All the text in the cells, apart from ids."""
         return [member for cell in self for member in members(cell) if isinstance(member, str)]
 
 
@@ -127,7 +127,7 @@ def encode_row(cells: Cells, vocabulary: Vocabulary, context: int) -> Row:
 
 
 def _slot_positions(line: TaskLine, length: int, vocabulary: Vocabulary) -> Places:
-    """Counted back from the end of the row's `length` tokens, since BOS may have been added."""
+    """Each slot's position, counted back from the row's end, since BOS may have been added."""
     if not line.slot_ends:
         return ()
     spans = vocabulary.tokenizer.encode(line.cells.text, add_special_tokens=False).offsets
@@ -156,7 +156,7 @@ def _may_be_id(word: str, text: str, vocabulary: Vocabulary) -> bool:
 
 
 def _warning(cells: Cells, vocabulary: Vocabulary) -> str:
-    """For an answer that is not scored as it seems to be."""
+    """A warning for an answer that is not scored as it seems to be, or nothing."""
     for column, word in _words(cells):
         is_like_id = _may_be_id(word, cells.text, vocabulary)
         if word.isascii() and not is_like_id:
@@ -174,7 +174,7 @@ def _warning(cells: Cells, vocabulary: Vocabulary) -> str:
 
 
 def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
-    """For an answer that runs on from the text's last word, and is one token with a space."""
+    """A hint for an answer that runs on from the last word, and is one token with a space."""
     for _, word in _words(cells):
         runs_on = cells.text[-1:].isalnum() and word[0].isalnum()
         if runs_on and len(vocabulary.pieces(f" {word}")) == 1:
@@ -197,7 +197,7 @@ def _problems(task: Task, messages: list[Message]) -> list[Problem]:
 
 
 def _fewer_spares(messages: list[Message]) -> list[Message]:
-    """Of the rows left out by templates that gave others, the first alone."""
+    """The messages, with only the first about rows left out by templates that gave others."""
     working = {number for number, _, left_out in messages if not left_out}
     spared = [
         index

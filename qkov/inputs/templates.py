@@ -77,7 +77,7 @@ class Template(Section):
 
     @property
     def texts(self) -> list[str]:
-        """All whose slots get one word for a row."""
+        """The template's texts whose slots get one word for a row."""
         texts = [self.text, self.contrast]
         for answer in (self.answer, self.versus):
             if isinstance(answer, Stretch):
@@ -106,7 +106,7 @@ class Templates(Section):
         return None
 
     def _slots(self, texts: list[str], place: str) -> list[Slot]:
-        """Every use of one. Braces that seem meant as a slot, and are none, are a mistake."""
+        """Every use of a slot. Braces that seem meant as one, and are none, are a mistake."""
         slots = []
         for braces in BRACES.finditer("\n".join(texts)):
             name = braces["name"]

@@ -33,7 +33,7 @@ def _words(value: object) -> list[str]:
 
 
 def _with_short_ranges(lists: object) -> object:
-    """Before any of them is written out."""
+    """Refuse ranges with too many numbers, before any of them is written out."""
     ranges = map(_range_in, lists.values() if isinstance(lists, dict) else ())
     total = sum(len(_numbers(written)) for written in ranges if written)
     if total > MOST_IN_RANGES:
@@ -73,7 +73,7 @@ def read_stretch(mapping: dict[object, object]) -> Stretch:
 
 
 def within(words: list[str], bounds: dict[str, str]) -> list[str]:
-    """In the list's own order. Each bound is one of the words."""
+    """The words between the bounds, in the list's own order. Each bound is one of the words."""
     start = 0
     stop = len(words)
     for key, word in bounds.items():

@@ -36,7 +36,7 @@ def checked_ids(ids: Tensor, n_rows: int, n_columns: int) -> Tensor:
 
 
 def _largest_magnitude(matrix: Tensor) -> float:
-    """NaN if any entry is."""
+    """The largest absolute entry, or NaN if any entry is NaN."""
     if matrix.numel() == 0:
         return 0.0
     low, high = torch.aminmax(matrix)

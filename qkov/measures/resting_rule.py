@@ -53,7 +53,7 @@ def _markers(ids: Windows, resting: Bool[Tensor, "window pos"]) -> Int[Tensor, "
 
 
 def find_rule(ids: Windows, lengths: Lengths) -> RestingRule:
-    """From the model's own streams on this text. Passing ones follow no such rule."""
+    """Find the rule from the model's own streams on this text. Passing ones follow no rule."""
     resting = stays_long(lengths)
     resting[:, 0] = True
     always = resting.float().mean(0) >= MOSTLY

@@ -55,7 +55,7 @@ def commas(value: float) -> str:
 
 
 def large(count: float) -> str:
-    """As in "2.53 billion"."""
+    """A count to three digits, such as 2.53 billion."""
     for word, size in NUMBER_WORDS.items():
         if count >= size:
             three_digits = f"{count / size:#.3g}".rstrip(".")
@@ -69,7 +69,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listing(items: Iterable[str], most: int = MOST_LISTED) -> str:
-    """As in "a, b and c". A long list ends with how many more there are."""
+    """The items as in "a, b and c". A long list ends with how many more there are."""
     words = list(items)
     if not words:
         return "none"

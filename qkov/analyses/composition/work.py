@@ -37,31 +37,19 @@ def pair_scores(writers: Matrices, readers: Matrices) -> Float[Tensor, "writer r
     return squares.sum(dim=1).sum(dim=-1).sqrt()
 
 
-def _writers(W_V: Tensor, W_O: Tensor) -> list[Matrices]:
-    """Those of each layer but the last, which no head reads."""
-    n_layers, n_heads = W_O.shape[:2]
-    return [
-        facing(W_O[layer].mT, repeat_groups(W_V[layer], n_heads)) for layer in range(n_layers - 1)
-    ]
-
-
-def _scores(
-    kind: str, writers: list[Matrices], W_Q: Tensor, W_K: Tensor, W_V: Tensor, W_O: Tensor
-) -> Scores:
+def composition_scores(kind: str, W_Q: Tensor, W_K: Tensor, W_V: Tensor, W_O: Tensor) -> Scores:
+    """Q-, K- or V-composition of each head into later ones. The rest, and zero heads, are NaN."""
     near = {"Q": W_Q, "K": W_K, "V": W_V}[kind]  # which reads what the earlier head wrote
     far = {"Q": W_K, "K": W_Q, "V": W_O.mT}[kind]  # the other half of the later head's circuit
     n_layers, n_heads = W_Q.shape[:2]
     scores = torch.full((n_layers, n_heads, n_layers, n_heads), torch.nan)
+    writers = []
     for later in range(1, n_layers):
+        writers.append(facing(W_O[later - 1].mT, repeat_groups(W_V[later - 1], n_heads)))
         readers = facing(repeat_groups(near[later], n_heads), repeat_groups(far[later], n_heads))
         for earlier in range(later):
             scores[earlier, :, later] = pair_scores(writers[earlier], readers)
     return scores
-
-
-def composition_scores(kind: str, W_Q: Tensor, W_K: Tensor, W_V: Tensor, W_O: Tensor) -> Scores:
-    """From each head to each head of a later layer. Other pairs, and zero heads, are NaN."""
-    return _scores(kind, _writers(W_V, W_O), W_Q, W_K, W_V, W_O)
 
 
 def random_scores(d_model: int, d_head: int, count: int) -> Float[Tensor, "count count"]:
@@ -75,8 +63,7 @@ def random_scores(d_model: int, d_head: int, count: int) -> Float[Tensor, "count
 def analyse(weights: Weights, params: CompositionParams) -> Iterator[Rows]:
     at_random = random_scores(weights.arch.d_model, weights.arch.d_head, params.random_heads)
     yield SCORES.rows(baseline_deviation=round(float(at_random.std()), 5))
-    writers = _writers(weights.W_V, weights.W_O)
     for kind in "QKV":
-        scores = _scores(kind, writers, weights.W_Q, weights.W_K, weights.W_V, weights.W_O)
+        scores = composition_scores(kind, weights.W_Q, weights.W_K, weights.W_V, weights.W_O)
         pairs = pd.DataFrame(long_form(*PAIR, score=scores)).query("from_layer < to_layer")
         yield SCORES.rows(pairs.assign(kind=kind, baseline=float(at_random.mean())))

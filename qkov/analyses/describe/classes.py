@@ -30,7 +30,7 @@ class Classes(NamedTuple):
 
 
 def _features(vectors: Points, commonest: Tensor, through: Tensor | None = None) -> Points:
-    """Of length 1, in the top principal components of the commonest tokens' `vectors @ through`."""
+    """Each token as a unit vector, in the commonest's top components of `vectors @ through`."""
     mean = vectors[commonest].mean(0)
     through = torch.eye(len(mean)) if through is None else through
     sample = ((vectors[commonest] - mean) @ through).double()
@@ -40,7 +40,7 @@ def _features(vectors: Points, commonest: Tensor, through: Tensor | None = None)
 
 
 def k_means(points: Points, k: int) -> Points:
-    """The centres. They start at points spread over the ranks on a log scale, commonest first."""
+    """The k centres. They start at points spread over the ranks on a log scale."""
     starts = torch.logspace(0, 1, k, base=len(points) - k + 1).long() - 1 + torch.arange(k)
     centres = points[starts]
     for _ in range(ROUNDS):
@@ -57,7 +57,7 @@ def _name(labels: list[str], members: list[int]) -> str:
 
 
 def token_classes(surrogate: Surrogate) -> Classes:
-    """By what a layer a third of the way up reads of a token, and by its unembedding."""
+    """Cluster tokens by their unembedding, and by what a layer a third of the way up reads."""
     model = surrogate.model
     layer = model.arch.n_layers // 3
     commonest = surrogate.description.destinations[:CLUSTERED]

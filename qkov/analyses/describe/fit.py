@@ -47,7 +47,7 @@ def _fill_maps(
 def _kinds_that_are_long(
     by_rule: Kinds, long: Bool[Tensor, "layer window pos"]
 ) -> Bool[Tensor, "layer kind"]:
-    """Those of the rule, and then the passing ones, if any layer has enough of them.
+    """Whether each kind's stream is long: the rule's kinds, then passing ones if there are enough.
 
     A kind of the rule does not become text again, though the other streams catch up with it.
     """

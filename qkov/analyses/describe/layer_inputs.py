@@ -15,7 +15,7 @@ from qkov.models.run.shapes import Pattern
 
 @dataclass(frozen=True)
 class LayerInputs:
-    """This is the stage's largest tensor, so runs fill their parts of it in place."""
+    """Every layer's input. It is the stage's largest tensor, so runs fill it in place."""
 
     normed: Float[Tensor, "layer window pos d_model"]  # the stream, as each layer's heads see it
     lengths: Lengths  # of the stream before that norm
@@ -35,7 +35,7 @@ class LayerInputs:
             self.normed[layer, :, positions] = model.norm_input(stream)
 
     def pattern(self, model: Model, layer: int) -> Pattern:
-        """The real one, for which the model need not run again."""
+        """A layer's real attention pattern, for which the model need not run again."""
         attention = model.attention
         positions = torch.arange(self.normed.shape[2])
         queries = attention.vectors("query", layer, self.normed[layer], positions)

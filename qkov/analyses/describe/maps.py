@@ -19,7 +19,7 @@ USUAL_ENTRIES = 2**19
 def _token_part(
     vectors: Float[Tensor, "window pos width"], resting: Mask
 ) -> Float[Tensor, "token width"]:
-    """Less each position's mean and each window's: neither is the doing of a token.
+    """The vectors less each position's mean and each window's: neither is a token's doing.
 
     Resting tokens count as 0, so the vectors must have a mean of about 0 over the others.
     """
@@ -30,7 +30,7 @@ def _token_part(
 
 
 class Regression:
-    """All that depends on the text alone, and so serves every layer that reads this embedding.
+    """The regression's sums over a text, which serve every layer that reads this embedding.
 
     Each map is shrunk toward a multiple of the identity. Shrinking toward zero would lose the
     tokens that the text lacks, which is most of them. Resting tokens are left out, and the first
@@ -77,7 +77,7 @@ class Regression:
     def maps(
         self, deviations: Float[Tensor, "window pos d_model"]
     ) -> Float[Tensor, "2 d_model d_model"]:
-        """For a layer's input, less its mean."""
+        """The two maps that best predict a layer's input, less its mean."""
         products = self._products_with(deviations[:, 1:])
         diagonals = products.diagonal(dim1=1, dim2=2)
         # The two multiples of the identity that fit best are the prior.

@@ -51,7 +51,7 @@ class Guess(NamedTuple):
 
 
 class CrossEntropy:
-    """Between the real attention and the terms', for each query. It is convex in the weights."""
+    """The loss between real and predicted attention, per query. It is convex in the weights."""
 
     def __init__(
         self, terms: Float[Tensor, "pair term"], real: Float[Tensor, " pair"], pairs: Pairs
@@ -96,7 +96,7 @@ def _best_along(objective: CrossEntropy, start: Guess, step: Weights) -> Guess:
 
 
 def minimise(objective: CrossEntropy, start: Weights) -> Weights:
-    """By Newton's method."""
+    """The weights with the least loss, found by Newton's method."""
     guess = objective.at(start)
     for _ in range(MOST_STEPS):
         gradient, hessian = objective.derivatives(guess)

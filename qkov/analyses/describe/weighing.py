@@ -54,7 +54,7 @@ def _queries_at(
 def draw_queries(
     surrogate: Surrogate, layer: int, ids: Windows, kinds: Kinds, layer_input: Stream
 ) -> Queries:
-    """Seeded. None is at the first position, which has no choice of source.
+    """A seeded sample of queries. None is at the first position, which has no choice of source.
 
     Every other resting token is among them: its attention decides whether its stream grows long.
     """
@@ -79,7 +79,7 @@ def draw_queries(
 
 
 def term_weights(queries: Queries) -> Float[Tensor, "head rung term"]:
-    """Each rung starts from the weights of the one below, with 0 for its new terms."""
+    """Fit each head's weights. A rung starts from those of the one below, with 0 for new terms."""
     n_heads = len(queries.real)
     pairs = Pairs(queries.visible)
     rung_of_term = torch.tensor([term.rung for term in queries.terms])

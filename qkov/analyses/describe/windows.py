@@ -28,7 +28,7 @@ def spread_over(windows: Windows, tokens: int) -> Windows:
 
 
 def _pieces(text: Windows, length: int, start: list[int]) -> list[tuple[int, ...]]:
-    """Each has `start`, and then so many tokens."""
+    """The text cut into pieces, each of `start` and then `length` tokens."""
     pieces = text.unfold(dimension=1, size=length, step=length).flatten(0, 1)
     return [tuple(start + piece) for piece in pieces.tolist()]
 

@@ -17,7 +17,7 @@ from qkov.store.table import HEAD, PAIR, Rows
 
 
 def _over_windows(by_window: Iterable[list[LossRow]], keys: Iterable[str]) -> pd.DataFrame:
-    """Means, with the standard errors of loss and gain."""
+    """Each row's mean over the windows, with the standard errors of loss and gain."""
     rows = pd.DataFrame([row for of_window in by_window for row in of_window])
     if rows.empty:
         return rows

@@ -24,7 +24,7 @@ N_OUTPUTS = 5
 
 
 def _near_attention(by_distance: pd.DataFrame) -> list[float]:
-    """For each head, in the model's order."""
+    """Each head's attention on the NEAR last tokens, in the model's order of heads."""
     near = by_distance[by_distance["distance"] < NEAR]
     return near.groupby(["layer", "head"])["attention"].sum().tolist()
 

@@ -14,13 +14,13 @@ class Measured(Protocol):
     induction: float
     previous_token: float
     duplicate_token: float  # on earlier copies, in random tokens
-    on_copies: float  # the same, in text
+    on_copies: float  # on earlier copies, in text
     on_resting: float
     on_current: float  # these three are shares of the rest
     on_previous: float
     on_last_three: float
     near_weights: float  # on the last three tokens, from positions alone
-    near_text: float  # the same, on text
+    near_text: float  # on the last three tokens, in text
     is_induction: bool
     is_positional: bool
 

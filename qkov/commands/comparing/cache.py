@@ -13,7 +13,7 @@ from qkov.store.stored import reading
 
 
 class DvcCache:
-    """With `fetch`, what a comparison needs and the cache lacks comes from DVC's remote."""
+    """DVC's cache. With `fetch`, what a comparison needs and it lacks comes from the remote."""
 
     def __init__(self, repo: Repo, fetch: bool) -> None:
         self._repo = repo
@@ -60,7 +60,7 @@ class DvcCache:
         return digests
 
     def files(self, digests: dict[str, str]) -> dict[str, Path]:
-        """Those of these outputs that are at hand, once the ones always compared are fetched."""
+        """The outputs that are at hand, once the ones that are always compared are fetched."""
         files = {}
         for name, digest in digests.items():
             path = self.get(digest) if is_always_compared(name) else self.at_hand(digest)

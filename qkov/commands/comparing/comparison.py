@@ -41,20 +41,20 @@ class Details:
     heads: HeadChanges
     rows: list[RowChanges]
     prompts: list[PromptChange] | None  # None unless both runs have the stage's tables
-    graphs: list[GraphChange] | None  # the same
+    graphs: list[GraphChange] | None  # None unless both runs have that stage's tables
     others: list[str]  # further tables whose rows differ
     lacking: dict[str, list[str]]  # by run: the outputs that could not be compared
 
     @property
     def paired_prompts(self) -> list[PromptChange]:
-        """Those in both runs that changed, the largest move of a push first."""
+        """The changed prompts that both runs have, the largest move of a push first."""
         prompts = self.prompts or []
         paired = [prompt for prompt in prompts if prompt.a and prompt.b and prompt.changed]
         return sorted(paired, key=lambda prompt: prompt.largest_move, reverse=True)
 
     @property
     def paired_graphs(self) -> list[GraphChange]:
-        """Those in both runs that changed."""
+        """The changed graphs that both runs have."""
         return [graph for graph in self.graphs or [] if graph.a and graph.b and graph.changed]
 
 
@@ -87,7 +87,7 @@ def _require_tables(run: Snapshot) -> None:
 
 
 def _require_readable(run: Snapshot) -> None:
-    """So that a damaged table is named, whichever part would come to read it."""
+    """Open every table now, so that a damaged one is named whichever part would read it."""
     for name in run.table_files:
         read_origin(run.files[name])
 
@@ -98,7 +98,7 @@ def _batches(file: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
-    """In its rows. The metadata changes with every parameter of the table's stage."""
+    """Whether a table's rows differ. Its metadata changes with every parameter of its stage."""
     if a.same_file(b, name):
         return False
     if pq.read_metadata(a.files[name]).num_rows != pq.read_metadata(b.files[name]).num_rows:

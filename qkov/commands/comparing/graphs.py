@@ -69,7 +69,7 @@ class GraphChange:
 
     @property
     def common_share(self) -> float | None:
-        """Of the edges that are in either graph."""
+        """The share of the edges in either graph that are in both."""
         if self.a is None or self.b is None or self.common_edges is None:
             return None
         in_either = len(self.a.edges | self.b.edges)
@@ -92,7 +92,7 @@ def _nodes(nodes: pd.DataFrame) -> dict[str, Node]:
 
 
 def read_graphs(run: Snapshot) -> dict[str, TaskGraph]:
-    """By task. One that misses by too much to explain its task counts as none."""
+    """A run's graphs by task. One that misses by too much to explain its task counts as none."""
     summary, edges, curve, nodes, neurons = map(run.table, GRAPH_TABLES)
     edges = edges[edges["in_graph"]].fillna({"input": ""})
     graphs = {}
@@ -123,7 +123,7 @@ def _node_changes(a: TaskGraph, b: TaskGraph) -> list[NodeChange]:
 
 
 def _own_neurons(graph: TaskGraph, other: TaskGraph) -> list[str]:
-    """Those that the other graph does not list, though it lists some of the same MLP."""
+    """The neurons that the other graph does not list, though it lists some of the same MLP."""
     layers = {neuron.layer for neuron in other.neurons}
     own = (neuron for neuron in graph.neurons if neuron not in other.neurons)
     return [str(neuron) for neuron in own if neuron.layer in layers]
@@ -151,7 +151,7 @@ def compare_graphs(
 
 
 def curves(graphs: dict[str, TaskGraph]) -> pd.DataFrame:
-    """Those of one task in several runs, by their labels, and the point of each reported graph."""
+    """One task's faithfulness curves by run, with the point of each reported graph."""
     parts = []
     for run, graph in graphs.items():
         point = pd.DataFrame({"edges": [graph.size], "kept": graph.kept, "miss": graph.miss})

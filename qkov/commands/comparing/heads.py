@@ -48,7 +48,7 @@ def _changed_roles(in_a: pd.DataFrame, in_b: pd.DataFrame) -> pd.DataFrame:
 
 
 def _scores(run: Snapshot, side: str) -> pd.DataFrame:
-    """From the stages that made them: roles/heads has copies, but is stale until it is rerun."""
+    """A run's scores, from the stages that made them: the copies in roles/heads may be stale."""
     rows = []
     for table, columns in catalogue.scores().items():
         if run.has(table):

@@ -34,7 +34,7 @@ def _shape(arch: Architecture) -> str:
 
 
 def _mean_cosine(weights_a: Path, weights_b: Path, n_heads: int) -> float:
-    """Between the W_O of heads in the same place, a layer at a time."""
+    """The mean cosine between the W_O of heads in the same place, a layer at a time."""
     layers_a = load_tensors(weights_a, numpy=True)["W_O"]
     layers_b = load_tensors(weights_b, numpy=True)["W_O"]
     cosines = []
@@ -47,7 +47,7 @@ def _mean_cosine(weights_a: Path, weights_b: Path, n_heads: int) -> float:
 
 
 def kinship(a: Snapshot, b: Snapshot) -> Kinship:
-    """Equal shapes are not enough: L0H1 of one training run says nothing about another's."""
+    """Whether heads correspond. Equal shapes are not enough: two trainings' L0H1 are unrelated."""
     if _identity(a.arch) == _identity(b.arch):
         return Kinship(same_model=True, heads_correspond=True)
     if not (a.arch.n_layers and b.arch.n_layers):

@@ -52,7 +52,7 @@ def open_project(fetch: bool = False) -> Iterator["Project"]:
 
 
 def _parse(run: str, texts: dict[str, bytes], path: str) -> dict[str, Any]:
-    """Empty for a file that the run does not have."""
+    """One of a run's files as a mapping, which is empty if the run does not have it."""
     if path not in texts:
         return {}
     where = f"{visible(run, spaces=False)}: {path}"

@@ -64,7 +64,7 @@ def _component_names(attribution: pd.DataFrame, one_by_one: bool) -> "pd.Series[
 
 
 class _Prompts:
-    """One run's."""
+    """One run's prompts, with the pushes on their answers."""
 
     def __init__(self, run: Snapshot, by_head: bool) -> None:
         summary = run.table("prompts/summary").fillna({"versus": "", "contrast": ""})

@@ -70,7 +70,7 @@ class RowChanges:
 
     @property
     def moved_heads(self) -> list[tuple[str, Tally]]:
-        """Those in which rows came or went, the largest share first."""
+        """The heads in which rows came or went, the largest share first."""
         names = [name for name, tally in self.heads.items() if name and tally.turnover]
         names.sort(key=lambda name: self.heads[name].turnover, reverse=True)
         return [(name, self.heads[name]) for name in names]
@@ -98,7 +98,7 @@ class SharedTokens:
 
 
 def _source_ranges(table_a: Pieces, table_b: Pieces, head: Head | None) -> list[range]:
-    """As few as keep each within MOST_ROWS. A source's rows are never parted."""
+    """The fewest ranges of sources with MOST_ROWS at most. A source's rows are never parted."""
     counts = np.maximum(table_a.counts(head), table_b.counts(head))
     rows_before = np.append(0, counts.cumsum())  # each source, and the end
     ranges = []
@@ -148,7 +148,7 @@ def _strongest(rows: list[UnmatchedRow]) -> list[UnmatchedRow]:
 
 
 def compare_rows(a: Snapshot, b: Snapshot, table: str, tokens: SharedTokens) -> RowChanges:
-    """With no heads in the result if the files are the same, in which case neither is read."""
+    """How a table's rows changed. If the files are the same, neither is read and no head listed."""
     changes = RowChanges(TITLES[table])
     file = f"{table}.parquet"
     if a.same_file(b, file):

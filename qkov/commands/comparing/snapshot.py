@@ -37,7 +37,7 @@ GRAPH_FILES = tuple(f"{name}.parquet" for name in GRAPH_TABLES)
 
 
 def is_always_compared(name: str) -> bool:
-    """The weights are not: only different models of one shape need them, and they are large."""
+    """Whether every comparison reads this output. Few need the weights, which are large."""
     return name.endswith((".parquet", f"/{RECORD}")) or name in (ARCHITECTURE, FACTORS_RECORD)
 
 

@@ -13,7 +13,7 @@ class Change(NamedTuple):
 
 
 def flatten(mapping: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    """With keys such as "tables.top_k"."""
+    """A nested mapping as a flat one, with keys such as tables.top_k."""
     flat: dict[str, object] = {}
     for key, value in mapping.items():
         if isinstance(value, dict):

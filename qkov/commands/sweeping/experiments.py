@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
 
 def as_numbers(values: list[str]) -> list[float] | None:
-    """None if any is other text, such as " 9" or "007", or if two are one number."""
+    """The values as numbers. None if any is text, such as " 9" or "007", or if two are equal."""
     if not all(map(NUMBER.fullmatch, values)):
         return None
     numbers = list(map(float, values))
@@ -55,7 +55,7 @@ def as_numbers(values: list[str]) -> list[float] | None:
 
 
 def _for_hydra(value: object) -> str:
-    """As `dvc exp run -S` reads it. In its quotes, a backslash escapes only a quote."""
+    """A value as `dvc exp run -S` reads it. In its quotes, a backslash escapes only a quote."""
     if isinstance(value, list):
         return f"[{','.join(map(_for_hydra, value))}]"
     if isinstance(value, str):
@@ -64,7 +64,7 @@ def _for_hydra(value: object) -> str:
 
 
 def _in_order(values: list[str]) -> list[str]:
-    """Each once, with step-9 before step-10."""
+    """The distinct values in natural order, with step-9 before step-10."""
     distinct = list(dict.fromkeys(values))
     return sorted(distinct, key=float) if as_numbers(distinct) else natsorted(distinct)
 
@@ -175,7 +175,7 @@ class Sweep:
         return text
 
     def _free_name(self, text: str, params: dict[str, Any]) -> str:
-        """The same for the same run on one commit, so that repeating a sweep adds no experiments.
+        """An experiment's name, equal for equal runs on one commit, so repeating a sweep adds none.
 
         The earlier one is removed, and its results stay in DVC's cache. `--force` would replace
         it too, but would also rerun every stage.
@@ -194,7 +194,7 @@ class Sweep:
         return name
 
     def _was_made(self, table: str) -> bool:
-        """By the sweep's stages. An experiment also has the workspace's other outputs."""
+        """Whether the sweep's stages made a table. An experiment has the workspace's too."""
         folder, _, _ = table.partition("/")
         return f"data/{folder}" in self.folders
 

@@ -13,7 +13,7 @@ COPIES = EXPERIMENTS / "standalone"
 
 
 def _running_arguments() -> set[str]:
-    """Those of every process. A running experiment's name is among them."""
+    """The arguments of every process. A running experiment's name is among them."""
     arguments: set[str] = set()
     for process in psutil.process_iter(["cmdline"]):
         arguments.update(process.info["cmdline"] or [])
@@ -21,7 +21,7 @@ def _running_arguments() -> set[str]:
 
 
 def clear_leftovers(root: Path) -> None:
-    """Other experiments' copies stay, and so do those of a sweep that is still running."""
+    """Remove killed sweeps' copies. Those of other experiments and of running sweeps stay."""
     records = list((root / EXPERIMENTS).glob("run/*/*.run"))  # DVC writes one as it starts a copy
     running = _running_arguments()  # afterwards, so that it has every record's process
     for file in records:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from qkov.commands.comparing.figures import graph_curves
 from qkov.commands.comparing.graphs import GraphChange, curves
+from qkov.commands.comparing.heads import LEAST_MOVE
 from qkov.commands.sweeping.experiments import Outcome, as_numbers
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, WIDTH, label
 from qkov.report.gallery import Gallery, slug
@@ -29,7 +30,6 @@ TEMPLATES = Path(__file__).with_name("templates")
 TITLE = "# A sweep over"
 KEY_COLUMNS = ["value", *HEAD]  # of the long table; the others are scores
 NAMED_LINES = [(BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), (PINK, "D")]  # colours and markers
-LEAST_MOVE = 0.005
 LAST_NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d+)(?P<after>\D*)")
 
 
@@ -108,7 +108,7 @@ def _plot(gallery: Gallery, grid: pd.DataFrame, axis: Axis, key: str, score: str
 
 
 def _losses_figure(gallery: Gallery, outcomes: list[Outcome], axis: Axis, key: str) -> str:
-    """Empty if the sweep did not run the stage that measures them."""
+    """The link to the plot of losses, or "" if the sweep did not run the stage that has them."""
     rows = [{"x": axis[run.value], **run.losses} for run in outcomes if run.losses]
     if not rows:
         return ""
@@ -117,7 +117,7 @@ def _losses_figure(gallery: Gallery, outcomes: list[Outcome], axis: Axis, key: s
 
 
 def _task_sweeps(gallery: Gallery, outcomes: list[Outcome]) -> list[TaskSweep]:
-    """For each task that has a graph at any value."""
+    """The course of each task that has a graph at any value."""
     changes = {
         run.value: {change.task: change for change in run.graphs}
         for run in outcomes

@@ -15,7 +15,7 @@ from qkov.runtime.errors import QkovError
 
 
 def check_remote(repo: Repo) -> None:
-    """Before any work is done that could then not be shared."""
+    """Refuse a missing or unusable remote, before work is done that could not be shared."""
     name = repo.config["core"].get("remote")
     if name not in repo.config["remote"]:
         raise QkovError(
@@ -52,7 +52,7 @@ def _push_records(repo: Repo, folder_digests: Collection[str]) -> None:
 
 
 def push_outputs(project: Project, run: Snapshot, folders: Collection[str]) -> None:
-    """These folders of the run, and then DVC's records of the stages that gave them.
+    """Push these folders of the run, and then DVC's records of the stages that gave them.
 
     They go by their hashes: given a stage and a commit, DVC's own push can leave that stage out.
     """

@@ -29,7 +29,7 @@ class Located(NamedTuple):
 
 
 def local_folder(name: str) -> Path | None:
-    """None for a hub id. A name that can only be a path must exist."""
+    """The folder of this name, or None for a hub id. A name that can only be a path must exist."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
@@ -100,14 +100,14 @@ def _find_model(name: str, revision: str, folder: Path | None) -> Located:
 
 
 def _tokenizer_name(files: dict[str, Path]) -> str:
-    """The one that the config names. Empty if the model's own files hold its tokenizer."""
+    """The tokenizer that the config names. Empty if the model's own files hold one."""
     if tokenizer_files(list(files)):
         return ""
     return str(read_json(files["config.json"])["tokenizer_name"])
 
 
 def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
-    """One that the config names: in a folder beside the model's files, or on the hub."""
+    """The tokenizer that the config names: in a folder beside the model, or on the hub."""
 
     def choose(names: list[str], _: object) -> list[str]:
         if chosen := tokenizer_files(names):
@@ -126,7 +126,7 @@ def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
 
 
 def local_files(name: str) -> list[Path]:
-    """Those that `fetch` reads from the user's folders, and so no log that lies beside them."""
+    """The files that `fetch` reads from the user's folders, and so no log beside them."""
     folder = local_folder(name)
     if folder is None:
         return []

@@ -37,7 +37,7 @@ def switch_off_bos(folder: Path) -> None:
 
 
 def tokenizer_files(names: list[str]) -> list[str]:
-    """Those among these names that make a tokenizer. Settings alone make none."""
+    """The files among these that make a tokenizer. Settings alone make none."""
     wanted = ["tokenizer.json"] if "tokenizer.json" in names else SLOW_TOKENIZER
     essentials = [name for name in wanted if name in names]
     if not essentials:

@@ -17,7 +17,7 @@ SETTINGS: dict[str, tuple[tuple[object, ...], str]] = {
     "logits_scaling": ((1,), "scaled logits"),
     "logit_scale": ((1,), "scaled logits"),
 }
-# The same for families whose configs do not say so.
+# By family: what qkov cannot read in those whose configs do not show it.
 FAMILIES = {
     "bloom": "ALiBi positions",
     "mpt": "ALiBi positions",

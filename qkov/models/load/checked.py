@@ -19,7 +19,7 @@ BYTES_PER_STORED_BYTE = 1.5
 @torch.no_grad()
 @quiet_transformers()
 def load_model(folder: Path) -> tuple[Model, dict[str, float]]:
-    """With the self-check's errors. Each layout's library takes seconds to import."""
+    """The model, and its self-check's errors. Each layout's library takes seconds to import."""
     try:
         if "model_type" in read_json(folder / "config.json"):
             from qkov.models.load.huggingface import load_huggingface

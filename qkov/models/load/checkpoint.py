@@ -17,7 +17,7 @@ ENDINGS = (".safetensors", ".bin", ".pth", ".pt")
 
 
 def read_file(path: Path) -> dict[str, Tensor]:
-    """Mapped where the format allows it, so that a tensor takes no memory until it is used."""
+    """A file's tensors, mapped where the format allows, so that they take no memory until used."""
     damaged = QkovError(f"{path} is truncated or damaged. Replace it at its source.")
     unsafe = QkovError(
         f"{path} holds more than weights, and loading it could run code, so it is refused. "

@@ -67,7 +67,7 @@ class Norms(NamedTuple):
 
 
 def find(module: Module, part: str) -> Any:
-    """None if the module has no such part."""
+    """A module's part, or None if it has no such part."""
     within = dict(module.named_modules())
     return next((within[name] for name in NAMES[part] if name in within), None)
 
@@ -134,7 +134,7 @@ def read_linear(module: Module) -> Linear:
 
 
 def read_norm(module: Module | None, width: int) -> Norm:
-    """From what it does, since families store gains in different ways, or have none."""
+    """A norm, read from what it does: families store gains in different ways, or have none."""
     if module is None:
         return Norm(torch.ones(width), torch.zeros(width))
     signs = torch.tensor([1.0, -1.0]).repeat(width // 2)  # of mean 0 and size 1, so already normed
@@ -181,7 +181,7 @@ def _query_key_value(attention: Module, n_heads: int, d_head: int) -> list[Linea
 
 
 def _in_halves(linear: Linear, n_turned: int, d_head: int) -> Linear:
-    """With each rotated pair (2i, 2i + 1) moved to (i, i + pairs), where qkov turns it."""
+    """The map with each rotated pair (2i, 2i + 1) moved to (i, i + pairs), where qkov turns it."""
     evens = range(0, n_turned, 2)
     odds = range(1, n_turned, 2)
     return linear.with_outputs([*evens, *odds, *range(n_turned, d_head)])
@@ -262,7 +262,7 @@ def read_layer(model: Module, config: PreTrainedConfig, block: Module, layer: in
 def read_mlp(
     block: Module, arch: Architecture, layer: int
 ) -> tuple[dict[str, Tensor], dict[str, tuple[Tensor, bool]]]:
-    """Its vectors by name, and its matrices, each with whether it is transposed."""
+    """An MLP's vectors by name, and its matrices, each with whether it is transposed."""
     norms = norms_of(block)
     vectors = read_norm(norms.before_mlp, arch.d_model)._asdict()
     if norms.after_mlp:

@@ -73,7 +73,7 @@ def _positions(published: Published, arch: Architecture) -> dict[str, Tensor]:
 
 
 def _attention(published: Published, arch: Architecture, mlps: Mlps) -> Iterator[Attention]:
-    """Each layer's in turn. Its MLP goes into `mlps` on the way."""
+    """Each layer's attention weights in turn. Its MLP goes into `mlps` on the way."""
     for layer, block in enumerate(published.blocks):
         with published.widened(block):
             small_tensors, matrices = families.read_mlp(block, arch, layer)

@@ -38,7 +38,7 @@ FIXED = {
 
 
 class Sizes(NamedTuple):
-    """Under their names in config.json."""
+    """The model's sizes, under their names in config.json."""
 
     n_layers: int
     n_heads: int
@@ -89,7 +89,7 @@ def _belongs_to_norm(name: str) -> bool:
 
 
 def _shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
-    """Of every tensor that such a model has."""
+    """The shape of every tensor that such a model has."""
     n_layers, n_heads, d_model, d_head, context, vocab = settings.sizes
     shapes: dict[str, tuple[int, ...]] = {
         "embed.W_E": (vocab, d_model),

@@ -48,7 +48,7 @@ def _check_names(
 
 
 def _stored_dtype(tensors: dict[str, Tensor]) -> torch.dtype:
-    """That of all the matrices, so that none is copied. If they differ, float32."""
+    """The dtype of all the matrices, so that none is copied. If they differ, float32."""
     matrices = [tensor for tensor in tensors.values() if tensor.ndim == 2]
     dtypes = {matrix.dtype for matrix in matrices if matrix.is_floating_point()}
     return dtypes.pop() if len(dtypes) == 1 else torch.float32

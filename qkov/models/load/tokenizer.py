@@ -41,7 +41,7 @@ def _named_tokens(folder: Path, role: str) -> list[str]:
 
 
 def _as_transformers_builds_it(folder: Path) -> Any:
-    """With the splitting rules of the class that the settings name, in place of any file's."""
+    """The tokenizer with the splitting rules of its settings' class, in place of any file's."""
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
 
 
@@ -55,7 +55,7 @@ def _add_later_tokens(tokenizer: Tokenizer, folder: Path) -> None:
 
 
 def _bos(tokenizer: Tokenizer, folder: Path) -> int | None:
-    """The one that the settings name, or that the file puts first, or that the family has."""
+    """The BOS token that the settings name, or that the file puts first, or that the family has."""
     if any("bos_token" in settings for settings in _settings(folder)):
         names = _named_tokens(folder, "bos_token")  # Qwen's say that there is none
     elif (sample := tokenizer.encode("a")).special_tokens_mask[:1] == [1]:
@@ -99,7 +99,7 @@ def legacy_vocabulary(folder: Path) -> Vocabulary:
 
 
 def fitted(vocabulary: Vocabulary, rows: int, folder: Path) -> Vocabulary:
-    """As the model takes it, with no BOS if config.json switches that off.
+    """The vocabulary as the model takes it, with no BOS if config.json switches that off.
 
     Added tokens that have no embedding are left out, such as the image token of a text Gemma 3.
     """

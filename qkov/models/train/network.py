@@ -56,7 +56,7 @@ class Attention(nn.Module):
 
 
 class Network(nn.Module):
-    """No norm gains and no attention biases: tables leave biases out, so nothing hides in them.
+    """An attention-only model with no norm gains or attention biases, which tables would miss.
 
     With layers, an output bias holds how common each token is, which keeps that out of the
     heads' tables. Without layers there is neither that bias nor positions, so that the bigram
