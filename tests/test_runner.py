@@ -5,8 +5,8 @@ import torch
 
 from qkov.circuits import arrays
 from qkov.circuits.components import End, Head, Mlp, Neuron, parse_component
+from qkov.engine.edits import locate
 from qkov.models.run.cache import GrowingCache, KVCache
-from qkov.models.run.changes import changing
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.runtime.errors import QkovError
 from tests.made_models import FAMILIES, VOCAB
@@ -82,50 +82,13 @@ def test_runs_against_a_cache_give_transformers_logits(made, family):
     assert all(map(torch.equal, stored, other.key))
 
 
-def scaling_input(module, columns):
-    def scale(_, inputs):
-        inputs[0][..., columns] *= 3
-
-    return module.register_forward_pre_hook(scale)
-
-
-def scaling_output(module):
-    return module.register_forward_hook(lambda _, __, output: 3 * output)
-
-
-@pytest.mark.parametrize(
-    ("family", "name", "their_hook"),
-    [
-        ("gpt2", "MLP1N5", lambda body: scaling_input(body.h[1].mlp.c_proj, 5)),
-        ("gpt2", "MLP0", lambda body: scaling_output(body.h[0].mlp)),
-        ("gpt2", "embedding", lambda body: scaling_output(body.drop)),
-        ("gpt_neox", "MLP0", lambda body: scaling_output(body.layers[0].mlp)),
-        ("mixtral", "MLP0", lambda body: scaling_output(body.layers[0].mlp)),
-        ("gemma2", "MLP0N47", lambda body: scaling_input(body.layers[0].mlp.down_proj, 47)),
-        ("gemma2", "MLP0", lambda body: scaling_output(body.layers[0].post_feedforward_layernorm)),
-        (
-            "llama",
-            "L0H1",
-            lambda body: scaling_input(body.layers[0].self_attn.o_proj, slice(8, 16)),
-        ),
-    ],
-)
-def test_changing_a_component_is_a_plain_hook_in_transformers(made, family, name, their_hook):
-    model, real = made(family)
-    with their_hook(real.base_model):
-        expected = their_log_p(real)
-    hooks = changing(model, {parse_component(name): lambda output: 3 * output})
-    assert torch.allclose(log_p(model, model(IDS, **hooks)), expected, atol=2e-4)
-    assert not torch.allclose(their_log_p(real), expected, atol=1e-2)
-
-
 @pytest.mark.parametrize(
     ("family", "name"),
     [("llama", "L2H0"), ("llama", "L0H4"), ("llama", "MLP0N48"), ("mixtral", "MLP0N0")],
 )
 def test_a_component_that_the_model_lacks_is_named(made, family, name):
     with pytest.raises(QkovError, match=f"has no {name} .*L0H0 to L1H3"):
-        changing(made(family)[0], {parse_component(name): abs})
+        locate(made(family)[0], parse_component(name))
 
 
 def test_components_are_written_as_they_are_read():

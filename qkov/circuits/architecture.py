@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 FACTORS = Path("data/factor")
-FORMAT_VERSION = 4  # of that folder, and of the description that goes with it
+FORMAT_VERSION = 5  # of that folder, and of the description that goes with it
 # "module" is an MLP that only transformers can run, such as a mixture of experts.
 MlpKind = Literal["none", "plain", "gated", "module"]
 

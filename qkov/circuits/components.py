@@ -1,7 +1,7 @@
-"""The parts of a model, by the names that users write: L9H9, MLP10, MLP10N2326."""
+"""The parts of a model, by the names that users write: L9H9, MLP10, MLP10N2326, resid8."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -38,6 +38,26 @@ class Neuron:
         return f"MLP{self.layer}N{self.neuron}"
 
 
+@dataclass(frozen=True)
+class AllNeurons:
+    """An MLP's neurons together."""
+
+    layer: int
+
+    def __str__(self) -> str:
+        return f"neurons{self.layer}"
+
+
+@dataclass(frozen=True)
+class Resid:
+    """The residual stream as it enters a layer. After the last layer comes one more."""
+
+    layer: int
+
+    def __str__(self) -> str:
+        return f"resid{self.layer}"
+
+
 class End(StrEnum):
     """Where the residual stream starts, and where it is read out."""
 
@@ -46,7 +66,12 @@ class End(StrEnum):
 
 
 Node = Head | Mlp  # what reads the stream, and writes to it
-Component = End | Node | Neuron
+Component = End | Node | Neuron | AllNeurons | Resid
+OF_A_LAYER: dict[str, Callable[[int], Component]] = {
+    "mlp": Mlp,
+    "neurons": AllNeurons,
+    "resid": Resid,
+}
 
 
 def parse_component(text: str) -> Component | None:
@@ -56,8 +81,8 @@ def parse_component(text: str) -> Component | None:
         return End(name)
     if match := re.fullmatch(f"l?{NUMBER}[h.]{NUMBER}", name):
         return Head(int(match[1]), int(match[2]))
-    if match := re.fullmatch(f"mlp{NUMBER}", name):
-        return Mlp(int(match[1]))
+    if match := re.fullmatch(f"(mlp|neurons|resid){NUMBER}", name):
+        return OF_A_LAYER[match[1]](int(match[2]))
     if match := re.fullmatch(f"mlp{NUMBER}n{NUMBER}", name):
         return Neuron(int(match[1]), int(match[2]))
     return None

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -103,8 +104,9 @@ class Vocabulary:
 
     def text_of(self, prompt: list[int]) -> str:
         """As it is run. BOS is shown only beside other special tokens, as in a chat."""
-        after_bos = self.tokenizer.decode(prompt[len(self.start) :], skip_special_tokens=False)
-        if after_bos == self.tokenizer.decode(prompt[len(self.start) :]):
+        words = prompt[1:] if prompt[:1] == self.start else prompt
+        after_bos = self.tokenizer.decode(words, skip_special_tokens=False)
+        if after_bos == self.tokenizer.decode(words):
             return after_bos
         return self.tokenizer.decode(prompt, skip_special_tokens=False)
 
@@ -150,15 +152,14 @@ class Vocabulary:
         raise QkovError(f"{key}: {quote(text)} is {len(ids)} tokens in this model ({parts}). {fix}")
 
     def prompt(self, text: str | list[int], context: int, key: str, extra: int = 0) -> list[int]:
-        """BOS, once, and the text. With `extra` tokens more, it must fit the context."""
+        """Ids as they are, or BOS once and a text's. With `extra` more, they must fit."""
         if len(text) > MOST_PROMPT_CHARACTERS:
             raise QkovError(
                 f"{key} is over the limit of {MOST_PROMPT_TOKENS:,} tokens. Shorten it."
             )
-        ids = self.encode(text) if isinstance(text, str) else text
-        while ids and ids[0] == self.bos:
-            ids = ids[1:]
-        ids = self.start + ids
+        ids = text
+        if isinstance(ids, str):
+            ids = [*self.start, *dropwhile(lambda token: token == self.bos, self.encode(ids))]
         if not ids:
             raise QkovError(f"{key} gives no tokens in this model. Use other text.")
         needed = len(ids) + extra

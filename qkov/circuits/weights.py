@@ -36,6 +36,7 @@ class Weights:
     Neighbouring heads may form a group, which shares its keys and values. `extras` has whichever
     of these the architecture needs:
 
+    b_V              [layer, head, d_head]: what was moved, which a plain hook sees in an output
     W_pos            [context, d_model], added to the stream
     frequencies      [layer, pairs], by which rotary queries and keys turn at each step
     Q_pos, K_pos     [layer, head, context, d_head], which a shortformer adds to each

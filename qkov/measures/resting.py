@@ -66,13 +66,3 @@ def mean_over(
     """For each window and head."""
     shares = text / text.sum(-1, keepdim=True).clamp(min=1)
     return torch.matmul(shares[..., None, None, :], vectors)
-
-
-def with_mean(first: int, mean: Tensor, output: Tensor) -> Tensor:
-    """An output [..., pos, width], with its mean at every position from `first` on.
-
-    Only BOS comes before `first`. What a part puts out there is the same in every text, and so is
-    its own mean.
-    """
-    is_ablated = torch.arange(output.shape[-2]) >= first
-    return torch.where(is_ablated[:, None], mean, output)

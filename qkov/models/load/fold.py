@@ -85,8 +85,8 @@ def _fold_layer(arch: Architecture, layer: Attention) -> dict[str, Tensor]:
 
     # A pattern sums to 1, so a value's bias adds the same to every position.
     heads_per_group = arch.n_heads // len(layer.value.W)
-    b_V = tensors.pop("b_V").repeat_interleave(heads_per_group, dim=0)
-    tensors["b_O"] = tensors["b_O"] + b_V.ravel() @ tensors["W_O"].flatten(0, 1)
+    tensors["b_V"] = tensors["b_V"].repeat_interleave(heads_per_group, dim=0)
+    tensors["b_O"] = tensors["b_O"] + tensors["b_V"].ravel() @ tensors["W_O"].flatten(0, 1)
     return tensors
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.circuits.vocabulary import Vocabulary
-from qkov.models.run.hooks import Activations
+from qkov.models.run.hooks import Recorded
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
 from qkov.runtime.errors import QkovError
@@ -55,7 +55,7 @@ def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor
     before = real.stream[layer]
     after = real.stream[layer + 1]
     real_pattern = real.patterns[layer]
-    ours = Activations()
+    ours = Recorded()
 
     def swap_pattern(_: int, pattern: Tensor) -> Tensor:
         ours.pattern.append(pattern)

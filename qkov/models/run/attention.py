@@ -121,7 +121,13 @@ class Attention:
         if cache is None and "pattern" not in hooks and not arch.score_cap:
             visible = self._visible(layer, keys.shape[-2], positions)
             scale = arch.layers[layer].scale
-            return scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+            # Its quick kernel takes exactly one batch axis.
+            q, k, v = (
+                vectors.reshape(-1, *vectors.shape[-3:]) for vectors in (queries, keys, values)
+            )
+            return scaled_dot_product_attention(q, k, v, visible[None], scale=scale).view_as(
+                queries
+            )
         pattern = self.pattern(layer, queries, keys, positions, cache)
         pattern = apply_hook(hooks, "pattern", layer, pattern)
         return pattern @ values if cache is None else cache.mix(layer, pattern, values, positions)
@@ -140,6 +146,12 @@ class Attention:
     def project_out(self, layer: int, outputs: PerHead) -> Stream:
         """What a layer's heads add to the stream."""
         return self.norm_sum(layer, self.sum_heads(layer, outputs))
+
+    def project_each(
+        self, layer: int, outputs: PerHead
+    ) -> Float[Tensor, "*batch head pos d_model"]:
+        """Each head's output through its own W_O."""
+        return torch.einsum("...hpd,hdm->...hpm", outputs, self.weights.W_O[layer])
 
     def project_back(self, layer: int, direction: Stream) -> PerHead:
         """What to multiply each head's output by, for what it writes along `direction`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict, cast, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from torch import Tensor
 
@@ -16,7 +16,7 @@ Hook = Callable[[int, Tensor], Tensor | None]
 
 
 class Hooks(TypedDict, total=False):
-    """In the order of a layer. `Activations` says what each site holds."""
+    """In the order of a layer. `Recorded` says what each site holds."""
 
     stream: Hook
     query: Hook
@@ -29,8 +29,8 @@ class Hooks(TypedDict, total=False):
 
 
 @dataclass
-class Activations:
-    """A value for each layer, at the sites that were asked for. The other lists stay empty."""
+class Recorded:
+    """A value for each layer, at the sites that were asked for. The others stay empty."""
 
     stream: list[Stream] = field(default_factory=list)  # as it enters the layer
     query: list[PerHead] = field(default_factory=list)  # turned by position, if rotary
@@ -38,11 +38,12 @@ class Activations:
     value: list[PerHead] = field(default_factory=list)
     pattern: list[Pattern] = field(default_factory=list)
     output: list[PerHead] = field(default_factory=list)  # each head's mix of values, before W_O
-    neurons: list[Neurons] = field(default_factory=list)  # the MLP's activations, before W_out
-    mlp: list[Stream] = field(default_factory=list)  # what the MLP adds to the stream
+    # These two are by layer, since a layer may lack them.
+    neurons: dict[int, Neurons] = field(default_factory=dict)  # activations, before W_out
+    mlp: dict[int, Stream] = field(default_factory=dict)  # what the MLP adds to the stream
 
-    def at(self, site: Site) -> list[Tensor]:
-        values: list[Tensor] = getattr(self, site)
+    def at(self, site: Site) -> list[Tensor] | dict[int, Tensor]:
+        values: list[Tensor] | dict[int, Tensor] = getattr(self, site)
         return values
 
     def recording(self, sites: Iterable[Site], hooks: Hooks) -> Hooks:
@@ -50,8 +51,12 @@ class Activations:
 
         def recorder(site: Site) -> Hook:
             def record(layer: int, value: Tensor) -> Tensor:
-                self.at(site).append(apply_hook(hooks, site, layer, value))
-                return self.at(site)[-1]
+                value = apply_hook(hooks, site, layer, value)
+                if isinstance(kept := self.at(site), dict):
+                    kept[layer] = value
+                else:
+                    kept.append(value)
+                return value
 
             return record
 
@@ -59,11 +64,30 @@ class Activations:
 
 
 @dataclass(kw_only=True)
-class Trace(Activations):
+class Trace(Recorded):
     """One run of the model."""
 
     embedding: Stream
     final: Stream  # after the last layer, and before the final norm
+
+    def values(self, *sites: Site) -> dict[tuple[Site, int], Tensor]:
+        """By site and layer. The final stream counts as the one that enters a further layer."""
+        values: dict[tuple[Site, int], Tensor] = {}
+        for site in sites:
+            kept = [*self.stream, self.final] if site == "stream" else self.at(site)
+            by_layer = kept if isinstance(kept, dict) else dict(enumerate(kept))
+            values |= {(site, layer): value for layer, value in by_layer.items()}
+        return values
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Trace":
+        """With a function of each tensor in its place."""
+
+        def of(kept: Any) -> Any:
+            if isinstance(kept, dict):
+                return {layer: function(value) for layer, value in kept.items()}
+            return list(map(function, kept)) if isinstance(kept, list) else function(kept)
+
+        return Trace(**{name: of(kept) for name, kept in vars(self).items()})
 
 
 def apply_hook(hooks: Hooks, site: Site, layer: int, value: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from qkov.circuits.vocabulary import Vocabulary
 from qkov.circuits.weights import Weights
 from qkov.models.run.attention import Attention
 from qkov.models.run.cache import KVCache
-from qkov.models.run.hooks import HOOK_SITES, Activations, Hooks, Site, Trace, apply_hook
+from qkov.models.run.hooks import HOOK_SITES, Hooks, Recorded, Site, Trace, apply_hook
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.norms import capped, centre, rms
 from qkov.models.run.products import through
@@ -71,9 +71,11 @@ class Model:
         """What the norm divides by."""
         if self.arch.norm == "none":
             return torch.ones_like(stream[..., :1])
-        if self.arch.norm == "layer":
-            stream = centre(stream)
-        return rms(stream, self.arch.eps)
+        return rms(self.without_mean(stream), self.arch.eps)
+
+    def without_mean(self, stream: Stream) -> Stream:
+        """The part of a stream that any layer can read. A LayerNorm takes off its mean."""
+        return centre(stream) if self.arch.norm == "layer" else stream
 
     def norm_input(self, stream: Stream) -> Stream:
         """The stream as attention and MLPs see it. A few models norm only what those write."""
@@ -146,12 +148,14 @@ class Model:
         /,
         positions: Positions | None = None,
         cache: KVCache | None = None,
+        until: int | None = None,
         **hooks: Unpack[Hooks],
     ) -> Stream:
-        """The final stream, given the one that enters `first_layer`."""
-        for layer in range(first_layer, self.arch.n_layers):
+        """From the stream that enters `first_layer` to the final one, or the one before `until`."""
+        until = self.arch.n_layers if until is None else until
+        for layer in range(first_layer, until):
             stream = self.run_layer(layer, stream, positions, cache, **hooks)
-        return stream
+        return apply_hook(hooks, "stream", until, stream)
 
     def __call__(self, ids: Ids, **hooks: Unpack[Hooks]) -> Stream:
         """The final stream, for one sequence or a batch of them."""
@@ -169,8 +173,9 @@ class Model:
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
     ) -> Trace:
-        kept = Activations()
+        kept = Recorded()
         final = self.run_from(0, embedding, positions, cache, **kept.recording(sites, hooks or {}))
+        del kept.stream[self.arch.n_layers :]  # which is the final one
         return Trace(**vars(kept), embedding=embedding, final=final)
 
     # From the final stream to predictions

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.circuits.components import Neuron
 from qkov.models.run.model import Model
-from qkov.models.run.norms import centre
 from qkov.models.run.products import through
 
 SHOWN = 5
@@ -37,6 +36,14 @@ def signed_rank(logits: Float[Tensor, " vocab"], logit: Tensor) -> int:
     return 1 + above if above <= below else -1 - below
 
 
+def standing_out(
+    logits: Float[Tensor, " token"], most: int = SHOWN, deviations: float = STANDS_OUT
+) -> Int[Tensor, " clear"]:
+    """The places of the highest logits, as far as they stand out from the others."""
+    sizes, places = logits.topk(min(most, len(logits)))
+    return places[sizes >= deviations * logits.std()]
+
+
 def tokens_along(
     model: Model,
     directions: Sequence[Float[Tensor, " d_model"]],
@@ -52,16 +59,13 @@ def tokens_along(
     generator = torch.Generator().manual_seed(0)
     shape = (RANDOM_DIRECTIONS, model.arch.d_model)
     at_random = torch.randn(shape, generator=generator, device="cpu").to(model.weights.W_U.device)
-    vectors = torch.stack([*at_random, *directions])
-    if model.arch.norm == "layer":
-        vectors = centre(vectors)
+    vectors = model.without_mean(torch.stack([*at_random, *directions]))
     logits = through(vectors / vectors.norm(dim=1, keepdim=True), model.weights.W_U)
     usual_spread = logits[:RANDOM_DIRECTIONS].std(1).mean()
 
     def top(row: Tensor, source: int | None) -> list[str]:
-        sizes, tokens = row.topk(min(SHOWN, len(row)))
-        n_clear = int((sizes >= STANDS_OUT * row.std()).sum())
-        highest = tokens.tolist()
+        highest = row.topk(min(SHOWN, len(row))).indices.tolist()
+        n_clear = len(standing_out(row))
         if source in highest:
             n_clear = max(n_clear, 1 + highest.index(source))
         return [model.vocabulary.labels[token] for token in highest[:n_clear]]
