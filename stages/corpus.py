@@ -1,7 +1,8 @@
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import analyse
 from qkov.circuits.factors import Factors
-from qkov.measures.mean_outputs import OutputSums
+from qkov.engine.baselines import Means
+from qkov.measures.corpus import MEANS
 from qkov.models.run.model import Model
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
@@ -14,9 +15,9 @@ def main(params: CorpusParams) -> None:
     factors = Factors.load()
     origin = factors.origin(corpus=params) | files_metadata(params)
     model = Model.sharing(factors)
-    outputs = OutputSums(model)
-    write_tables(analyse(model, factors, params, outputs), origin)
-    outputs.means().save()
+    means = Means()
+    write_tables(analyse(model, factors, params, means), origin)
+    means.save(MEANS)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
-from qkov.measures.pushes import pushes, trace_for_pushes
+from qkov.engine.decomposition import PUSH_SITES, Decomposition, logit_pushes
 from qkov.models.run.model import Model
 from tests.made_models import legacy_state, plain_logits, write_legacy
 from tests.projects import run_stages, table
@@ -62,8 +62,8 @@ def test_attention_changes_the_size_of_pushes_and_not_their_ratio(tmp_path):
     assert entries[0].tolist() == pytest.approx([2, 6], rel=1e-4)
     model = Model.load(folder)
     for dest, expected in zip(dests, ([1.0, 3.0], [1.6, 4.8]), strict=True):
-        trace = trace_for_pushes(model, [source, dest])
-        found = [float(pushes(model, trace, out).heads[0, 0, 0]) for out in outs]
+        parts = Decomposition(model, model.trace([source, dest], *PUSH_SITES))
+        found = [float(logit_pushes(parts, out).by_source[0, 0, 0]) for out in outs]
         assert found == pytest.approx(expected, rel=1e-4)
 
 

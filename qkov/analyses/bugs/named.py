@@ -7,10 +7,10 @@ import torch
 
 from qkov.analyses.bugs.params import Case
 from qkov.analyses.bugs.schema import NAMED, REPAIRS
-from qkov.circuits.components import Head
+from qkov.circuits.architecture import Architecture
+from qkov.circuits.components import End, Head
 from qkov.circuits.factors import Factors
-from qkov.measures.pushes import Pushes, pushes, trace_for_pushes
-from qkov.models.run.hooks import Trace
+from qkov.engine.decomposition import BIASES, PUSH_SITES, Decomposition, Pushes, logit_pushes
 from qkov.models.run.model import Model
 from qkov.store.table import Rows
 
@@ -18,29 +18,30 @@ from qkov.store.table import Rows
 class PhraseRun(NamedTuple):
     dest: int
     source_at: int  # the source's last position
-    trace: Trace
+    decomposition: Decomposition
     pushes: list[Pushes]  # on the first phrase's answer, and on the second's
 
 
 def _run_phrase(model: Model, ids: list[int], source: int, outs: list[int]) -> PhraseRun:
     source_at = max(position for position, token in enumerate(ids) if token == source)
-    trace = trace_for_pushes(model, ids)
-    return PhraseRun(ids[-1], source_at, trace, [pushes(model, trace, out) for out in outs])
+    decomposition = Decomposition(model, model.trace(ids, *PUSH_SITES))
+    pushes = [logit_pushes(decomposition, out) for out in outs]
+    return PhraseRun(ids[-1], source_at, decomposition, pushes)
 
 
 def _likeliest_head(heads: list[Head], runs: list[PhraseRun]) -> Head:
     """The one whose weakest push through the source, of the four, is the strongest."""
-    through_source = [parts.heads[..., run.source_at] for run in runs for parts in run.pushes]
+    through_source = [parts.by_source[..., run.source_at] for run in runs for parts in run.pushes]
     return heads[int(torch.stack(through_source).amin(0).argmax())]
 
 
-def _repairs(lead: Pushes, heads: list[Head]) -> Iterator[dict[str, object]]:
-    for head in heads:
-        yield {"component": "head", **head._asdict(), "push": float(lead.heads[head].sum())}
-    for layer, push in enumerate(lead.mlp):
-        yield {"component": "mlp", "layer": layer, "push": push}
-    yield {"component": "direct", "push": lead.direct}
-    yield {"component": "bias", "push": lead.bias}
+def _repairs(lead: Pushes, arch: Architecture) -> Iterator[dict[str, object]]:
+    for head in arch.heads():
+        yield {"component": "head", **head._asdict(), "push": lead.parts[head]}
+    for mlp in arch.mlps():
+        yield {"component": "mlp", "layer": mlp.layer, "push": lead.parts[mlp]}
+    yield {"component": "direct", "push": lead.parts[End.EMBEDDING]}
+    yield {"component": "bias", "push": lead.parts[BIASES]}
 
 
 def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[Rows]:
@@ -61,7 +62,7 @@ def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[R
 
     for index, run in enumerate(runs):
         which = {"case": name, "phrase": index + 1}
-        p = model.logits(run.trace.final[-1]).double().softmax(-1)
+        p = model.logits(run.decomposition.trace.final[-1]).double().softmax(-1)
         for answer_index, (out, parts) in enumerate(zip(outs, run.pushes, strict=True)):
             row = {
                 **head._asdict(),
@@ -76,10 +77,10 @@ def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[R
                 "ov": float(ov[out]),
                 "ov_median": float(ov.median()),
                 "attention": float(parts.attention[head][run.source_at]),
-                "push": float(parts.heads[head][run.source_at]),
-                "head_push": float(parts.heads[head].sum()),
+                "push": float(parts.by_source[head][run.source_at]),
+                "head_push": float(parts.by_source[head].sum()),
                 "probability": float(p[out]),
             }
             yield NAMED.rows([which | row])
-        lead = pushes(model, run.trace, token=outs[index], versus=outs[1 - index])
-        yield REPAIRS.rows([which | row for row in _repairs(lead, arch.heads())])
+        lead = logit_pushes(run.decomposition, token=outs[index], versus=outs[1 - index])
+        yield REPAIRS.rows([which | row for row in _repairs(lead, arch)])

@@ -12,6 +12,7 @@ from qkov.circuits.arrays import times
 from qkov.circuits.circuit import Factor
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.engine.decomposition import EVERYWHERE, Decomposition
 from qkov.measures.resting import Mask, text_in_view
 from qkov.measures.trust import SUM_NAMES, Sums, attention_sums, push_sums
 from qkov.models.run.attention import each_head
@@ -54,12 +55,9 @@ class RawTrust:
         return attention_sums(trace.pattern[layer], scores, counted)
 
     def _ov_sums(self, layer: int, ids: Windows, text: Mask, trace: Trace) -> Sums:
-        model = self.model
         sources = [self.factors.ov(head).sources for head in self._heads(layer)]
-        final_scale = model.norm_scale(trace.final)[:, None]
-        output_scale = model.attention.output_scale(layer, trace.output[layer])
         return push_sums(
-            trace.pattern[layer] / (final_scale * output_scale),
+            trace.pattern[layer] / Decomposition(self.model, trace, EVERYWHERE).logit_scale(layer),
             values=trace.value[layer],
             table_values=_side_of_each_head(sources, ids),
             gram=self.grams[layer],

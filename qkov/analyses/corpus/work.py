@@ -11,9 +11,10 @@ from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import Scan, scan
 from qkov.analyses.corpus.schema import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
 from qkov.circuits.factors import Factors
+from qkov.engine.baselines import Means
+from qkov.engine.edits import OUTPUT_SITES
 from qkov.measures.corpus import smoothed
 from qkov.measures.distances import sum_by_distance
-from qkov.measures.mean_outputs import OUTPUT_SITES, MeanOutputs, OutputSums
 from qkov.measures.resting import is_text, text_pairs
 from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
@@ -25,10 +26,10 @@ TRACED_TOKENS = 512  # a trace holds every layer's patterns
 class Totals:
     """Sums over the windows."""
 
-    def __init__(self, model: Model, factors: Factors, outputs: OutputSums, length: int) -> None:
+    def __init__(self, model: Model, factors: Factors, means: Means, length: int) -> None:
         arch = model.arch
         self.model = model
-        self.outputs = outputs
+        self.means = means
         self.prediction = torch.zeros(arch.vocab, dtype=torch.float64)
         self.raw_trust = RawTrust(model, factors)
         # Over the destinations and sources that are text.
@@ -37,8 +38,8 @@ class Totals:
 
     def add(self, ids: Int[Tensor, "window pos"]) -> None:
         trace = self.model.trace(ids, *OUTPUT_SITES, "value", "pattern")
-        self.outputs.add(trace)
         text = is_text(trace)
+        self.means.add(trace.values(*OUTPUT_SITES), text)
         pairs = text_pairs(text)
         self.pairs_by_distance += sum_by_distance(pairs.sum(0)).squeeze(0)
         for layer, pattern in enumerate(trace.pattern):
@@ -57,23 +58,22 @@ def _read(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window
     return text, torch.tensor([model.vocabulary.start + ids for ids in text.windows])
 
 
-def mean_outputs(model: Model, params: CorpusParams) -> MeanOutputs:
+def mean_outputs(model: Model, params: CorpusParams) -> Means:
     """Those of `analyse`, with none of its other work."""
     _, windows = _read(model, params)
-    outputs = OutputSums(model)
+    means = Means()
     for ids in progress("each part's mean", batches(windows, TRACED_TOKENS), "batch"):
-        outputs.add(model.trace(ids, *OUTPUT_SITES))
-    return outputs.means()
+        trace = model.trace(ids, *OUTPUT_SITES)
+        means.add(trace.values(*OUTPUT_SITES), is_text(trace))
+    return means
 
 
-def analyse(
-    model: Model, factors: Factors, params: CorpusParams, outputs: OutputSums
-) -> Iterator[Rows]:
-    """It also fills `outputs`."""
+def analyse(model: Model, factors: Factors, params: CorpusParams, means: Means) -> Iterator[Rows]:
+    """It also fills `means`."""
     arch = model.arch
     vocabulary = model.vocabulary
     text, windows = _read(model, params)
-    totals = Totals(model, factors, outputs, windows.shape[1])
+    totals = Totals(model, factors, means, windows.shape[1])
     for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
         totals.add(ids)
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from qkov.analyses.prompts.effects import effects
+from qkov.analyses.prompts.effects import ablations
 from qkov.analyses.prompts.params import Encoded, Prompt
-from qkov.analyses.prompts.parts import part_rows
-from qkov.analyses.prompts.reading import Logits, Reading
+from qkov.analyses.prompts.parts import KINDS, part_rows
+from qkov.analyses.prompts.prediction import Logits, Prediction
 from qkov.analyses.prompts.schema import ATTRIBUTION, LENS, PARTS, PREDICTIONS, SUMMARY, TOKENS
-from qkov.measures.mean_outputs import MeanOutputs
+from qkov.circuits.components import End, Mlp, Resid
+from qkov.engine.baselines import Means
+from qkov.engine.decomposition import BIASES
 from qkov.models.run.model import Model
 from qkov.store.table import Rows, Table, long_form
 
@@ -26,59 +28,62 @@ def prediction_rows(model: Model, logits: Logits, k: int) -> pd.DataFrame:
     return pd.DataFrame({"token_id": ids, "token": labels, "probability": top.values.tolist()})
 
 
-def probability(reading: Reading, pieces: Sequence[int]) -> float | None:
+def probability(prediction: Prediction, pieces: Sequence[int]) -> float | None:
     """The product of theirs, in a model with no edits if there are several."""
     if not pieces:
         return None
-    logits = reading.logits[None]
+    logits = prediction.logits[None]
     if len(pieces) > 1:
-        final = reading.model([*reading.ids, *pieces[:-1]])
-        logits = reading.model.logits(final[-len(pieces) :]).double()
+        final = prediction.model([*prediction.ids, *pieces[:-1]])
+        logits = prediction.model.logits(final[-len(pieces) :]).double()
     return float(logits.log_softmax(-1)[torch.arange(len(pieces)), list(pieces)].sum().exp())
 
 
-def attribution(reading: Reading) -> pd.DataFrame:
-    parts = reading.pushes
-    heads = long_form("layer", "head", "position", attention=parts.attention, push=parts.heads)
-    last = len(reading.ids) - 1
-    direct = {"component": "direct", "position": last, "push": parts.direct}
-    mlps = [
-        {"component": "mlp", "layer": mlp.layer, "position": last, "push": push}
-        for mlp, push in zip(reading.model.arch.mlps(), parts.mlp, strict=True)
+def attribution(prediction: Prediction) -> pd.DataFrame:
+    pushes = prediction.pushes
+    heads = long_form(
+        "layer", "head", "position", attention=pushes.attention, push=pushes.by_source
+    )
+    last = len(prediction.ids) - 1
+    direct = {"component": "direct", "position": last, "push": pushes.parts[End.EMBEDDING]}
+    of_layers = [
+        {"component": KINDS[type(part)], "layer": part.layer, "position": last, "push": push}
+        for part, push in pushes.parts.items()
+        if isinstance(part, Mlp | Resid)
     ]
-    bias = {"component": "bias", "push": parts.bias}
-    others = pd.DataFrame([direct, *mlps, bias])
+    bias = {"component": "bias", "push": pushes.parts[BIASES]}
+    others = pd.DataFrame([direct, *of_layers, bias])
     return pd.concat([pd.DataFrame(heads).assign(component="head"), others])
 
 
-def _lens(reading: Reading) -> Iterator[dict[str, object]]:
-    model = reading.model
-    streams = [*reading.trace.stream[1:], reading.trace.final]
+def _lens(prediction: Prediction) -> Iterator[dict[str, object]]:
+    model = prediction.model
+    streams = [*prediction.trace.stream[1:], prediction.trace.final]
     after_each = model.logits(torch.stack([stream[-1] for stream in streams]))
     for layer, logits in enumerate(after_each[: model.arch.n_layers]):
         yield {
             "layer": layer,
-            "rank": 1 + int((logits > logits[reading.answer]).sum()),
-            "probability": float(logits.double().softmax(-1)[reading.answer]),
+            "rank": 1 + int((logits > logits[prediction.answer]).sum()),
+            "probability": float(logits.double().softmax(-1)[prediction.answer]),
             "tokens": prediction_rows(model, logits, LENS_TOKENS)["token"].tolist(),
         }
 
 
-def _summary(reading: Reading, prompt: Prompt, ids: Encoded) -> dict[str, object]:
-    model = reading.model
+def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, object]:
+    model = prediction.model
     vocabulary = model.vocabulary
-    p = reading.logits.softmax(-1)
-    uncapped = model.uncapped_logits(model.norm(reading.trace.final[-1])).double()
+    p = prediction.logits.softmax(-1)
+    uncapped = model.uncapped_logits(model.norm(prediction.trace.final[-1])).double()
     explained = uncapped[ids.answer[0]] - (uncapped[ids.versus[0]] if ids.versus else 0)
     cut_together = vocabulary.encode(prompt.text + (prompt.answer or ""))
     cut_apart = vocabulary.encode(prompt.text) + (ids.answer if prompt.answer else [])
     return {
         **prompt.model_dump(),
-        "answer": prompt.answer or vocabulary.labels[reading.answer],
-        "probability": probability(reading, ids.answer),
-        "logit": float(reading.logits[reading.answer]),
+        "answer": prompt.answer or vocabulary.labels[prediction.answer],
+        "probability": probability(prediction, ids.answer),
+        "logit": float(prediction.logits[prediction.answer]),
         "contrast_probability": None,
-        "versus_probability": probability(reading, ids.versus),
+        "versus_probability": probability(prediction, ids.versus),
         "explained": float(explained),
         "top_token": vocabulary.labels[int(p.argmax())],
         "top_probability": float(p.max()),
@@ -93,19 +98,19 @@ def _token_rows(labels: list[str], ids: Encoded) -> Iterator[dict[str, object]]:
 
 
 def explanation(
-    reading: Reading, prompt: Prompt, ids: Encoded, means: MeanOutputs | None
+    prediction: Prediction, prompt: Prompt, ids: Encoded, means: Means | None
 ) -> dict[Table, pd.DataFrame]:
     """With no means it has no effects, and takes a tenth of the time."""
-    model = reading.model
-    ids = replace(ids, answer=ids.answer or [reading.answer])
-    found = effects(reading, means) if means else {}
+    model = prediction.model
+    ids = replace(ids, answer=ids.answer or [prediction.answer])
+    found = ablations(prediction, means) if means else {}
     return {
-        SUMMARY: pd.DataFrame([_summary(reading, prompt, ids)]),
-        ATTRIBUTION: attribution(reading),
+        SUMMARY: pd.DataFrame([_summary(prediction, prompt, ids)]),
+        ATTRIBUTION: attribution(prediction),
         TOKENS: pd.DataFrame(_token_rows(model.vocabulary.labels, ids)),
-        PREDICTIONS: prediction_rows(model, reading.logits, PREDICTED),
-        PARTS: pd.DataFrame(part_rows(reading, found)),
-        LENS: pd.DataFrame(_lens(reading)),
+        PREDICTIONS: prediction_rows(model, prediction.logits, PREDICTED),
+        PARTS: pd.DataFrame(part_rows(prediction, found)),
+        LENS: pd.DataFrame(_lens(prediction)),
     }
 
 

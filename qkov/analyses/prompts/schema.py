@@ -79,7 +79,7 @@ PARTS = Table(
     {
         **PROMPT,
         "component": (TEXT, "Such as L9H9, MLP10 or MLP10N2326"),
-        "kind": (TEXT, "`embedding`, `head`, `mlp`, `neuron` or `biases`"),
+        "kind": (TEXT, "`embedding`, `head`, `mlp`, `neuron`, `biases`, or a changed `stream`"),
         "push": (FLOAT, "Its direct share of `explained`. A neuron's is a part of its MLP's"),
         "effect": (FLOAT, "With its mean in its place, the fall in the log-probability or lead"),
         "exact": (BOOL, "Whether that was run. If not, it is an estimate from gradients"),

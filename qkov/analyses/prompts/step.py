@@ -2,11 +2,12 @@
 
 import torch
 
-from qkov.analyses.prompts.reading import Reading
+from qkov.analyses.prompts.prediction import Prediction
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.measures.pushes import pushes
-from qkov.models.run.changes import Edit, Spot, editing
+from qkov.engine.decomposition import logit_pushes
+from qkov.engine.edits import Edit, Spot
+from qkov.engine.metrics import LogProbability
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
 
@@ -19,59 +20,58 @@ def _probability(model: Model, normed: Stream, token: int) -> float:
     return float(logits.double().softmax(-1)[token])
 
 
-def _with_cut(reading: Reading, heads: list[Head], position: int) -> float:
+def _with_cut(prediction: Prediction, heads: list[Head], position: int) -> float:
     """The answer's probability when these heads give a position no attention from the last."""
-    model = reading.model
-    spots = [Spot("pattern", head.layer, (head.head, -1, position)) for head in heads]
-    first_layer = min(head.layer for head in heads)
-    hooks = editing(Edit(spot, torch.zeros_like) for spot in spots)
-    final = model.run_from(first_layer, reading.trace.stream[first_layer], **hooks)
-    return _probability(model, model.norm(final[-1]), reading.answer)
+    spots = [Spot("pattern", head.layer, (..., head.head, -1, position)) for head in heads]
+    cut = [Edit(spot, torch.zeros_like) for spot in spots]
+    metric = LogProbability(prediction.model, prediction.answer)
+    return float(prediction.run.trials([cut], metric).exp())
 
 
-def _cut_columns(reading: Reading, head: Head, position: int) -> dict[str, object]:
+def _cut_columns(prediction: Prediction, head: Head, position: int) -> dict[str, object]:
     """If the answer survives the cut, others that push it through that source are cut as well."""
-    enough = COLLAPSED * float(reading.logits.softmax(-1)[reading.answer])
-    alone = _with_cut(reading, [head], position)
-    through = reading.pushes.heads[..., position]
-    others = [other for other in reading.model.arch.heads() if other != head and through[other] > 0]
+    enough = COLLAPSED * float(prediction.logits.softmax(-1)[prediction.answer])
+    alone = _with_cut(prediction, [head], position)
+    through = prediction.pushes.by_source[..., position]
+    others = [
+        other for other in prediction.model.arch.heads() if other != head and through[other] > 0
+    ]
     others.sort(key=lambda other: -float(through[other]))
     for count in STAND_INS if alone > enough else ():
-        together = _with_cut(reading, [head, *others[:count]], position)
+        together = _with_cut(prediction, [head, *others[:count]], position)
         if together <= enough:
             names = list(map(str, others[:count]))
             return {"probability_cut": alone, "stand_ins": names, "probability_all_cut": together}
     return {"probability_cut": alone, "stand_ins": [], "probability_all_cut": None}
 
 
-def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
+def strongest_step(prediction: Prediction, factors: Factors) -> dict[str, object]:
     """The largest push on the answer that comes from one head's reading of one token.
 
     The text must have a token besides BOS.
     """
-    model = reading.model
-    trace = reading.trace
-    sources = reading.is_source.nonzero().squeeze(1).tolist()
+    model = prediction.model
+    trace = prediction.trace
+    sources = prediction.is_source.nonzero().squeeze(1).tolist()
     labels = model.vocabulary.labels
-    out = reading.answer
-    dest = reading.ids[-1]
-    parts = pushes(model, trace, out)
+    out = prediction.answer
+    dest = prediction.ids[-1]
+    parts = logit_pushes(prediction.decomposition, out)
 
-    through_text = parts.heads[..., sources]
+    through_text = parts.by_source[..., sources]
     layer, number, place = torch.unravel_index(through_text.argmax(), through_text.shape)
     head = Head(int(layer), int(number))
     position = sources[place]
-    source = reading.ids[position]
+    source = prediction.ids[position]
     attention = parts.attention[head][position]
 
     # What the tables say of it.
-    qk = factors.qk(head).block(reading.ids, [dest])[:, 0].tolist()
-    qk_of_others = [qk[other] for other in sources if reading.ids[other] != source]
+    qk = factors.qk(head).block(prediction.ids, [dest])[:, 0].tolist()
+    qk_of_others = [qk[other] for other in sources if prediction.ids[other] != source]
     ov = factors.ov(head).rows([source])[0]
 
     # The logits with that one term taken off.
-    output_scale = model.attention.output_scale(head.layer, trace.output[head.layer])[0, -1]
-    scale = model.norm_scale(trace.final[-1]) * output_scale
+    scale = prediction.decomposition.logit_scale(head.layer).squeeze()
     value = trace.value[head.layer][head.head, position]
     normed = model.norm(trace.final[-1])
     normed_without = normed - attention * value @ model.weights.W_O[head] / scale
@@ -85,9 +85,9 @@ def strongest_step(reading: Reading, factors: Factors) -> dict[str, object]:
         "ov": float(ov[out]),
         "ov_rank": 1 + int((ov > ov[out]).sum()),
         "attention": float(attention),
-        "push": float(parts.heads[head][position]),
+        "push": float(parts.by_source[head][position]),
         "final_scale": float(scale),
         "probability": _probability(model, normed, out),
         "probability_without": _probability(model, normed_without, out),
-        **_cut_columns(reading, head, position),
+        **_cut_columns(prediction, head, position),
     }

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from functools import partial
 
 import pandas as pd
+import torch
 
 from qkov.analyses.prompts import schema
 from qkov.analyses.prompts.explanation import attribution, explanation, named_rows, probability
 from qkov.analyses.prompts.params import Encoded, Prompt, PromptsParams, check_size
-from qkov.analyses.prompts.reading import Reading
+from qkov.analyses.prompts.prediction import PREDICTION_SITES, Prediction
 from qkov.analyses.prompts.step import strongest_step
 from qkov.circuits.factors import Factors
-from qkov.measures.mean_outputs import MeanOutputs
+from qkov.engine.baselines import Means
+from qkov.engine.run import ModelRun
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress
 from qkov.store.memo import Memo
@@ -21,22 +23,25 @@ TABLES = [table for table in vars(schema).values() if isinstance(table, Table)]
 
 
 def _explain(
-    model: Model, factors: Factors, means: MeanOutputs, name: str, prompt: Prompt, ids: Encoded
+    model: Model, factors: Factors, means: Means, name: str, prompt: Prompt, ids: Encoded
 ) -> list[Rows]:
-    reading = Reading(model, ids.text, *ids.explained)
-    found = explanation(reading, prompt, ids, means)
+    def run_of(text: list[int]) -> ModelRun:
+        return ModelRun(model, torch.tensor(text), PREDICTION_SITES)
+
+    prediction = Prediction(run_of(ids.text), *ids.explained)
+    found = explanation(prediction, prompt, ids, means)
     if ids.contrast:
-        on_contrast = Reading(model, ids.contrast, reading.answer, reading.versus)
-        answer = ids.answer or [reading.answer]
+        on_contrast = Prediction(run_of(ids.contrast), prediction.answer, prediction.versus)
+        answer = ids.answer or [prediction.answer]
         found[schema.SUMMARY]["contrast_probability"] = probability(on_contrast, answer)
         found[schema.CONTRAST_ATTRIBUTION] = attribution(on_contrast)
-    if model.arch.n_layers and reading.is_source.any():
-        found[schema.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(reading, factors)])
+    if model.arch.n_layers and prediction.is_source.any():
+        found[schema.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(prediction, factors)])
     return named_rows(name, found)
 
 
 def analyse(
-    model: Model, factors: Factors, means: MeanOutputs, params: PromptsParams, memo: Memo
+    model: Model, factors: Factors, means: Means, params: PromptsParams, memo: Memo
 ) -> Iterator[Rows]:
     prompts = params.root
     encoded = {
