@@ -1,5 +1,6 @@
 import torch
 
+from qkov.analyses.graph import sentence
 from qkov.analyses.graph.params import GraphParams
 from qkov.analyses.graph.work import analyse
 from qkov.analyses.patching.params import PatchingParams
@@ -19,7 +20,7 @@ def main(params: GraphParams, patching: PatchingParams) -> None:
     inputs = (factors.arch, factors.digest, params, torch.get_default_device())
     model = Model.sharing(factors)
     summary = read_table(DATA / "patching/summary.parquet")
-    with Memo(BY_TASK / "graph", *inputs) as memo:
+    with Memo(BY_TASK / "graph", *inputs, without=[sentence]) as memo:
         write_tables(analyse(model, factors, patching.tasks(), summary, params, memo), origin)
 
 

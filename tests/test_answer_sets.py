@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 import torch
 
-from qkov.analyses.patching.heads import patch_heads
 from qkov.analyses.patching.measure import Measurements
 from qkov.api import Circuits
 from qkov.inputs.tasks import Row
 from qkov.models.run.model import Model
-from tests.projects import figures_unpainted, params_of, run_stages, table
+from tests.projects import figures_unpainted, run_stages, table
 
 # The first two share a batch, with sets of different sizes that have tokens in common.
 ROWS = [
@@ -63,7 +62,7 @@ def columns_of(head, model):
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])  # the second caps its logits
-def test_leads_patches_and_the_empty_circuit(made, family):
+def test_leads_and_patches(made, family):
     model, real = made(family)
     measured = Measurements(model, ROWS)
     on_text = mean_lead(real, lambda row: row.text)
@@ -84,17 +83,9 @@ def test_leads_patches_and_the_empty_circuit(made, family):
 
         return change
 
-    for (head, _), found in measured.patch_sites(measured.every_site(["output"])).items():
+    for head, found in measured.output_effects(model.arch.heads()).items():
         patched = mean_lead(real, lambda row: row.contrast, partial(one_head_from_text, head))
         assert found.effect * gap == pytest.approx(patched - on_contrast, abs=1e-4), head
-
-    def all_from_contrast(row):
-        _, _, from_contrast = run(real, row.contrast)
-        return lambda layer, _: from_contrast[layer]
-
-    with_no_head = mean_lead(real, lambda row: row.text, all_from_contrast) - on_contrast
-    assert abs(with_no_head) > 0.01
-    assert measured.kept_empty() * gap == pytest.approx(with_no_head, abs=1e-4)
 
 
 def test_direct_pushes_follow_the_lead_s_mean_slope_between_the_runs(made):
@@ -122,23 +113,12 @@ def test_direct_pushes_follow_the_lead_s_mean_slope_between_the_runs(made):
     assert max(map(abs, pushes.values())) > 0.05
 
 
-def test_a_task_that_the_last_token_decides_is_credited_to_no_head(factored):
-    model = Model.load(factored("gpt2") / "data/factor")
-    model.weights.W_O.mul_(0.05)
-    measured = Measurements(model, [Row([0, 5, 6], [0, 5, 60], [10], [11])])
-    rows, circuit = patch_heads(measured, ["output"], params_of("patching", negligible=0))
-    assert circuit.heads == []
-    assert circuit.kept == circuit.kept_empty == pytest.approx(1, abs=0.2)
-    assert not any(rows.data["in_circuit"].to_pylist())
-
-
 def test_python_takes_sets_and_ids_as_files_do(small):
     circuits = Circuits(small)
     words = [" the", " of", " and"]
     ids = Model.load(small / "data/factor").vocabulary.encode("".join(words))
     texts = ("one of the", "one in the")
     expected = circuits.patch([(*texts, words[:2], words[2])], "output")
-    assert expected.attrs["kept_empty"] == 0
     eap_ig = {"clean": texts[0], "corrupted": texts[1], "correct_idx": [str(ids[:2])]}
     auto_circuit = {"clean": texts[0], "corrupt": texts[1], "answers": words[:2]}
     for rows in (

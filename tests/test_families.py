@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from qkov.analyses.patching.measure import Measurements, SiteTrial
+from qkov.analyses.patching.measure import Measurements
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
@@ -113,7 +113,7 @@ def test_patching_an_output_is_a_hook_in_transformers(factored, family):
     clean = lead(row.text, lambda _, inputs: seen.append(inputs[0].clone()))
     contrast, patched = lead(row.contrast, lambda *_: None), lead(row.contrast, take_first_head)
     measured = Measurements(Model.load(folder / "data/factor"), [row])
-    (found,) = measured.patch_sites([SiteTrial(Head(0, 0), "output")]).values()
+    (found,) = measured.output_effects([Head(0, 0)]).values()
     assert measured.gap == pytest.approx(clean - contrast, abs=1e-4)
     assert found.effect * measured.gap == pytest.approx(patched - contrast, abs=1e-4)
 

@@ -14,7 +14,9 @@ from qkov.analyses.describe.maps import Regression
 from qkov.analyses.describe.weighing import draw_queries, term_weights
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
-from qkov.analyses.patching.measure import EdgeTrial, Measurements, SiteTrial
+from qkov.analyses.patching.batch import HeadSite, PatchBatch
+from qkov.analyses.patching.edges import HeadEdge, edge_patch
+from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
@@ -169,9 +171,9 @@ SITE_EFFECTS = {
     "value": {(8, 6): 0.317, (8, 10): 0.273, (7, 9): 0.208},
 }
 EDGE_EFFECTS = {
-    EdgeTrial(Head(8, 6), "V", earlier=Head(5, 5)): 0.201,
-    EdgeTrial(Head(9, 9), "Q", earlier=Head(8, 6)): 0.138,
-    EdgeTrial(Head(10, 7), "Q", earlier=Head(9, 9)): -0.288,
+    HeadEdge("V", Head(5, 5), Head(8, 6)): 0.201,
+    HeadEdge("Q", Head(8, 6), Head(9, 9)): 0.138,
+    HeadEdge("Q", Head(9, 9), Head(10, 7)): -0.288,
 }
 
 
@@ -183,10 +185,11 @@ def test_patching(model):
         [3.5519, -3.5519], abs=1e-3
     )
     for site, expected in SITE_EFFECTS.items():
-        found = measured.patch_sites(SiteTrial(Head(*head), site) for head in expected)
+        targets = [HeadSite(Head(*head), site) for head in expected]
+        found = measured.patched("heads", targets, PatchBatch.site_patch)
         effects = {trial.head: result.effect for trial, result in found.items()}
         assert effects == pytest.approx(expected, abs=1e-3)
-    found = measured.patch_edges(EDGE_EFFECTS)
+    found = measured.patched("edges", list(EDGE_EFFECTS), edge_patch)
     effects = {edge: result.effect for edge, result in found.items()}
     assert effects == pytest.approx(EDGE_EFFECTS, abs=1e-3)
 

@@ -7,7 +7,7 @@ import pytest
 
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Neuron
-from qkov.measures.written import written_tokens
+from qkov.engine.readout import written_tokens
 from qkov.models.run.model import Model
 from tests.made_models import ROOT
 
@@ -57,7 +57,7 @@ def test_greater_than_runs_through_the_late_mlps_and_three_neurons(gpt2):
     effects = graph.nodes.set_index("node")["effect"]
     assert effects[list(expected)].to_dict() == pytest.approx(expected, abs=2e-3)
     neurons = graph.neurons[graph.neurons["layer"] == 10].set_index("neuron")
-    strongest = neurons["effect"].nlargest(3).to_dict()
+    strongest = neurons["direct"].nlargest(3).to_dict()
     assert strongest == pytest.approx({2326: 0.076, 1138: 0.041, 2287: 0.040}, abs=1e-3)
     assert 0 < neurons["answer_rank"][2326] < 500
 

@@ -1,15 +1,18 @@
 """The parts of the search that need no model."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.graph.places import LAST, ByPlace, Place, named_places
+from qkov.analyses.graph.nodes import verdict
+from qkov.analyses.graph.places import LAST, ByPlace, named_places
 from qkov.analyses.graph.search import soft_top, split
-from qkov.analyses.graph.sentence import NodeTests, sentence
+from qkov.analyses.graph.sentence import sentence
 from qkov.analyses.graph.wiring import Wiring
 from qkov.circuits.architecture import Architecture, Layer
 from qkov.circuits.components import End
@@ -92,5 +95,8 @@ def test_a_place_is_followed_by_what_it_is_from_row_to_row():
     ],
 )
 def test_a_node_has_a_verdict_only_if_its_two_tests_agree(tests, helps, said):
-    assert NodeTests(*tests).helps is helps
-    assert said in sentence(Place(LAST, 0, 1), None, {}, NodeTests(*tests), None, ["a"])
+    assert verdict(*tests[:2]) is helps
+    numbers = dict(zip(("effect", "in_graph_effect", "position_effect"), tests, strict=True))
+    node = SimpleNamespace(position_name=LAST, source=None, table_rank=None, helps=helps, **numbers)
+    edges = pd.DataFrame({"receiver": ["logits"], "input": "", "effect": 0.1})
+    assert said in sentence(node, edges, ["a"])

@@ -10,9 +10,10 @@ import torch
 from qkov.analyses.graph import work
 from qkov.api import Circuits, QkovError
 from qkov.runtime import device
+from tests.plain_graph import PlainGraph
+from tests.plain_hooks import all_hooked, hooked, seen_at
 from tests.pretend_gpu import PretendGpu
 from tests.projects import by_head, run_stages, table
-from tests.test_changes import hooked
 
 WORDS = ["the", "and", "of", "to", "in", "it", "was", "he", "that", "for", "on", "with", "as"]
 BRIEF = {"steps": 3, "edges": 24, "miss": 0, "neurons": 2}
@@ -108,6 +109,37 @@ def test_a_node_s_number_on_its_token_is_a_plain_hook_there(made, factored):
     assert abs(node["effect"] - expected) > 0.01
 
 
+def test_a_user_s_nodes_and_edges_score_as_plain_hooks_do(made, factored):
+    model, real = made("llama")
+    text, contrast, answer, versus = row = easy_cells(model)[0]
+    graph = Circuits(factored("llama")).graph([row], edges=1, neurons=0)
+    on_text, on_contrast = (model.vocabulary.prompt(one, 64, "text") for one in (text, contrast))
+
+    def lead(logits):
+        return float(logits[answer] - logits[versus])
+
+    def run(ids):
+        return real(torch.tensor([ids])).logits[0, -1]
+
+    def share(logits):
+        return (lead(logits) - lead(run(on_contrast))) / (
+            lead(run(on_text)) - lead(run(on_contrast))
+        )
+
+    nodes = ["L0H1", "MLP0", "L1H2", "L1H3"]
+    others = {str(node) for node in (*model.arch.heads(), *model.arch.mlps())} - set(nodes)
+    values = {name: seen_at(real, name, on_contrast) for name in others}
+    held = {name: lambda _, own=own: own for name, own in values.items()}
+    with all_hooked(real, held):
+        logits = run(on_text)
+    assert graph.score([row], nodes=nodes)["kept"] == pytest.approx(share(logits), abs=1e-4)
+
+    edges = [("embedding", "L0H1", "V"), ("L0H1", "MLP1"), ("MLP1", "logits")]
+    logits = PlainGraph(real).logits(on_text, on_contrast, {(*edge, "")[:3] for edge in edges})
+    assert graph.score([row], edges=edges)["kept"] == pytest.approx(share(logits), abs=1e-4)
+    assert abs(share(logits)) > 1e-3
+
+
 def test_all_of_a_task_s_rows_decide_whether_it_has_a_graph(made, factored, tmp_path):
     """The one row that is patched is wrong, and 12 of the 13 are right."""
     (text, contrast, answer, versus), *others = easy_cells(made("llama")[0])
@@ -185,6 +217,12 @@ def test_python_gives_the_stage_s_graph_and_scores_it_on_other_rows(tiny):
     assert graph.score(task, edges=0).tolist() == pytest.approx([0, 1], abs=1e-5)
     assert graph.score(task, edges=10**6).tolist() == pytest.approx([1, 0], abs=1e-4)
     assert "logits" in [text.get_text() for text in graph.figure().axes[0].texts]
+    own = graph.edges.query("in_graph")
+    assert graph.score(task, edges=own).tolist() == pytest.approx(graph.score(task).tolist())
+    with pytest.raises(QkovError, match=r"no edge .* must run after"):
+        graph.score(task, edges=[("L1H2", "L0H1")])
+    with pytest.raises(QkovError, match="'MLP0' is no part of a graph"):
+        graph.score(task, nodes=["MLP0"])
     with pytest.raises(QkovError, match="edges is -1"):
         graph.score(task, edges=-1)
     with pytest.raises(QkovError, match="stepz"):

@@ -2,8 +2,6 @@
 
 import csv
 import json
-from contextlib import ExitStack
-from functools import partial
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.patching.batch import PATCH_SITES
+from qkov.analyses.patching.edges import edge_effects
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import Head
 from qkov.inputs.task_files import read_task
@@ -68,63 +67,24 @@ def test_every_site_and_edge_is_a_plain_hook_and_rerun(made, tmp_path, kind):
     else:
         model, _ = made(kind)
     measured = Measurements(model, ROWS)
-    for (head, site), found in measured.patch_sites(measured.every_site(PATCH_SITES)).items():
+    for (head, site), found in measured.site_effects(PATCH_SITES, 10**6, 0).items():
 
         def patch_site(text, _, head=head, site=site):
             return {site: swapping(head, text.at(site)[head.layer])}
 
         assert found[:2] == pytest.approx(plainly(model, patch_site), abs=1e-4), (head, site)
 
-    for edge, found in measured.patch_edges(list(measured.estimated_edges())[::5]).items():
+    for edge in list(edge_effects(measured, 10**6).itertuples())[::5]:
 
         def patch_edge(text, contrast, edge=edge):
             moved = (text.output[0] - contrast.output[0]) @ model.weights.W_O[0]
             site = {"Q": "query", "K": "key", "V": "value"}[edge.kind]
             read = []
-            stream = contrast.stream[1] + moved[edge.earlier.head]
+            stream = contrast.stream[1] + moved[edge.from_head]
             model.run_layer(1, stream, **{site: lambda _, vectors: read.append(vectors)})
-            return {site: swapping(edge.head, read[0])}
+            return {site: swapping(Head(1, edge.to_head), read[0])}
 
-        assert found.effect == pytest.approx(plainly(model, patch_edge)[0], abs=1e-4), edge
-
-
-def test_kept_is_transformers_on_the_text_with_the_other_heads_from_the_contrast(made):
-    model, real = made("llama")
-    circuit = [Head(0, 1), Head(1, 0), Head(1, 3)]
-    projections = [block.self_attn.o_proj for block in real.model.layers]
-
-    def their_lead(row, ids, hook):
-        with ExitStack() as hooks:
-            for layer, module in enumerate(projections):
-                hooks.enter_context(module.register_forward_pre_hook(partial(hook, layer)))
-            logits = real(torch.tensor([ids])).logits[0, -1]
-        return logits[row.answer[0]] - logits[row.versus[0]]
-
-    mask = torch.zeros(2, 4)
-    for head in circuit:
-        mask[head] = 1
-    mask.requires_grad_()
-    on_contrast = {}
-
-    def keep(layer, _, inputs):
-        on_contrast[layer] = inputs[0]
-
-    def hold(layer, _, inputs):
-        inside = mask[layer].repeat_interleave(8)
-        return inside * inputs[0] + (1 - inside) * on_contrast[layer]
-
-    gain = 0
-    gap = 0
-    for row in ROWS:
-        contrast = their_lead(row, row.contrast, keep)
-        gain += their_lead(row, row.text, hold) - contrast
-        gap += their_lead(row, row.text, lambda *_: None) - contrast
-    (slopes,) = torch.autograd.grad(gain / gap, mask)
-    outside = [head for head in model.arch.heads() if head not in circuit]
-    found = Measurements(model, ROWS).kept(circuit)
-    assert found.share == pytest.approx((gain / gap).item(), abs=1e-4)
-    assert abs(found.share - 1) > 0.05
-    assert found.most_missed == max(outside, key=lambda head: slopes[head])
+        assert edge.effect == pytest.approx(plainly(model, patch_edge)[0], abs=1e-4), edge
 
 
 @pytest.mark.parametrize("answers", [([10], [11]), ([10, 12, 14], [11, 13])])
@@ -132,23 +92,20 @@ def test_estimates_are_the_limit_of_small_patches(small, answers):
     model = Model.load(small / "data/factor")
     model.weights.W_E[60] = model.weights.W_E[6] + 0.01 * model.weights.W_E[60]
     measured = Measurements(model, [Row(*ROWS[0][:2], *answers)])
-    sites = measured.estimated_sites(PATCH_SITES)
-    edges = measured.estimated_edges()
-    for guessed, exact in (
-        (sites, measured.patch_sites(sites)),
-        (edges, measured.patch_edges(edges)),
-    ):
-        largest = max(abs(guess.effect) for guess in guessed.values())
-        errors = [abs(guess.effect - exact[trial].effect) for trial, guess in guessed.items()]
-        assert max(errors) < 0.05 * largest
+    sites = [measured.site_effects(PATCH_SITES, budget, 0).values() for budget in (0, 10**6)]
+    edges = [edge_effects(measured, budget).itertuples() for budget in (0, 10**6)]
+    for guessed, exact in (sites, edges):
+        pairs = list(zip(guessed, exact, strict=True))
+        assert all(run.exact and not guess.exact for guess, run in pairs)
+        largest = max(abs(guess.effect) for guess, _ in pairs)
+        assert max(abs(guess.effect - run.effect) for guess, run in pairs) < 0.05 * largest
 
 
 def test_tiny_2l_s_repetition_runs_through_its_induction_circuit(tiny):
     heads = by_head(tiny(2), "patching/heads").query("task == 'repetition' and site == 'output'")
-    assert {"L0H1", "L1H1", "L1H2"} <= set(heads.index[heads["in_circuit"]])
-    edges = table(tiny(2), "patching/edges").query("task == 'repetition' and in_circuit")
+    assert {"L0H1", "L1H1", "L1H2"} <= set(heads.index[heads["effect"] >= 0.05])
+    edges = table(tiny(2), "patching/edges").query("task == 'repetition' and exact")
     assert edges.nlargest(1, "effect")[["kind", "from_head"]].values.tolist() == [["K", 1]]
-    assert table(tiny(2), "patching/summary").set_index("task")["kept"]["repetition"] > 0.8
     places = by_head(tiny(2), "patching/positions").query("task == 'repetition'").loc["L1H2"]
     assert places["effect"].tolist()[:2] == pytest.approx([heads["effect"]["L1H2"], 0], abs=1e-5)
 

@@ -1,6 +1,12 @@
-"""The few neurons that carry each MLP of a graph."""
+"""The few neurons that carry each MLP of a graph.
+
+1. Every neuron's direct part of the gap is computed, and its total effect is estimated.
+2. Each MLP's strongest by either measure are listed, each with the place where it matters most.
+3. The strongest of those are patched.
+"""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -9,90 +15,66 @@ from torch import Tensor
 
 from qkov.analyses.graph.places import ByPlace, Place, at_place
 from qkov.analyses.patching.batch import PatchBatch
-from qkov.analyses.patching.lead import LINE_STEPS
 from qkov.analyses.patching.measure import Measurements
-from qkov.circuits.components import Mlp, Neuron, Node
-from qkov.measures.written import NOTHING, written_tokens
-from qkov.models.run.hooks import Trace
-from qkov.models.run.model import Model
-from qkov.models.run.shapes import Neurons, Stream
+from qkov.circuits.components import End, Mlp, Neuron, Node
+from qkov.engine.baselines import taken_from
+from qkov.engine.decomposition import Decomposition
+from qkov.engine.edits import Edit, locate
+from qkov.engine.effects import strongest
+from qkov.engine.line import mean_gradient, midpoints
+from qkov.engine.readout import NOTHING, written_tokens
+from qkov.engine.run import ModelRun
+from qkov.models.run.shapes import Neurons
 
-SHARES = (1 / 6, 1 / 2, 5 / 6)  # of the way from the contrast's embedding to the text's
+LINE_STEPS = 3  # on the way from the contrast's embedding to the text's
 MOST_RUN = 16  # neurons in a task
 LEAST_DIRECT = 0.01  # of the gap, before a neuron's tokens mean anything
 
 PerNeuron = Float[Tensor, " d_mlp"]
 
 
-def _activations(batch: PatchBatch, embedding: Stream) -> tuple[dict[int, Neurons], Trace]:
-    """By layer, and the run that they are from."""
-    trace = batch.trace_from(embedding, "neurons")
-    mlps = batch.model.mlps
-    layers = [layer for layer in range(batch.model.arch.n_layers) if mlps.n_neurons(layer)]
-    return dict(zip(layers, trace.neurons, strict=True)), trace
-
-
 @lru_cache(maxsize=1)
-def _on_both(batch: PatchBatch) -> tuple[dict[int, Neurons], dict[int, Neurons]]:
-    on_text, _ = _activations(batch, batch.text.embedding)
-    on_contrast, _ = _activations(batch, batch.contrast.embedding)
-    return on_text, on_contrast
+def _with_neurons(batch: PatchBatch) -> tuple[ModelRun, ModelRun]:
+    """The runs on the text and on the contrast again, since a batch keeps no neurons."""
+    return replace(batch.text, sites=("neurons",)), replace(batch.contrast, sites=("neurons",))
 
 
-def _final_slope(batch: PatchBatch) -> Float[Tensor, "row d_model"]:
-    """The lead's, averaged on the line from one final stream to the other.
-
-    What all parts move the stream by along it sums to the gap.
-    """
-    shares = (torch.arange(LINE_STEPS) + 0.5) / LINE_STEPS
-    line = batch.contrast.final[:, -1:].lerp(batch.text.final[:, -1:], shares[:, None, None, None])
-    with torch.enable_grad():
-        (slopes,) = torch.autograd.grad(batch.lead(line.requires_grad_()).sum(), line)
-    return slopes.mean(0).squeeze(1)
-
-
-def _pushes(model: Model, layer: int, activations: Neurons, slope: Tensor) -> PerNeuron:
-    """On the lead, summed over the rows."""
-    at_last = activations[:, -1]
-    for_one = slope @ model.mlps.output_vectors(layer).T
-    return (at_last / model.mlps.output_scale(layer, at_last) * for_one).sum(0)
-
-
-def _mean_slopes(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
-    """The lead's, on the way from contrast to text. At one end alone they mislead."""
-    slopes = []
-    for share in SHARES:
-        with torch.enable_grad():
-            embedding = batch.contrast.embedding.lerp(batch.text.embedding, share).requires_grad_()
-            activations, run = _activations(batch, embedding)
-            wanted = [activations[layer] for layer in layers]
-            slopes.append(torch.autograd.grad(batch.lead(run.final).sum(), wanted))
+def _direct_gains(batch: PatchBatch, layers: list[int]) -> dict[int, Float[Tensor, "row 1 d_mlp"]]:
+    """Each neuron's change along the lead's mean gradient between the two final streams."""
+    text, contrast = (Decomposition(batch.model, run.trace) for run in _with_neurons(batch))
+    direction = mean_gradient(batch.lead, contrast.trace.final[:, -1:], text.trace.final[:, -1:])
     return {
-        layer: torch.stack(of_layer).mean(0)
-        for layer, of_layer in zip(layers, zip(*slopes, strict=True), strict=True)
+        layer: text.neuron_pushes(layer, direction) - contrast.neuron_pushes(layer, direction)
+        for layer in layers
     }
 
 
 def _estimates(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
-    """What each neuron's change adds to each row's lead, at each position."""
-    on_text, on_contrast = _on_both(batch)
-    slopes = _mean_slopes(batch, layers)
-    return {layer: (on_text[layer] - on_contrast[layer]) * slopes[layer] for layer in layers}
+    """What each neuron's change adds to each row's lead, at each position.
+
+    Gradients at one end alone mislead, so they are averaged on the way from contrast to text.
+    """
+    text, contrast = _with_neurons(batch)
+    sums = dict.fromkeys(layers, torch.zeros(()))
+    for share in midpoints(LINE_STEPS):
+        between = contrast.embedding.lerp(text.embedding, share)
+        start = Edit(locate(batch.model, End.EMBEDDING), (between - contrast.embedding).add)
+        gradients = contrast.gradients(batch.lead, "neurons", edits=[start])
+        sums = {layer: sums[layer] + gradients["neurons", layer].gradient for layer in layers}
+    changes = {layer: text.trace.neurons[layer] - contrast.trace.neurons[layer] for layer in layers}
+    return {layer: changes[layer] * sums[layer] / LINE_STEPS for layer in layers}
 
 
 def _columns(measured: Measurements, layers: list[int]) -> dict[int, dict[str, PerNeuron]]:
-    """For every neuron of these layers. `total` is an estimate."""
-    sums = {layer: torch.zeros(2, measured.model.mlps.n_neurons(layer)) for layer in layers}
+    """`direct` and an estimate of `total`, for every neuron of these layers."""
+    sums = dict.fromkeys(layers, torch.zeros(()))
     for batch in measured.batches:
-        on_text, on_contrast = _on_both(batch)
-        final_slope = _final_slope(batch)
-        for layer, estimates in _estimates(batch, layers).items():
-            direct = _pushes(batch.model, layer, on_text[layer], final_slope)
-            direct -= _pushes(batch.model, layer, on_contrast[layer], final_slope)
-            sums[layer] += torch.stack([direct, estimates.sum((0, 1))])
+        direct = _direct_gains(batch, layers)
+        for layer, total in _estimates(batch, layers).items():
+            sums[layer] = sums[layer] + torch.stack([direct[layer].sum((0, 1)), total.sum((0, 1))])
     summed_gap = measured.gap * len(measured.rows)
     return {
-        layer: {"effect": direct / summed_gap, "total": total / summed_gap}
+        layer: {"direct": direct / summed_gap, "total": total / summed_gap}
         for layer, (direct, total) in sums.items()
     }
 
@@ -116,7 +98,7 @@ def _where_they_act(
     places = _places(measured, neurons)
     seen: dict[Neuron, list[Tensor]] = {neuron: [] for neuron in neurons}
     for batch in measured.batches:
-        sides = _on_both(batch)
+        sides = [run.trace.neurons for run in _with_neurons(batch)]
         for neuron, place in places.items():
             both = torch.stack([side[neuron.layer][..., neuron.neuron] for side in sides], dim=-1)
             seen[neuron].append(both[at_place(batch.rows, batch.positions, place.name)])
@@ -132,21 +114,17 @@ def _where_they_act(
     return rows
 
 
-def _output_change(batch: PatchBatch, neuron: Neuron) -> Stream:
-    """How its MLP's output on the contrast moves, with this activation from the text."""
-    on_text, on_contrast = _on_both(batch)
-    patched = on_contrast[neuron.layer].clone()
-    patched[..., neuron.neuron] = on_text[neuron.layer][..., neuron.neuron]
-    output = batch.model.mlps.project_out(neuron.layer, patched)
-    return output - batch.mlp_output(batch.contrast, neuron.layer)
+def _neuron_patch(batch: PatchBatch, neuron: Neuron) -> Edit:
+    text, _ = _with_neurons(batch)
+    return taken_from(text, neuron)
 
 
-def _strongest(columns: dict[str, PerNeuron], count: int) -> list[int]:
-    """By either measure, in the order of their direct parts."""
-    count = min(count, len(columns["effect"]))
-    chosen = torch.cat([columns[name].abs().topk(count).indices for name in ("effect", "total")])
+def _listed(columns: dict[str, PerNeuron], count: int) -> list[int]:
+    """An MLP's strongest neurons by either measure, in the order of their direct parts."""
+    count = min(count, len(columns["direct"]))
+    chosen = torch.cat([columns[name].abs().topk(count).indices for name in ("direct", "total")])
     chosen = chosen.unique()
-    order: list[int] = chosen[columns["effect"][chosen].abs().argsort(descending=True)].tolist()
+    order: list[int] = chosen[columns["direct"][chosen].abs().argsort(descending=True)].tolist()
     return order
 
 
@@ -160,19 +138,16 @@ def neuron_rows(
     values = {
         Neuron(layer, neuron): {name: float(column[neuron]) for name, column in columns.items()}
         for layer, columns in _columns(measured, layers).items()
-        for neuron in _strongest(columns, count)
+        for neuron in _listed(columns, count)
     }
 
-    def size(neuron: Neuron) -> float:
-        return max(abs(values[neuron]["effect"]), abs(values[neuron]["total"]))
-
-    to_run = sorted(values, key=size, reverse=True)[:MOST_RUN]
-    exact = measured.run("neurons", {one: Mlp(one.layer) for one in to_run}, _output_change)
+    sizes = {neuron: max(map(abs, own.values())) for neuron, own in values.items()}
+    exact = measured.patched("neurons", strongest(sizes)[:MOST_RUN], _neuron_patch)
     places = _where_they_act(measured, list(values))
-    _on_both.cache_clear()
+    _with_neurons.cache_clear()
     for neuron, effect in exact.items():
         values[neuron]["total"] = effect.effect
-    direct = [neuron for neuron, own in values.items() if abs(own["effect"]) >= LEAST_DIRECT]
+    direct = [neuron for neuron, own in values.items() if abs(own["direct"]) >= LEAST_DIRECT]
     tokens = written_tokens(measured.model, direct, measured.rows[0].answer)
     for neuron, own in values.items():
         written = tokens.get(neuron, NOTHING)

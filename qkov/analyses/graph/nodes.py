@@ -1,60 +1,142 @@
-"""Each edge and node of a found graph, tested by running the graph without it."""
+"""The part that each node of a found graph plays.
+
+1. It *stands* where its output matters most within the graph, by gradients.
+2. A head *reads* the place that it attends to most from there.
+3. It is tested twice: patched alone in the whole model, and left out of the graph.
+4. If it writes to the logits, a row of its OV table may show why.
+"""
 
 from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from qkov.analyses.graph.parts import TableRow, reading, table_row
-from qkov.analyses.graph.places import LAST, Place, at_place
-from qkov.analyses.graph.run import GraphBatch
-from qkov.analyses.graph.scoring import falls_without
-from qkov.analyses.graph.sentence import NodeTests, sentence
-from qkov.analyses.graph.wiring import Edge, Graph, Wiring
-from qkov.analyses.patching.batch import PatchBatch
-from qkov.analyses.patching.batches import Batches
+from qkov.analyses.graph.places import (
+    LAST,
+    ByPlace,
+    Place,
+    at_place,
+    marked_positions,
+    named_places,
+)
+from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
+from qkov.analyses.graph.search import between_texts
+from qkov.analyses.graph.wiring import Edge, Wiring
+from qkov.analyses.patching.batch import PatchBatch, padded
+from qkov.analyses.patching.batches import Batches, grouped
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import End, Head, Node
 from qkov.circuits.factors import Factors
+from qkov.engine.edits import Edit
+from qkov.engine.effects import strongest
+from qkov.engine.readout import signed_rank
 from qkov.inputs.tasks import Row
+from qkov.measures.resting import is_resting, stream_lengths
+from qkov.models.run.model import Model
 
 LEAST_ATTENTION = 0.05  # on a source, before its row of the OV table is quoted
+QUOTED_RANKS = 10  # an output is among so many of the most raised in its row, or the most lowered
 LARGE_EFFECT = 0.1  # of the gap, from which a part that the graph lacks is named
 WORTH_RUNNING = 0.02  # a head's estimate or its direct share, from which its effect may be large
 
 
-def edge_effects(wiring: Wiring, graph: Graph, batches: Batches[GraphBatch]) -> dict[Edge, float]:
-    places = graph.view(-1).nonzero()
-    falls = falls_without(wiring, graph, [wiring.graph(place) for place in places], batches)
-    return {wiring.edge(int(place)): fall for place, fall in zip(places, falls, strict=True)}
+class TableRow(NamedTuple):
+    table_source: str
+    table_output: str
+    table_rank: int  # negative from the lowest
 
 
-def node_effects(
-    wiring: Wiring, graph: Graph, nodes: Sequence[Node], batches: Batches[GraphBatch]
-) -> dict[Node, float]:
-    def edges_from(node: Node) -> Graph:
-        edges = torch.zeros_like(graph)
-        edges[:, wiring.senders.index(node)] = True
-        return edges
+def standing(
+    wiring: Wiring, plan: Plan, batches: Batches[GraphBatch], example: Row, label: str
+) -> dict[Node, Place]:
+    """Where each node's output matters most within the graph: its change, times the slope there."""
+    senders = [wiring.senders[place] for place in plan.senders.tolist()]
+    by_place = {sender: ByPlace(example) for sender in senders}
+    masks = plan.graph.float()
+    for batch, shares in between_texts(batches, f"{label}: places", len(batches)):
+        whole_changes = GraphRun(batch, plan, masks).changes
+        runs = (GraphRun(batch, plan, masks, share, with_gradients=True) for share in shares)
+        slopes = sum(run.gradients(torch.ones(len(batch.rows))).changes for run in runs)
+        sizes = (whole_changes * slopes).sum(-1).abs().tolist()
+        for sender, by_row in zip(senders, sizes, strict=True):
+            by_place[sender].add_tails(batch.rows, by_row)
+    return {
+        sender: by_place[sender].strongest_in_tail()
+        for sender in senders
+        if not isinstance(sender, End)
+    }
 
-    falls = falls_without(wiring, graph, list(map(edges_from, nodes)), batches)
-    return dict(zip(nodes, falls, strict=True))
+
+def reading(
+    model: Model, stands: dict[Head, Place], rows: Sequence[Row]
+) -> dict[Head, list[Place]]:
+    """What each head attends to from where it stands, the most first. The first row is the example.
+
+    A resting token counts only where the task marks it, as a name that starts a text with no BOS.
+    """
+    example = rows[0]
+    by_place = {head: ByPlace(example) for head in stands}
+    for group in grouped(rows):
+        trace = model.trace(padded([row.text for row in group]), "stream", "pattern")
+        lengths = stream_lengths(trace)
+        for number, row in enumerate(group):
+            places = named_places(row)
+            is_text = ~is_resting(lengths[:, number, : len(row.text)])
+            is_text[marked_positions(row)] = True
+            if row is example:
+                sources = is_text.nonzero().squeeze(1).tolist()
+            for head, place in stands.items():
+                if place.name in places:
+                    pattern = trace.pattern[head.layer][number, head.head]
+                    attention = pattern[places[place.name], : len(row.text)]
+                    by_place[head].add(places, (attention * is_text).tolist())
+    return {
+        head: by_place[head].ranked(at for at in sources if at <= stand.position)
+        for head, stand in stands.items()
+    }
+
+
+def table_row(
+    factors: Factors, head: Head, source: int, example: Row, helps: bool
+) -> TableRow | None:
+    """The entry of the source's OV row that accounts for the head's push, if one stands out.
+
+    A head helps by raising the answer or lowering its rival, and opposes by the reverse.
+    """
+    entries = factors.ov(head).rows([source])[0]
+    raised, lowered = (example.answer, example.versus)[:: 1 if helps else -1]
+    highest = raised[int(entries[raised].argmax())]
+    lowest = lowered[int(entries[lowered].argmin())]
+    ranks = {token: signed_rank(entries, entries[token]) for token in (highest, lowest)}
+    ends = {highest: range(1, QUOTED_RANKS + 1), lowest: range(-QUOTED_RANKS, 0)}
+    clear = [token for token in ranks if ranks[token] in ends[token]]
+    if not clear or entries[raised].mean() <= entries[lowered].mean():
+        return None
+    output = min(clear, key=lambda token: abs(ranks[token]))
+    labels = factors.vocabulary.labels
+    return TableRow(labels[source], labels[output], ranks[output])
+
+
+def verdict(in_model: float, in_graph: float) -> bool | None:
+    """Whether a node helps, or None if its two tests, as they are shown, differ in sign.
+
+    In the model, later heads may undo a node's work. In the graph, it has only some of its edges.
+    """
+    return None if round(in_model, 2) * round(in_graph, 2) < 0 else in_model + in_graph > 0
 
 
 def left_out_rows(measured: Measurements, in_graph: Container[Node]) -> list[dict[str, object]]:
     """The heads and MLPs with a large effect in the whole model that the graph does without."""
+    arch = measured.model.arch
     heads = [
-        trial.head
-        for trial, estimate in measured.estimated_sites(["output"]).items()
-        if max(abs(estimate.effect), abs(measured.direct_shares[trial.head])) >= WORTH_RUNNING
+        head
+        for head, estimate in measured.estimates(arch.heads(), PatchBatch.output_patch).items()
+        if max(abs(estimate.effect), abs(measured.direct_shares[head])) >= WORTH_RUNNING
     ]
-    nodes: list[Node] = [*heads, *measured.model.arch.mlps()]
-    effects = measured.patch_outputs(node for node in nodes if node not in in_graph)
-    return [
-        {"node": str(node), "effect": effects[node].effect}
-        for node in sorted(effects, key=lambda node: -abs(effects[node].effect))
-        if abs(effects[node].effect) >= LARGE_EFFECT
-    ]
+    nodes: list[Node] = [*heads, *arch.mlps()]
+    effects = measured.output_effects([node for node in nodes if node not in in_graph])
+    large = {node: effect for node, (effect, *_) in effects.items() if abs(effect) >= LARGE_EFFECT}
+    return [{"node": str(node), "effect": large[node]} for node in strongest(large)]
 
 
 def node_rows(
@@ -63,18 +145,17 @@ def node_rows(
     read_on: Sequence[Row],
     stands: dict[Node, Place],
     in_graph: dict[Node, float],
-    edges: dict[Edge, float],
+    edges: Container[Edge],
 ) -> Iterator[dict[str, object]]:
-    """`in_graph` and `edges` have each one's effect within the graph."""
+    """`in_graph` has each node's effect within the graph. The sentences are left for later."""
     example = read_on[0]
-    tokens = [factors.vocabulary.labels[token] for token in example.text]
 
-    def change_where_it_stands(batch: PatchBatch, node: Node) -> Tensor:
-        is_patched = at_place(batch.rows, batch.positions, stands[node].name)
-        return batch.output_change(node) * is_patched[..., None]
+    def patch_where_it_stands(batch: PatchBatch, node: Node) -> Edit:
+        is_there = at_place(batch.rows, batch.positions, stands[node].name)
+        return batch.output_patch(node).only_where(is_there)
 
-    effects = measured.patch_outputs(stands)
-    at_position = measured.run("places", {node: node for node in stands}, change_where_it_stands)
+    effects = measured.output_effects(list(stands))
+    at_position = measured.patched("places", list(stands), patch_where_it_stands)
     heads = {node: place for node, place in stands.items() if isinstance(node, Head)}
     sources = reading(measured.model, heads, read_on)
 
@@ -94,21 +175,20 @@ def node_rows(
     for node, stand in stands.items():
         source = next(iter(sources[node]), None) if isinstance(node, Head) else None
         row = quoted_row(node) if isinstance(node, Head) else None
-        tests = NodeTests(effects[node].effect, in_graph[node], at_position[node].effect)
-        part = (stand.position, source.position, tests.helps is False) if source else node
-        own_edges = {edge: effect for edge, effect in edges.items() if edge.sender == node}
+        helps = verdict(effects[node].effect, in_graph[node])
+        part = (stand.position, source.position, helps is False) if source else node
         yield {
             "node": str(node),
             "effect": effects[node].effect,
             "in_graph_effect": in_graph[node],
-            "helps": tests.helps,
+            "helps": helps,
             "position": stand.position,
             "position_name": stand.name,
-            "position_effect": tests.at_position,
+            "position_effect": at_position[node].effect,
             "source": source.position if source else None,
             "source_name": source.name if source else None,
             "attention": source.mean if source else None,
             "group": groups.setdefault(part, len(groups)),
             **(row._asdict() if row else dict.fromkeys(TableRow._fields)),
-            "sentence": sentence(stand, source, own_edges, tests, row, tokens),
+            "sentence": None,
         }

@@ -1,7 +1,13 @@
 """Running a graph on a few rows, and the lead's gradient in every edge's mask.
 
 Each input reads the contrast's stream, plus the change in what its own edges' senders write. So
-only changes are passed on, and a component with no edge does not run at all.
+only changes are passed on, and a component with no edge does not run at all. The engine's trials
+cannot do this, since there every part of a layer reads the same stream.
+
+1. A `Plan` says which senders and receivers of each block a graph uses.
+2. A `GraphRun` goes through those blocks in order. It sums each receiver's input from the masked
+   changes, and has the `GraphBatch` compute the change in what the block then writes.
+3. `GraphRun.gradients` goes back through the same blocks.
 """
 
 from dataclasses import dataclass
@@ -14,9 +20,9 @@ from torch.nn.functional import pad
 
 from qkov.analyses.graph.wiring import Block, Graph, Masks, Wiring
 from qkov.analyses.patching.batch import PatchBatch
-from qkov.analyses.patching.lead import Leads
 from qkov.circuits.arrays import times
 from qkov.circuits.components import Head, Mlp
+from qkov.engine.metrics import Scores
 from qkov.inputs.tasks import Row
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model
@@ -26,7 +32,7 @@ Streams = Float[Tensor, "part row pos d_model"]  # one for each receiver, or for
 Places = Int[Tensor, " part"]
 
 
-class Step(NamedTuple):
+class BlockPlan(NamedTuple):
     """The part of a block that a graph uses."""
 
     block: Block
@@ -51,7 +57,7 @@ class Plan:
             return int(is_read[:n_senders].sum())
 
         self.steps = [
-            Step(
+            BlockPlan(
                 block,
                 receivers=is_fed[block.receivers].nonzero().squeeze(1),
                 senders=is_read[block.senders].nonzero().squeeze(1),
@@ -68,41 +74,44 @@ class GraphBatch(PatchBatch):
 
     def __init__(self, model: Model, rows: list[Row]) -> None:
         super().__init__(model, rows)
+        self.on_contrast = self.contrast.trace
         self._projections: dict[tuple[HeadInput, int], PerHead] = {}
 
     def contrast_input(self, block: Block) -> Stream:
+        """The stream that a block reads on the contrast."""
+        on_contrast = self.on_contrast
         match block.first:
             case Head(layer, _):
-                return self.contrast.stream[layer]
+                return on_contrast.stream[layer]
             case Mlp(layer) if self.model.arch.layers[layer].parallel:
-                return self.contrast.stream[layer]
+                return on_contrast.stream[layer]
             case Mlp(layer):
-                return self.contrast_after(layer) - self.mlp_output(self.contrast, layer)
-        return self.contrast.final
+                return [*on_contrast.stream, on_contrast.final][layer + 1] - on_contrast.mlp[layer]
+        return on_contrast.final
 
-    def _on_contrast(self, site: HeadInput, layer: int) -> PerHead:
-        """Before biases, norms and positions."""
+    def _projected_on_contrast(self, site: HeadInput, layer: int) -> PerHead:
+        """Each head's queries, keys or values, before biases, norms and positions."""
         if (site, layer) not in self._projections:
             weights = self.model.weights
-            normed = self.model.norm_input(self.contrast.stream[layer])
+            normed = self.model.norm_input(self.on_contrast.stream[layer])
             by_group = each_head(normed, weights.reader(site)[layer])
             self._projections[site, layer] = weights.by_head(by_group)
         return self._projections[site, layer]
 
     def _vectors(self, site: HeadInput, layer: int, heads: Places, normed: Streams) -> PerHead:
-        """These heads each read a stream of their own, and the others read the contrast's."""
+        """A layer's queries, keys or values, if these heads each read a stream of their own."""
         if not len(heads):
-            return self.contrast.at(site)[layer]
+            return self.on_contrast.at(site)[layer]
         W = self.model.weights.reader(site)[layer].mT
         groups = heads * len(W) // self.model.arch.n_heads
         own = normed.flatten(1, 2) @ W.index_select(0, groups).float().mT
         by_row = own.unflatten(1, self.positions.shape).transpose(0, 1)
-        projected = self._on_contrast(site, layer).index_copy(1, heads, by_row)
+        projected = self._projected_on_contrast(site, layer).index_copy(1, heads, by_row)
         attention = self.model.attention
         vectors = attention.bias_and_norm(site, layer, projected)
         return attention.encode_positions(site, layer, vectors, self.positions)
 
-    def _heads_change(self, layer: int, step: Step, inputs: Streams) -> Streams:
+    def _heads_change(self, layer: int, step: BlockPlan, inputs: Streams) -> Streams:
         model = self.model
         n_heads = model.arch.n_heads
         counts = (step.receivers // n_heads).bincount(minlength=len(HEAD_INPUTS)).tolist()
@@ -112,8 +121,10 @@ class GraphBatch(PatchBatch):
             self._vectors(site, layer, heads[kind], normed[kind])
             for kind, site in enumerate(HEAD_INPUTS.values())
         )
-        outputs = model.attention.attend(layer, queries, keys, values, self.positions, self.cache)
-        before = self.contrast.output[layer]
+        outputs = model.attention.attend(
+            layer, queries, keys, values, self.positions, self.contrast.cache
+        )
+        before = self.on_contrast.output[layer]
         W_O = model.weights.W_O[layer].index_select(0, step.senders).float()
 
         def written(by_head: PerHead) -> Streams:
@@ -131,14 +142,14 @@ class GraphBatch(PatchBatch):
         return normed_after(outputs) - normed_after(before)
 
     def _mlp_change(self, layer: int, inputs: Streams) -> Streams:
-        """Only the logits read the last layer's, at the last position. It is 0 at the others."""
+        """The change in an MLP's output. The last layer's is read at the last position alone."""
         model = self.model
         n_unread = inputs.shape[-2] - 1 if layer == model.arch.n_layers - 1 else 0
         output = model.mlps(layer, model.norm_input(inputs[..., n_unread:, :]))
-        change = output - self.mlp_output(self.contrast, layer)[:, n_unread:]
+        change = output - self.on_contrast.mlp[layer][:, n_unread:]
         return pad(change, (0, 0, n_unread, 0))
 
-    def change(self, step: Step, inputs: Streams) -> Streams:
+    def change(self, step: BlockPlan, inputs: Streams) -> Streams:
         match step.block.first:
             case Head(layer, _):
                 return self._heads_change(layer, step, inputs)
@@ -147,65 +158,68 @@ class GraphBatch(PatchBatch):
         raise AssertionError("the logits write nothing")
 
 
-class Slopes(NamedTuple):
-    masks: Masks
+class Gradients(NamedTuple):
+    masks: Masks  # in each edge's mask
     changes: Streams  # in the change of each of the plan's senders
 
 
 @dataclass
 class GraphRun:
-    """The way back is taken a block at a time, since autograd would copy every sender's change
-    into each later block's input."""
+    """One run of a graph, whose edges each carry a share of their sender's change.
+
+    The way back is taken a block at a time, since autograd would copy every sender's change into
+    each later block's input.
+    """
 
     batch: GraphBatch
     plan: Plan
     masks: Masks
     embedding_share: float = 1.0  # of the embedding's change, from the contrast's to the text's
-    with_slopes: bool = False
+    with_gradients: bool = False
 
     def __post_init__(self) -> None:
         batch = self.batch
         embedding_change = batch.text.embedding - batch.contrast.embedding
         self.changes = embedding_change.new_empty(len(self.plan.senders), *embedding_change.shape)
         self.changes[0] = self.embedding_share * embedding_change
-        self._tape: list[tuple[Step, Streams, Tensor]] = []  # with its inputs and its outputs
+        self._tape: list[tuple[BlockPlan, Streams, Tensor]] = []  # with its inputs and its outputs
         *blocks, logits = self.plan.steps
         for step in blocks:
             self._run(step)
-        with torch.set_grad_enabled(self.with_slopes):
+        with torch.set_grad_enabled(self.with_gradients):
             inputs = self._inputs(logits, self.masks, self.changes)
             leads = batch.lead(inputs[0])
         self._tape.append((logits, inputs, leads))
-        self.leads: Leads = leads.detach()
+        self.leads: Scores = leads.detach()
 
-    def _run(self, step: Step) -> None:
-        """With masks of 0, a block may read no change, and no slope may come back through it."""
+    def _run(self, step: BlockPlan) -> None:
+        """Runs one block, unless masks of 0 leave it with no change to read and no gradient."""
         is_fed = bool(self.masks[self._edges(step)].any())
         is_read = bool(self.masks[:, self.plan.senders[step.writes]].any())
-        has_slopes = self.with_slopes and is_read
-        if not is_fed and not has_slopes:
+        has_gradients = self.with_gradients and is_read
+        if not is_fed and not has_gradients:
             self.changes[step.writes] = 0
             return
-        with torch.set_grad_enabled(has_slopes):
+        with torch.set_grad_enabled(has_gradients):
             inputs = self._inputs(step, self.masks, self.changes)
             outputs = self.batch.change(step, inputs)
         self.changes[step.writes] = outputs.detach()
-        if has_slopes:
+        if has_gradients:
             self._tape.append((step, inputs, outputs))
 
-    def _edges(self, step: Step) -> tuple[Tensor, Tensor]:
+    def _edges(self, step: BlockPlan) -> tuple[Tensor, Tensor]:
         """An index of the step's part of a matrix of receivers by senders."""
         receivers = step.block.receivers.start + step.receivers
         return receivers[:, None], self.plan.senders[step.reads]
 
-    def _inputs(self, step: Step, masks: Masks, changes: Streams) -> Streams:
+    def _inputs(self, step: BlockPlan, masks: Masks, changes: Streams) -> Streams:
         start = self.batch.contrast_input(step.block)
         received = masks[self._edges(step)] @ changes[step.reads].flatten(1)
         return received.view(-1, *start.shape).add_(start).requires_grad_(torch.is_grad_enabled())
 
     @torch.no_grad()
-    def leads_without(self, left_out: Graph) -> Leads:
-        """Only the blocks that those edges lead to run again."""
+    def leads_without(self, left_out: Graph) -> Scores:
+        """The leads of the graph less some edges. Only the blocks that those lead to run again."""
         masks = self.masks * ~left_out
         changes = self.changes.clone()
         has_moved = torch.zeros(len(changes), dtype=torch.bool)
@@ -218,7 +232,9 @@ class GraphRun:
                 has_moved[step.writes] = True
         return self.batch.lead(self._inputs(logits, masks, changes)[0])
 
-    def slopes(self, weights: Float[Tensor, " row"], carried: Streams | None = None) -> Slopes:
+    def gradients(
+        self, weights: Float[Tensor, " row"], carried: Streams | None = None
+    ) -> Gradients:
         """The gradients of the rows' leads, summed with these weights.
 
         A mask's is for an edge that carries its sender's change in this run, or else `carried`.
@@ -234,4 +250,4 @@ class GraphRun:
             edges = self._edges(step)
             in_masks[edges] = times(in_inputs.flatten(1), changes[step.reads].T)
             in_changes[step.reads].addmm_(self.masks[edges].T, in_inputs.flatten(1))
-        return Slopes(in_masks, in_changes.view_as(self.changes))
+        return Gradients(in_masks, in_changes.view_as(self.changes))

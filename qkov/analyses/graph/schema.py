@@ -81,12 +81,12 @@ LEFT_OUT = Table(
 )
 NEURONS = Table(
     "graph/neurons",
-    "The strongest neurons of each MLP in the graph, by `effect` and by `total`.",
+    "The strongest neurons of each MLP in the graph, by `direct` and by `total`.",
     {
         **TASK,
         "layer": (INT, "The MLP's"),
         "neuron": (INT, "Its place in the MLP"),
-        "effect": (FLOAT, "Its direct part of the gap"),
+        "direct": (FLOAT, "Its direct part of the gap"),
         "total": (FLOAT, "The share of the gap that returns with it, once the later layers run"),
         "exact": (BOOL, "Whether `total` was run. If not, it is an estimate from gradients"),
         "position": (INT, "Where it matters most, by gradients"),

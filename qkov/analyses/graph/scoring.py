@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 
 from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
-from qkov.analyses.graph.wiring import Graph, Ranking, Wiring
-from qkov.analyses.patching.lead import Leads
+from qkov.analyses.graph.wiring import Edge, Graph, Ranking, Wiring
+from qkov.circuits.components import Node
+from qkov.engine.metrics import Scores
 from qkov.runtime.threads import one_to_a_core
 
 CURVE_SIZES = (0, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
@@ -16,16 +17,18 @@ TRIED_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 96,
 SIZES_TOGETHER = 8  # in one pass, since batches that are not kept are made again for each
 
 
-class Score(NamedTuple):
+class Faithfulness(NamedTuple):
     kept: float
     miss: float
 
 
-def _leads(batch: GraphBatch, plan: Plan) -> Leads:
+def _leads(batch: GraphBatch, plan: Plan) -> Scores:
     return GraphRun(batch, plan, plan.graph.float()).leads
 
 
-def scores(wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch]) -> list[Score]:
+def scores(
+    wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch]
+) -> list[Faithfulness]:
     """All in one pass over the batches, which need not be kept."""
     plans = [Plan(wiring, graph) for graph in graphs]
     gap = torch.zeros(())
@@ -36,7 +39,7 @@ def scores(wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch
         leads = torch.stack(one_to_a_core(partial(_leads, batch), plans))
         gains += (leads - batch.contrast_leads).sum(1)
         distances += (leads - batch.text_leads).abs().sum(1)
-    return list(map(Score, (gains / gap).tolist(), (distances / gap.abs()).tolist()))
+    return list(map(Faithfulness, (gains / gap).tolist(), (distances / gap.abs()).tolist()))
 
 
 def enough_edges(
@@ -70,3 +73,17 @@ def falls_without(
             falls[place] += (run.leads - leads).sum()
     shares: list[float] = (falls / gap).tolist()
     return shares
+
+
+def edge_effects(wiring: Wiring, graph: Graph, batches: Iterable[GraphBatch]) -> dict[Edge, float]:
+    places = graph.view(-1).nonzero()
+    falls = falls_without(wiring, graph, [wiring.graph(place) for place in places], batches)
+    return {wiring.edge(int(place)): fall for place, fall in zip(places, falls, strict=True)}
+
+
+def node_effects(
+    wiring: Wiring, graph: Graph, nodes: Sequence[Node], batches: Iterable[GraphBatch]
+) -> dict[Node, float]:
+    columns = torch.arange(len(wiring.senders))
+    edges_from = [graph & (columns == wiring.senders.index(node)) for node in nodes]
+    return dict(zip(nodes, falls_without(wiring, graph, edges_from, batches), strict=True))

@@ -15,8 +15,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
-from qkov.analyses.graph.wiring import Ranking, Scores, Wiring
+from qkov.analyses.graph.wiring import EdgeScores, Ranking, Wiring
 from qkov.analyses.patching.batches import Batches
+from qkov.engine.line import midpoints
 from qkov.inputs.tasks import Row
 from qkov.measures.spread import evenly_spread
 from qkov.runtime.progress import progress
@@ -60,23 +61,18 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     return searched, held_out
 
 
-def _shares(count: int) -> list[float]:
-    """Of the way from the contrast's embedding to the text's: the middles of equal stretches."""
-    return [(step + 0.5) / count for step in range(count)]
-
-
 def between_texts(
     batches: Batches[GraphBatch], label: str, most: int
 ) -> Iterator[tuple[GraphBatch, list[float]]]:
     """At most so many batches, among which the shares of the way from 0 to 1 are dealt out."""
     places = evenly_spread(len(batches), most)
-    shares = _shares(len(places) * math.ceil(LEAST_SHARES / len(places)))
+    shares = midpoints(len(places) * math.ceil(LEAST_SHARES / len(places)))
     random.Random(0).shuffle(shares)
     for turn, place in enumerate(progress(label, places, "batch")):
         yield batches[place], shares[turn :: len(places)]
 
 
-def eap_ig(wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]]) -> Scores:
+def eap_ig(wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]]) -> EdgeScores:
     """Each sender's whole change, times the lead's gradient in the receiver's input.
 
     A batch's gradient is the mean at its shares of the way from contrast to text. With many shares,
@@ -88,8 +84,8 @@ def eap_ig(wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]]) ->
     for batch, shares in batches:
         whole_changes = GraphRun(batch, plan, masks).changes
         for share in shares:
-            run = GraphRun(batch, plan, masks, share, with_slopes=True)
-            total += run.slopes(torch.ones(len(batch.rows)), whole_changes).masks / len(shares)
+            run = GraphRun(batch, plan, masks, share, with_gradients=True)
+            total += run.gradients(torch.ones(len(batch.rows)), whole_changes).masks / len(shares)
     return total
 
 
@@ -124,8 +120,8 @@ def _miss_slopes(batch: GraphBatch, plan: Plan, places: Ranking, masks: PerEdge)
     """Of the rows' summed distance from the whole model's leads. Adam needs no scale."""
     matrix = torch.zeros_like(plan.graph, dtype=torch.float32)
     matrix.view(-1)[places] = masks
-    run = GraphRun(batch, plan, matrix, with_slopes=True)
-    return run.slopes((run.leads - batch.text_leads).sign()).masks.view(-1)[places]
+    run = GraphRun(batch, plan, matrix, with_gradients=True)
+    return run.gradients((run.leads - batch.text_leads).sign()).masks.view(-1)[places]
 
 
 def _searched(
@@ -165,7 +161,7 @@ def _searched(
     return later_scores / (steps - steps // 2)
 
 
-def _log_sizes(scores: Scores) -> Scores:
+def _log_sizes(scores: EdgeScores) -> EdgeScores:
     return scores.abs().clamp(min=torch.finfo().tiny).log()
 
 
@@ -174,7 +170,7 @@ def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: 
     if not steps:
         in_turn = progress(f"{label}: gradients", batches, "batch")
         return wiring.ranking(
-            _log_sizes(eap_ig(wiring, zip(in_turn, repeat(_shares(LEAST_SHARES)))))
+            _log_sizes(eap_ig(wiring, zip(in_turn, repeat(midpoints(LEAST_SHARES)))))
         )
     between = between_texts(batches, f"{label}: gradients", BATCHES_BEFORE_A_SEARCH)
     scores = _log_sizes(eap_ig(wiring, between))

@@ -1,13 +1,16 @@
-"""A node's part in a task, in words. Each clause is a number from the graph's runs."""
+"""Each node's part in a task, in words. It is made from the stored columns alone."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from qkov.analyses.graph.parts import TableRow
-from qkov.analyses.graph.places import LAST, Place
-from qkov.analyses.graph.wiring import Edge
+import pandas as pd
+
+from qkov.analyses.graph.places import LAST
+from qkov.analyses.graph.schema import EDGES, NODES, TOKENS
 from qkov.circuits.components import End
 from qkov.circuits.vocabulary import quote
+from qkov.store.run import records
+from qkov.store.table import Rows
 
 MOST_NAMED = 3  # of the nodes that it feeds
 LEAST_PART = 0.2  # of its strongest edge's effect, for another edge to be named
@@ -15,23 +18,7 @@ CLEAR_EFFECT = 0.02  # in either test, to be said to help or to oppose
 INPUTS = {"Q": "the queries of ", "K": "the keys of ", "V": "the values of ", "": ""}
 VERDICTS = {True: "It helps", False: "It opposes the answer", None: "Its two tests disagree"}
 
-
-class NodeTests(NamedTuple):
-    """Shares of the gap. The first two can disagree.
-
-    In the model, later heads may undo a node's work. In the graph, it has only some of its edges.
-    """
-
-    in_model: float  # that returns with its output alone
-    in_graph: float  # that the graph loses without it
-    at_position: float  # that returns with its output where it stands, and nowhere else
-
-    @property
-    def helps(self) -> bool | None:
-        """None if the two tests, as they are shown, differ in sign."""
-        if round(self.in_model, 2) * round(self.in_graph, 2) < 0:
-            return None
-        return self.in_model + self.in_graph > 0
+NodeRow = Any  # of graph/nodes
 
 
 def _listed(words: Sequence[str]) -> str:
@@ -39,55 +26,60 @@ def _listed(words: Sequence[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _named(place: Place, tokens: Sequence[str]) -> str:
-    return LAST if place.name == LAST else f"{place.name} ({quote(tokens[place.position])})"
+def _stands(node: NodeRow, tokens: Sequence[str]) -> str:
+    name = node.position_name
+    return LAST if name == LAST else f"{name} ({quote(tokens[node.position])})"
 
 
-def _reads(stands: Place, source: Place, tokens: Sequence[str]) -> str:
-    if source.name == stands.name:
-        return f"reads that token itself ({source.mean:.0%})"
-    return f"reads {source.name} ({quote(tokens[source.position])}, {source.mean:.0%})"
+def _reads(node: NodeRow, tokens: Sequence[str]) -> str:
+    if pd.isna(node.source):
+        return ""
+    if node.source_name == node.position_name:
+        return f"reads that token itself ({node.attention:.0%}), and "
+    return (
+        f"reads {node.source_name} ({quote(tokens[int(node.source)])}, {node.attention:.0%}), and "
+    )
 
 
-def _feeds(edges: Mapping[Edge, float]) -> str:
-    """From the effect of each of the node's edges."""
-    strongest = sorted(edges, key=lambda edge: -abs(edges[edge]))[:MOST_NAMED]
+def _feeds(edges: pd.DataFrame) -> str:
+    """Whom a node feeds, from its own edges in the graph."""
+    sizes = edges["effect"].abs().nlargest(MOST_NAMED)
     by_input: dict[str, list[str]] = {}
-    for edge in strongest:
-        if abs(edges[edge]) >= LEAST_PART * abs(edges[strongest[0]]):
-            name = "the logits" if edge.receiver is End.LOGITS else str(edge.receiver)
-            by_input.setdefault(edge.input, []).append(name)
+    for edge in records(edges.loc[sizes.index[sizes >= LEAST_PART * sizes.max()]]):
+        name = "the logits" if edge.receiver == End.LOGITS else edge.receiver
+        by_input.setdefault(edge.input, []).append(name)
     if not by_input:
         return "acts through the norm that its layer's heads share"
     return "feeds " + ", and ".join(INPUTS[kind] + _listed(by_input[kind]) for kind in by_input)
 
 
-def _verdict(tests: NodeTests) -> str:
+def _verdict(node: NodeRow) -> str:
+    tests = (node.effect, node.in_graph_effect, node.position_effect)
     if max(map(abs, tests)) < CLEAR_EFFECT:
         return "By itself it matters little."
     in_model, in_graph, at_position = (f"{share:+z.2f}" for share in tests)
-    is_spread = abs(tests.in_model - tests.at_position) >= CLEAR_EFFECT
+    is_spread = abs(node.effect - node.position_effect) >= CLEAR_EFFECT
     there = f" ({at_position} on that token alone)" if is_spread else ""
     numbers = f"{in_model} of the gap in the model{there}, and {in_graph} in the graph"
-    return f"{VERDICTS[tests.helps]}: {numbers}."
+    return f"{VERDICTS[node.helps]}: {numbers}."
 
 
-def _quoted(row: TableRow) -> str:
-    verb = "raises" if row.table_rank > 0 else "lowers"
-    return f"In its OV table, {quote(row.table_source)} {verb} {quote(row.table_output)}."
+def sentence(node: NodeRow, edges: pd.DataFrame, tokens: Sequence[str]) -> str:
+    """`edges` are the node's own in the graph, and `tokens` the first row's."""
+    said = f"On {_stands(node, tokens)}, {_reads(node, tokens)}{_feeds(edges)}. {_verdict(node)}"
+    if pd.isna(node.table_rank):
+        return said
+    verb = "raises" if node.table_rank > 0 else "lowers"
+    return f"{said} In its OV table, {quote(node.table_source)} {verb} {quote(node.table_output)}."
 
 
-def sentence(
-    stands: Place,
-    source: Place | None,
-    edges: Mapping[Edge, float],
-    tests: NodeTests,
-    table_row: TableRow | None,
-    tokens: Sequence[str],
-) -> str:
-    """`tokens` are the first row's."""
-    reads = f"{_reads(stands, source, tokens)}, and " if source else ""
-    sentences = [f"On {_named(stands, tokens)}, {reads}{_feeds(edges)}.", _verdict(tests)]
-    if table_row:
-        sentences.append(_quoted(table_row))
-    return " ".join(sentences)
+def with_sentences(tables: list[Rows]) -> list[Rows]:
+    """One task's tables, with the nodes' sentences filled in."""
+    frames = {rows.table: rows.data.to_pandas() for rows in tables}
+    edges = frames[EDGES].query("in_graph")
+    tokens = frames[TOKENS]["token"].tolist()
+    nodes = frames[NODES]
+    said = [sentence(node, edges[edges["sender"] == node.node], tokens) for node in records(nodes)]
+    return [
+        NODES.rows(nodes.assign(sentence=said)) if rows.table is NODES else rows for rows in tables
+    ]

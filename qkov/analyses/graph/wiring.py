@@ -1,6 +1,6 @@
 """Every edge of a model, as the entries of a matrix of receivers by senders."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from qkov.models.run.shapes import HEAD_INPUTS
 
 Graph = Bool[Tensor, "receiver sender"]  # the edges that it has
 Masks = Float[Tensor, "receiver sender"]  # how much of each edge, from 0 to 1
-Scores = Float[Tensor, "receiver sender"]
+EdgeScores = Float[Tensor, "receiver sender"]
 Ranking = Int[Tensor, " edge"]  # places in the flattened matrix, the best first
 
 
@@ -81,12 +81,24 @@ class Wiring:
         graph.view(-1)[places] = True
         return graph
 
+    def edges_named(self, sender: Node | End, receiver: Node | End, inputs: str) -> Graph:
+        """The edges from one part into another. `inputs` chooses among a head's Q, K and V."""
+        from_sender = torch.tensor([one == sender for one in self.senders])
+        into = torch.tensor([one == receiver and kind in inputs for one, kind in self.receivers])
+        return self.full & into[:, None] & from_sender
+
+    def among(self, nodes: Collection[Node | End]) -> Graph:
+        """Every edge between these nodes, the embedding and the logits."""
+        sends = torch.tensor([isinstance(one, End) or one in nodes for one in self.senders])
+        receives = torch.tensor([isinstance(one, End) or one in nodes for one, _ in self.receivers])
+        return self.full & receives[:, None] & sends
+
     def _shared(self, of_senders: Float[Tensor, " sender"]) -> Float[Tensor, " sender"]:
         """A norm that spans a layer's heads makes each of them depend on all the others."""
         is_joined = self.arch.norm_after or self.arch.qk_norm == "layer"
         return of_senders.max().expand_as(of_senders) if is_joined else of_senders
 
-    def path_scores(self, scores: Scores) -> Scores:
+    def path_scores(self, scores: EdgeScores) -> EdgeScores:
         """For each edge, the best path through it from the embedding to the logits.
 
         A path is as good as its lowest score.
@@ -109,8 +121,8 @@ class Wiring:
         """The edges on some path from the embedding to the logits. The others change nothing."""
         return self.path_scores(graph.float()) > 0
 
-    def ranking(self, scores: Scores) -> Ranking:
-        """By score, except that an edge waits for the rest of its best path."""
+    def ranking(self, scores: EdgeScores) -> Ranking:
+        """Edges by their path scores, so that none comes long before the path that it needs."""
         scores = scores.masked_fill(~self.full, -torch.inf)
         places = self.full.view(-1).nonzero().squeeze(1)
         for key in (scores, self.path_scores(scores)):

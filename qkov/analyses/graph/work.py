@@ -8,13 +8,19 @@ from typing import NamedTuple
 import pandas as pd
 
 from qkov.analyses.graph.neurons import neuron_rows
-from qkov.analyses.graph.nodes import edge_effects, left_out_rows, node_effects, node_rows
+from qkov.analyses.graph.nodes import left_out_rows, node_rows, standing
 from qkov.analyses.graph.params import GraphParams
-from qkov.analyses.graph.parts import standing
 from qkov.analyses.graph.run import GraphBatch, Plan
 from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
-from qkov.analyses.graph.scoring import CURVE_SIZES, enough_edges, scores
+from qkov.analyses.graph.scoring import (
+    CURVE_SIZES,
+    edge_effects,
+    enough_edges,
+    node_effects,
+    scores,
+)
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
+from qkov.analyses.graph.sentence import with_sentences
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
 from qkov.analyses.patching.batches import Batches, sample
 from qkov.analyses.patching.measure import Measurements
@@ -70,7 +76,7 @@ def _token_rows(example: Row, labels: list[str]) -> Iterator[dict[str, object]]:
 def find_graph(
     measured: Measurements, factors: Factors, rows: Sequence[Row], params: GraphParams
 ) -> Found:
-    """`measured` has those of the rows that are patched."""
+    """A task's graph, as yet without sentences. `measured` has the rows that are patched."""
     model = measured.model
     label = f"graph {measured.name}"
     wiring = Wiring(model.arch)
@@ -148,4 +154,4 @@ def analyse(
         if task.name in solved:
             rows, _ = encode_task(task, model.vocabulary, model.arch.context)
             inputs = (task.name, rows, int(solved[task.name].patched) or len(rows))
-            yield from memo.rows(TABLES, inputs, partial(tables_of, *inputs))
+            yield from with_sentences(memo.rows(TABLES, inputs, partial(tables_of, *inputs)))

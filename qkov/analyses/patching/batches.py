@@ -58,7 +58,9 @@ class Batches(Generic[Batch]):
         make: Callable[[list[Row]], Batch],
         kept_bytes: int,
         most_rows: int = MOST_ROWS,
+        name: str = "",
     ) -> None:
+        self.name = name  # for progress
         self.groups = list(grouped(rows, most_rows))
         self._make = make
         self._kept: dict[int, Batch] = {}
@@ -80,4 +82,6 @@ class Batches(Generic[Batch]):
 
     def with_progress(self, label: str) -> Iterable[Batch]:
         """A few batches that are all kept go by too quickly to be worth a bar."""
-        return self if len(self) <= self._n_kept else progress(label, self, "batch")
+        return (
+            self if len(self) <= self._n_kept else progress(f"{self.name}: {label}", self, "batch")
+        )

@@ -16,11 +16,6 @@ SUMMARY = Table(
         "gap_error": (FLOAT, "The gap's standard error over the rows"),
         "accuracy": (FLOAT, "The share of rows whose lead is positive after `text`"),
         "patched": (INT, "The rows that were patched. Effects are shares of their own gap"),
-        "kept": (
-            FLOAT,
-            "The share of the gap that the circuit and the MLPs give. Null with no gap",
-        ),
-        "kept_empty": (FLOAT, "The same with no head at all"),
         "example_text": (TEXT, "The first row's text"),
         "example_contrast": (TEXT, "Its contrast"),
         "example_answer": (TEXT, "The first token of its answer, or of the first in a set"),
@@ -40,7 +35,6 @@ HEADS = Table(
         "error": (FLOAT, "Its standard error over the rows"),
         **EXACT,
         "direct": (FLOAT, "The share of the gap that the head pushes straight onto the logits"),
-        "in_circuit": (BOOL, "Whether the head is in the task's circuit"),
     },
 )
 MLPS = Table(
@@ -57,7 +51,7 @@ MLPS = Table(
 )
 POSITIONS = Table(
     "patching/positions",
-    "The circuit's heads' outputs, one position at a time.",
+    "The strongest heads' outputs, one position at a time.",
     {
         **TASK,
         **HEAD,
@@ -76,10 +70,6 @@ EDGES = Table(
         **PAIR,
         **EFFECT,
         **EXACT,
-        "in_circuit": (
-            BOOL,
-            "Whether it is exact, joins two heads of the circuit, and reaches 0.02",
-        ),
     },
 )
 PROBLEMS = Table(

@@ -5,15 +5,15 @@ after the texts less that after the contrasts, and every effect is a share of it
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
-from qkov.analyses.patching.batch import PATCH_SITES
-from qkov.analyses.patching.heads import NO_CIRCUIT, HeadCircuit, patch_heads, with_priority
-from qkov.analyses.patching.measure import Measurements, PositionTrial
+from qkov.analyses.patching.batch import PATCH_SITES, HeadPosition, HeadSite, PatchBatch
+from qkov.analyses.patching.edges import edge_effects
+from qkov.analyses.patching.measure import Measurements
 from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.patching.schema import EDGES, HEADS, MLPS, POSITIONS, PROBLEMS, SUMMARY
-from qkov.circuits.components import Head
+from qkov.engine.effects import Effect, strongest
 from qkov.inputs.tasks import Problem, Row, Task, encode_task, space_hints
 from qkov.measures.tasks import performance_in
 from qkov.models.run.model import Model
@@ -23,15 +23,14 @@ from qkov.store.run import records
 from qkov.store.table import Rows
 
 TABLES = (SUMMARY, HEADS, MLPS, EDGES, POSITIONS, PROBLEMS)
-CLEAR_EDGE = 0.02  # the least effect of an edge that the circuit shows
-POSITION_HEADS = 8  # so many of the circuit's heads are also patched one position at a time,
+POSITION_HEADS = 8  # so many of the strongest heads are also patched one position at a time,
 MOST_POSITIONS = 12  # at so many of the last positions
 MOST_PRINTED = 20  # of a task's problems
 
 
 def _mlp_rows(measured: Measurements) -> Rows:
     """All are run: there are few, and gradients are a poor guide to them."""
-    effects = measured.patch_outputs(measured.model.arch.mlps())
+    effects = measured.output_effects(measured.model.arch.mlps())
     direct = measured.direct_shares
     rows = [
         {"task": measured.name, "layer": mlp.layer, **effect._asdict(), "direct": direct[mlp]}
@@ -40,36 +39,23 @@ def _mlp_rows(measured: Measurements) -> Rows:
     return MLPS.rows(rows)
 
 
-def _edge_rows(measured: Measurements, circuit: list[Head], budget: int) -> Rows:
-    """All edges are estimated. Half the exact runs go to the strongest within the circuit."""
-    estimates = measured.estimated_edges()
-    members = set(circuit)
-    within = {
-        edge: effect
-        for edge, effect in estimates.items()
-        if edge.earlier in members and edge.head in members
-    }
-    chosen = with_priority(estimates, favoured=within, places=budget // 2, budget=budget)
-    exact = measured.patch_edges(chosen)
+def head_rows(measured: Measurements, effects: Mapping[HeadSite, Effect]) -> Rows:
+    direct = measured.direct_shares
     rows = [
         {
             "task": measured.name,
-            "kind": edge.kind,  # the input that is fed: Q, K or V
-            "from_layer": edge.earlier.layer,
-            "from_head": edge.earlier.head,
-            "to_layer": edge.head.layer,
-            "to_head": edge.head.head,
-            "effect": effect.effect,
-            "exact": effect.exact,
-            "in_circuit": edge in within and effect.exact and abs(effect.effect) >= CLEAR_EDGE,
+            **head._asdict(),
+            "site": site,
+            **effect._asdict(),
+            "direct": direct[head],
         }
-        for edge, effect in (estimates | exact).items()
+        for (head, site), effect in effects.items()
     ]
-    return EDGES.rows(rows)
+    return HEADS.rows(rows)
 
 
-def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
-    """Where in the text the circuit's strongest heads do their work."""
+def _position_rows(measured: Measurements, effects: Mapping[HeadSite, Effect]) -> Rows:
+    """Where in the text the heads with the strongest outputs do their work."""
 
     def example_token(from_end: int) -> str:
         row = next(row for row in measured.rows if row.tail_length > from_end)
@@ -77,33 +63,32 @@ def _position_rows(measured: Measurements, circuit: list[Head]) -> Rows:
 
     # Only the tail, from the first token that differs, has anything to patch.
     n_positions = min(MOST_POSITIONS, max(row.tail_length for row in measured.rows))
-    trials = [
-        PositionTrial(head, from_end)
-        for head in circuit[:POSITION_HEADS]
-        for from_end in range(n_positions)
-    ]
+    outputs = {
+        head: one.effect for (head, site), one in effects.items() if site == "output" and one.exact
+    }
+    heads = strongest(outputs)[:POSITION_HEADS]
+    targets = [HeadPosition(head, from_end) for head in heads for from_end in range(n_positions)]
+    by_position = measured.patched("positions", targets, PatchBatch.position_patch)
     rows = [
         {
             "task": measured.name,
-            **trial.head._asdict(),
-            "from_end": trial.from_end,
-            "token": example_token(trial.from_end),
+            **head._asdict(),
+            "from_end": from_end,
+            "token": example_token(from_end),
             **effect._asdict(),
         }
-        for trial, effect in measured.patch_positions(trials).items()
+        for (head, from_end), effect in by_position.items()
     ]
     return POSITIONS.rows(rows)
 
 
-def _summary_row(measured: Measurements, n_patched: int, circuit: HeadCircuit) -> Rows:
+def _summary_row(measured: Measurements, n_patched: int) -> Rows:
     vocabulary = measured.model.vocabulary
     example = measured.rows[0]
     row = {
         "task": measured.name,
         **measured.performance._asdict(),
         "patched": n_patched,
-        "kept": circuit.kept,
-        "kept_empty": circuit.kept_empty,
         "example_text": vocabulary.text_of(example.text),
         "example_contrast": vocabulary.text_of(example.contrast),
         "example_answer": vocabulary.labels[example.answer[0]],
@@ -115,7 +100,7 @@ def _summary_row(measured: Measurements, n_patched: int, circuit: HeadCircuit) -
 
 
 def _problem_rows(task: Task, problems: list[Problem]) -> Rows:
-    """They are printed too."""
+    """A task's problems, which are printed too."""
     for problem in problems[:MOST_PRINTED]:
         outcome = "left out" if problem["left_out"] else "note"
         print(f"{problem['place']}: {outcome}: {problem['problem']}", file=sys.stderr)
@@ -128,15 +113,17 @@ def _patched(model: Model, name: str, rows: list[Row], params: PatchingParams) -
     arch = model.arch
     on_all_rows = Measurements(model, rows, name)
     if not on_all_rows.performance.has_gap or not arch.n_layers:
-        yield _summary_row(on_all_rows, 0, NO_CIRCUIT)
+        yield _summary_row(on_all_rows, 0)
         return
     measured = on_all_rows.sampled(params.rows)
-    head_rows, circuit = patch_heads(measured, PATCH_SITES, params)
-    yield head_rows
+    budget = arch.resolve_auto("patching.budget", params.budget)
+    effects = measured.site_effects(PATCH_SITES, budget, params.negligible)
+    edges = edge_effects(measured, arch.resolve_auto("patching.edges", params.edges))
+    yield head_rows(measured, effects)
     yield _mlp_rows(measured)
-    yield _edge_rows(measured, circuit.heads, arch.resolve_auto("patching.edges", params.edges))
-    yield _position_rows(measured, circuit.heads)
-    yield _summary_row(on_all_rows, len(measured.rows), circuit)
+    yield EDGES.rows(edges.assign(task=name))
+    yield _position_rows(measured, effects)
+    yield _summary_row(on_all_rows, len(measured.rows))
 
 
 def _task_tables(model: Model, task: Task, params: PatchingParams, memo: Memo) -> Iterator[Rows]:
