@@ -4,7 +4,7 @@
 stages:
   fetch:
     cmd: python -m stages.fetch
-    deps: [stages/fetch.py, qkov/circuits/components.py,
+    deps: [stages/fetch.py, qkov/circuits/arrays.py, qkov/circuits/components.py,
            qkov/runtime, qkov/params, qkov/store, qkov/models/fetch,
            models]
     params: [model]
@@ -22,20 +22,20 @@ stages:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
-           qkov/measures/corpus.py, qkov/measures/mean_outputs.py, qkov/measures/resting.py,
-           qkov/measures/distances.py, qkov/measures/spread.py, qkov/measures/trust.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           qkov/measures/corpus.py, qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/spread.py,
+           qkov/measures/trust.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
     outs: [data/corpus_stats]
 
   describe:
     cmd: python -m stages.describe
-    deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/surrogate.py,
-           qkov/measures/description.py, qkov/measures/lift.py, qkov/measures/resting.py,
+    deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/description.py,
+           qkov/measures/distances.py, qkov/measures/lift.py, qkov/measures/resting.py,
            qkov/measures/resting_rule.py, qkov/measures/slopes.py, qkov/measures/spread.py,
-           qkov/measures/distances.py, qkov/measures/terms.py, qkov/measures/trust.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           qkov/measures/surrogate.py, qkov/measures/terms.py, qkov/measures/trust.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats]
     params: [describe]
     outs: [data/describe]
@@ -87,9 +87,8 @@ stages:
 
   prompts:
     cmd: python -m stages.prompts
-    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/corpus.py, qkov/measures/mean_outputs.py,
-           qkov/measures/pushes.py, qkov/measures/resting.py, qkov/measures/written.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+    deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/corpus.py, qkov/measures/resting.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats/means.safetensors]
     params: [prompts]
     outs: [data/prompts]
@@ -99,7 +98,7 @@ stages:
     deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/lines.py, qkov/inputs/records.py,
            qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py, qkov/inputs/tasks.py,
            qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py, qkov/measures/tasks.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${patching.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
     params: [patching]
@@ -110,8 +109,8 @@ stages:
     deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
            qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
-           qkov/measures/written.py, qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/tasks.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+           qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/tasks.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${patching.path}", data/model, data/factor, data/patching/summary.parquet]
     params: [graph, patching]
     outs: [data/graph]
@@ -127,8 +126,8 @@ stages:
 
   bugs:
     cmd: python -m stages.bugs
-    deps: [stages/bugs.py, qkov/analyses/bugs, qkov/measures/corpus.py, qkov/measures/pushes.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
+    deps: [stages/bugs.py, qkov/analyses/bugs, qkov/measures/corpus.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats]
     params: [bugs]
     outs: [data/bugs]
@@ -143,9 +142,9 @@ stages:
 
   induction:
     cmd: python -m stages.induction
-    deps: [stages/induction.py, qkov/analyses/induction, qkov/measures/positions.py, qkov/measures/resting.py,
-           qkov/analyses/eigen/params.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run,
+    deps: [stages/induction.py, qkov/analyses/induction, qkov/analyses/eigen/params.py,
+           qkov/measures/positions.py, qkov/measures/resting.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run, qkov/engine,
            data/model, data/factor, data/composition]
     params: [induction, eigen]
     outs: [data/induction]

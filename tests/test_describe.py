@@ -22,6 +22,7 @@ from qkov.analyses.describe.work import analyse
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.engine.baselines import Means
 from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
 from qkov.measures.resting import is_text
@@ -148,12 +149,12 @@ def test_sampled_text_has_no_bos_after_the_first_even_if_the_model_wants_nothing
 def test_the_largest_estimates_are_run_and_on_the_same_text(small):
     model = Model.load(small / "data/factor")
     windows = torch.randint(1, VOCAB, (4, 40), generator=torch.Generator().manual_seed(0))
-    means = torch.zeros(2, 3, 8)
+    means = Means({f"output.{layer}": torch.zeros(3, 1, 8) for layer in range(2)})
     model.weights.W_O[0] *= 0.1  # so the largest are in the second layer
     heads = pd.DataFrame(effect_columns(model, windows, means, params_of("describe", ablations=3)))
     assert heads["exact"].tolist() == [False] * 3 + [True] * 3
     by_hand = ablate(model, windows, means, model.arch.heads()[3:])
-    assert heads["effect"][3:].tolist() == list(by_hand.values())
+    assert heads["effect"][3:].tolist() == [one.effect for one in by_hand.values()]
 
 
 def test_a_description_runs_no_layer(small, monkeypatch):

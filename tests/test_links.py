@@ -6,10 +6,8 @@ import pytest
 import torch
 from torch.nn import LayerNorm
 
-from qkov.analyses.describe.links import Links
-from qkov.analyses.describe.means import Means
-from qkov.measures.resting import is_text
-from qkov.models.run.hooks import HOOK_SITES
+from qkov.analyses.describe.layer_inputs import LayerInputs
+from qkov.analyses.describe.reading import CorpusReader
 from qkov.models.run.model import Model
 from tests.made_models import TODAY, VOCAB
 from tests.projects import collect
@@ -93,12 +91,10 @@ def test_shares_are_the_dense_variances(factored, family):
     model = Model.load(factored(family) / "data/factor")
     # Few tokens, so that queries and keys depend on each other as they do in text.
     ids = torch.randint(VOCAB - 12, VOCAB, (6, 40), generator=torch.Generator().manual_seed(0))
-    trace = model.trace(ids, *HOOK_SITES)
-    means = Means(model)
-    means.add(trace, is_text(trace))
-    links = Links(model, means, draws_per_token=60)
-    links.add(trace, is_text(trace))
-    rows = collect(links.rows())["describe/links"].query("from_head == @FEEDER")
+    reader = CorpusReader(model, ids.numel())
+    reader.links.draws_per_token = 60
+    reader.read(ids, LayerInputs.empty(model.arch, *ids.shape))
+    rows = collect(reader.links.rows())["describe/links"].query("from_head == @FEEDER")
 
     dense = Dense(factored(family) / "m", ids)
     by_kind = [dense.score_shares("q"), dense.score_shares("k")]

@@ -13,6 +13,7 @@ from qkov.analyses.describe.substitution import substitution_rows
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
+from qkov.engine.baselines import Means
 from qkov.measures.description import load_description
 from qkov.measures.resting import is_resting, stream_lengths, text_in_view
 from qkov.measures.resting_rule import find_rule
@@ -129,7 +130,8 @@ def test_an_ablation_spares_bos_alone(rests):
     folder, n_bos = rests
     model = Model.load(folder / "data/factor")
     ids = torch.randint(1, VOCAB, (3, 20), generator=torch.Generator().manual_seed(0))
-    means = torch.ones(2, 2, 16)
+    ids[:, :n_bos] = 0
+    means = Means({"output.1": torch.ones(2, 1, 16)})
 
     def by_hand(layer, output):
         if layer == 1:
@@ -138,7 +140,7 @@ def test_an_ablation_spares_bos_alone(rests):
     real = model.logits(model(ids)).log_softmax(-1)
     ablated = model.logits(model(ids, output=by_hand)).log_softmax(-1)
     expected = (real.exp() * (real - ablated)).sum(-1).mean()
-    found = ablate(model, ids, means, [Head(1, 1)])[Head(1, 1)]
+    found = ablate(model, ids, means, [Head(1, 1)])[Head(1, 1)].effect
     assert found == pytest.approx(float(expected), rel=1e-4)
 
 

@@ -4,32 +4,40 @@ The MLP that makes a stream long can be set off by small errors in the heads bel
 head then rests on the wrong tokens, and the loss says nothing of the other descriptions.
 """
 
+from functools import partial
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from qkov.circuits.components import Head
+from qkov.engine.edits import Edit, Spot, watching
+from qkov.engine.run import ModelRun
 from qkov.measures.resting import Lengths, is_long
 from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import TOP_RUNG
-from qkov.models.run.shapes import Pattern, Windows
+from qkov.models.run.shapes import Pattern, Stream, Windows
 from qkov.runtime.progress import progress
 
 MOST_HEADS = 8
 
 
 def _lengths(surrogate: Surrogate, ids: Windows, real_share: Float[Tensor, "layer head"]) -> Tensor:
-    """After so many layers as `real_share` has, with each pattern mixed from real and described."""
-    model = surrogate.model
-    stream = model.embed(ids)
+    """The stream's lengths after the layers of `real_share`, with partly described patterns."""
+    streams: list[Stream] = []
 
     def mix(layer: int, real: Pattern) -> Pattern:
-        long = is_long(stream.detach().norm(dim=-1))
+        long = is_long(streams[layer].detach().norm(dim=-1))
         pattern = surrogate.patterns(layer, ids, long)[TOP_RUNG]
         return pattern.lerp(real, real_share[layer, :, None, None])
 
+    edits = []
     for layer in range(len(real_share)):
-        stream = model.run_layer(layer, stream, pattern=mix)
+        edits += [
+            watching(Spot("stream", layer), streams.append),
+            Edit(Spot("pattern", layer), partial(mix, layer)),
+        ]
+    (stream,) = ModelRun(surrogate.model, ids, edits=edits).read([Spot("stream", len(real_share))])
     lengths: Tensor = stream.norm(dim=-1)
     return lengths
 

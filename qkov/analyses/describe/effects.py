@@ -1,5 +1,6 @@
 """How much the model's predictions move when a head's output is replaced by its mean."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,17 +9,19 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.params import DescribeParams
-from qkov.analyses.describe.sampling import TokenDrawer
 from qkov.analyses.describe.windows import spread_over
 from qkov.circuits.components import Head
-from qkov.measures.resting import with_mean
+from qkov.engine.baselines import Means
+from qkov.engine.decomposition import EVERYWHERE, Decomposition
+from qkov.engine.effects import Effect, Experiment, measured, strongest
+from qkov.engine.metrics import Divergence
+from qkov.engine.run import ModelRun
+from qkov.engine.sampling import TokenDrawer
 from qkov.measures.slopes import Choice, log_p_slopes
-from qkov.models.run.changes import changing
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Windows
 from qkov.runtime.progress import progress
 
-Means = Float[Tensor, "layer head d_head"]
 Effects = Float[Tensor, "layer head"]
 
 # Sizes are multiples of GPT-2 small's.
@@ -40,10 +43,12 @@ def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " hea
     return by_span.square().sum((0, 1)) / 2
 
 
-def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: Choice) -> None:
+def _add_batch(sums: Estimates, run: ModelRun, means: Means, draw: Choice) -> None:
+    model = run.model
+    trace = run.differentiable("output")
     with torch.enable_grad():
-        trace = model.trace_from(model.embed(ids).requires_grad_(), "output")
         normed = model.norm(trace.final)
+    decomposition = Decomposition(model, trace.mapped(Tensor.detach), EVERYWHERE)
     by_draw = log_p_slopes(model, trace.final.detach().flatten(0, 1), draw).unbind(1)
     for normed_slope in by_draw:
         final_slope, *output_slopes = torch.autograd.grad(
@@ -53,12 +58,11 @@ def _add_batch(sums: Estimates, model: Model, ids: Windows, means: Means, draw: 
             retain_graph=True,
         )
         for layer, output_slope in enumerate(output_slopes):
-            output = trace.output[layer].detach()
-            change = with_mean(model.arch.first, means[layer, :, None], output) - output
+            change = means.at("output", layer) - trace.output[layer].detach()
+            change *= run.is_word[:, None, :, None]
+            direct_slope = decomposition.head_directions(layer, final_slope)
             sums.total[layer] += _half_square((change * output_slope).sum(-1))
-            written = change / model.attention.output_scale(layer, output)
-            direct_slope = model.attention.project_back(layer, final_slope)
-            sums.direct[layer] += _half_square((written * direct_slope).sum(-1))
+            sums.direct[layer] += _half_square((change * direct_slope).sum(-1))
 
 
 def estimate(model: Model, windows: Windows, means: Means) -> Estimates:
@@ -78,28 +82,20 @@ def estimate(model: Model, windows: Windows, means: Means) -> Estimates:
     sums = Estimates(total=torch.zeros(heads), direct=torch.zeros(heads))
     batch_tokens = BATCH_TOKENS if arch.size < LARGE_MODEL else BATCH_TOKENS // 2
     for ids in progress("describe: effects", batches(windows, batch_tokens), "batch"):
-        _add_batch(sums, model, ids, means, draw)
+        _add_batch(sums, ModelRun(model, ids), means, draw)
     n_draws = DRAWS * windows.numel()
     return Estimates(sums.total / n_draws, sums.direct / n_draws)
 
 
-def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> dict[Head, float]:
-    """The same effect, by running the model from each head's layer on."""
-    effects = dict.fromkeys(heads, 0.0)
-    if not heads:
-        return effects
-    for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
-        trace = model.trace(ids, "stream")
-        real_log_p = [logits.log_softmax(-1) for logits in model.logit_batches(trace.final)]
-        real_p = [log_p.exp() for log_p in real_log_p]
-        for head in heads:
-            hooks = changing(model, {head: partial(with_mean, model.arch.first, means[head])})
-            final = model.run_from(head.layer, trace.stream[head.layer], **hooks)
-            ablated_logits = model.logit_batches(final)
-            for p, log_p, logits in zip(real_p, real_log_p, ablated_logits, strict=True):
-                rise = logits.log_softmax(-1).sub_(log_p)
-                effects[head] -= float(rise.mul_(p).sum()) / windows.numel()
-    return effects
+def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> dict[Head, Effect]:
+    """These heads' effects, by running the model."""
+
+    def experiments() -> Iterator[Experiment[Head]]:
+        for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
+            run = ModelRun(model, ids)
+            yield Experiment(run, partial(means.ablation, run), Divergence(model, run.trace.final))
+
+    return measured(experiments(), heads)
 
 
 def effect_columns(
@@ -111,11 +107,10 @@ def effect_columns(
     estimates = estimate(model, windows, means)
     estimated = dict(zip(arch.heads(), estimates.total.ravel().tolist(), strict=True))
 
-    largest_first = sorted(estimated, key=lambda head: -estimated[head])
     n_ablations = arch.resolve_auto("describe.ablations", params.ablations)
-    exact = ablate(model, windows, means, largest_first[:n_ablations])
+    exact = ablate(model, windows, means, strongest(estimated)[:n_ablations])
     return {
-        "effect": list((estimated | exact).values()),
+        "effect": [exact[head].effect if head in exact else estimated[head] for head in estimated],
         "exact": [head in exact for head in estimated],
         "effect_estimate": estimates.total.ravel(),
         "direct_share": (estimates.direct / estimates.total).clamp(max=1).ravel(),

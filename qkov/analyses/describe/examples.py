@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from qkov.analyses.describe.schema import EXAMPLES, SAMPLED_EXAMPLES
+from qkov.engine.decomposition import Decomposition, at_positions
 from qkov.measures.resting import Mask, is_text, mean_over
 from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.hooks import Trace
@@ -31,13 +32,10 @@ def gains(
     That is to first order, straight to the logits, and beside the text's mean value. The last
     position has no next token, and so no slope of its log-probability in the normed final stream.
     """
-    slopes = normed_slopes / model.norm_scale(trace.final[:, :-1])
+    decomposition = Decomposition(model, trace, at_positions(slice(-1)))
+    slopes = normed_slopes / decomposition.final_scale()
     for layer, values in enumerate(trace.value):
-        mean_value = mean_over(text, values)
-        output_scale = model.attention.output_scale(layer, trace.output[layer])[:, :, :-1]
-        output_slopes = model.attention.project_back(layer, slopes) / output_scale
-        if_attended = output_slopes @ (values - mean_value).mT
-        yield if_attended.mul_(trace.pattern[layer][:, :, :-1])
+        yield decomposition.source_pushes(layer, slopes, values - mean_over(text, values))
 
 
 class Examples:

@@ -13,17 +13,17 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.analyses.describe.means import Means
 from qkov.analyses.describe.schema import LINKS
 from qkov.circuits.architecture import Architecture
+from qkov.engine.baselines import Means
+from qkov.engine.decomposition import Decomposition
 from qkov.measures.resting import Mask, text_in_view
-from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Trace
 from qkov.models.run.model import Model
-from qkov.models.run.norms import head_scale
 from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead
 from qkov.store.table import PAIR, Rows, long_form
 
+WRITTEN = "written"  # among the means: the heads' outputs, after any norm on them
 GPT2_DRAWS = 3072
 DRAWS_TOGETHER = 64  # each holds what every head wrote to the stream
 
@@ -32,13 +32,17 @@ Parts = Float[Tensor, "draw earlier_heads head"]  # of a number that each head o
 
 
 class Places(NamedTuple):
-    """A token of a batch, for each draw."""
+    """One token of a batch for each draw."""
 
     window: Int[Tensor, " draw"]
     position: Int[Tensor, " draw"]
 
+    def take(self, value: Tensor) -> Float[Tensor, "draw *head 1 width"]:
+        """A run's value at these places. Each draw becomes a text of one position."""
+        return value[self.window, ..., self.position, :].unsqueeze(-2)
+
     def of(self, vectors: PerHead) -> ByHead:
-        return vectors[self.window, :, self.position]
+        return self.take(vectors).squeeze(-2)
 
 
 class Draws(NamedTuple):
@@ -48,56 +52,43 @@ class Draws(NamedTuple):
 
 
 def usual_draws(arch: Architecture) -> float:
-    """From three times GPT-2's number in a small model, down to two thirds in a large one."""
+    """Three times GPT-2's number of draws in a small model, down to two thirds in a large one."""
     return GPT2_DRAWS * min(3, max(2 / 3, 1 / arch.size))
 
 
-def _draws(text: Mask, reach: int, chances: Float[Tensor, "3 draw"]) -> Draws:
-    """Evenly among the destinations, and then among the sources in each one's view."""
+def _draws(text: Mask, attention_window: int, chances: Float[Tensor, "3 draw"]) -> Draws:
+    """Draws that fall evenly among the destinations, and then among the sources in view."""
     dests = text.nonzero()
     window, position = dests[(chances[0] * len(dests)).long()].T
-    counts_so_far = text_in_view(text, reach)[window, 0, position].cumsum(-1)
+    counts_so_far = text_in_view(text, attention_window)[window, 0, position].cumsum(-1)
     passed_over = (chances[1:, :, None] * counts_so_far[:, -1:]).long()
     source, other = (counts_so_far <= passed_over).sum(-1)
     return Draws(Places(window, position), Places(window, source), Places(window, other))
 
 
-class Written:
+class EarlierWrites:
     """What every head wrote at some places, less its mean, and what later heads make of that."""
 
     def __init__(self, model: Model, trace: Trace, means: Means, places: Places) -> None:
-        self.model = model
-        self.trace = trace
-        self.places = places
         arch = model.arch
+        self.model = model
+        self.places = places
+        self.decomposition = Decomposition(model, trace, places.take)
         self.vectors = torch.empty(arch.n_layers * arch.n_heads, len(places.window), arch.d_model)
-        for layer, room in enumerate(self.vectors.split(arch.n_heads)[:-1]):
-            output = places.of(trace.output[layer])[:, :, None]
-            scaled = output / model.attention.output_scale(layer, output)
-            deviation = scaled.squeeze(2) - means["written"][layer]
-            torch.bmm(deviation.transpose(0, 1), model.weights.W_O[layer], out=room)
+        for layer, of_layer in enumerate(self.vectors.split(arch.n_heads)[:-1]):
+            deviation = self.decomposition.head_outputs(layer) - means.at(WRITTEN, layer)
+            torch.bmm(deviation.squeeze(2).transpose(0, 1), model.weights.W_O[layer], out=of_layer)
 
-    def _scale(self, site: HeadInput, layer: int) -> Float[Tensor, "draw heads_or_1 1"]:
-        """What the norms between the stream and this input divided it by."""
+    def parts(self, site: HeadInput, layer: int, other_side: ByHead) -> Parts:
+        """Each earlier head's share of the product of a head's input here with `other_side`."""
         model = self.model
-        weights = model.weights
-        stream = self.trace.stream[layer][self.places][:, None]
-        has_norm = model.arch.norm_before
-        scale = model.norm_scale(stream) if has_norm else torch.ones_like(stream[..., :1])
-        if site == "value" or model.arch.qk_norm == "none":
-            return scale
-        by_group = each_head(model.norm_input(stream), weights.reader(site)[layer])
-        vectors = model.attention.biased(site, layer, weights.by_head(by_group))
-        return scale * head_scale(weights, site, layer, vectors).squeeze(2)
-
-    def parts(self, site: HeadInput, layer: int, met: ByHead) -> Parts:
-        """Of the product of `met` with each head's query, key or value here."""
-        model = self.model
+        other_side = other_side[:, :, None]
         if model.arch.positions == "rotary":  # to turn one side back is to turn the other forward
             back = -self.places.position[:, None]
-            met = model.attention.encode_positions(site, layer, met[:, :, None], back).squeeze(2)
+            other_side = model.attention.encode_positions(site, layer, other_side, back)
+        scaled = (other_side / self.decomposition.input_scale(site, layer)).squeeze(2)
         W = model.weights.by_head(model.weights.reader(site)[layer])
-        directions = torch.einsum("nhd,hmd->nhm", met / self._scale(site, layer), W)
+        directions = torch.einsum("nhd,hmd->nhm", scaled, W)
         earlier = self.vectors[: layer * model.arch.n_heads]
         return (directions @ earlier.permute(1, 2, 0)).mT  # which is the quicker way round
 
@@ -122,12 +113,14 @@ class Links:
         later_layers: dict[int, list[int]] = {}  # by how far back they see
         for layer in range(1, len(layers)):
             later_layers.setdefault(min(layers[layer].window, text.shape[1]), []).append(layer)
-        for reach, alike in later_layers.items():
+        for attention_window, alike in later_layers.items():
             for batch in chances.split(DRAWS_TOGETHER, dim=1):
-                self._add_draws(trace, _draws(text, reach, batch), alike)
+                self._add_draws(trace, _draws(text, attention_window, batch), alike)
 
     def _add_draws(self, trace: Trace, draws: Draws, layers: list[int]) -> None:
-        at_dest, at_source, at_other = (Written(self.model, trace, self.means, x) for x in draws)
+        at_dest, at_source, at_other = (
+            EarlierWrites(self.model, trace, self.means, places) for places in draws
+        )
         for layer in layers:
             query = draws.dest.of(trace.query[layer])
             key_gap = draws.source.of(trace.key[layer]) - draws.other.of(trace.key[layer])
@@ -138,7 +131,7 @@ class Links:
             self._add("key", layer, parts, score_gap)
 
             # Along a random direction, a vector's mean square is its squared length.
-            value = draws.dest.of(trace.value[layer]) - self.means["value"][layer]
+            value = draws.dest.of(trace.value[layer]) - self.means.at("value", layer).squeeze(1)
             direction = torch.randn(value.shape, generator=self.generator, device="cpu")
             parts = at_dest.parts("value", layer, direction.to(value.device))
             self._add("value", layer, parts, value.norm(dim=-1))

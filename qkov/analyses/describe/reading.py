@@ -6,8 +6,9 @@ from torch import Tensor
 
 from qkov.analyses.describe.examples import Examples
 from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.links import Links, usual_draws
-from qkov.analyses.describe.means import Means
+from qkov.analyses.describe.links import WRITTEN, Links, usual_draws
+from qkov.engine.baselines import Means
+from qkov.engine.decomposition import EVERYWHERE, Decomposition
 from qkov.measures.resting import is_text
 from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model, batches
@@ -22,7 +23,7 @@ class CorpusReader:
     def __init__(self, model: Model, n_tokens: int) -> None:
         """For a text of so many tokens in all."""
         self.model = model
-        self.means = Means(model)
+        self.means = Means()
         self.links = Links(model, self.means, draws_per_token=usual_draws(model.arch) / n_tokens)
         self.examples = Examples(model)
         self.predicted = torch.zeros(model.arch.vocab)  # the sum of the model's predictions
@@ -51,7 +52,10 @@ class CorpusReader:
     def _read_batch(self, ids: Windows, layer_inputs: LayerInputs) -> Tensor:
         trace = self.model.trace(ids, "stream", "query", "key", "value", "pattern", "output")
         text = is_text(trace)
-        self.means.add(trace, text)
+        decomposition = Decomposition(self.model, trace, EVERYWHERE)
+        layers = range(self.model.arch.n_layers)
+        written = {(WRITTEN, layer): decomposition.head_outputs(layer) for layer in layers}
+        self.means.add({**trace.values("value", "output"), **written}, text)
         self.links.add(trace, text)
         self.examples.add(ids, text, trace, self.next_token_slopes(ids, trace.final))
         layer_inputs.fill(self.model, trace)

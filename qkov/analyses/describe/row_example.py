@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qkov.circuits.arrays import times
 from qkov.circuits.components import Head
+from qkov.engine.readout import standing_out
 from qkov.measures.surrogate import Surrogate
 
 WORDS = 1000  # of the commonest, among which the source is chosen
@@ -61,9 +62,8 @@ class CommonTokens:
         row, change = self.logits(torch.stack([written, moved]))
         does_raise = row.max() >= -row.min()
         sign = 1 if does_raise else -1
-        in_row, places = (sign * row / row.std()).topk(min(SHOWN, len(row)))
-        in_run = sign * change[places] / change.std()
-        clear = places[(in_row >= IN_THE_ROW) & (in_run >= IN_THE_RUN)]
+        places = standing_out(sign * row, SHOWN, IN_THE_ROW)
+        clear = places[sign * change[places] >= IN_THE_RUN * change.std()]
         outputs = [self.labels[self.ids[place]] for place in clear.tolist()]
         if does_raise:
             return RowExample(self.labels[word], raises=outputs, lowers=[])

@@ -8,13 +8,15 @@ from torch import Tensor
 
 from qkov.analyses.describe.row_example import CommonTokens, RowExample
 from qkov.circuits.components import Head
+from qkov.engine.edits import Edit, locate
+from qkov.engine.metrics import Metric
+from qkov.engine.run import JOINING_SITES, ModelRun
 from qkov.measures.resting import is_text
 from qkov.measures.spread import evenly_spread
 from qkov.measures.surrogate import Surrogate
-from qkov.models.run.cache import KVCache
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
-from qkov.models.run.shapes import Windows
+from qkov.models.run.shapes import Stream, Windows
 from qkov.runtime.progress import progress
 
 ATTENTION = 0.3  # at which the source is read
@@ -44,26 +46,36 @@ def passages_of(model: Model, held_out: Windows) -> Windows:
     return torch.cat([held_out[:1, :first].expand(len(pieces), -1), pieces], dim=1)
 
 
-class Reading:
+class NormedFinal(Metric):
+    """The normed final stream at the last position, in which the logits are linear."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def linear(self, value: Stream) -> Float[Tensor, "*trials passage d_model"]:
+        return self.model.norm(value[..., -1, :])
+
+
+class ForcedReading:
     """The model's runs on some passages, with a head made to read a word at their ends."""
 
-    def __init__(self, surrogate: Surrogate, held_out: Windows) -> None:
-        self.model = surrogate.model
-        ids = passages_of(self.model, held_out)
-        self.trace = self.model.trace(ids, "stream", "key", "value", "output")
-        self.last = torch.full((len(ids), 1), ids.shape[1] - 1)
+    def __init__(self, model: Model, held_out: Windows) -> None:
+        ids = passages_of(model, held_out)
+        whole = ModelRun(model, ids, (*JOINING_SITES, "key", "value"))
+        self.run = whole.at(torch.full((len(ids), 1), ids.shape[1] - 1))
+        self.is_counted = is_text(whole.trace)[:, -1].float()
 
-    def moved(self, layer: int, written: Written) -> Written:
-        """How far the normed final stream moves, summed over the passages."""
-        model = self.model
-        trace = self.trace
-        summed = model.attention.sum_heads(layer, trace.output[layer][:, :, -1:])
-        # The axes are head, source, passage, one position, and the stream's.
-        from_heads = model.attention.norm_sum(layer, summed + ATTENTION * written[:, :, None, None])
-        stream = model.add_residuals(layer, trace.stream[layer][:, -1:], from_heads)
-        final = model.run_from(layer + 1, stream, self.last, KVCache(trace.key, trace.value))
-        moved = model.norm(final[..., 0, :]) - model.norm(trace.final[:, -1])
-        return is_text(trace)[:, -1].float() @ moved
+    def moved(self, head_values: dict[Head, Float[Tensor, "source d_head"]]) -> Written:
+        """How far the normed final stream moves for each value, summed over the passages."""
+        model = self.run.model
+        trials = [
+            [Edit(locate(model, head), (ATTENTION * value).add)]
+            for head, values in head_values.items()
+            for value in values
+        ]
+        metric = NormedFinal(model)
+        moved = self.run.trials(trials, metric) - metric(self.run.trace.final)
+        return (self.is_counted @ moved).view(len(head_values), -1, model.arch.d_model)
 
 
 def row_columns(surrogate: Surrogate, held_out: Windows) -> dict[str, object]:
@@ -76,21 +88,20 @@ def row_columns(surrogate: Surrogate, held_out: Windows) -> dict[str, object]:
     factors = surrogate.factors
     common = CommonTokens(surrogate)
     sources = tried_sources(surrogate)
-    reading = Reading(surrogate, held_out)
+    reading = ForcedReading(model, held_out)
     unembeddings = model.weights.W_U.T[surrogate.description.destinations].float()
-
-    def written_by(head: Head, strongest: int) -> Float[Tensor, "source d_model"]:
-        read = factors.E(head.layer).vectors[[*sources, strongest]]
-        written: Tensor = read @ factors.W_V(head) @ model.weights.W_O[head]
-        return written
 
     trusts = []
     examples: list[RowExample] = []
     for layer in progress("describe: rows", range(model.arch.n_layers), "layer"):
         heads = [Head(layer, head) for head in range(model.arch.n_heads)]
         strongest = [common.strongest_word(head) for head in heads]
-        written = torch.stack(list(map(written_by, heads, strongest)))
-        moved = reading.moved(layer, written)
+        values = {
+            head: factors.E(layer).vectors[[*sources, word]] @ factors.W_V(head)
+            for head, word in zip(heads, strongest, strict=True)
+        }
+        written = torch.stack(list(values.values())) @ model.weights.W_O[layer]
+        moved = reading.moved(values)
         rows = centre(written[:, :-1] @ unembeddings.T)
         changes = centre(moved[:, :-1] @ unembeddings.T)
         trusts.append(torch.cosine_similarity(changes, rows, dim=-1).mean(-1))

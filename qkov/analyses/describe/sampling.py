@@ -3,46 +3,24 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.circuits.architecture import Architecture
-from qkov.models.run.cache import GrowingCache
+from qkov.engine.sampling import Continuation, TokenDrawer
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Windows
 from qkov.runtime.progress import progress
 
 CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are written together
 MOST_TOGETHER = 128
-NOISE_STARTS = 2**22
 TEMPERATURE = 0.9  # at 1, a small model drifts into nonsense, which says little about real text
 
 
 class Sample(NamedTuple):
     ids: Windows
     p: Float[Tensor, " vocab"]  # how likely the model finds each token, over all of this text
-
-
-class TokenDrawer:
-    """A draw is the largest logit after Gumbel noise.
-
-    Unlike a cumulative sum, that is seldom changed by another processor's rounding. Fresh noise for
-    every token would be slow, so each draw takes a random stretch of one long run of it.
-    """
-
-    def __init__(self, vocab: int, generator: torch.Generator) -> None:
-        self.generator = generator
-        noise = torch.empty(vocab + NOISE_STARTS, device="cpu").exponential_(generator=generator)
-        gumbel = -noise.log().to(torch.get_default_device())
-        self.stretches = gumbel.unfold(dimension=0, size=vocab, step=1)
-
-    def __call__(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
-        starts = torch.randint(
-            len(self.stretches), (len(logits),), generator=self.generator, device="cpu"
-        )
-        noise = self.stretches.index_select(0, starts.to(logits.device))
-        return noise.add_(logits).argmax(-1)
 
 
 def _sequences_together(arch: Architecture, length: int) -> int:
@@ -63,13 +41,11 @@ def _write(
 ) -> Float[Tensor, "sequence vocab"]:
     """Fills `ids` after the first position, and gives each sequence's summed predictions."""
     n_sequences, length = ids.shape
-    cache = GrowingCache.empty(model.arch, n_sequences, length)
+    continuation = Continuation(model, n_sequences, length)
     predicted = torch.zeros(n_sequences, model.arch.vocab)
     special = _special_tokens(model)
     for position in progress("describe: sampling", range(length), "step"):
-        positions = torch.tensor([position])
-        embedding = model.embed(ids[:, positions], positions)
-        trace = model.trace_from(embedding, "stream", positions=positions, cache=cache)
+        trace = continuation.step(ids[:, position, None], "stream").trace
         layer_inputs.fill(model, trace, slice(position, position + 1))
         logits = model.logits(trace.final).squeeze(1)
         logits[:, special] = -torch.inf
@@ -96,6 +72,6 @@ def sample(model: Model, p: Float[Tensor, " vocab"], out: LayerInputs) -> Sample
     # Sequences are averaged by their roots, so that one sequence's topic does not pass for common.
     roots = torch.zeros(arch.vocab)
     together = _sequences_together(arch, length)
-    for batch, room in zip(ids.split(together), out.split(together), strict=True):
-        roots += _write(model, batch, room, draw).sqrt().sum(0)
+    for batch, inputs in zip(ids.split(together), out.split(together), strict=True):
+        roots += _write(model, batch, inputs, draw).sqrt().sum(0)
     return Sample(ids, roots.square() / roots.square().sum())

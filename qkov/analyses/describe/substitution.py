@@ -1,5 +1,7 @@
 """The proof of the descriptions: the model's loss with them in place of what heads compute."""
 
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -9,21 +11,24 @@ from torch import Tensor
 from qkov.analyses.describe.deciders import deciding_heads
 from qkov.analyses.describe.schema import SUBSTITUTION
 from qkov.circuits.components import Head
+from qkov.engine.edits import Edit, Spot, watching
+from qkov.engine.metrics import Loss
+from qkov.engine.run import ModelRun
 from qkov.measures.resting import Lengths, Mask, is_long, stays_long
 from qkov.measures.surrogate import Surrogate
-from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG, VALUES, WHOLE_HEADS, WITH_VALUES
-from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern, PerHead, Stream, Windows
+from qkov.measures.terms import PASSING, RUNGS, TOP_RUNG, VALUES, WITH_VALUES
+from qkov.models.run.model import batches
+from qkov.models.run.shapes import Pattern, Stream, Windows
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows
 
-SUBSTITUTED_TOKENS = 768  # in a batch
+SUBSTITUTED_TOKENS = 256  # in a batch, for each trial
 SHARES = (0.25, 0.5, 0.75, 1.0)  # of the heads that are replaced, under the whole description
 LEAST_WRONG = 0.002  # the share of tokens that wrongly rest, from which the cause is sought
 SEARCHED_WINDOWS = 2
 
 
-class Trial(NamedTuple):
+class Substitution(NamedTuple):
     rung: int
     replaced: Bool[Tensor, "layer head"]
     is_told: bool = False  # whether the descriptions learn from the run where its stream is long
@@ -37,63 +42,53 @@ class Trial(NamedTuple):
         return PASSING if self.is_told else RUNGS[self.rung]
 
 
-def _trials(divergence: Float[Tensor, "layer head"], has_passing_kind: bool) -> list[Trial]:
+def _trials(divergence: Float[Tensor, "layer head"], has_passing_kind: bool) -> list[Substitution]:
     """All heads' values, and their patterns under each lower rung. Then more and more patterns,
     the best described first."""
     n_heads = divergence.numel()
     rank = divergence.ravel().argsort(stable=True).argsort().view_as(divergence)
     counts = sorted({max(1, round(n_heads * share)) for share in SHARES})
-    lower_rungs = [Trial(rung, rank < n_heads) for rung in range(TOP_RUNG)]
-    top_rung = [Trial(TOP_RUNG, rank < count) for count in counts]
-    told = [Trial(TOP_RUNG, rank < n_heads, is_told=True)] if has_passing_kind else []
-    with_values = [Trial(TOP_RUNG, rank < n_heads, with_values=kind) for kind in WITH_VALUES]
+    lower_rungs = [Substitution(rung, rank < n_heads) for rung in range(TOP_RUNG)]
+    top_rung = [Substitution(TOP_RUNG, rank < count) for count in counts]
+    told = [Substitution(TOP_RUNG, rank < n_heads, is_told=True)] if has_passing_kind else []
+    with_values = [Substitution(TOP_RUNG, rank < n_heads, with_values=kind) for kind in WITH_VALUES]
     return with_values + lower_rungs + top_rung + told
 
 
-def _run_layer(
-    model: Model, layer: int, stream: Stream, trial: Trial, pattern: Pattern, values: PerHead | None
-) -> Stream:
-    replaced = trial.replaced[layer]
-    if trial.with_values == VALUES:
-        return model.run_layer(layer, stream, value=lambda *_: values)
-    if replaced.all():  # so no query or key is needed
-        if values is None or trial.with_values != WHOLE_HEADS:
-            values = model.attention.project("value", layer, model.norm_input(stream))
-        from_heads = model.attention.project_out(layer, pattern @ values)
-        return model.add_residuals(layer, stream, from_heads)
-
-    def substitute(_: int, real: Pattern) -> Pattern:
-        return torch.where(replaced[:, None, None], pattern, real)
-
-    return model.run_layer(layer, stream, pattern=substitute)
-
-
 class Outcome(NamedTuple):
-    losses: Float[Tensor, "window pos"]
+    losses: Float[Tensor, " window"]
     lengths: Lengths
 
 
-def _run_batch(surrogate: Surrogate, trials: list[Trial], ids: Windows) -> list[Outcome]:
-    """The trials go through the layers side by side, and so share each layer's patterns."""
+def _run_batch(surrogate: Surrogate, trials: list[Substitution], ids: Windows) -> list[Outcome]:
+    """The trials go through the layers together, and so share each layer's patterns and values."""
     model = surrogate.model
-    streams = [model.embed(ids)] * len(trials)
     lengths = torch.empty(len(trials), model.arch.n_layers, *ids.shape)
-    for layer in range(model.arch.n_layers):
-        untold = surrogate.patterns(layer, ids)
-        values = surrogate.values(layer, ids) if any(one.with_values for one in trials) else None
-        for index, trial in enumerate(trials):
-            stream = streams[index]
-            lengths[index, layer] = stream.norm(dim=-1)
-            by_rung = untold
+    untold_patterns = lru_cache(1)(lambda layer: surrogate.patterns(layer, ids))
+    values = lru_cache(1)(lambda layer: surrogate.values(layer, ids))
+
+    def edits(trial: Substitution, layer: int, own_lengths: Tensor) -> Iterator[Edit]:
+        def substitute(real: Pattern) -> Pattern:
+            by_rung = untold_patterns(layer)
             if trial.is_told and surrogate.has_passing_in(layer):
-                by_rung = surrogate.patterns(layer, ids, is_long(lengths[index, layer]))
-            pattern = by_rung[trial.rung]
-            streams[index] = _run_layer(model, layer, stream, trial, pattern, values)
-    losses = [model.losses(final[:, :-1], ids[:, 1:]) for final in streams]
+                by_rung = surrogate.patterns(layer, ids, is_long(own_lengths))
+            return torch.where(trial.replaced[layer, :, None, None], by_rung[trial.rung], real)
+
+        yield watching(Spot("stream", layer), lambda stream: own_lengths.copy_(stream.norm(dim=-1)))
+        if trial.with_values != VALUES:
+            yield Edit(Spot("pattern", layer), substitute)
+        if trial.with_values:
+            yield Edit(Spot("value", layer), lambda _: values(layer))
+
+    all_edits = [
+        [edit for layer, own in enumerate(by_layer) for edit in edits(trial, layer, own)]
+        for trial, by_layer in zip(trials, lengths, strict=True)
+    ]
+    losses = ModelRun(model, ids).trials(all_edits, Loss(model, ids), together=len(trials))
     return list(map(Outcome, losses, lengths))
 
 
-def _run(surrogate: Surrogate, trials: list[Trial], held_out: Windows) -> list[Outcome]:
+def _run(surrogate: Surrogate, trials: list[Substitution], held_out: Windows) -> list[Outcome]:
     id_batches = progress("describe: substituting", batches(held_out, SUBSTITUTED_TOKENS), "batch")
     by_batch = [_run_batch(surrogate, trials, ids) for ids in id_batches]
     return [

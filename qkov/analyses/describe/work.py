@@ -150,7 +150,7 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
     release_freed_memory()
 
     # How much each head matters, described or not.
-    effects = effect_columns(model, fitted, reader.means["output"], params)
+    effects = effect_columns(model, fitted, reader.means, params)
     release_freed_memory()
 
     heads = HEADS.rows(

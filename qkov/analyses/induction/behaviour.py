@@ -1,17 +1,19 @@
 """Induction as the running model shows it, on random tokens that come twice."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from qkov.circuits.components import Component, Head
-from qkov.measures.resting import Mask, is_text, mean_over, text_pairs, with_mean
-from qkov.models.run.changes import Change, changing
+from qkov.circuits.components import Head
+from qkov.engine.baselines import Means
+from qkov.engine.effects import Mean
+from qkov.engine.metrics import Loss
+from qkov.engine.run import ModelRun
+from qkov.measures.resting import Mask, is_text, text_pairs
 from qkov.models.run.model import Model, batches
-from qkov.models.run.shapes import Pattern, Stream
+from qkov.models.run.shapes import Pattern, Windows
 
 FIRST_COPY = 0
 SECOND_COPY = 1
@@ -45,18 +47,20 @@ class RepeatedTokens:
             name: torch.zeros(arch.n_layers, arch.n_heads)
             for name in ("previous_token", "duplicate_token", "induction")
         }
-        self.mean_output = torch.zeros(arch.n_layers, arch.n_heads, arch.d_head)
-        finals = [self._read(ids) for ids in batches(self.ids, TRACED_TOKENS)]
-        self.first_copy = self._loss(finals, FIRST_COPY)
-        self.second_copy = self._loss(finals, SECOND_COPY)
+        self.means = Means()
+        losses = Mean(map(self._read, batches(self.ids, TRACED_TOKENS)))
+        self.first_copy, self.second_copy = losses.value.tolist()
 
-    def _read(self, ids: Int[Tensor, "sequence pos"]) -> Stream:
+    def _read(self, ids: Windows) -> Float[Tensor, "copy sequence"]:
+        """Adds to the scores and the means, and gives the losses."""
         trace = self.model.trace(ids, "stream", "pattern", "output")
         text = is_text(trace)
-        for layer, output in enumerate(trace.output):
-            self._add_scores(layer, trace.pattern[layer], text)
-            self.mean_output[layer] += mean_over(text, output).sum((0, 2)) / len(self.ids)
-        return trace.final
+        self.means.add(trace.values("output"), text)
+        for layer, pattern in enumerate(trace.pattern):
+            self._add_scores(layer, pattern, text)
+        return torch.stack(
+            [self._loss_on(copy, ids)(trace.final) for copy in (FIRST_COPY, SECOND_COPY)]
+        )
 
     def _add_scores(self, layer: int, pattern: Pattern, text: Mask) -> None:
         """A head that rests on the first copy's first token has not found that token."""
@@ -73,30 +77,19 @@ class RepeatedTokens:
             means = (attention * counted).sum(-1) / counted.sum(-1).clamp(min=1)
             self.scores[name][layer] += means.sum(0) / len(self.ids)
 
-    def _loss(self, finals: list[Stream], copy: int) -> float:
+    def _loss_on(self, copy: int, ids: Windows) -> Loss:
         """A copy's first token is left out: nothing says that the repeat is about to begin."""
         start = self.model.arch.first + copy * self.length
-        end = start + self.length
-        final = torch.cat(finals)[:, start : end - 1]
-        return float(self.model.losses(final, self.ids[:, start + 1 : end]).mean())
+        return Loss(self.model, ids[:, : start + self.length], start + 1)
 
     def ablated_losses(self, groups: Sequence[Sequence[Head]]) -> list[float]:
-        """Loss on the second copy, with each group's outputs replaced by their means in turn.
-
-        The layers below a group's first head run once for all of them.
-        """
-        model = self.model
-        streams = [model.embed(ids) for ids in batches(self.ids, TRACED_TOKENS)]
-        reached = 0  # the layer that the streams are about to enter
-        losses = {}
-        for index in sorted(range(len(groups)), key=lambda index: min(groups[index])):
-            group = groups[index]
-            while reached < min(group).layer:
-                streams = [model.run_layer(reached, stream) for stream in streams]
-                reached += 1
-            changes: dict[Component, Change] = {
-                head: partial(with_mean, model.arch.first, self.mean_output[head]) for head in group
-            }
-            finals = [model.run_from(reached, one, **changing(model, changes)) for one in streams]
-            losses[index] = self._loss(finals, SECOND_COPY)
-        return [losses[index] for index in range(len(groups))]
+        """The loss on the second copy, with each group's outputs set to their means in turn."""
+        if not groups:
+            return []
+        losses = Mean()
+        for ids in batches(self.ids, TRACED_TOKENS):
+            run = ModelRun(self.model, ids)
+            trials = [[self.means.ablation(run, head) for head in group] for group in groups]
+            losses.add(run.trials(trials, self._loss_on(SECOND_COPY, ids)))
+        means: list[float] = losses.value.tolist()
+        return means
