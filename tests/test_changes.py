@@ -10,50 +10,11 @@ import torch
 from qkov.api import Circuits, QkovError
 from qkov.models.run.model import Model
 from tests.made_models import VOCAB
-from tests.plain_graph import PlainGraph
+from tests.plain_hooks import hooked
 from tests.projects import run_stages, table
 
 KINDS = ["gpt2", "gpt_neox", "llama", "mixtral", "qwen3", "gemma2", "olmo2"]
 TEXT = "The king saw the ship, and the ship saw"
-
-
-def modules_of(real, name):
-    """The module whose input or output a component is, and its columns there."""
-    plain = PlainGraph(real)
-    first, second = plain.layers
-    if name == "embedding":
-        return first.block, "input", slice(None)
-    if name == "L1H2":
-        return second.out, "input", slice(2 * plain.d_head, 3 * plain.d_head)
-    if name == "MLP0":
-        return first.mlp[-1], "output", slice(None)
-    mlp = first.block.mlp
-    outs = [getattr(mlp, out, None) for out in ("c_proj", "dense_4h_to_h", "down_proj")]
-    return next(filter(None, outs)), "input", slice(5, 6)
-
-
-def hooked(real, name, change):
-    """`change` takes [batch, pos, width]."""
-    module, side, columns = modules_of(real, name)
-
-    def changed(value):
-        value = value.clone()
-        value[..., columns] = change(value[..., columns])
-        return value
-
-    if side == "input":
-        return module.register_forward_pre_hook(lambda _, args: (changed(args[0]), *args[1:]))
-    return module.register_forward_hook(lambda _, __, output: changed(output))
-
-
-def value_bias(real):
-    """L1H2's, which a scale leaves as it is. As in TransformerLens, the norm's is part of it."""
-    plain = PlainGraph(real)
-    second = plain.layers[1]
-    module, columns = second.columns("V", 2 // plain.group)
-    no_stream = [(second.block, torch.zeros(1, 1, real.config.hidden_size))]
-    _, projected = plain.rerun([0], no_stream, read=module)
-    return projected[0, 0, columns]
 
 
 def their_losses(real, ids):
@@ -63,21 +24,6 @@ def their_losses(real, ids):
 
 def names_in(family):
     return ["embedding", "L1H2", "MLP0"] + ["MLP0N5"] * (family != "mixtral")
-
-
-@pytest.mark.parametrize("family", KINDS)
-def test_a_number_scales_a_part_s_output(made, factored, family):
-    model, real = made(family)
-    circuits = Circuits(factored(family))
-    ids = model.vocabulary.prompt(TEXT, 64, "text")
-    unchanged = their_losses(real, ids)
-    np.testing.assert_allclose(circuits.losses(TEXT), unchanged, atol=1e-4)
-    for name in names_in(family):
-        kept = value_bias(real) if name == "L1H2" else 0
-        with hooked(real, name, lambda output, kept=kept: kept - 2 * (output - kept)):
-            expected = their_losses(real, ids)
-        np.testing.assert_allclose(circuits.losses(ids, {name: -2}), expected, atol=2e-4)
-        assert abs(expected - unchanged).max() > 1e-3, name
 
 
 @pytest.mark.slow

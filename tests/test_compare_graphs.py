@@ -114,7 +114,7 @@ def test_runs_without_graphs(run_with):
     text = compared(early, run_with("b", {"ioi": AFTER}))
     assert text.count("`data/graph`") == 1
     assert "## Graphs" not in text
-    assert "## Graphs" not in compared(early, early)
+    assert "graph" not in compared(early, early).lower()
     no_tasks = run_with("none", {})
     assert "Neither run has a graph" in compared(no_tasks, no_tasks)
 

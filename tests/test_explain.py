@@ -9,9 +9,10 @@ import torch
 from qkov.api import Circuits
 from qkov.runtime import device
 from tests.made_models import FAMILIES, VOCAB, write_legacy
+from tests.plain_hooks import hooked
 from tests.pretend_gpu import PretendGpu
 from tests.projects import call, table
-from tests.test_changes import TEXT, hooked
+from tests.test_changes import TEXT
 from tests.test_other_models import factor
 
 

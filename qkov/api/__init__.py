@@ -13,6 +13,7 @@ import pandas as pd
 
 from qkov.analyses.relations.params import ACCURACY
 from qkov.analyses.relations.work import score_heads
+from qkov.api.activations import Activations
 from qkov.api.arguments import (
     Heads,
     OneHead,
@@ -21,6 +22,7 @@ from qkov.api.arguments import (
     one_head,
     token_id,
 )
+from qkov.api.change import Add, Set
 from qkov.api.circuit import Circuit
 from qkov.api.explanation import Explanation
 from qkov.api.graph import Graph
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch.nn import Module
 
-__all__ = ["Circuit", "Circuits", "Explanation", "Graph", "QkovError"]
+__all__ = ["Activations", "Add", "Circuit", "Circuits", "Explanation", "Graph", "QkovError", "Set"]
 
 
 class Circuits(OnText):
@@ -48,23 +50,25 @@ class Circuits(OnText):
         revision: str = "main",
         embedding: str = "auto",
         tokenizer: object = None,
+        bos: bool = True,
     ) -> "Circuits":
         """Any value of `model.name`, or a transformers or TransformerLens model in memory.
 
-        It needs no project. The factors are kept in the user's cache.
+        It needs no project. The factors are kept in the user's cache. With `bos=False`, no text
+        gets the model's BOS.
         """
         from qkov.api.cache import cached_project, temporary_project
 
         if isinstance(name, str | PathLike):
             if tokenizer is not None:
                 raise QkovError("tokenizer goes with a model in memory. A named one has its own.")
-            return cls(cached_project(fspath(name), revision, embedding))
+            return cls(cached_project(fspath(name), revision, embedding, bool(bos)))
 
         from qkov.api.in_memory import store_model
 
         with ExitStack() as stack:
             project = stack.enter_context(temporary_project())
-            store_model(name, tokenizer, embedding, project)
+            store_model(name, tokenizer, embedding, project, bool(bos))
             circuits = cls(project)
             finalize(circuits._opened, stack.pop_all().close)
         return circuits
@@ -103,7 +107,9 @@ class Circuits(OnText):
         columns: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
         """The rows of patching/heads, for rows of (text, contrast, answer, versus)."""
-        return self._runner.patch(rows, sites, budget, columns)
+        from qkov.api.tasks import patch_rows
+
+        return self._runner.call({}, patch_rows, rows, columns, sites, budget)
 
     def graph(
         self,
@@ -113,7 +119,9 @@ class Circuits(OnText):
         **settings: float | str,
     ) -> Graph:
         """The graph of a task file, or of rows as for `patch`. `settings` are as in params.yaml."""
-        return Graph(self._runner.graph(rows, columns, settings), self._runner)
+        from qkov.api.tasks import graph_of_rows
+
+        return Graph(self._runner.call({}, graph_of_rows, rows, columns, settings), self._runner)
 
     def figures(self) -> dict[str, "Figure"]:
         """A finished project's figures by name, as matplotlib figures to change or to save."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import TypeVar
 
 from qkov.circuits.architecture import Architecture
-from qkov.circuits.components import Head, parse_component
+from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.report.tokens import unmarked
 from qkov.runtime.errors import QkovError
@@ -14,7 +13,6 @@ Token = str | int  # text that is one token, as it is or as qkov prints it, or a
 Tokens = Token | Iterable[Token]
 OneHead = str | tuple[int, int]  # "L9H9" or (9, 9)
 Heads = OneHead | Iterable[OneHead]  # or "all"
-How = TypeVar("How")
 
 
 def token_id(vocabulary: Vocabulary, token: object, key: str) -> int:
@@ -92,27 +90,3 @@ def first_token(vocabulary: Vocabulary, token: Token | None, key: str) -> list[i
     if isinstance(token, str) and token not in vocabulary.labels:
         return vocabulary.pieces(unmarked(token))[:1]
     return [token_id(vocabulary, token, key)]
-
-
-def changes_by_name(changes: Iterable[tuple[object, How]]) -> dict[str, How]:
-    """From pairs of a part and its change. A part may come once, however it is written."""
-    by_part: dict[object, tuple[str, How]] = {}
-    for given, how in changes:
-        name = _name(given)
-        part = parse_component(name) or name
-        if part in by_part:
-            _, earlier = by_part[part]
-            raise QkovError(
-                f"change: {part!s:.60} is changed twice, by {earlier!r:.60} and by {how!r:.60}. "
-                "Keep one."
-            )
-        by_part[part] = name, how
-    return dict(by_part.values())
-
-
-def change_from_text(how: str) -> float | str:
-    """As a command line or an address has it."""
-    try:
-        return float(how)
-    except ValueError:
-        return how.strip()

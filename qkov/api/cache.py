@@ -29,7 +29,7 @@ from qkov.store.digest import checksums
 from qkov.store.stored import read_stored
 
 FACTORS_CODE = ("circuits", "store", "models", "analyses/factor")
-MEANS_CODE = (*FACTORS_CODE, "inputs", "measures", "analyses/corpus")
+MEANS_CODE = (*FACTORS_CODE, "engine", "inputs", "measures", "analyses/corpus")
 # A project's data/corpus is the user's to replace or delete, so the package has its own copy.
 SAMPLE_CORPUS = Path(__file__).with_name("sample_corpus")
 SEAL = "checksum"

@@ -1,13 +1,11 @@
 """What `Circuits.explain` gives."""
 
 import json
-from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from qkov.api.arguments import changes_by_name
 from qkov.circuits.architecture import Architecture
 from qkov.report.explained import as_text, figure_data, opening, shown_tables
 from qkov.report.explorer.prompts import prompt_page
@@ -35,16 +33,13 @@ class Explanation:
         arch: Architecture,
         labels: list[str],
         tables: dict[str, pd.DataFrame],
-        change: Mapping[Any, float | str],
+        change: dict[str, float | str],
         notes: list[str],
     ) -> None:
         self._arch = arch
         self._labels = labels
         self._tables = tables
-        self._change = {
-            part: how if isinstance(how, str | int) else float(how)  # JSON has no numpy numbers
-            for part, how in changes_by_name(change.items()).items()
-        }
+        self._change = change
         self._model_line = f"Model: {model_title(arch)}"
         self.notes = notes  # on what was cut from the input, or is unusual in it
         self.tokens: list[str] = tables["tokens"].query("part == 'text'")["token"].tolist()

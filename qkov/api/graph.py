@@ -56,14 +56,31 @@ class Graph:
     def score(
         self,
         rows: Iterable[object] | PathLike[str],
-        edges: int | None = None,
+        edges: int | Iterable[object] | None = None,
+        nodes: Iterable[str] | None = None,
         columns: Mapping[str, str] | None = None,
     ) -> "pd.Series[float]":
-        """`kept` and `miss` on these rows: of the graph, or of the ranking's first `edges`."""
-        size = self._found.size if edges is None else edges
-        if not isinstance(size, Integral) or size < 0:
-            raise QkovError(f"edges is {edges!r}, but must be a whole number from 0 up.")
-        return pd.Series(self._runner.score(rows, columns, self._found.ranking[:size])._asdict())
+        """`kept` and `miss` on these rows: of this graph, or of a hypothesis of your own.
+
+        `edges` is a count from the ranking's start, some rows of `self.edges`, or a list of
+        (sender, receiver, input). `nodes` stands for every edge among them and the two ends.
+        """
+        if edges is not None and nodes is not None:
+            raise QkovError("Give edges or nodes, and not both.")
+        if edges is None:
+            edges = self._found.size if nodes is None else []
+        if isinstance(edges, pd.DataFrame):
+            edges = edges[["sender", "receiver", "input"]].to_numpy().tolist()
+        ranked = []
+        if isinstance(edges, Integral) and edges >= 0:
+            ranked, edges = self._found.ranking[: int(edges)], []
+        if not isinstance(edges, Iterable) or isinstance(edges, str):
+            raise QkovError(f"edges is {edges!r}, but must be a whole number from 0 up, or a list.")
+        from qkov.api.tasks import score_on_rows
+
+        nodes = [nodes] if isinstance(nodes, str) else nodes
+        score = self._runner.call({}, score_on_rows, rows, columns, ranked, edges, nodes)
+        return pd.Series(score._asdict())
 
     def figure(self) -> "Figure":
         if not self.explains_task:

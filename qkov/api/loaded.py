@@ -1,5 +1,6 @@
 """An opened model's tensors on one device."""
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,13 @@ import torch
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.corpus.work import mean_outputs
 from qkov.api.cache import SAMPLE_CORPUS, sample_means_file
-from qkov.api.opened import Opened
+from qkov.api.opened import MODEL, Opened
 from qkov.circuits.circuit import Tokens
+from qkov.circuits.components import Component
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
+from qkov.engine.baselines import Means
 from qkov.measures.description import Description
-from qkov.measures.mean_outputs import MeanOutputs
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
@@ -58,12 +60,23 @@ class Loaded:
         return Surrogate(self.model, self.factors, description)
 
     @cached_property
-    def means(self) -> MeanOutputs:
+    def means(self) -> Means:
         """The project's. With none, the sample corpus gives them, and the cache keeps them."""
         if stored := self.opened.means():
-            return MeanOutputs(_in_torch(stored))
+            return Means(_in_torch(stored), count=1)
 
         def write(file: Path) -> None:
             mean_outputs(self.model, SAMPLE).save(file)
 
-        return MeanOutputs.load(sample_means_file(self.opened.factors, write))
+        return Means.load(sample_means_file(self.opened.factors, write))
+
+    def prepare_for(self, components: Iterable[Component]) -> None:
+        """A head's value needs its bias, which formats before 5 left in the model's files alone."""
+        extras = self.model.weights.extras
+        if "b_V" not in extras and any(part in self.model.arch.heads() for part in components):
+            from qkov.models.load.checked import load_model
+
+            self.opened.require_same_model()
+            with torch.device("cpu"):
+                model, _ = load_model(self.opened.project / MODEL)
+            extras["b_V"] = model.weights.extras["b_V"].to(torch.get_default_device())

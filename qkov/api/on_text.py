@@ -1,45 +1,55 @@
 """Calls that run the model on a text. Each checks its arguments before torch is imported."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, cached_property
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, partial
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from qkov.analyses.prompts.params import Encoded, require_difference
+from qkov.api.activations import Activations
 from qkov.api.arguments import (
     OneHead,
     Token,
-    changes_by_name,
     first_token,
     one_head,
     position_in,
     token_ids,
     whole_number,
 )
+from qkov.api.change import Change, checked_change, shown_change
 from qkov.api.explanation import Explanation
 from qkov.api.input_notes import answer_notes, text_notes, warn_of
 from qkov.api.lookups import Lookups
 from qkov.circuits.arrays import Array
 from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
+from qkov.engine.address import parse_address
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
-    from qkov.api.changes import Changes
     from qkov.api.running import Runner
 
-TextOrTokens = str | Iterable[Token]
-Change = Mapping[Any, float | str] | None  # such as {"L9H9": 0, "MLP10": "mean"}
+TextOrIds = str | Iterable[int]
+Texts = TextOrIds | Iterable[TextOrIds]
 MOST_SEED = 2**32
-P = ParamSpec("P")
-R = TypeVar("R")
+
+
+def _as_texts(given: Any) -> tuple[list[Any], bool]:
+    """The texts that were given, and whether they came as a list. A list of numbers is one text."""
+    given = given.tolist() if hasattr(given, "tolist") else given  # an array, a tensor or a column
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given], False
+    items = list(given)
+    is_ids = not items or isinstance(items[0], Integral) or getattr(items[0], "ndim", None) == 0
+    return ([items], False) if is_ids else (items, True)
 
 
 class OnText(Lookups):
-    """A text is given as text or as ids, and is read after BOS, once.
+    """A text is a string, which is read after the model's BOS, or ids, which are run as they are.
 
-    A `change` acts at every position, and every later layer runs again.
+    `run`, `predict`, `losses` and `generate` also take a list of texts, and then give a list.
+    A `change` maps addresses to what becomes of them, and every later layer runs again.
     """
 
     @cached_property
@@ -47,17 +57,6 @@ class OnText(Lookups):
         from qkov.api.running import Runner
 
         return Runner(self._opened)
-
-    def _changed(
-        self,
-        change: Change,
-        work: "Callable[Concatenate[Changes, P], R]",
-        *args: P.args,
-        **named: P.kwargs,
-    ) -> R:
-        """`work` on the model with these changes."""
-        checked = changes_by_name(change.items()) if isinstance(change, Mapping) else change
-        return self._runner.changed(checked, work, *args, **named)
 
     def _next_token_probability(self, ids: list[int]) -> Callable[[int], float]:
         """By token id. The model runs when the first is asked for."""
@@ -68,62 +67,108 @@ class OnText(Lookups):
 
         return lambda token: probabilities()[token]
 
-    def _ids(self, text: TextOrTokens, extra: int = 0) -> list[int]:
-        given = text if isinstance(text, str) else token_ids(self._vocabulary, text, "text")
+    def _ids(self, text: TextOrIds, extra: int = 0) -> list[int]:
+        (one, *_), is_list = _as_texts(text)
+        if is_list:
+            raise QkovError("text is a list of texts, but this call takes one text, or its ids.")
+        given = one if isinstance(one, str) else token_ids(self._vocabulary, one, "text")
         return self._vocabulary.prompt(given, self._arch.context, "text", extra)
 
-    def tokens(self, text: TextOrTokens) -> list[str]:
-        """The tokens that the model reads, BOS included."""
-        return [self._vocabulary.labels[token] for token in self._ids(text)]
+    def _on_each(
+        self, change: Change, work: Any, ids: list[list[int]], n_new_tokens: int = 0
+    ) -> list[Any]:
+        """`work`'s result for each text, from batches."""
+        from qkov.api.predicting import in_batches
 
-    def attention(self, text: TextOrTokens, described: bool = False) -> Array:
+        return self._runner.call(checked_change(change), in_batches, work, ids, n_new_tokens)
+
+    def _labels(self, ids: list[int]) -> list[str]:
+        return [self._vocabulary.labels[token] for token in ids]
+
+    def tokens(self, text: TextOrIds) -> list[str]:
+        """The tokens that the model reads, BOS included."""
+        return self._labels(self._ids(text))
+
+    def run(
+        self, text: Texts, keep: str | Iterable[object] | None = None, change: Change = None
+    ) -> Any:
+        """The `Activations` at the addresses in `keep`, or of every part, as hooks see them."""
+        texts, is_list = _as_texts(text)
+        ids = list(map(self._ids, texts))
+        names = [keep] if isinstance(keep, str) else keep
+        addresses = None if names is None else [parse_address(name, "keep") for name in names]
+        if addresses == []:
+            raise QkovError('keep is empty. Name some parts, as in keep=["resid8", "L7H4@-1"].')
+        from qkov.api.predicting import kept_values
+
+        values = self._on_each(change, partial(kept_values, keep=addresses), ids)
+        kept = list(map(Activations, map(self._labels, ids), values))
+        return kept if is_list else kept[0]
+
+    def attention(self, text: TextOrIds, described: bool = False, change: Change = None) -> Array:
         """[layer, head, destination, source].
 
         With `described`, no layer runs: the patterns are those of a project's descriptions.
         """
         ids = self._ids(text)
-        return self._runner.attention(ids, described)
+        if described and change:
+            raise QkovError(
+                "Described patterns come from the tokens alone, so they take no change."
+            )
+        from qkov.api.predicting import attention
 
-    def predict(self, text: TextOrTokens, k: int = 10, change: Change = None) -> pd.DataFrame:
-        """The k likeliest next tokens: token_id, token, probability."""
-        ids = self._ids(text)
+        return self._runner.call(checked_change(change), attention, ids, described)
+
+    def predict(self, text: Texts, k: int = 10, change: Change = None) -> Any:
+        """A DataFrame of the k likeliest next tokens: token_id, token, probability."""
+        texts, is_list = _as_texts(text)
+        ids = list(map(self._ids, texts))
         k = whole_number(k, "k", 1, self._arch.vocab)
         from qkov.api.predicting import predict
 
-        likeliest = self._changed(change, predict, ids, k)
-        warn_of(text_notes(self._vocabulary, text, likeliest["token"].iloc[0]))
-        return likeliest
+        tables = self._on_each(change, partial(predict, k=k), ids)
+        for one, likeliest in zip(texts, tables, strict=True):
+            warn_of(text_notes(self._vocabulary, one, likeliest["token"].iloc[0]))
+        return tables if is_list else tables[0]
 
-    def losses(self, text: TextOrTokens, change: Change = None) -> Array:
-        """Minus the log-probability of each token after the first."""
-        ids = self._ids(text)
+    def losses(self, text: Texts, change: Change = None) -> Any:
+        """An array of minus the log-probability of each token after the first."""
+        texts, is_list = _as_texts(text)
+        ids = list(map(self._ids, texts))
         from qkov.api.predicting import losses
 
-        return self._changed(change, losses, ids)
+        arrays = self._on_each(change, losses, ids)
+        return arrays if is_list else arrays[0]
 
     def generate(
         self,
-        text: TextOrTokens,
+        text: Texts,
         tokens: int = 20,
         change: Change = None,
         temperature: float = 0,
         seed: int = 0,
-    ) -> str:
-        """The text of so many more tokens: each the likeliest, or drawn at a `temperature`."""
+    ) -> Any:
+        """The text of so many more tokens: each the likeliest, or drawn at a `temperature`.
+
+        A change's positions are the prompt's. One with none also acts on the new tokens.
+        """
         tokens = whole_number(tokens, "tokens", 0, MOST_PROMPT_TOKENS)
         seed = whole_number(seed, "seed", 0, MOST_SEED)
         if not isinstance(temperature, Real) or not temperature >= 0:
             raise QkovError(f"temperature is {temperature!r}, but must be a number from 0 up.")
-        ids = self._ids(text, extra=max(0, tokens - 1))
+        texts, is_list = _as_texts(text)
+        ids = [self._ids(one, extra=max(0, tokens - 1)) for one in texts]
         from qkov.api.predicting import generate
 
-        written = self._changed(change, generate, ids, tokens, temperature, seed)
-        warn_of(text_notes(self._vocabulary, text, written))
-        return written
+        write = partial(generate, n_tokens=tokens, temperature=temperature, seed=seed)
+        written = self._on_each(change, write, ids, tokens)
+        for one, more in zip(texts, written, strict=True):
+            warn_of(text_notes(self._vocabulary, one, more))
+        return written if is_list else written[0]
 
     def explain(
         self,
-        text: TextOrTokens,
+        text: TextOrIds,
         answer: Token | None = None,
         versus: Token | None = None,
         change: Change = None,
@@ -141,9 +186,10 @@ class OnText(Lookups):
             versus=first_token(self._vocabulary, versus, "versus"),
         )
         require_difference(self._vocabulary, ids.answer, ids.versus, "explain")
+        changes = checked_change(change)
         from qkov.api.explaining import explain
 
-        tables = self._changed(change, explain, ids, effects)
+        tables = self._runner.call(changes, explain, ids, effects)
         probability = self._next_token_probability(ids.text)
         notes = [
             *text_notes(self._vocabulary, text, tables["summary"]["answer"].iloc[0]),
@@ -151,11 +197,13 @@ class OnText(Lookups):
             *answer_notes(self._vocabulary, versus, "versus", probability),
         ]
         warn_of(notes)
-        return Explanation(self._arch, self._vocabulary.labels, tables, change or {}, notes)
+        return Explanation(
+            self._arch, self._vocabulary.labels, tables, shown_change(changes), notes
+        )
 
     def why(
         self,
-        text: TextOrTokens,
+        text: TextOrIds,
         head: OneHead,
         source: int,
         versus: int | None = None,
@@ -173,4 +221,4 @@ class OnText(Lookups):
         versus = None if versus is None else position_in(ids, versus, "versus")
         from qkov.api.predicting import why
 
-        return self._changed(change, why, ids, chosen, dest, source, versus)
+        return self._runner.call(checked_change(change), why, ids, chosen, dest, source, versus)

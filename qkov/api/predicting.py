@@ -1,64 +1,140 @@
-"""`Circuits.predict`, `losses`, `generate` and `why`, on token ids."""
+"""The calls of `Circuits` that run texts, on token ids. Most take a batch of one length."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Int
 from numpy.typing import NDArray
 from torch import Tensor
 
 from qkov.analyses.prompts.explanation import prediction_rows
-from qkov.api.changes import Changes
-from qkov.circuits.components import Head
+from qkov.api.changed_model import ChangedModel
+from qkov.circuits.components import AllNeurons, Component, End, Head, Neuron, Resid
+from qkov.engine.address import Address
+from qkov.engine.edits import as_hooked, locate
+from qkov.engine.sampling import Continuation
+from qkov.measures.terms import TOP_RUNG
 from qkov.measures.why import WHY_SITES, score_parts
-from qkov.models.run.cache import GrowingCache
-from qkov.models.run.changes import editing
+from qkov.models.run.model import BATCH_TOKENS, Model
 from qkov.runtime.errors import QkovError
 
-
-def _final(changes: Changes, ids: list[int]) -> Tensor:
-    return changes.loaded.model(ids, **editing(changes.edits(ids)))
-
-
-def predict(changes: Changes, ids: list[int], k: int) -> pd.DataFrame:
-    model = changes.loaded.model
-    return prediction_rows(model, model.logits(_final(changes, ids)[-1]), k)
+Batch = Int[Tensor, "text pos"]
+Floats = NDArray[np.float32]
+Result = TypeVar("Result")
 
 
-def losses(changes: Changes, ids: list[int]) -> NDArray[np.float32]:
-    if len(ids) < 2:
-        return np.zeros(0, np.float32)
-    targets = torch.tensor(ids[1:])
-    return changes.loaded.model.losses(_final(changes, ids)[:-1], targets).numpy(force=True)
+def in_batches(
+    changed: ChangedModel,
+    work: Callable[..., list[Result]],
+    texts: Sequence[list[int]],
+    n_new_tokens: int = 0,
+) -> list[Result]:
+    """`work`'s result for each text. Texts of one length run together, so none is padded."""
+    by_length: dict[int, list[int]] = {}
+    for place, ids in enumerate(texts):
+        by_length.setdefault(len(ids), []).append(place)
+    results: dict[int, Result] = {}
+    for length, places in by_length.items():
+        size = max(1, BATCH_TOKENS // (length + n_new_tokens))
+        for start in range(0, len(places), size):
+            batch = places[start : start + size]
+            ids = torch.tensor([texts[place] for place in batch])
+            results.update(zip(batch, work(changed, ids), strict=True))
+    return [results[place] for place in range(len(texts))]
+
+
+def _every_part(model: Model) -> list[Address]:
+    arch = model.arch
+    layers = range(arch.n_layers)
+    neurons = [AllNeurons(layer) for layer in layers if model.mlps.n_neurons(layer)]
+    streams = [Resid(layer) for layer in range(arch.n_layers + 1)]
+    parts: list[Component] = [End.EMBEDDING, *streams, *arch.heads(), *arch.mlps(), *neurons]
+    return list(map(Address, parts))
+
+
+def kept_values(
+    changed: ChangedModel, ids: Batch, keep: list[Address] | None
+) -> list[dict[Address, Floats]]:
+    """For each text. The logits are read off the final stream."""
+    model = changed.model
+    keep = keep or _every_part(model)
+    changed.loaded.prepare_for(address.component for address in keep)
+    final = Resid(model.arch.n_layers)
+    spots = [
+        locate(model, final if address.component is End.LOGITS else address.component).at(
+            address.indices(ids.shape[1], "keep")
+        )
+        for address in keep
+    ]
+    by_address = {}
+    for address, value in zip(keep, changed.run(ids).read(spots), strict=True):
+        part = address.component
+        shown = model.logits(value) if part is End.LOGITS else as_hooked(model, part, value)
+        by_address[address] = (shown[..., 0] if isinstance(part, Neuron) else shown).numpy(
+            force=True
+        )
+    return [
+        {address: rows[text] for address, rows in by_address.items()} for text in range(len(ids))
+    ]
+
+
+def predict(changed: ChangedModel, ids: Batch, k: int) -> list[pd.DataFrame]:
+    model = changed.model
+    last = changed.run(ids).trace.final[:, -1]
+    return [prediction_rows(model, row, k) for rows in model.logit_batches(last) for row in rows]
+
+
+def losses(changed: ChangedModel, ids: Batch) -> list[Floats]:
+    if ids.shape[1] < 2:
+        return list(np.zeros((len(ids), 0), np.float32))
+    final = changed.run(ids).trace.final
+    return list(changed.model.losses(final[:, :-1], ids[:, 1:].contiguous()).numpy(force=True))
+
+
+def _drawn(logits: Tensor, temperature: float, generator: torch.Generator) -> int:
+    if not temperature:
+        return int(logits.argmax())
+    p = ((logits.double() - logits.max()) / temperature).softmax(-1).cpu()
+    return int(p.multinomial(1, generator=generator))
 
 
 def generate(
-    changes: Changes, prompt: list[int], n_tokens: int, temperature: float, seed: int
-) -> str:
-    """Each step runs only the new token."""
-    model = changes.loaded.model
-    cache = GrowingCache.empty(model.arch, 1, len(prompt) + n_tokens)
-    generator = torch.Generator().manual_seed(seed)
-    ids = list(prompt)
-    n_run = 0
+    changed: ChangedModel, prompts: Batch, n_tokens: int, temperature: float, seed: int
+) -> list[str]:
+    """Each step runs only the new token. Every text has its own draws, as if it were alone."""
+    model = changed.model
+    n_texts, length = prompts.shape
+    continuation = Continuation(model, n_texts, length + n_tokens)
+    generators = [torch.Generator().manual_seed(seed) for _ in prompts]
+    ids = prompts
     for _ in range(n_tokens):
-        positions = torch.arange(n_run, len(ids))
-        embedding = model.embed(torch.tensor([ids[n_run:]]), positions)
-        hooks = editing(changes.edits(ids, start=n_run))
-        logits = model.logits(model.run_from(0, embedding, positions, cache, **hooks)[0, -1])
-        n_run = len(ids)
-        if temperature:
-            p = ((logits.double() - logits.max()) / temperature).softmax(-1).cpu()
-            ids.append(int(p.multinomial(1, generator=generator)))
-        else:
-            ids.append(int(logits.argmax()))
-    return model.vocabulary.continuation(prompt, ids[len(prompt) :])
+        run = changed.applied_to(continuation.step(ids[:, continuation.n_run :]), ids, length)
+        logits = model.logits(run.trace.final[:, -1])
+        new = [_drawn(row, temperature, own) for row, own in zip(logits, generators, strict=True)]
+        ids = torch.cat([ids, torch.tensor(new)[:, None]], dim=1)
+    return [model.vocabulary.continuation(text[:length], text[length:]) for text in ids.tolist()]
+
+
+def attention(changed: ChangedModel, ids: list[int], described: bool) -> Floats:
+    arch = changed.model.arch
+    batch = torch.tensor([ids])
+    if described:
+        surrogate = changed.loaded.surrogate
+        by_layer = [surrogate.patterns(layer, batch)[TOP_RUNG] for layer in range(arch.n_layers)]
+    else:
+        by_layer = changed.run(batch, "pattern").trace.pattern
+    no_layers = torch.zeros(0, arch.n_heads, len(ids), len(ids))
+    return torch.cat([no_layers, *by_layer]).numpy(force=True)
 
 
 def why(
-    changes: Changes, ids: list[int], head: Head, dest: int, source: int, versus: int | None
+    changed: ChangedModel, ids: list[int], head: Head, dest: int, source: int, versus: int | None
 ) -> pd.DataFrame:
     """The positions count from 0."""
-    model = changes.loaded.model
+    model = changed.model
     earliest = max(0, dest + 1 - model.arch.layers[head.layer].window)
     for key, position in {"source": source, "versus": versus}.items():
         if position is not None and not earliest <= position <= dest:
@@ -66,23 +142,18 @@ def why(
                 f"{key} is position {position}, but from position {dest}, {head} sees only "
                 f"{earliest} to {dest}. Choose one of those."
             )
-    if changes.how.get(head) == "described":
+    if changed.changes.get(Address(head)) == "described":
         raise QkovError(f"{head} is described, so no query or key decides where it looks.")
-    trace = model.trace(ids, *WHY_SITES, hooks=editing(changes.edits(ids)))
-    score, sides = score_parts(model, trace, head, dest, source, versus)
+    run = changed.run(torch.tensor(ids), *WHY_SITES)
+    score, sides = score_parts(run, head, dest, source, versus)
     rows = [
         (side, part, parts[part])
         for side, parts in sides.items()
         for part in sorted(parts, key=lambda part: -abs(parts[part]))
     ]
     table = pd.DataFrame(rows, columns=["side", "part", "score"])
-    attention = trace.pattern[head.layer][head.head, dest]
-    table.attrs.update(score=score, attention=float(attention[source]))
+    pattern = run.trace.pattern[head.layer][head.head, dest]
+    table.attrs.update(score=score, attention=float(pattern[source]))
     if versus is not None:
-        table.attrs.update(versus_attention=float(attention[versus]))
+        table.attrs.update(versus_attention=float(pattern[versus]))
     return table
-
-
-def pattern(changes: Changes, ids: list[int], head: Head) -> NDArray[np.float32]:
-    trace = changes.loaded.model.trace(ids, "pattern", hooks=editing(changes.edits(ids)))
-    return trace.pattern[head.layer][head.head].numpy(force=True)

@@ -1,22 +1,15 @@
-"""The API's calls that need torch, which is imported only when one is made."""
+"""The way into the API's calls that need torch, which is imported only when one is made."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Concatenate, ParamSpec, TypeVar
 
-import numpy as np
-import pandas as pd
 import torch
-from numpy.typing import NDArray
 
-from qkov.analyses.graph.scoring import Score
-from qkov.analyses.graph.work import Found
-from qkov.api.changes import Changes
-from qkov.api.graphing import graph_of_rows, score_on_rows
+from qkov.api.change import How
+from qkov.api.changed_model import ChangedModel
 from qkov.api.loaded import Loaded
 from qkov.api.opened import Opened
-from qkov.api.patching import patch_rows
-from qkov.api.rows import GivenRows
-from qkov.measures.terms import TOP_RUNG
+from qkov.engine.address import Address
 from qkov.runtime.device import on_device
 
 P = ParamSpec("P")
@@ -39,40 +32,12 @@ class Runner:
         return self.by_device[device]
 
     @on_device
-    def changed(
+    def call(
         self,
-        change: object,
-        work: Callable[Concatenate[Changes, P], R],
+        changes: Mapping[Address, How],
+        work: Callable[Concatenate[ChangedModel, P], R],
         *args: P.args,
         **named: P.kwargs,
     ) -> R:
         """`work` on the model with these changes."""
-        return work(Changes(self._loaded(), change), *args, **named)
-
-    @on_device
-    def attention(self, ids: list[int], described: bool) -> NDArray[np.float32]:
-        loaded = self._loaded()
-        arch = loaded.model.arch
-        batch = torch.tensor([ids])
-        if described:
-            heads = loaded.surrogate
-            by_layer = [heads.patterns(layer, batch)[TOP_RUNG] for layer in range(arch.n_layers)]
-        else:
-            by_layer = loaded.model.trace(batch, "pattern").pattern
-        no_layers = torch.zeros(0, arch.n_heads, len(ids), len(ids))
-        return torch.cat([no_layers, *by_layer]).numpy(force=True)
-
-    @on_device
-    def patch(
-        self, rows: GivenRows, sites: Sequence[str] | None, budget: int | str, columns: object
-    ) -> pd.DataFrame:
-        return patch_rows(self._loaded().model, rows, sites, budget, columns)
-
-    @on_device
-    def graph(self, rows: GivenRows, columns: object, settings: Mapping[str, object]) -> Found:
-        loaded = self._loaded()
-        return graph_of_rows(loaded.model, loaded.factors, rows, columns, settings)
-
-    @on_device
-    def score(self, rows: GivenRows, columns: object, edges: list[int]) -> Score:
-        return score_on_rows(self._loaded().model, rows, columns, edges)
+        return work(ChangedModel(self._loaded(), changes), *args, **named)

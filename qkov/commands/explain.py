@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand
@@ -12,6 +12,9 @@ from typer.core import TyperCommand
 from qkov.commands.chosen_model import ModelOption, open_model
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_text
+
+if TYPE_CHECKING:
+    from qkov.api.change import Change
 
 LONG_OPTION = re.compile(r"--\w[\w-]*")
 
@@ -43,16 +46,18 @@ def _standard_input() -> str:
     return text.replace("\r\n", "\n").removesuffix("\n")
 
 
-def _changes(flags: list[str]) -> dict[str, float | str]:
-    from qkov.api.arguments import change_from_text, changes_by_name
+def _changes(flags: list[str]) -> "Change":
+    from qkov.api.change import by_address, change_from_text
 
     changes = []
     for flag in ",".join(flags).split(",") if flags else []:
         part, has_value, how = flag.partition("=")
         if not has_value:
-            raise QkovError(f"--change is {flag!r}. Write it as L9H9=0, MLP10=mean or L5H5=2.")
+            raise QkovError(
+                f"--change is {flag!r}. Write it as L9H9=0, L5H5@-1=2 or 'MLP7N3050=Set(5)'."
+            )
         changes.append((part.strip(), change_from_text(how)))
-    return changes_by_name(changes)
+    return by_address(changes)
 
 
 def explain(
@@ -66,7 +71,10 @@ def explain(
     versus: Annotated[str | None, Option(help="Explain the answer's lead over this one.")] = None,
     change: Annotated[
         list[str] | None,
-        Option(help="L9H9=0, MLP10=mean, MLP10N2326=2 or L5H5=described. Repeat it for more."),
+        Option(
+            help="L9H9=0, MLP10=mean, L5H5=described, L7H4@-1=2, resid6@2:4=0 or "
+            "'MLP7N3050=Set(5)'. Repeat it for more."
+        ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print every part, for scripts.")] = False,
     html: Annotated[Path | None, Option(help="Also write a page, as one file.")] = None,

@@ -27,7 +27,7 @@ GUTTER = 4
 
 
 def most_pushing(parts: pd.DataFrame) -> pd.DataFrame:
-    whole = parts[parts["kind"].isin(["embedding", "head", "mlp"])]
+    whole = parts[parts["kind"].isin(["embedding", "head", "mlp", "stream"])]
     return strongest_first(whole, "push").head(PARTS_SHOWN)
 
 

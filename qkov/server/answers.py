@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from qkov.api import Circuits
-from qkov.api.arguments import change_from_text, one_head
-from qkov.api.predicting import pattern
+from qkov.api.arguments import one_head
+from qkov.api.change import Change, by_address, change_from_text
 from qkov.report.explorer.prompts import prompt_page
 from qkov.report.explorer.values import JsObject, plain, rounded
 from qkov.runtime.errors import QkovError
@@ -23,8 +23,8 @@ class Question(BaseModel):
     change: dict[str, str] = {}
 
     @property
-    def changes(self) -> dict[str, float | str]:
-        return {part: change_from_text(how) for part, how in self.change.items()}
+    def changes(self) -> Change:
+        return by_address((part, change_from_text(how)) for part, how in self.change.items())
 
     def check(self, circuits: Circuits) -> None:
         """Before it waits for its turn."""
@@ -61,7 +61,7 @@ class Attention(Question):
 
     def answer_from(self, circuits: Circuits) -> JsObject:
         head = one_head(circuits._arch, self.head)
-        attention = circuits._changed(self.changes, pattern, circuits._ids(self.text), head)
+        attention = circuits.attention(self.text, change=self.changes)[head]
         return {
             "tokens": circuits.tokens(self.text),
             "pattern": rounded(attention, ATTENTION_DIGITS),

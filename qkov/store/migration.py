@@ -56,13 +56,15 @@ def without_retired_keys(name: str, section: object) -> object:
     return {key: value for key, value in section.items() if f"{name}.{key}" not in RETIRED_KEYS}
 
 
-def table(name: str, file: Path, read: Callable[[Path], DataFrame]) -> DataFrame:
+def table(name: str, file: Path) -> DataFrame:
     """A table that was not yet made has no rows."""
     import pandas as pd  # which the readers of parameters and factors do without
 
+    from qkov.store.parquet import read_table
+
     if name in LATER_TABLES and not file.is_file():
         return pd.DataFrame(columns=list(LATER_TABLES[name])).astype(LATER_TABLES[name])
-    stored = read(file)
+    stored = read_table(file)
     later = LATER_COLUMNS.get(name, {})
     return stored.assign(**{column: how for column, how in later.items() if column not in stored})
 

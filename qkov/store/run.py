@@ -30,7 +30,7 @@ class Run:
     def table(self, name: str) -> pd.DataFrame:
         """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
         if name not in self._tables:
-            table = migration.table(name, self.data / f"{name}.parquet", read_table)
+            table = migration.table(name, self.data / f"{name}.parquet")
             if {"layer", "head"} <= set(table):
                 table["name"] = head_names(table)
             self._tables[name] = table

@@ -1,12 +1,13 @@
-// On the live page: switching parts off, and scaling them.
+// On the live page: switching parts off, scaling them, and setting them, anywhere or at some positions.
 "use strict";
 
 const HOWS = [["0", "switch off"], ["0.5", "halve"], ["2", "double"], ["mean", "set to its mean"]];
+const HOWS_WITH_A_NUMBER = [["Set", "set to a number"], ["Add", "add a number"]];
 const DESCRIBED_HOW = ["described", "replace by its description"];
 
-/** The address has them as L9H9:0,MLP10:mean. */
+/** The address has them as L9H9:0,resid6@2:4:mean,MLP7N3050:Set(5). */
 function changePairs(state) {
-  const pairs = state.get("change").split(",").filter(Boolean).map((pair) => pair.split(":"));
+  const pairs = state.get("change").split(",").filter(Boolean).map((pair) => pair.split(/:(?=[^:]*$)/));
   return pairs.map(([part, how = "0"]) => [partName(part), how]);
 }
 
@@ -14,7 +15,9 @@ const changesIn = (state) => new Map(changePairs(state));
 
 /** As qkov prints it, however it was typed. */
 function partName(typed) {
-  return findHead(typed)?.name ?? typed.trim().toUpperCase().replace("EMBEDDING", "embedding");
+  const [part, ...positions] = typed.trim().split("@");
+  const name = findHead(part)?.name ?? part.toLowerCase().replace(/^mlp.*/, (mlp) => mlp.toUpperCase());
+  return [name, ...positions].join("@");
 }
 
 const firstRepeated = (parts) => parts.find((part, index) => parts.indexOf(part) < index);
@@ -59,12 +62,21 @@ function changeChips(state) {
 
 function changeForm(state) {
   const hows = [...HOWS, ...(run.live.described ? [DESCRIBED_HOW] : [])];
-  const examples = run.mlps ? "L0H1, MLP0 or MLP0N5" : "L0H1";
+  const examples = run.mlps ? "L0H1@-1, MLP0N5 or resid1" : "L0H1@-1 or resid1";
   const part = el("input", { id: "part", placeholder: examples, required: "", ...AS_TYPED });
-  const how = menuOf("how", hows, "0", () => {});
+  const amount = el("input", { id: "amount", type: "number", step: "any", value: "1", required: "" });
+  const amountField = field("Number", amount);
+  const takesNumber = () => HOWS_WITH_A_NUMBER.some(([name]) => name === how.value);
+  const showAmount = () => {
+    amount.disabled = !takesNumber();
+    amountField.style.display = takesNumber() ? "" : "none";
+  };
+  const how = menuOf("how", [...hows, ...HOWS_WITH_A_NUMBER], "0", showAmount);
+  showAmount();
   const form = el("form", { class: "controls" },
     field("Change a part", part),
     field("How", how),
+    amountField,
     el("button", { id: "apply" }, "Apply"),
     el("datalist", { id: "hows" }, hows.map(([value]) => el("option", { value }))));
   const refusal = el("p", { id: "refusal", class: "warning", role: "alert", hidden: "" });
@@ -78,7 +90,7 @@ function changeForm(state) {
       refusal.textContent = `${twice} would be changed twice. Edit the change that it has, or name it once.`;
       return;
     }
-    changeParts(state, parts, how.value);
+    changeParts(state, parts, takesNumber() ? `${how.value}(${amount.value})` : how.value);
     part.value = "";
   };
   return form;

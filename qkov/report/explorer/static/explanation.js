@@ -1,7 +1,7 @@
 // One prediction, explained: for a prompt's page, the live page and a single file.
 "use strict";
 
-const COMPONENTS = { head: "All heads", mlp: "All MLPs", direct: "Direct path", bias: "Biases" };
+const COMPONENTS = { head: "All heads", mlp: "All MLPs", direct: "Direct path", stream: "Changed streams", bias: "Biases" };
 const WRITTEN_SHOWN = 4;
 
 const someTokens = (texts) =>
