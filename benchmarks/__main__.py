@@ -7,6 +7,7 @@ import sys
 import torch
 
 from benchmarks import (
+    activations,
     composition,
     copy_scores,
     graphs,
@@ -31,6 +32,7 @@ ROWS = {
     "selfrank": selfrank.lines,
     "copy": copy_scores.lines,
     "composition": composition.lines,
+    "run": activations.lines,
     "patching": patching.lines,
     "graphs": graphs.lines,
     "live": live.lines,

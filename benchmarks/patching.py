@@ -29,7 +29,7 @@ def lines(quick: bool) -> Iterator[Line]:
         return
     peer = measure(with_lens, chosen)
     agrees = torch.allclose(ours.answer, peer.answer, atol=1e-4)
-    note = "qkov also searches for a circuit; loading is not timed on either side"
+    note = "loading is not timed on either side"
     yield Line(work, PEER, ours, peer, "faster", 10, agrees, note)
 
     task = as_cells(rows[: 2 * N_ROWS])

@@ -12,8 +12,8 @@ from benchmarks.lines import Line
 from benchmarks.processes import Measured, command
 from qkov.runtime.errors import QkovError
 
-LAST_RELEASE = "7f33afb"
-TARGET = 1.2  # with the stages that have been added since
+LAST_RELEASE = "618bec7"
+TARGET = 1.2
 WORK = "Whole default run"
 PEER = f"the same at {LAST_RELEASE}"
 

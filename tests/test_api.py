@@ -130,7 +130,11 @@ def test_csv_keeps_a_formula_as_text(small):
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
+def test_the_tutorial_runs_and_shows_what_it_says(gpt2, tmp_path, monkeypatch):
+    from_model = Circuits.from_model
+    monkeypatch.setattr(
+        Circuits, "from_model", lambda name: Circuits(gpt2) if name == "gpt2" else from_model(name)
+    )
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     names = {}
@@ -144,3 +148,9 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch):
     assert names["explanation"].parts.set_index("component")["effect"][names["marker"]] > 1
     assert names["keys"]["score"].iloc[0] > names["why"].attrs["score"] / 2
     assert names["chances"][0] < names["chances"][1] / 5
+
+    on_last_token = names["heads"].query("position_name == 'the last token'")
+    assert on_last_token.nlargest(1, "effect")["node"].item() == "L10H9"
+    assert names["patched"].iloc[-1] > 1.5 * names["patched"].iloc[:-1].max()
+    assert names["probe"].iloc[:4].min() > names["probe"].iloc[4:].max()
+    assert names["steered"].startswith(" she")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from qkov.api import Circuits, QkovError
+from qkov.api import Circuits, QkovError, Set
 from qkov.api.input_notes import InputWarning, answer_notes, text_notes
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.commands.main import main
@@ -208,3 +208,13 @@ def test_an_answer_s_note_says_what_was_cut_and_the_likely_form(vocabulary, answ
 def test_a_last_space_is_no_mistake_before_a_digit_that_cannot_hold_it(vocabulary):
     assert list(text_notes(vocabulary, "4 + 5 = ", "9")) == []
     assert "ends in a space" in next(text_notes(vocabulary, "It is ", "iced"))
+
+
+def test_a_change_takes_positions_and_set(explain, small):
+    change = {"resid1@2:4": 0.5, "L1H2@-1": Set(3)}
+    expected = Circuits(small).explain(TEXT, " the", change=change, effects=False).probability
+    flags = ["--change", "resid1@2:4=0.5,l1h2@-1=set(3)"]
+    printed = json.loads(explain(TEXT, "--answer", " the", *flags, "--json"))
+    assert printed["change"] == {"resid1@2:4": 0.5, "L1H2@-1": "Set(3)"}
+    assert printed["probability"] == pytest.approx(expected)
+    assert "names no position" in explain(TEXT, "--change", "L1H2@99=0")

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import test_utils
 from playwright.sync_api import expect
 
-from qkov.api import Circuits
+from qkov.api import Circuits, Set
 from qkov.server.answers import SLOW
 from qkov.server.app import application
 from qkov.server.files import served_files
@@ -307,6 +307,21 @@ def test_a_part_is_not_changed_twice_by_the_form_or_the_address(page, server, ci
     expect(page.locator("#results [role=alert]")).to_contain_text("changes L1H2 twice")
     page.locator("#restore-L1H2").click()
     expect_probability(page, circuits, " stone")
+
+
+def test_the_live_page_takes_positions_and_sets_a_number(page, server, circuits):
+    open_live(page, server, answer=" stone")
+    expect(page.locator("#amount")).to_be_hidden()
+    page.locator("#part").fill("l0h1@4:6")
+    page.locator("#apply").click()
+    expect_probability(page, circuits, " stone", {"L0H1@4:6": 0})
+    page.select_option("#how", "Set")
+    page.locator("#amount").fill("0.5")
+    page.locator("#part").fill("L1H1@-1")
+    page.locator("#apply").click()
+    page.reload()
+    expect_probability(page, circuits, " stone", {"L0H1@4:6": 0, "L1H1@-1": Set(0.5)})
+    assert place_of(page)["change"] == "L0H1@4:6:0,L1H1@-1:Set(0.5)"
 
 
 def test_the_live_page_and_a_single_file_have_python_s_notes(page, server, circuits, tmp_path):

@@ -17,8 +17,8 @@ function measured({ tokens }) {
 }
 
 function finding({ summary, parts }) {
-  const pushesMost = parts?.pushing.find(({ push }) => push > 0);
-  const needsMost = parts?.needed.find(({ effect }) => effect > 0);
+  const pushesMost = parts.pushing.find(({ push }) => push > 0);
+  const needsMost = parts.needed.find(({ effect }) => effect > 0);
   return el("p", { id: "sentence" },
     "unchanged" in summary ? "The changed model gives " : "The model gives ",
     code(visible(summary.answer)), ` a probability of ${probability(summary.probability)}`,
@@ -33,7 +33,6 @@ function finding({ summary, parts }) {
 }
 
 function predictionsCard({ summary, predictions }, { answerCell = tokenNamed }) {
-  if (!predictions) return null;
   const isChanged = "unchanged" in summary;
   const cells = (row) => [
     answerCell(row.token),
@@ -60,7 +59,7 @@ function totalsCard(page) {
 }
 
 function lensCard({ lens }) {
-  if (!lens?.length) return null;
+  if (!lens.length) return null;
   const cells = ({ layer, rank, tokens }) =>
     [`${layer}`, rank.toLocaleString("en"), someTokens(tokens.slice(0, 2))];
   return section("lens", "If it stopped early",
@@ -80,7 +79,6 @@ function partsTable(rows, control, titles = [], cells = () => []) {
 }
 
 function strongParts(page, { partControl }) {
-  if (!page.parts) return null;
   const { pushing, needed, heads, neurons } = page.parts;
   const text = page.tokens.text;
   const controlIn = (list) => partControl && ((part) => partControl(part, list));
