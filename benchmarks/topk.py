@@ -21,8 +21,7 @@ from benchmarks.processes import Timed, measure, timed
 from qkov.circuits.circuit import EVERY
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
-from qkov.kernels.selfrank import self_rank
-from qkov.kernels.topk import top_k
+from qkov.kernels.topk import self_rank, top_k
 from qkov.measures.description import Description, load_description
 
 K = 10

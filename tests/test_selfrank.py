@@ -11,8 +11,7 @@ from torch import Tensor
 
 from qkov.kernels import cpu, strips
 from qkov.kernels.machine import BYTE_PRODUCTS, HEIGHT, WIDTH
-from qkov.kernels.selfrank import self_rank
-from qkov.kernels.topk import top_k
+from qkov.kernels.topk import self_rank, top_k
 
 SelfRank = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 

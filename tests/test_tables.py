@@ -11,7 +11,7 @@ from qkov import catalogue
 from qkov.analyses.eigen import work as eigen
 from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.circuits.factors import Factors
-from qkov.kernels.weighted import weighted_top_k
+from qkov.kernels.topk import weighted_top_k
 from qkov.store.parquet import read_origin
 from tests.made_models import ROOT, legacy_state
 from tests.projects import by_head, collect, params_of, run_stages, table

@@ -123,7 +123,7 @@ class FactoredCircuit:
         self, sources: Tensor, k: int, weights: Tensor, beside: int | None
     ) -> tuple[Tensor, Tensor]:
         """As `top`, less the row of `beside`, and with positive entries times their weights."""
-        from qkov.kernels.weighted import weighted_top_k
+        from qkov.kernels.topk import weighted_top_k
 
         rows = self.sources[sources]
         if beside is not None:
@@ -133,7 +133,7 @@ class FactoredCircuit:
 
     def copying(self, tokens: Tensor, k: int) -> dict[str, float]:
         """What the circuit does to each token's own entry. Ranks are for `tokens` alone."""
-        from qkov.kernels.selfrank import self_rank
+        from qkov.kernels.topk import self_rank
 
         rows = self.sources.whole
         columns = self.targets.whole.contiguous()

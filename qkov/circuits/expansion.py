@@ -6,7 +6,8 @@ several side by side, each head costs about half as much.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from qkov.circuits.arrays import library, times
@@ -41,20 +42,13 @@ class Expansions:
         return Factor(Tokens(self._latest[head]), scales=self._factors[head].scales)
 
 
-def _batches(factors: Mapping[Head, Factor]) -> list[list[Head]]:
+def _batches(factors: Mapping[Head, Factor]) -> Iterator[list[Head]]:
     """Runs of heads whose factors are made from the same tokens, and fit in one product."""
-    batches: list[list[Head]] = []
-    tokens = None
-    columns = 0
-    for head, factor in factors.items():
-        rank = factor.matrix.shape[1]
-        if factor.tokens is not tokens or columns + rank > BATCH_COLUMNS:
-            batches.append([])
-            tokens = factor.tokens
-            columns = 0
-        batches[-1].append(head)
-        columns += rank
-    return batches
+    for _, with_same_tokens in groupby(factors, key=lambda head: factors[head].tokens):
+        heads = list(with_same_tokens)
+        size = max(1, BATCH_COLUMNS // factors[heads[0]].matrix.shape[1])
+        for start in range(0, len(heads), size):
+            yield heads[start : start + size]
 
 
 def _multiply_out(batch: list[Factor]) -> list[Tensor]:

@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qkov.kernels import keys, screen
+from qkov.kernels import screen
 from qkov.kernels.machine import BYTE_PRODUCTS, COLUMN_REACH, HEIGHT, WIDTH
-from qkov.kernels.scans import Floats, Ints, count_better, keep_best, keep_best_screened
+from qkov.kernels.scans import EMPTY, Ints, count_better, decode, keep_best, keep_best_screened
+from qkov.kernels.screen import Floats
 
 Word = TypeVar("Word", np.float32, np.int32)
 
@@ -44,7 +45,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
     def keep(share: Ints, heaps: Ints) -> None:
         without_padding = heaps.reshape(-1, k)[: len(share)]
         best_first = np.flip(np.sort(without_padding), axis=1)
-        scores[share], ids[share] = keys.decode(best_first)
+        scores[share], ids[share] = decode(best_first)
 
     def scan_bytes(coded_rows: screen.Rows, coded: screen.Columns, share: Ints) -> None:
         padded = _padded(share)
@@ -52,7 +53,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
         budgets = np.full(padded.shape, len(right) // _COLUMNS_PER_RESCORE, np.int64)
         budgets.flat[len(share) :] = 0  # the padding
         floors = np.where(budgets > 0, np.float32(-np.inf), np.float32(np.nan))
-        heaps = np.full((*padded.shape, k), keys.EMPTY, np.int64)
+        heaps = np.full((*padded.shape, k), EMPTY, np.int64)
         keep_best_screened(
             panels, coded_rows, coded, left, right, padded, budgets, floors, heaps, _tile()
         )
@@ -63,7 +64,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
         padded = _padded(share)
         floors = np.full(padded.shape, -np.inf, np.float32)
         floors.flat[len(share) :] = np.inf  # the padding
-        heaps = np.full((*padded.shape, k), keys.EMPTY, np.int64)
+        heaps = np.full((*padded.shape, k), EMPTY, np.int64)
         keep_best(_panels(left[padded]), right, column_ids, floors, heaps, _tile())
         keep(share, heaps)
 
@@ -86,7 +87,7 @@ def screen_pays(n_rows: int, n_columns: int, depth: int, k: int) -> bool:
 
 
 def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
-    """See `qkov.kernels.selfrank.self_rank`, which checks the arguments.
+    """See `qkov.kernels.topk.self_rank`, which checks the arguments.
 
     Long columns go first, as the likeliest to win. After each span of columns the rows that have
     reached k are dropped, and the rest are packed into full panels again. Once few drop out, the

@@ -11,15 +11,17 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from qkov.kernels.jit import compiled
-from qkov.kernels.keys import encode, score_of
 from qkov.kernels.machine import HEIGHT, WIDTH
-from qkov.kernels.screen import Columns, Rows
+from qkov.kernels.screen import Columns, Floats, Rows
 from qkov.kernels.tile import bound_tile, lowest_bit, multiply_add, score_tile
 
-Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 _BLOCK_FLOATS = 48 * 1024  # of a block of columns
+# A key is a score and its column id in one int64, so that the better entry is the larger integer.
+_ID_BITS = 0xFFFFFFFF
+_MAGNITUDE_BITS = 0x7FFFFFFF
+EMPTY = -0x7F800000 << 32  # a score of minus infinity
 
 
 @compiled
@@ -171,3 +173,26 @@ def _replace_least(heaps: Ints, p: int, r: int, key: int) -> None:
         hole = child
         child = 2 * hole + 1
     heaps[p, r, hole] = key
+
+
+@register_jitable
+def encode(score: np.float32, column: int) -> int:
+    """Floats are sign and magnitude; as signed integers they sort properly, and -0 equals 0."""
+    bits = int(np.int64(np.float32(score).view(np.int32)))
+    ordered = bits if bits >= 0 else -(bits & _MAGNITUDE_BITS)
+    return (ordered << 32) | (_ID_BITS - column)  # so that a tie goes to the lower id
+
+
+@register_jitable
+def score_of(key: int) -> np.float32:
+    magnitude = np.int32(abs(key >> 32)).view(np.float32)
+    return magnitude if key >= 0 else -magnitude
+
+
+def decode(keys: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """The scores and the column ids."""
+    ordered = (keys >> 32).astype(np.int32)
+    magnitudes = np.abs(ordered).view(np.float32)
+    scores = np.where(ordered >= 0, magnitudes, -magnitudes)
+    ids = _ID_BITS - (keys & _ID_BITS)
+    return scores, ids

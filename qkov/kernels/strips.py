@@ -26,7 +26,7 @@ def top_k(rows: Tensor, columns: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def self_rank(rows: Tensor, columns: Tensor, own: Tensor, k: int) -> Tensor:
-    """See `qkov.kernels.selfrank.self_rank`, which checks the arguments. No row stops early."""
+    """See `qkov.kernels.topk.self_rank`, which checks the arguments. No row stops early."""
     ranks = rows.new_empty(len(rows), dtype=torch.int64)
     ids = torch.arange(len(columns), device=rows.device)
     for place, strip in _strips(rows, columns):

@@ -85,31 +85,15 @@ def bound_tile(
 @emitted
 def multiply_add(_typing: object, a: types.Type, b: types.Type, c: types.Type) -> Definition:
     """One step of one score, rounded as in `score_tile` on any machine that has `bound_tile`."""
-
-    def emit(
-        _context: BaseContext,
-        builder: ir.IRBuilder,
-        _signature: Signature,
-        args: Sequence[ir.Value],
-    ) -> ir.Value:
-        return builder.fma(*args)
-
-    return types.float32(types.float32, types.float32, types.float32), emit
+    signature = types.float32(types.float32, types.float32, types.float32)
+    return signature, lambda _context, builder, _signature, args: builder.fma(*args)
 
 
 @emitted
 def lowest_bit(_typing: object, mask: types.Type) -> Definition:
     """The position of the lowest set bit."""
-
-    def emit(
-        _context: BaseContext,
-        builder: ir.IRBuilder,
-        _signature: Signature,
-        args: Sequence[ir.Value],
-    ) -> ir.Value:
-        return builder.cttz(args[0], cgutils.false_bit)
-
-    return types.int64(types.uint64), emit
+    signature = types.int64(types.uint64)
+    return signature, lambda _context, builder, _, args: builder.cttz(*args, cgutils.false_bit)
 
 
 def _opened(
