@@ -1,8 +1,8 @@
 """From text to a tokenizer and batches. A batch depends on the seed and the step alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +47,7 @@ def train_tokenizer(files: list[Path], vocab: int, column: str | None = None) ->
     return tokenizer
 
 
-@dataclass(frozen=True)
-class SplitText:
+class SplitText(NamedTuple):
     train: Ids
     held_out: Ids  # whole windows, one per row
 
