@@ -137,15 +137,6 @@ def _entry(
         return new.rename(cache / f"{key}-{version}-{uuid4().hex[:8]}")
 
 
-def _build(name: str, revision: str, params: FactorParams, bos: bool, project: Path) -> None:
-    from qkov.analyses.factor.store import store_factors
-
-    fetch(name, revision, project / MODEL)
-    if not bos:
-        switch_off_bos(project / MODEL)
-    store_factors(project / MODEL, project / FACTORS, params)
-
-
 def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -> Path:
     """A model's factored project, made again if the code, its files or its revision changed."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
@@ -155,7 +146,12 @@ def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -
         return _contents(_code(FACTORS_CODE) + local_files(origin))
 
     def build(project: Path) -> None:
-        _build(origin, revision, params, bos, project)
+        from qkov.analyses.factor.store import store_factors
+
+        fetch(origin, revision, project / MODEL)
+        if not bos:
+            switch_off_bos(project / MODEL)
+        store_factors(project / MODEL, project / FACTORS, params)
         if version() != wanted:
             raise QkovError(f"The files in {name} changed while they were read. Try again.")
 

@@ -15,12 +15,12 @@ from itertools import cycle, islice
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from torch import Tensor
 from torch.nn import Module
 from torch.overrides import TorchFunctionMode
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
+from qkov.models.load.published import empty_model
 from qkov.models.load.selfcheck import SAMPLE, TOLERANCE
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
@@ -49,14 +49,6 @@ def savable_config(config: Any) -> Any:
     if config._attn_implementation == "sdpa" and getattr(config, "attn_logit_softcapping", None):
         config.attn_logit_softcapping = None  # which that routine does not apply
     return config
-
-
-def empty_model(config: Any) -> Any:
-    """With the buffers that the config gives, and no weights."""
-    with init_empty_weights():
-        return AutoModelForCausalLM.from_config(
-            copy.deepcopy(config), dtype=torch.float32, attn_implementation="eager"
-        )
 
 
 def _is_foreign(code: Any) -> bool:

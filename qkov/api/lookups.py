@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby, product
 from os import PathLike
 from pathlib import Path
@@ -113,7 +114,8 @@ class Lookups:
         """
         pairs = list(pairs)
         labels = self._vocabulary.labels
-        ids = [self._pair_ids(source, output) for source, output in pairs]
+        id_of = partial(token_id, self._vocabulary)
+        ids = [(id_of(source, "source"), id_of(output, "output")) for source, output in pairs]
         self._warn_of_bare_words([word for pair in pairs for word in pair])
         chosen = chosen_heads(self._arch, heads)
         table = []
@@ -134,11 +136,6 @@ class Lookups:
     def _factors(self) -> Factors:
         self._opened.require_intact()
         return self._opened.factors
-
-    def _pair_ids(self, source: Token, output: Token) -> tuple[int, int]:
-        source_id = token_id(self._vocabulary, source, "source")
-        output_id = token_id(self._vocabulary, output, "output")
-        return source_id, output_id
 
     def _warn_of_bare_words(self, tokens: list[Token]) -> None:
         """Of the first word that lacks a leading space, and would be one token with it."""

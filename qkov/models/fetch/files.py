@@ -5,9 +5,8 @@ import sys
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from qkov.models.fetch.layout import Chooser, model_files, resolve_alias, tokenizer_files
+from qkov.models.fetch.layout import files_in, model_files, resolve_alias, tokenizer_files
 from qkov.models.fetch.params import ModelParams
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import replacing, write_json
@@ -18,14 +17,6 @@ KEY = "params.yaml: model.name"
 WATCHED = Path("models")  # the fetch stage depends on it
 LINKS = WATCHED / ".links-safe-to-delete"
 LFS_POINTER = b"version https://git-lfs"
-
-
-class Located(NamedTuple):
-    """Where the files of a model, or of its tokenizer, now lie."""
-
-    files: dict[str, Path]  # by name
-    local: dict[str, Path]  # those of them that are in a folder of the user's
-    source: dict[str, str]  # what source.json says of a download
 
 
 def local_folder(name: str) -> Path | None:
@@ -42,11 +33,6 @@ def local_folder(name: str) -> Path | None:
             "the files that are in git."
         )
     return None
-
-
-def _from_folder(folder: Path, choose: Chooser) -> dict[str, Path]:
-    names = choose([file.name for file in folder.iterdir()], folder.joinpath)
-    return {name: folder / name for name in names}
 
 
 def _note_newer_weights(files: dict[str, Path]) -> None:
@@ -86,43 +72,17 @@ def watch(files: dict[str, Path]) -> None:
             ) from None
 
 
-def _find_model(name: str, revision: str, folder: Path | None) -> Located:
-    choose = partial(model_files, name)
-    if folder:
-        files = _from_folder(folder, choose)
-        return Located(files, local=files, source={})
-
-    from qkov.models.fetch import hub  # whose client is half of this stage's imports
-
-    repo = resolve_alias(name)
-    snapshot = hub.download(repo, revision, choose, KEY)
-    return Located(snapshot.files, local={}, source={"repository": repo, "commit": snapshot.commit})
-
-
 def _tokenizer_name(files: dict[str, Path]) -> str:
-    """The tokenizer that the config names. Empty if the model's own files hold one."""
+    """The tokenizer that the config names. Empty if these files hold one."""
     if tokenizer_files(list(files)):
         return ""
     return str(read_json(files["config.json"])["tokenizer_name"])
 
 
-def _find_tokenizer(name: str, model_folder: Path | None) -> Located:
-    """The tokenizer that the config names: in a folder beside the model, or on the hub."""
-
-    def choose(names: list[str], _: object) -> list[str]:
-        if chosen := tokenizer_files(names):
-            return chosen
-        raise QkovError(f"{KEY}: its tokenizer_name, {name}, has no tokenizer.json.")
-
-    if model_folder and (model_folder / name).is_dir():
-        files = _from_folder(model_folder / name, choose)
-        return Located(files, local=files, source={})
-
-    from qkov.models.fetch import hub
-
-    snapshot = hub.download(name, "main", choose, f"{KEY}: its tokenizer")
-    source = {"tokenizer": name, "tokenizer_commit": snapshot.commit}
-    return Located(snapshot.files, local={}, source=source)
+def _named_tokenizer_files(tokenizer: str, names: list[str], _get: object) -> list[str]:
+    if chosen := tokenizer_files(names):
+        return chosen
+    raise QkovError(f"{KEY}: its tokenizer_name, {tokenizer}, has no tokenizer.json.")
 
 
 def local_files(name: str) -> list[Path]:
@@ -130,9 +90,9 @@ def local_files(name: str) -> list[Path]:
     folder = local_folder(name)
     if folder is None:
         return []
-    files = _from_folder(folder, partial(model_files, name))
+    files = files_in(folder, partial(model_files, name))
     if (tokenizer := _tokenizer_name(files)) and (folder / tokenizer).is_dir():
-        files |= _find_tokenizer(tokenizer, folder).local
+        files |= files_in(folder / tokenizer, partial(_named_tokenizer_files, tokenizer))
     return list(files.values())
 
 
@@ -153,18 +113,24 @@ def hub_has_moved_on(source: dict[str, str]) -> bool:
 
 def fetch(name: str, revision: str, out: Path) -> dict[str, Path]:
     """Copy the model to `out`, with source.json. Returns the files that came from a folder."""
-    folder = local_folder(name)
-    model = _find_model(name, revision, folder)
-    tokenizer = Located(files={}, local={}, source={})
-    if tokenizer_name := _tokenizer_name(model.files):
-        tokenizer = _find_tokenizer(tokenizer_name, folder)
-
-    files = model.files | tokenizer.files
-    local = model.local | tokenizer.local
+    local = {file.name: file for file in local_files(name)}
     source = ModelParams(name=name, revision=revision).recorded()
     if local:
+        files = dict(local)
         source["sha256"] = digest_of(local.values())
-    source |= model.source | tokenizer.source
+    else:
+        from qkov.models.fetch import hub  # whose client is half of this stage's imports
+
+        repo = resolve_alias(name)
+        commit, files = hub.download(repo, revision, partial(model_files, name), KEY)
+        source |= {"repository": repo, "commit": commit}
+    if tokenizer := _tokenizer_name(files):
+        from qkov.models.fetch import hub
+
+        choose = partial(_named_tokenizer_files, tokenizer)
+        snapshot = hub.download(tokenizer, "main", choose, f"{KEY}: its tokenizer")
+        files |= snapshot.files
+        source |= {"tokenizer": tokenizer, "tokenizer_commit": snapshot.commit}
 
     _note_newer_weights(local)
     for path in files.values():

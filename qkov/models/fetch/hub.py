@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
 from huggingface_hub.utils import parse_ratelimit_headers
 
-from qkov.models.fetch.layout import LAST_FILE, Chooser, tokenizer_files
+from qkov.models.fetch.layout import LAST_FILE, Chooser, files_in, tokenizer_files
 from qkov.runtime.errors import QkovError
 
 NAME_ADVICE = "Give a hub id such as gpt2, a TransformerLens alias, or a folder that exists."
@@ -24,8 +23,7 @@ BRIEF_SECONDS = 5
 SHORT_COMMIT = 12  # digits
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """Files of one commit, in the hub's cache."""
 
     commit: str
@@ -155,13 +153,12 @@ def cached_snapshot(repo: str, revision: str) -> Path:
 def _from_cache(repo: str, revision: str, choose: Chooser) -> Snapshot | None:
     folder = cached_snapshot(repo, revision)
     try:
-        names = choose([file.name for file in folder.iterdir()], folder.joinpath)
+        files = files_in(folder, choose)
     except (QkovError, OSError):
         return None
-    files = {name: folder / name for name in names}
     needed = list(files.values())
     # A tokenizer loads without its settings, but then it may lose its BOS.
-    if tokenizer_files(names) and not _absence_note(repo, folder.name).exists():
+    if tokenizer_files(list(files)) and not _absence_note(repo, folder.name).exists():
         needed.append(folder / LAST_FILE)
     is_whole = all(file.is_file() and not _is_damaged(file) for file in needed)
     return Snapshot(commit=folder.name, files=files) if is_whole else None

@@ -18,6 +18,11 @@ OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
 Chooser = Callable[[list[str], Callable[[str], Path]], list[str]]
 
 
+def files_in(folder: Path, choose: Chooser) -> dict[str, Path]:
+    names = choose([file.name for file in folder.iterdir()], folder.joinpath)
+    return {name: folder / name for name in names}
+
+
 def resolve_alias(name: str) -> str:
     """The hub id for a TransformerLens alias, read from its registry without the slow import."""
     spec = find_spec("transformer_lens")

@@ -11,6 +11,7 @@ from qkov.circuits.architecture import Architecture
 from qkov.circuits.weights import READERS, Weights
 from qkov.models.run.norms import centre
 
+USUAL_EPS = 1e-5  # of a norm
 LEAST_GAIN = 1e-12  # in place of 0, so that a gain can be divided out again
 
 
@@ -44,8 +45,8 @@ class Unembedding(NamedTuple):
     mean: Tensor  # of W_U's columns, and then of b_U, before they were centred
 
 
-def _centred(arch: Architecture, written: Tensor) -> Tensor:
-    """A LayerNorm never sees the stream's mean."""
+def as_read(arch: Architecture, written: Tensor) -> Tensor:
+    """A LayerNorm never sees the stream's mean, so the processed weights leave it out."""
     return centre(written) if arch.norm == "layer" else written
 
 
@@ -72,7 +73,7 @@ def _fold_layer(arch: Architecture, layer: Attention) -> dict[str, Tensor]:
         "Q": _with_norm(arch, layer.norm, layer.query),
         "K": _with_norm(arch, layer.norm, layer.key),
         "V": _with_norm(arch, layer.norm, layer.value),
-        "O": Linear(_centred(arch, layer.out.W), _centred(arch, layer.out.b)),
+        "O": Linear(as_read(arch, layer.out.W), as_read(arch, layer.out.b)),
     }
     tensors = {}
     for name, gain in layer.gains.items():
@@ -131,9 +132,9 @@ def fold(
     extras = _fold_layers(arch, layers)
     matrices = {name: extras.pop(name, empty) for name, empty in _without_layers(arch).items()}
     if arch.positions == "learned":
-        positions = {"W_pos": _centred(arch, positions["W_pos"]).clone()}
+        positions = {"W_pos": as_read(arch, positions["W_pos"]).clone()}
     extras |= positions
     if arch.logit_cap:
         extras["U_mean"] = unembedding.mean
-    W_E = _centred(arch, W_E[: arch.vocab])
+    W_E = as_read(arch, W_E[: arch.vocab])
     return Weights(arch, W_E, unembedding.W_U, unembedding.b_U, **matrices, extras=extras)

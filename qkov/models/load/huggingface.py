@@ -12,7 +12,7 @@ from qkov.circuits.mlp_files import MlpFiles
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load import families
 from qkov.models.load.families import UnknownLayout, find, need, read_linear, read_norm, setting
-from qkov.models.load.fold import Attention, fold, fold_unembedding
+from qkov.models.load.fold import USUAL_EPS, Attention, fold, fold_unembedding
 from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import Reference, refuse, sample_ids
 from qkov.models.load.tokenizer import fitted, published_vocabulary
@@ -21,7 +21,6 @@ from qkov.models.run.model import Model
 from qkov.runtime.errors import is_out_of_memory
 from qkov.store.stored import read_json
 
-USUAL_EPS = 1e-5
 MODEL_CODE = ("transformers.", "torch.nn.", "huggingface_hub.")  # the last checks configs
 
 

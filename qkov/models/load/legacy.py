@@ -14,7 +14,7 @@ from qkov.circuits.architecture import Architecture, Layer
 from qkov.circuits.mlp_files import MlpFiles
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.models.load.checkpoint import read_checkpoint
-from qkov.models.load.fold import Attention, Linear, Norm, fold, fold_unembedding
+from qkov.models.load.fold import USUAL_EPS, Attention, Linear, Norm, fold, fold_unembedding
 from qkov.models.load.selfcheck import Reference, sample_ids
 from qkov.models.load.tokenizer import fitted, legacy_vocabulary
 from qkov.models.run.mlp import Mlps
@@ -22,7 +22,6 @@ from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_json
 
-USUAL_EPS = 1e-5
 # Settings that would change the model, and that no tensor would give away.
 FIXED = {
     "final_rms": (False,),
@@ -68,7 +67,8 @@ def _check_fixed(file: Path, config: dict[str, Any]) -> None:
             )
 
 
-def _settings(file: Path, config: dict[str, Any]) -> Settings:
+def _settings(file: Path) -> Settings:
+    config = read_json(file)
     if wrong := [key for key in Sizes._fields if not isinstance(config.get(key), int)]:
         raise QkovError(f"{file} needs a whole number for {', '.join(wrong)}.")
     named_norm = str(config.get("normalization", config.get("normalization_type")))
@@ -208,9 +208,7 @@ def _positions(arch: Architecture, W_pos: Tensor, layers: list[Attention]) -> di
 
 
 def load_legacy(folder: Path) -> tuple[Model, Reference]:
-    config_file = folder / "config.json"
-    config = read_json(config_file)
-    settings = _settings(config_file, config)
+    settings = _settings(folder / "config.json")
     state = _read_state(folder, settings)
     vocabulary = fitted(legacy_vocabulary(folder), settings.sizes.d_vocab, folder)
     arch = _architecture(folder, settings, state, vocabulary)

@@ -1,5 +1,6 @@
 """A model as transformers runs it, with one part at a time in memory and in 32 bits."""
 
+import copy
 import re
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,14 @@ from qkov.runtime.errors import QkovError
 
 Part = TypeVar("Part", bound=Module)
 LAYER_IN_NAME = re.compile(r"(?:^|\.)(?:h|layers)\.(\d+)\.")
+
+
+def empty_model(config: Any) -> Any:
+    """With the buffers that the config gives, and no weights."""
+    with init_empty_weights():
+        return AutoModelForCausalLM.from_config(
+            copy.deepcopy(config), dtype=torch.float32, attn_implementation="eager"
+        )
 
 
 def _check_names(
@@ -87,13 +96,6 @@ def _mapped_weights(
     return {weight: place_of[identity(weight)] for weight in mapped}
 
 
-def _keep_input(
-    into: list[Tensor], _: Module, inputs: tuple[Tensor, ...], named: dict[str, Tensor]
-) -> None:
-    batch = inputs[0] if inputs else named["hidden_states"]
-    into.append(batch[0].clone())
-
-
 def _keep_output(
     into: list[Tensor], _: Module, _inputs: object, output: Tensor | tuple[Tensor, ...]
 ) -> None:
@@ -106,8 +108,7 @@ class Published:
         tensors, places = read_checkpoint(folder)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         config.return_dict = config.get_text_config().return_dict = True
-        with init_empty_weights():
-            empty = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        empty = empty_model(config)
         self.module, report = type(empty).from_pretrained(
             None,
             config=config,
@@ -164,8 +165,12 @@ class Published:
     def run(self, ids: list[int]) -> Reference:
         stream: list[Tensor] = []  # before the first block, and after each
         written: list[Tensor] = []  # by each attention layer
+
+        def keep_first(_: Module, inputs: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
+            batch = inputs[0] if inputs else named["hidden_states"]
+            stream.append(batch[0].clone())
+
         with self._widening_in_turn(), ExitStack() as hooks:
-            keep_first = partial(_keep_input, stream)
             first = self.blocks[0]
             hooks.enter_context(first.register_forward_pre_hook(keep_first, with_kwargs=True))
             for block in self.blocks:

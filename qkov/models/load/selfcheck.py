@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.models.load.fold import as_read
 from qkov.models.run.hooks import Recorded
 from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
@@ -45,11 +46,6 @@ def _error(rebuilt: Tensor, real: Tensor, size: Tensor) -> Tensor:
     return torch.div((rebuilt - real).norm(dim=-1), size.norm(dim=-1).clamp(min=1e-12))
 
 
-def _as_read(model: Model, stream: Tensor) -> Tensor:
-    """A LayerNorm never sees the stream's mean, so the processed weights leave it out."""
-    return centre(stream) if model.arch.norm == "layer" else stream
-
-
 def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor]:
     """Each part starts from the real values, so that one part's error is not blamed on the next."""
     before = real.stream[layer]
@@ -64,8 +60,8 @@ def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor
     hooks = ours.recording(["query", "key", "output"], {})
     hooks["pattern"] = swap_pattern
     our_after = model.run_layer(layer, before, **hooks)
-    our_written = _as_read(model, model.attention.project_out(layer, ours.output[0]))
-    our_added = _as_read(model, our_after - before)
+    our_written = as_read(model.arch, model.attention.project_out(layer, ours.output[0]))
+    our_added = as_read(model.arch, our_after - before)
 
     # Rounding scores to float32 accounts for nothing in most models. Pythia's reach 75,000, where
     # the model's own attention differs by 0.002 between float32 and float64.
@@ -74,8 +70,8 @@ def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor
     pattern_error = _error(ours.pattern[0], real_pattern, real_pattern)
     # What a block adds is a difference of larger vectors, and carries their rounding error.
     carried = 1e-3 * (before.abs() + after.abs())
-    written = _as_read(model, real.written[layer])
-    added = _as_read(model, after - before)
+    written = as_read(model.arch, real.written[layer])
+    added = as_read(model.arch, after - before)
     return {
         "attention patterns": (pattern_error - rounding).clamp(min=0),
         "head outputs": _error(our_written, written, written.abs() + carried),
@@ -85,10 +81,10 @@ def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor
 
 def check_rebuild(model: Model, real: Reference) -> dict[str, float]:
     """The largest relative error of each kind, all of which are within TOLERANCE."""
-    embedding = _as_read(model, real.stream[0])
+    embedding = as_read(model.arch, real.stream[0])
     logits = centre(real.logits[:, : model.arch.vocab])
     parts = [
-        {"embeddings": _error(_as_read(model, model.embed(real.ids)), embedding, embedding)},
+        {"embeddings": _error(as_read(model.arch, model.embed(real.ids)), embedding, embedding)},
         *(_layer_errors(model, layer, real) for layer in range(model.arch.n_layers)),
         {"logits": _error(model.logits(real.stream[-1]), logits, logits)},
     ]
