@@ -22,8 +22,7 @@ stages:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
-           qkov/measures/corpus.py, qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/spread.py,
-           qkov/measures/trust.py,
+           qkov/measures/corpus.py, qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
@@ -32,8 +31,7 @@ stages:
   describe:
     cmd: python -m stages.describe
     deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/distances.py, qkov/measures/lift.py, qkov/measures/resting.py,
-           qkov/measures/resting_rule.py, qkov/measures/slopes.py, qkov/measures/spread.py,
+           qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/slopes.py,
            qkov/measures/surrogate.py, qkov/measures/terms.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats]
@@ -43,7 +41,7 @@ stages:
   tables:
     cmd: python -m stages.tables
     deps: [stages/tables.py, qkov/analyses/tables, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/lift.py, qkov/measures/terms.py,
+           qkov/measures/terms.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe]
     params: [tables]
@@ -51,8 +49,7 @@ stages:
 
   examples:
     cmd: python -m stages.examples
-    deps: [stages/examples.py, qkov/analyses/examples, qkov/measures/description.py, qkov/measures/lift.py,
-           qkov/measures/terms.py,
+    deps: [stages/examples.py, qkov/analyses/examples, qkov/measures/description.py, qkov/measures/terms.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor, data/describe/description.safetensors]
     params: [examples, tables.ranking]
@@ -69,9 +66,8 @@ stages:
   tokens:
     cmd: python -m stages.tokens
     deps: [stages/tokens.py, qkov/analyses/tokens, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/lift.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
-           qkov/report/explorer/ranked.py, qkov/report/explorer/shards.py, qkov/report/explorer/values.py,
-           qkov/report/tokens.py,
+           qkov/measures/terms.py, qkov/measures/thresholds.py, qkov/report/explorer/rows.py,
+           qkov/report/explorer/values.py, qkov/report/tokens.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels,
            data/factor, data/corpus_stats, data/describe, data/eigen/heads.parquet]
     params: [tokens]
@@ -79,7 +75,7 @@ stages:
 
   positional:
     cmd: python -m stages.positional
-    deps: [stages/positional.py, qkov/analyses/positional, qkov/measures/corpus.py, qkov/measures/positions.py,
+    deps: [stages/positional.py, qkov/analyses/positional, qkov/measures/corpus.py, qkov/measures/distances.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [positional]
@@ -109,7 +105,7 @@ stages:
     deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
            qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
            qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
-           qkov/measures/resting.py, qkov/measures/spread.py, qkov/measures/tasks.py,
+           qkov/measures/corpus.py, qkov/measures/resting.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${patching.path}", data/model, data/factor, data/patching/summary.parquet]
     params: [graph, patching]
@@ -143,7 +139,7 @@ stages:
   induction:
     cmd: python -m stages.induction
     deps: [stages/induction.py, qkov/analyses/induction, qkov/analyses/eigen/params.py,
-           qkov/measures/positions.py, qkov/measures/resting.py,
+           qkov/measures/distances.py, qkov/measures/resting.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run, qkov/engine,
            data/model, data/factor, data/composition]
     params: [induction, eigen]
@@ -152,7 +148,7 @@ stages:
   paths:
     cmd: python -m stages.paths
     deps: [stages/paths.py, qkov/analyses/paths, qkov/measures/corpus.py, qkov/measures/resting.py,
-           qkov/measures/spread.py, qkov/measures/trust.py,
+           qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run,
            data/model, data/factor, data/corpus_stats]
     params: [paths]
@@ -187,7 +183,8 @@ stages:
 
   explorer:
     cmd: python -m stages.explorer
-    deps: [stages/explorer.py, qkov/report, qkov/measures/tasks.py, qkov/measures/thresholds.py,
+    deps: [stages/explorer.py, qkov/measures/tasks.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
+           qkov/report,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/graph,

@@ -1,5 +1,5 @@
 from qkov.analyses.describe.params import DescribeParams
-from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.text import split_corpus
 from qkov.analyses.describe.work import analyse
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus

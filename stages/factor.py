@@ -1,6 +1,5 @@
 from qkov.analyses.factor.params import FactorParams
-from qkov.analyses.factor.store import store_factors
-from qkov.analyses.factor.work import analyse
+from qkov.analyses.factor.work import analyse, store_factors
 from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.runtime.stage import run_stage

@@ -1,5 +1,5 @@
+from qkov.analyses.tables.blocks import Resume
 from qkov.analyses.tables.params import TablesParams
-from qkov.analyses.tables.resume import Resume
 from qkov.analyses.tables.work import analyse
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus

@@ -3,7 +3,7 @@ from qkov.analyses.tokens.work import analyse
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
-from qkov.report.explorer.shards import write_shards
+from qkov.report.explorer.rows import write_shards
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
 from qkov.store.parquet import write_tables

@@ -9,15 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qkov.analyses.describe import newton
+from qkov.analyses.describe import weighing
 from qkov.analyses.describe.effects import ablate, effect_columns, estimate
 from qkov.analyses.describe.examples import gains
-from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.maps import Regression
-from qkov.analyses.describe.newton import CrossEntropy, Pairs, minimise
-from qkov.analyses.describe.reading import CorpusReader
-from qkov.analyses.describe.sampling import TEMPERATURE, sample
-from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.fit import Regression
+from qkov.analyses.describe.text import TEMPERATURE, CorpusReader, LayerInputs, sample, split_corpus
+from qkov.analyses.describe.weighing import CrossEntropy, Pairs, minimise
 from qkov.analyses.describe.work import analyse
 from qkov.api import Circuits, QkovError
 from qkov.circuits.components import Head
@@ -181,7 +178,7 @@ def test_a_resting_head_is_not_stranded_by_a_step_that_helps_but_is_too_long(mon
     objective = CrossEntropy(is_first[:, None], real, Pairs(torch.ones(1, 128, dtype=torch.bool)))
     by_hand = np.log(0.95 / 0.05 * 127)
     assert minimise(objective, torch.zeros(1)).item() == pytest.approx(by_hand, abs=0.05)
-    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    monkeypatch.setattr(weighing, "MOST_STEPS", 1)
     assert by_hand < minimise(objective, torch.zeros(1)).item() < 2 * by_hand
 
 
@@ -230,7 +227,7 @@ def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):
     (slope,) = torch.autograd.grad(logits.log_softmax(-1)[99], final)
     written = (values - values[1:].mean(0)) @ model.weights.W_O[1, 2]
     expected = trace.pattern[1][0, 2, 4] * (written @ slope)
-    slopes = CorpusReader(model, n_tokens=6).next_token_slopes(ids, trace.final.detach())
+    slopes = CorpusReader(model, n_tokens=6).examples.next_token_slopes(ids, trace.final.detach())
     by_layer = list(gains(model, is_text(trace), trace, slopes))
     assert torch.allclose(by_layer[1][0, 2, 4], expected, atol=1e-5)
 

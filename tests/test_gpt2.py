@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from qkov.analyses.describe import fit
-from qkov.analyses.describe.maps import Regression
+from qkov.analyses.describe.fit import Regression
 from qkov.analyses.describe.weighing import draw_queries, term_weights
 from qkov.analyses.factor.params import FactorParams
 from qkov.analyses.factor.work import factorise
@@ -21,8 +21,8 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.tasks import encode_row
-from qkov.measures.positions import attention_from_positions
-from qkov.measures.resting_rule import RestingRule
+from qkov.measures.distances import attention_from_positions
+from qkov.measures.resting import RestingRule
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
 from tests.projects import ROOT, by_head, call, run_stages, table

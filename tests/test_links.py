@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch.nn import LayerNorm
 
-from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.reading import CorpusReader
+from qkov.analyses.describe.text import CorpusReader, LayerInputs
 from qkov.models.run.model import Model
 from tests.made_models import TODAY, VOCAB
 from tests.projects import collect

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.text import split_corpus
 from qkov.api import Circuits, QkovError
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model

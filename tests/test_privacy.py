@@ -8,8 +8,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from qkov.analyses.describe.examples import sampled_examples
-from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.reading import CorpusReader
+from qkov.analyses.describe.text import CorpusReader, LayerInputs
 from qkov.models.run.model import Model
 from qkov.report.markdown import phrase
 from tests.projects import call, figures_unpainted, run_stages, table

@@ -15,8 +15,7 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.engine.baselines import Means
 from qkov.measures.description import load_description
-from qkov.measures.resting import is_resting, stream_lengths, text_in_view
-from qkov.measures.resting_rule import find_rule
+from qkov.measures.resting import find_rule, is_resting, stream_lengths, text_in_view
 from qkov.measures.surrogate import Surrogate
 from qkov.measures.trust import attention_sums, correlation
 from qkov.models.run.attention import causal_softmax

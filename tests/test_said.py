@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.describe import row_trust
-from qkov.analyses.describe.classes import Classes, k_means
-from qkov.analyses.describe.passages import Passages
-from qkov.analyses.describe.rules import Sources
-from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.rules import Classes, Sources, k_means
+from qkov.analyses.describe.scoring import Passages
+from qkov.analyses.describe.text import split_corpus
 from qkov.api import Circuits
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from qkov import catalogue
 from qkov.analyses.eigen import work as eigen
-from qkov.analyses.tables.patterns import CopyPatterns
+from qkov.analyses.tables.notable import CopyPatterns
 from qkov.circuits.factors import Factors
 from qkov.kernels.topk import weighted_top_k
 from qkov.store.parquet import read_origin

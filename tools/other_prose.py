@@ -11,7 +11,7 @@ import typer
 
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.schema import HEADS, RULES, SUBSTITUTION
-from qkov.analyses.describe.windows import split_corpus
+from qkov.analyses.describe.text import split_corpus
 from qkov.analyses.describe.work import analyse
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary

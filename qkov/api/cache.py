@@ -146,7 +146,7 @@ def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -
         return _contents(_code(FACTORS_CODE) + local_files(origin))
 
     def build(project: Path) -> None:
-        from qkov.analyses.factor.store import store_factors
+        from qkov.analyses.factor.work import store_factors
 
         fetch(origin, revision, project / MODEL)
         if not bos:

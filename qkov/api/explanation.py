@@ -9,7 +9,7 @@ import pandas as pd
 from qkov.circuits.architecture import Architecture
 from qkov.report.explained import as_text, figure_data, opening, shown_tables
 from qkov.report.explorer.prompts import prompt_page
-from qkov.report.explorer.single import single_page
+from qkov.report.explorer.site import single_page
 from qkov.report.explorer.values import plain
 from qkov.report.figures.prompts import pushes_and_effects
 from qkov.report.gallery import LiveGallery

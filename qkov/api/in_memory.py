@@ -22,7 +22,7 @@ from transformers import (
 )
 
 from qkov.analyses.factor.params import FactorParams
-from qkov.analyses.factor.store import store_factors
+from qkov.analyses.factor.work import store_factors
 from qkov.api.faithful import (
     WRAPPER,
     refusal,

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import dropwhile
 from pathlib import Path
@@ -25,6 +26,12 @@ MOST_PROMPT_CHARACTERS = 500_000  # far more than so many tokens hold, so not wo
 
 def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def in_words(items: Sequence[str], conjunction: str = "and") -> str:
+    """The items as in "a, b and c"."""
+    *others, last = items or ["none"]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def check_k(k: int, vocab: int, key: str) -> None:
@@ -97,6 +104,16 @@ class Vocabulary:
         """A space, and then only letters."""
         label = self.labels[token]
         return label.startswith(" ") and label[1:].isalpha()
+
+    def words(self, tokens: Iterable[int], least_letters: int = 1) -> list[int]:
+        """Those of the tokens that are words of so many letters or more."""
+        words = filter(self.is_word, tokens)
+        return [word for word in words if len(self.labels[word].strip()) >= least_letters]
+
+    def columns(self, **tokens: int) -> dict[str, object]:
+        """The two columns by which a table names each of these tokens."""
+        ids = {f"{name}_id": token for name, token in tokens.items()}
+        return {**ids, **{name: self.labels[token] for name, token in tokens.items()}}
 
     def splits_a_character(self, ids: list[int]) -> bool:
         """Whether these tokens hold only some of a character's bytes."""

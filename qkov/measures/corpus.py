@@ -1,4 +1,4 @@
-"""What the corpus stage keeps of the text, for the analyses that follow it."""
+"""What the corpus stage keeps of the text, and ways to choose from it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,3 +54,9 @@ def smoothed(counts: Array, mean_prediction: Array) -> Array:
 def most_frequent(p: NDArray[np.float32] | Ids, count: int) -> Ids:
     """The commonest tokens, commonest first. Ties go to the lower id."""
     return np.argsort(-p, kind="stable")[:count]
+
+
+def evenly_spread(total: int, wanted: int) -> list[int]:
+    """So many places from the start of `total` to its end, or all of them if there are fewer."""
+    places = np.linspace(0, total - 1, min(total, wanted))
+    return [round(place) for place in places]

@@ -18,8 +18,7 @@ from qkov.circuits.arrays import Array, times
 from qkov.circuits.factors import Factors
 from qkov.measures.description import OWN_MAP, PREVIOUS_MAP, Description
 from qkov.measures.distances import distances
-from qkov.measures.resting import Mask
-from qkov.measures.resting_rule import RestingRule
+from qkov.measures.resting import Mask, RestingRule
 from qkov.measures.terms import (
     DISTANCES,
     RUNGS,

@@ -10,6 +10,7 @@ from typing import Protocol
 import jinja2
 import pandas as pd
 
+from qkov.circuits.vocabulary import in_words
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.tokens import LEGEND, code, codes, visible
 from qkov.store.run import records
@@ -71,13 +72,10 @@ def counted(count: int, noun: str) -> str:
 def listing(items: Iterable[str], most: int = MOST_LISTED) -> str:
     """The items as in "a, b and c". A long list ends with how many more there are."""
     words = list(items)
-    if not words:
-        return "none"
     if len(words) > most:
         kept = words[: most - 1]
         words = [*kept, f"{len(words) - len(kept)} more"]
-    *leading, last = words
-    return f"{', '.join(leading)} and {last}" if leading else last
+    return in_words(words)
 
 
 def names(heads: Iterable[Named], most: int = MOST_LISTED) -> str:

@@ -11,21 +11,12 @@ import pandas as pd
 
 from qkov.report.gallery import Gallery, LiveGallery
 from qkov.report.markdown import Values, templates, tidy
-from qkov.report.sections.bigrams import bigrams
-from qkov.report.sections.bugs import bugs
-from qkov.report.sections.copying import copying
-from qkov.report.sections.effects import effects, links
-from qkov.report.sections.examples import examples
-from qkov.report.sections.induction import induction
+from qkov.report.sections.heads import effects, links, roles, trust
+from qkov.report.sections.mechanisms import copying, induction, paths, positions
 from qkov.report.sections.model import model
-from qkov.report.sections.paths import paths
-from qkov.report.sections.positions import positions
-from qkov.report.sections.prompts import prompts, worked
-from qkov.report.sections.relations import relations
-from qkov.report.sections.roles import roles
-from qkov.report.sections.skip_trigrams import skip_trigrams
+from qkov.report.sections.prompts import bugs, prompts, worked
+from qkov.report.sections.rows import bigrams, examples, relations, skip_trigrams
 from qkov.report.sections.tasks import patching_figures, tasks
-from qkov.report.sections.trust import trust
 from qkov.store.atomic import write_json, write_text
 from qkov.store.run import Run
 

@@ -7,8 +7,7 @@ import torch
 from qkov.analyses.bugs.named import examine
 from qkov.analyses.bugs.params import BugsParams
 from qkov.analyses.bugs.schema import FOUND, NAMED, REPAIRS
-from qkov.analyses.bugs.search import search
-from qkov.analyses.bugs.trial import trial_rows
+from qkov.analyses.bugs.search import search, trial_rows
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model

@@ -10,8 +10,7 @@ import numpy as np
 from qkov.analyses.corpus.params import KEY
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.inputs.documents import read_batches
-from qkov.measures.corpus import Ids, most_frequent
-from qkov.measures.spread import evenly_spread
+from qkov.measures.corpus import Ids, evenly_spread, most_frequent
 from qkov.runtime.errors import QkovError
 
 COMMON = 100  # the tokens whose followers are counted

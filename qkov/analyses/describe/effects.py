@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.params import DescribeParams
-from qkov.analyses.describe.windows import spread_over
+from qkov.analyses.describe.text import spread_over
 from qkov.circuits.components import Head
 from qkov.engine.baselines import Means
 from qkov.engine.decomposition import EVERYWHERE, Decomposition

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from qkov.analyses.describe.schema import EXAMPLES, SAMPLED_EXAMPLES
@@ -47,8 +47,21 @@ class Examples:
         self.is_readable[model.vocabulary.start] = False
         self.windows: list[list[int]] = []
         self.sightings: list[pd.DataFrame] = []
+        self.predicted = torch.zeros(model.arch.vocab)  # the sum of the model's predictions
 
-    def add(self, ids: Windows, text: Mask, trace: Trace, normed_slopes: Stream) -> None:
+    def next_token_slopes(self, ids: Windows, final: Stream) -> Stream:
+        """At every position but the last. Logits are costly, so these also add to `predicted`."""
+        next_tokens = ids[:, 1:].reshape(-1, 1)
+
+        def choose(span: slice, p: Tensor) -> Tensor:
+            self.predicted += p.sum(0)
+            return next_tokens[span]
+
+        with_next = final[:, :-1]
+        return log_p_slopes(self.model, with_next.flatten(0, 1), choose).view_as(with_next)
+
+    def add(self, ids: Windows, text: Mask, trace: Trace) -> None:
+        normed_slopes = self.next_token_slopes(ids, trace.final)
         is_readable = self.is_readable[ids] & text
         with_its_output = is_readable[:, :-1] & self.is_readable[ids[:, 1:]]
         may_count = (with_its_output[:, :, None] & is_readable[:, None, :]).tril(-1)
@@ -107,12 +120,5 @@ def sampled_examples(model: Model, sampled: Windows, per_head: int) -> Rows:
     examples = Examples(model)
     for ids in sampled[: SEARCHED_TOKENS // sampled.shape[1], None]:
         trace = model.trace(ids, "stream", "value", "pattern", "output")
-        examples.add(ids, is_text(trace), trace, _next_token_slopes(model, ids[0], trace.final[0]))
+        examples.add(ids, is_text(trace), trace)
     return examples.rows(per_head, SAMPLED_EXAMPLES)
-
-
-def _next_token_slopes(
-    model: Model, ids: Int[Tensor, " pos"], final: Float[Tensor, "pos d_model"]
-) -> Stream:
-    """In one window, at every position but the last."""
-    return log_p_slopes(model, final[:-1], lambda span, _: ids[1:, None][span]).transpose(0, 1)

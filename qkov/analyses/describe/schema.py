@@ -111,3 +111,4 @@ RULES = Table(
         "holds": (BOOL, "Whether `attention` reaches 0.15 and twice `baseline`, over 20 queries"),
     },
 )
+DETAILS = (SUBSTITUTION, LINKS, EXAMPLES, SAMPLED_EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)

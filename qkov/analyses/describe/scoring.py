@@ -1,19 +1,32 @@
-"""Descriptions beside the real attention, on text that they were not fitted on."""
+"""Descriptions beside the real attention, on text that they were not fitted on.
+
+Each head gets its scores, the passages where it attends most to one token, and typical ones.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from qkov.analyses.describe.layer_inputs import LayerInputs
-from qkov.analyses.describe.passages import Passages
+from qkov.analyses.describe.schema import PASSAGES, TYPICAL_PASSAGES
+from qkov.analyses.describe.text import LayerInputs
+from qkov.circuits.components import Head
+from qkov.circuits.vocabulary import Vocabulary
 from qkov.measures.distances import sum_by_distance
 from qkov.measures.resting import Mask, is_long, is_resting, text_in_view, text_pairs
 from qkov.measures.surrogate import Surrogate
 from qkov.measures.terms import RUNGS, TOP_RUNG
 from qkov.measures.trust import attention_sums, correlation
-from qkov.models.run.model import batches
 from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.progress import progress
+from qkov.store.table import Rows, Table
+
+PASSAGES_EACH = 3
+TYPICAL_EACH = 2
+TYPICAL_AMONG = 32  # windows, so that memory does not grow with the text
+SHORTEST_PASSAGE = 8
 
 SCORED_TOKENS = 256  # in a batch, so that its patterns stay in the processor's cache
 COMMONEST_WORDS = 100  # a word among so many commonest tokens is one of "the commonest words"
@@ -23,6 +36,80 @@ FAVOUR_SHARE = 0.25
 FAVOUR_TIMES = 1.8  # and this many times what an even spread would give.
 NEAR = 3  # the last so many tokens, with the current one
 TINY = 1e-12  # in place of a probability of 0, whose log is no number
+
+
+class Passage(NamedTuple):
+    """A window up to a destination, and that destination's attention over it."""
+
+    peak: float
+    ids: list[int]
+    is_text: list[bool]
+    real: list[float]
+    described: list[float]
+
+
+def _middle(passages: list[Passage]) -> list[Passage]:
+    start = max(0, len(passages) - TYPICAL_EACH) // 2
+    return sorted(passages, key=lambda one: one.peak)[start : start + TYPICAL_EACH]
+
+
+class Passages:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.can_be_seen = torch.tensor([bool(label.strip()) for label in vocabulary.labels])
+        self.best: dict[Head, list[Passage]] = defaultdict(list)
+        self.medians: dict[Head, list[Passage]] = defaultdict(list)
+
+    def add(self, layer: int, ids: Windows, text: Mask, real: Pattern, described: Pattern) -> None:
+        """Destinations are ranked by the most attention that they give one other word or sign."""
+        counts = self.can_be_seen[ids] & text
+        on_earlier = real.tril(-1) * counts[:, None, None, :]
+        counts[:, :SHORTEST_PASSAGE] = False
+        peaks = on_earlier.amax(-1) * counts[:, None, :]
+        highest = peaks.argmax(-1).tolist()
+        in_order = peaks.masked_fill(~counts[:, None, :], torch.inf).argsort(dim=-1, stable=True)
+
+        def passage(window: int, head: int, dest: int) -> Passage:
+            upto_dest = slice(dest + 1)
+            return Passage(
+                peak=float(peaks[window, head, dest]),
+                ids=ids[window, upto_dest].tolist(),
+                is_text=text[window, upto_dest].tolist(),
+                real=real[window, head, dest, upto_dest].tolist(),
+                described=described[window, head, dest, upto_dest].tolist(),
+            )
+
+        for head in range(real.shape[1]):
+            best = self.best[Head(layer, head)]
+            medians = self.medians[Head(layer, head)]
+            for window, n_counted in enumerate(counts.sum(1).tolist()):
+                best.append(passage(window, head, highest[window][head]))
+                if n_counted and len(medians) < TYPICAL_AMONG:
+                    median = int(in_order[window, head, n_counted // 2])
+                    medians.append(passage(window, head, median))
+            best.sort(key=lambda one: -one.peak)
+            del best[PASSAGES_EACH:]
+
+    def rows(self) -> list[Rows]:
+        typical = {head: _middle(medians) for head, medians in self.medians.items()}
+        return [self._rows(PASSAGES, self.best), self._rows(TYPICAL_PASSAGES, typical)]
+
+    def _rows(self, table: Table, by_head: dict[Head, list[Passage]]) -> Rows:
+        rows = [
+            {
+                **head._asdict(),
+                "rank": rank,
+                "position": position,
+                **self.vocabulary.columns(token=token),
+                "resting": not passage.is_text[position],
+                "attention": passage.real[position],
+                "described": passage.described[position],
+            }
+            for head, passages in by_head.items()
+            for rank, passage in enumerate(passages, start=1)
+            for position, token in enumerate(passage.ids)
+        ]
+        return table.rows(rows)
 
 
 def token_kinds(surrogate: Surrogate) -> dict[str, Bool[Tensor, " vocab"]]:
@@ -119,11 +206,9 @@ class Scores:
 
 
 def score(surrogate: Surrogate, held_out: Windows, layer_inputs: LayerInputs) -> Scores:
-    id_batches = batches(held_out, SCORED_TOKENS)
-    input_batches = layer_inputs.split(len(id_batches[0]))
     scores = Scores(surrogate, held_out, ~is_resting(layer_inputs.lengths))
     for layer in progress("describe: scoring", range(surrogate.model.arch.n_layers), "layer"):
-        for ids, inputs in zip(id_batches, input_batches, strict=True):
+        for ids, inputs in layer_inputs.beside(held_out, SCORED_TOKENS):
             real = inputs.pattern(surrogate.model, layer)
             text = ~is_resting(inputs.lengths)
             by_rung = surrogate.patterns(layer, ids, is_long(inputs.lengths)[layer])

@@ -1,14 +1,20 @@
-"""The proof of the descriptions: the model's loss with them in place of what heads compute."""
+"""The proof of the descriptions: the model's loss with them in place of what heads compute.
+
+1. Run the model with more and more of its heads described.
+2. If ordinary tokens then rest, find the few heads that decide that, and run again without those.
+
+The MLP that makes a stream long can be set off by small errors in the heads below it. Every later
+head then rests on the wrong tokens, and the loss says nothing of the other descriptions.
+"""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from qkov.analyses.describe.deciders import deciding_heads
 from qkov.analyses.describe.schema import SUBSTITUTION
 from qkov.circuits.components import Head
 from qkov.engine.edits import Edit, Spot, watching
@@ -26,6 +32,7 @@ SUBSTITUTED_TOKENS = 256  # in a batch, for each trial
 SHARES = (0.25, 0.5, 0.75, 1.0)  # of the heads that are replaced, under the whole description
 LEAST_WRONG = 0.002  # the share of tokens that wrongly rest, from which the cause is sought
 SEARCHED_WINDOWS = 2
+MOST_DECIDERS = 8
 
 
 class Substitution(NamedTuple):
@@ -60,7 +67,9 @@ class Outcome(NamedTuple):
     lengths: Lengths
 
 
-def _run_batch(surrogate: Surrogate, trials: list[Substitution], ids: Windows) -> list[Outcome]:
+def _run_batch(
+    surrogate: Surrogate, trials: list[Substitution], ids: Windows
+) -> tuple[Tensor, Tensor]:
     """The trials go through the layers together, and so share each layer's patterns and values."""
     model = surrogate.model
     lengths = torch.empty(len(trials), model.arch.n_layers, *ids.shape)
@@ -85,19 +94,13 @@ def _run_batch(surrogate: Surrogate, trials: list[Substitution], ids: Windows) -
         for trial, by_layer in zip(trials, lengths, strict=True)
     ]
     losses = ModelRun(model, ids).trials(all_edits, Loss(model, ids), together=len(trials))
-    return list(map(Outcome, losses, lengths))
+    return losses, lengths
 
 
 def _run(surrogate: Surrogate, trials: list[Substitution], held_out: Windows) -> list[Outcome]:
     id_batches = progress("describe: substituting", batches(held_out, SUBSTITUTED_TOKENS), "batch")
-    by_batch = [_run_batch(surrogate, trials, ids) for ids in id_batches]
-    return [
-        Outcome(
-            losses=torch.cat([part.losses for part in parts]),
-            lengths=torch.cat([part.lengths for part in parts], dim=1),
-        )
-        for parts in zip(*by_batch, strict=True)
-    ]
+    losses, lengths = zip(*(_run_batch(surrogate, trials, ids) for ids in id_batches), strict=True)
+    return list(map(Outcome, torch.cat(losses, dim=-1), torch.cat(lengths, dim=-2)))
 
 
 def _wrongly_resting(outcome: Outcome, real_lengths: Lengths) -> Mask:
@@ -149,3 +152,52 @@ def substitution_rows(
         for trial, outcome in zip(trials, outcomes, strict=True)
     ]
     return SUBSTITUTION.rows(rows)
+
+
+def _lengths(surrogate: Surrogate, ids: Windows, real_share: Float[Tensor, "layer head"]) -> Tensor:
+    """The stream's lengths after the layers of `real_share`, with partly described patterns."""
+    streams: list[Stream] = []
+
+    def mix(layer: int, real: Pattern) -> Pattern:
+        long = is_long(streams[layer].detach().norm(dim=-1))
+        pattern = surrogate.patterns(layer, ids, long)[TOP_RUNG]
+        return pattern.lerp(real, real_share[layer, :, None, None])
+
+    edits = []
+    for layer in range(len(real_share)):
+        edits += [
+            watching(Spot("stream", layer), streams.append),
+            Edit(Spot("pattern", layer), partial(mix, layer)),
+        ]
+    (stream,) = ModelRun(surrogate.model, ids, edits=edits).read([Spot("stream", len(real_share))])
+    lengths: Tensor = stream.norm(dim=-1)
+    return lengths
+
+
+def deciding_heads(
+    surrogate: Surrogate,
+    ids: Windows,
+    real_lengths: Lengths,
+    wrongly_long: Bool[Tensor, "layer window pos"],
+) -> list[Head]:
+    """One at a time, the head whose real pattern does most to bring the lengths back.
+
+    That is judged by the gradient, in the layer that most often first reads a wrong length.
+    """
+    arch = surrogate.model.arch
+    first_wrong = wrongly_long.byte().argmax(0)[wrongly_long.any(0)]
+    layer = int(first_wrong.bincount().argmax())
+    real = real_lengths[layer]
+    real_share = torch.zeros(layer, arch.n_heads)
+    most_heads = min(MOST_DECIDERS, real_share.numel())
+    heads: list[Head] = []
+    for _ in progress("describe: deciding heads", range(most_heads), "head"):
+        lengths = _lengths(surrogate, ids, real_share.requires_grad_())
+        if not (is_long(lengths, usual=real) & ~is_long(real)).any():
+            break
+        (slopes,) = torch.autograd.grad((lengths / real).log().square().mean(), real_share)
+        real_share = real_share.detach()
+        best = int(slopes.masked_fill(real_share > 0, torch.inf).argmin())
+        heads.append(Head(*divmod(best, arch.n_heads)))
+        real_share[heads[-1]] = 1
+    return heads

@@ -12,25 +12,13 @@ import torch
 from qkov.analyses.describe.effects import effect_columns
 from qkov.analyses.describe.examples import sampled_examples
 from qkov.analyses.describe.fit import fit
-from qkov.analyses.describe.layer_inputs import LayerInputs
 from qkov.analyses.describe.params import DescribeParams
-from qkov.analyses.describe.reading import CorpusReader
 from qkov.analyses.describe.row_trust import row_columns
 from qkov.analyses.describe.rules import Rules
-from qkov.analyses.describe.sampling import sample
-from qkov.analyses.describe.schema import (
-    EXAMPLES,
-    HEADS,
-    LINKS,
-    PASSAGES,
-    RULES,
-    SAMPLED_EXAMPLES,
-    SUBSTITUTION,
-    TYPICAL_PASSAGES,
-)
+from qkov.analyses.describe.schema import DETAILS, HEADS
 from qkov.analyses.describe.scoring import score
 from qkov.analyses.describe.substitution import substitution_rows
-from qkov.analyses.describe.windows import Split
+from qkov.analyses.describe.text import CorpusReader, LayerInputs, Split, sample
 from qkov.circuits.architecture import Architecture
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import smoothed
@@ -78,8 +66,7 @@ def _undescribed(arch: Architecture, problem: str) -> Analysis:
     """Later stages still find every table, with a row of nulls for each head."""
     nulls = [None] * len(arch.heads())
     heads = HEADS.rows(dict.fromkeys(HEADS.columns, nulls) | _head_columns(arch), problem=problem)
-    others = (SUBSTITUTION, LINKS, EXAMPLES, SAMPLED_EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)
-    return Analysis(None, [heads, *(table.rows() for table in others)])
+    return Analysis(None, [heads, *(table.rows() for table in DETAILS)])
 
 
 def _fit_on_corpus_and_samples(
@@ -95,7 +82,8 @@ def _fit_on_corpus_and_samples(
     for_corpus, for_samples = layer_inputs.split([n_corpus, n_sampled])
     reader.read(split.fitted, out=for_corpus)
     ids = split.fitted
-    token_probabilities = smoothed(split.counts, reader.predicted / reader.predicted.sum())
+    predicted = reader.examples.predicted
+    token_probabilities = smoothed(split.counts, predicted / predicted.sum())
     if n_sampled:
         sampled = sample(model, token_probabilities, out=for_samples)
         ids = torch.cat([ids, sampled.ids])
@@ -134,7 +122,7 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
     # Fit on most of the corpus, and on text that the model writes itself.
     sampled_tokens = arch.resolve_auto("describe.sampled_tokens", params.sampled_tokens)
     n_sampled = math.ceil(sampled_tokens / length)
-    reader = CorpusReader(model, n_tokens)  # each read also adds to its means, links and examples
+    reader = CorpusReader(model, n_tokens)
     surrogate, rules, sampled = _fit_on_corpus_and_samples(reader, factors, split, n_sampled)
     release_freed_memory()
 

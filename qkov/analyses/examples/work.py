@@ -16,7 +16,7 @@ from qkov.store.table import Rows, entries
 
 def _piece_rows(vocabulary: Vocabulary, texts: list[str]) -> list[dict[str, object]]:
     return [
-        {"text": text, "piece": piece, "source_id": token, "source": vocabulary.labels[token]}
+        {"text": text, "piece": piece, **vocabulary.columns(source=token)}
         for text in texts
         for piece, token in enumerate(vocabulary.pieces(text))
     ]

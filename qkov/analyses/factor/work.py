@@ -1,6 +1,7 @@
-"""The token embeddings that tables are read through."""
+"""From a model's files to a folder of factors, with the embeddings that tables are read through."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from jaxtyping import Float
@@ -11,12 +12,15 @@ from qkov.analyses.factor.schema import VOCABULARY
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
+from qkov.models.load.checked import load_model
 from qkov.models.run.attention import each_head
 from qkov.models.run.model import BATCH_TOKENS, Model
-from qkov.models.run.norms import head_scale
+from qkov.models.run.norms import centre, head_scale
 from qkov.models.run.shapes import HeadInput
+from qkov.runtime.device import on_device
 from qkov.runtime.errors import QkovError
 from qkov.runtime.progress import progress
+from qkov.runtime.settings import plain_settings
 from qkov.store.table import Rows
 
 
@@ -77,3 +81,24 @@ def factorise(model: Model, params: FactorParams) -> Factors:
 
 def analyse(vocabulary: Vocabulary) -> Iterator[Rows]:
     yield VOCABULARY.rows({"token_id": range(vocabulary.size), "token": vocabulary.labels})
+
+
+@on_device
+def _store_embeddings(folder: Path, params: FactorParams, errors: dict[str, float]) -> None:
+    factorise(Model.load(folder), params).save(folder, errors)
+
+
+@plain_settings()
+def store_factors(
+    files: Path, folder: Path, params: FactorParams, logit_bias: Tensor | None = None
+) -> None:
+    """No parameter changes the model's own files, so stages that read only them do not rerun.
+
+    `logit_bias` is one that those files have no place for.
+    """
+    model, errors = load_model(files)
+    if logit_bias is not None:
+        model.weights.b_U.add_(centre(logit_bias[: model.arch.vocab]))
+    model.save(folder)
+    del model  # read back, it takes memory only for the parts that the embeddings need
+    _store_embeddings(folder, params, errors)

@@ -19,7 +19,7 @@ from qkov.analyses.graph.wiring import EdgeScores, Ranking, Wiring
 from qkov.analyses.patching.batches import Batches
 from qkov.engine.line import midpoints
 from qkov.inputs.tasks import Row
-from qkov.measures.spread import evenly_spread
+from qkov.measures.corpus import evenly_spread
 from qkov.runtime.progress import progress
 
 PerEdge = Float[Tensor, " edge"]

@@ -8,7 +8,7 @@ import pandas as pd
 from qkov.analyses.graph.places import LAST
 from qkov.analyses.graph.schema import EDGES, NODES, TOKENS
 from qkov.circuits.components import End
-from qkov.circuits.vocabulary import quote
+from qkov.circuits.vocabulary import in_words, quote
 from qkov.store.run import records
 from qkov.store.table import Rows
 
@@ -19,11 +19,6 @@ INPUTS = {"Q": "the queries of ", "K": "the keys of ", "V": "the values of ", ""
 VERDICTS = {True: "It helps", False: "It opposes the answer", None: "Its two tests disagree"}
 
 NodeRow = Any  # of graph/nodes
-
-
-def _listed(words: Sequence[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _stands(node: NodeRow, tokens: Sequence[str]) -> str:
@@ -50,7 +45,7 @@ def _feeds(edges: pd.DataFrame) -> str:
         by_input.setdefault(edge.input, []).append(name)
     if not by_input:
         return "acts through the norm that its layer's heads share"
-    return "feeds " + ", and ".join(INPUTS[kind] + _listed(by_input[kind]) for kind in by_input)
+    return "feeds " + ", and ".join(INPUTS[kind] + in_words(by_input[kind]) for kind in by_input)
 
 
 def _verdict(node: NodeRow) -> str:

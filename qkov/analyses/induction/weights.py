@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from qkov.circuits.factors import Factors
-from qkov.measures.positions import attention_from_positions
+from qkov.measures.distances import attention_from_positions
 from qkov.models.run.model import Model
 from qkov.store.table import PAIR
 

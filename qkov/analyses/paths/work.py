@@ -8,8 +8,7 @@ import torch
 from qkov.analyses.paths.orders import LossRow, window_rows
 from qkov.analyses.paths.params import PathsParams
 from qkov.analyses.paths.schema import HEADS, ORDERS, TRUST, VIRTUAL_HEADS
-from qkov.measures.corpus import Corpus
-from qkov.measures.spread import evenly_spread
+from qkov.measures.corpus import Corpus, evenly_spread
 from qkov.measures.trust import SUM_NAMES, correlation
 from qkov.models.run.model import Model
 from qkov.runtime.progress import progress

@@ -13,7 +13,7 @@ from qkov.circuits.circuit import top_of
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus, most_frequent
-from qkov.measures.positions import attention_from_positions
+from qkov.measures.distances import attention_from_positions
 from qkov.models.run.model import Model
 from qkov.store.table import Rows, entries, long_form
 
@@ -31,11 +31,7 @@ def _near_attention(by_distance: pd.DataFrame) -> list[float]:
 
 def _writes(factors: Factors, corpus: Corpus, heads: list[Head]) -> Iterator[Rows]:
     vocabulary = factors.vocabulary
-    words = [
-        token
-        for token in most_frequent(corpus.p, vocabulary.size).tolist()
-        if vocabulary.is_word(token) and len(vocabulary.labels[token].strip()) >= LEAST_LETTERS
-    ]
+    words = vocabulary.words(most_frequent(corpus.p, vocabulary.size).tolist(), LEAST_LETTERS)
     sources = sorted(words[:N_WORDS])
     if not sources:
         return

@@ -50,11 +50,6 @@ class Block:
         best_wrong = np.where(self.is_pair, -np.inf, entries).max(axis=1)
         return float((best_right > best_wrong).mean()), float(entries[self.is_pair].mean())
 
-    def guesses(self, circuit: FactoredCircuit) -> dict[int, int]:
-        """The output that each source raises most."""
-        best = self.outs[self.entries(circuit).argmax(axis=1)]
-        return dict(zip(self.sources.tolist(), best.tolist(), strict=True))
-
     def luck(self, accuracy: float) -> float:
         """The chance of guessing at least so well: Chernoff's bound on the binomial's tail."""
         if accuracy <= self.chance:
@@ -121,7 +116,9 @@ def _single_tokens(vocabulary: Vocabulary, pairs: list[WordPair]) -> dict[WordPa
 
 def _guesses(factors: Factors, head: Head, ids: dict[WordPair, IdPair]) -> dict[str, str]:
     """The output that the head raises most for each source."""
-    guess_of = Block(list(ids.values())).guesses(factors.ov(head))
+    block = Block(list(ids.values()))
+    best = block.outs[block.entries(factors.ov(head)).argmax(axis=1)]
+    guess_of = dict(zip(block.sources.tolist(), best.tolist(), strict=True))
     labels = factors.vocabulary.labels
     return {word: labels[guess_of[source]] for (word, _), (source, _) in ids.items()}
 

@@ -5,16 +5,56 @@ changed model. What has no such number is not said.
 """
 
 from collections.abc import Collection, Sequence
+from typing import Protocol
 
 import pandas as pd
 
-from qkov.analyses.roles.head import Measured, Rule
 from qkov.circuits.vocabulary import quote
 from qkov.measures.thresholds import BROAD, DESCRIBED
 
 MOSTLY = 0.5  # of a head's attention
 SAME_TOKEN = 0.1  # the share of tokens that must move themselves
 NOT_KNOWN = f"Which tokens it reads is not known: no rule holds for {BROAD:.0%} of its attention."
+
+
+class Measured(Protocol):
+    """What the other stages measured of a head. A missing score is NaN, and passes no threshold."""
+
+    layer: int
+    head: int
+
+    # Where it looks, as shares of its attention
+    induction: float
+    previous_token: float
+    duplicate_token: float  # on earlier copies, in random tokens
+    on_copies: float  # on earlier copies, in text
+    on_resting: float
+    on_current: float  # these three are shares of the rest
+    on_previous: float
+    on_last_three: float
+    near_weights: float  # on the last three tokens, from positions alone
+    near_text: float  # on the last three tokens, in text
+    is_induction: bool
+    is_positional: bool
+
+    # What it writes
+    copy_score: float
+    topk_self: float
+    bottomk_self: float
+    row_trust: float
+    tried_word: str
+    raises: Sequence[str]  # when it was made to read that word
+    lowers: Sequence[str]
+    maps: str  # the relation that it knows, or ""
+
+
+class Rule(Protocol):
+    """A row of describe/rules."""
+
+    text: str
+    attention: float
+    baseline: float
+    covers: float
 
 
 def _near(head: Measured) -> list[str]:

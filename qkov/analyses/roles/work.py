@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from qkov.analyses.roles.head import Measured
 from qkov.analyses.roles.params import RolesParams
 from qkov.analyses.roles.schema import EVIDENCE, HEADS
-from qkov.analyses.roles.sentence import sentence
+from qkov.analyses.roles.sentence import Measured, sentence
 from qkov.circuits.components import Head
 from qkov.store.run import records
 from qkov.store.table import HEAD, Rows

@@ -30,8 +30,7 @@ def agreement_rows(factors: Factors, followers: pd.DataFrame, p: Tensor) -> list
         observed = counts / counts.sum()
         rows.append(
             {
-                "source_id": source,
-                "source": labels[source],
+                **factors.vocabulary.columns(source=source),
                 "count": int(seen["count"].sum()),
                 "table_next": labels[int(predicted.argmax())],
                 "corpus_next": labels[int(observed.argmax())],

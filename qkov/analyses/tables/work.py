@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.tables.bigrams import agreement_rows
-from qkov.analyses.tables.block import Block
-from qkov.analyses.tables.notable import best_entries, notable_rows
+from qkov.analyses.tables.blocks import Block
+from qkov.analyses.tables.notable import CopyPatterns, best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
-from qkov.analyses.tables.patterns import CopyPatterns
 from qkov.analyses.tables.schema import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
 from qkov.circuits.components import Head
 from qkov.circuits.expansion import Expansions

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
@@ -17,8 +16,7 @@ from qkov.circuits.components import Head
 from qkov.circuits.expansion import Expansions
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus, most_frequent
-from qkov.measures.description import Description, chosen_ranking
-from qkov.measures.lift import Lift
+from qkov.measures.description import Description, Lift, chosen_ranking
 from qkov.measures.thresholds import DIRECT, SUPPRESSES
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows, entries
@@ -55,18 +53,14 @@ def _strongest(strengths: Float[Tensor, "head vocab"], count: int) -> Bool[Tenso
     return torch.zeros_like(strengths, dtype=torch.bool).scatter(0, best, True)
 
 
-def _common_words(factors: Factors, corpus: Corpus) -> list[int]:
-    commonest_first = most_frequent(corpus.p, factors.arch.vocab).tolist()
-    return list(islice(filter(factors.vocabulary.is_word, commonest_first), COMMON_WORDS))
-
-
 def _sources(
     factors: Factors, corpus: Corpus, signs: dict[Head, int], params: TokensParams
 ) -> dict[Head, Tensor]:
     """The tokens that each head has rows for. A head with none is left out."""
     heads_per_token = min(params.heads, max(1, MOST_ROWS // factors.arch.vocab))
     chosen = _strongest(_strengths(factors, list(signs)), heads_per_token)
-    words = _common_words(factors, corpus)
+    commonest_first = most_frequent(corpus.p, factors.arch.vocab).tolist()
+    words = factors.vocabulary.words(commonest_first)[:COMMON_WORDS]
     sources = {}
     for (head, sign), is_source in zip(signs.items(), chosen, strict=True):
         if sign < 0:

@@ -6,13 +6,124 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from qkov.report.explorer import evidence
-from qkov.report.explorer.graphs import parts_by_node
-from qkov.report.explorer.rows import EXAMPLES_TOP, commonest, read_top, rows_of, sources_each
-from qkov.report.explorer.values import JsObject, rounded
-from qkov.store.run import Run
+from qkov.measures.thresholds import SUPPRESSES
+from qkov.report.explorer.rows import (
+    EXAMPLES_TOP,
+    SHARD_DIGITS,
+    RankedTable,
+    commonest,
+    read_top,
+    rows_of,
+    sources_each,
+)
+from qkov.report.explorer.tasks import parts_by_node
+from qkov.report.explorer.values import JsObject, rounded, with_visible
+from qkov.report.sections.heads import strong_links
+from qkov.report.tokens import visible
+from qkov.store.run import Run, records
+
+ByHead = dict[str, list[object]]  # by the head's name; a head with nothing gives an empty list
+
+LINKS_EACH = 4  # for each of queries, keys and values, and in each direction
+SKIP_TRIGRAMS_EACH = 6
+LOWERED_EACH = 200
+COMMON_TOKENS = 2_000  # among which the sources of those are chosen
 
 DISTANCES = 16  # in the chart of attention by distance
+
+
+def _passages(run: Run, table_name: str) -> ByHead:
+    """Each with its tokens, and the real and the described attention on them."""
+    table = run.table(table_name)
+    tokens = table["token_id"].to_numpy()
+    attention = table["attention"].to_numpy()
+    described = table["described"].to_numpy()
+    resting = table["resting"].to_numpy(int)
+    passages: ByHead = defaultdict(list)
+    names = table["name"].to_numpy()
+    for rows in table.groupby(["layer", "head", "rank"]).indices.values():
+        name = names[rows[0]]
+        passages[name].append(
+            {
+                "tokens": tokens[rows].tolist(),
+                "resting": resting[rows].tolist(),
+                "attention": rounded(attention[rows], digits=3),
+                "described": rounded(described[rows], digits=3),
+            }
+        )
+    return passages
+
+
+def _rules(run: Run) -> ByHead:
+    rules: ByHead = defaultdict(list)
+    for rule in with_visible(run.table("describe/rules"), "text"):
+        rules[str(rule["name"])].append(rule)
+    return rules
+
+
+def _pushes(run: Run) -> ByHead:
+    """On each prompt, in their order."""
+    attribution = run.table("prompts/attribution")
+    pushes: ByHead = defaultdict(list)
+    for name, rows in attribution.groupby("name"):
+        pushes[str(name)] = rounded(rows.groupby("prompt", sort=False)["push"].sum(), digits=5)
+    return pushes
+
+
+def _at_work(run: Run) -> ByHead:
+    """The skip-trigrams that help most: their three tokens, the gain and the passage."""
+    at_work: ByHead = defaultdict(list)
+    for row in records(run.table("describe/examples").groupby("name").head(SKIP_TRIGRAMS_EACH)):
+        passage = visible(row.text, spaces=False)
+        gain = round(row.gain, 2)
+        at_work[row.name].append([row.source_id, row.dest_id, row.out_id, gain, passage])
+    return at_work
+
+
+def _links(run: Run, this_end: str, other_end: str) -> ByHead:
+    """The kind, the other head and the share. One end is "feeder", and the other "reader"."""
+    strongest = strong_links(run).groupby([this_end, "kind"]).head(LINKS_EACH)
+    links: ByHead = defaultdict(list)
+    for link in strongest.to_dict("records"):
+        links[link[this_end]].append([link["kind"], link[other_end], round(link["share"], 3)])
+    return links
+
+
+def _lowered(run: Run) -> ByHead:
+    """Rows for the commonest sources of each head that suppresses, first those that it lowers.
+
+    For such a head, the tokens stage stores the lowest outputs in place of the highest.
+    """
+    frequencies = run.table("corpus_stats/frequencies")["p"]
+    common = frequencies.nlargest(COMMON_TOKENS).index.tolist()
+    qk = RankedTable(run, "tokens/qk", source_id=common)
+    ov = RankedTable(run, "tokens/ov", source_id=common)  # it has the same rows
+    commonest_first = np.argsort(-frequencies.to_numpy()[ov.sources], kind="stable")
+    lowered: ByHead = defaultdict(list)
+    for number, head in enumerate(records(run.table("roles/heads"))):
+        if head.copy_score <= SUPPRESSES:
+            rows = commonest_first[ov.heads[commonest_first] == number][:LOWERED_EACH]
+            looks = qk.entries(rows, SHARD_DIGITS)
+            lowers = ov.entries(rows, SHARD_DIGITS)
+            own = zip(ov.sources[rows].tolist(), looks, lowers, strict=True)
+            lowered[head.name] += sorted(own, key=lambda row: row[0] not in row[2][0])
+    return lowered
+
+
+def _on_corpus(run: Run) -> Iterator[JsObject]:
+    """For each head: where it looks, what it writes, and whom it feeds."""
+    parts = {
+        "passages": _passages(run, "describe/passages"),
+        "typical": _passages(run, "describe/typical_passages"),
+        "rules": _rules(run),
+        "prompts": _pushes(run),
+        "at_work": _at_work(run),
+        "lowered": _lowered(run),
+        "fed_by": _links(run, this_end="reader", other_end="feeder"),
+        "feeds": _links(run, this_end="feeder", other_end="reader"),
+    }
+    for head in run.arch.heads():
+        yield {key: part[str(head)] for key, part in parts.items()}
 
 
 def _disc(eigenvalues: pd.DataFrame) -> JsObject:
@@ -78,7 +189,7 @@ def head_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
     discs = _discs(run)
     profiles = _profiles(run)
     in_tasks = parts_by_node(run)
-    parts = zip(_table_rows(run), _example_rows(run), evidence.by_head(run), strict=True)
+    parts = zip(_table_rows(run), _example_rows(run), _on_corpus(run), strict=True)
     for head, (rows, examples, on_corpus) in zip(run.arch.heads(), parts, strict=True):
         name = str(head)
         charts: JsObject = {"disc": discs[name], "profile": profiles[name]}

@@ -3,7 +3,7 @@
 from qkov.circuits.architecture import Architecture
 from qkov.measures.thresholds import DESCRIBED
 from qkov.report.explorer.prompts import summaries
-from qkov.report.explorer.shards import SHARD_TOKENS
+from qkov.report.explorer.rows import SHARD_TOKENS
 from qkov.report.explorer.values import JsObject, with_visible
 from qkov.report.figures.heads import ROLES
 from qkov.report.reliability import output_noise
@@ -57,7 +57,7 @@ def overview(run: Run) -> JsObject:
     answers = [*prompts["answer"].dropna(), *prompts["versus"].dropna()]
     return bare_overview(arch, labels + answers) | {
         "pages": True,
-        "factors": factors_key(run.arch, run.factors["digest"]),
+        "factors": factors_key(arch, run.factors["digest"]),
         "shard": SHARD_TOKENS,
         "tokens": {"ranking": tokens_origin["ranking"]},
         "described": DESCRIBED,

@@ -1,23 +1,27 @@
-"""The explorer's folder.
+"""The explorer's folder, and one explanation's page with the styles and scripts in a single file.
 
 Browsers refuse `fetch` on file://, so each piece of data is a script that hands itself over.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from qkov.circuits.architecture import Architecture
 from qkov.report.explorer.heads import head_pages
-from qkov.report.explorer.overview import overview
+from qkov.report.explorer.overview import bare_overview, overview
 from qkov.report.explorer.prompts import prompt_pages
-from qkov.report.explorer.rows import bigram_rows
-from qkov.report.explorer.shards import SHARDS
+from qkov.report.explorer.rows import SHARDS, bigram_rows
 from qkov.report.explorer.tasks import relation_pages, task_pages
-from qkov.report.explorer.values import script
+from qkov.report.explorer.values import JsObject, script
 from qkov.store.atomic import write_bytes
 from qkov.store.run import Run
 
 STATIC = Path(__file__).parent / "static"
 STATIC_FILES = ("*.js", "*.css", "*.html")
+
+STYLE = re.compile(r'<link rel="stylesheet" href="(.+?)">')
+SCRIPT = re.compile(r' *<script defer src="(.+?)"></script>\n')
 
 
 def _pieces(run: Run) -> Iterator[tuple[str, object]]:
@@ -44,3 +48,17 @@ def write_explorer(run: Run, folder: Path) -> None:
         write_bytes(path, content)
     for stale in set(folder.glob("data/*.js")) - set(files):
         stale.unlink()
+
+
+def single_page(arch: Architecture, labels: list[str], page: JsObject) -> str:
+    """`page` is a prompt's, with the `model`'s title, its `change` and the `notes` on the input."""
+    index = (STATIC / "index.html").read_text("utf-8")
+    *libraries, app = [(STATIC / name).read_text("utf-8") for name in SCRIPT.findall(index)]
+    overview = bare_overview(arch, labels) | {"model": page["model"]}
+    pieces = {"overview": overview, "live": None, "single": page}
+    data = [script(name, piece).decode() for name, piece in pieces.items()]
+    scripts = "".join(f"<script>\n{code}</script>\n" for code in (*libraries, *data, app))
+    styled = STYLE.sub(
+        lambda link: f"<style>{(STATIC / link[1]).read_text('utf-8')}</style>", index
+    )
+    return SCRIPT.sub("", styled).replace("</body>", f"{scripts}</body>")

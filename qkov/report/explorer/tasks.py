@@ -1,17 +1,75 @@
-"""What the pages of tasks and of relations show."""
+"""What the pages of tasks and of relations show, and each head's part in the tasks' graphs."""
+
+from collections import defaultdict
+from itertools import filterfalse
 
 import pandas as pd
 
-from qkov.report.explorer.graphs import graph_page
 from qkov.report.explorer.values import JsObject, plain, rounded, with_visible
+from qkov.report.figures.graph.drawing import graph_drawing
+from qkov.report.figures.graph.shapes import Line, Shape
 from qkov.report.ordering import strongest_first
-from qkov.report.sections.graphs import graphs
-from qkov.report.sections.tasks import can_do, task_rows
+from qkov.report.sections.tasks import (
+    TaskGraph,
+    can_do,
+    clear_neurons,
+    graphs,
+    has_failed,
+    leading_nodes,
+    task_rows,
+)
 from qkov.store.run import Run, head_names, records
+
+NODE_COLUMNS = ["node", "in_graph_effect", "effect", "sentence"]
 
 CLEAR_EFFECT = 0.02  # of a task's gap
 PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
+
+
+def _shape(shape: Shape) -> JsObject:
+    """With y downward, as in SVG."""
+    if isinstance(shape, Line):
+        points = rounded([(x, -y) for x, y in shape.points], digits=1)
+        return {**shape._asdict(), "points": points, "width": round(shape.width, 2)}
+    return {**shape._asdict(), "x": round(shape.x, 1), "y": round(-shape.baseline, 1)}
+
+
+def _figure(graph: TaskGraph) -> JsObject:
+    left, bottom, right, top, shapes = graph_drawing(*graph)
+    return {
+        "view": rounded([left, -top, right - left, top - bottom], digits=1),
+        "shapes": [_shape(shape) for shape in shapes],
+    }
+
+
+def _graph_page(run: Run, task: str, graph: TaskGraph) -> JsObject:
+    edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
+    neurons = clear_neurons(task_rows(run, "graph/neurons", task))
+    scores: JsObject = {
+        "summary": plain(graph.summary)[0],
+        "has_failed": has_failed(graph),
+        "curve": plain(task_rows(run, "graph/curve", task)[["edges", "kept", "miss"]]),
+    }
+    if has_failed(graph):
+        return scores
+    return scores | {
+        "figure": _figure(graph),
+        "left_out": plain(task_rows(run, "graph/left_out", task)),
+        "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),
+        "edges": plain(edges[["sender", "receiver", "input", "effect"]]),
+        "neurons": with_visible(neurons, "position_name"),
+        **leading_nodes(graph.nodes),
+    }
+
+
+def parts_by_node(run: Run) -> dict[object, list[JsObject]]:
+    """Each node's part in every task whose graph has it, and explains the task."""
+    parts: dict[object, list[JsObject]] = defaultdict(list)
+    for graph in filterfalse(has_failed, graphs(run).values()):
+        for part in with_visible(graph.nodes[["task", *NODE_COLUMNS]], "sentence"):
+            parts[part["node"]].append(part)
+    return parts
 
 
 def _strongest(effects: pd.DataFrame) -> pd.DataFrame:
@@ -22,21 +80,21 @@ def _strongest(effects: pd.DataFrame) -> pd.DataFrame:
 
 def _strongest_heads(run: Run, task: str) -> pd.DataFrame:
     """By their outputs, each with the token where it acts most."""
-    heads = _strongest(task_rows(run, "heads", task).query("site == 'output'"))
-    positions = strongest_first(task_rows(run, "positions", task), "effect")
+    heads = _strongest(task_rows(run, "patching/heads", task).query("site == 'output'"))
+    positions = strongest_first(task_rows(run, "patching/positions", task), "effect")
     return heads.join(positions.groupby("name")["token"].first(), on="name")
 
 
 def _effects(run: Run, task: str) -> JsObject:
     heads = _strongest_heads(run, task)
-    edges = _strongest(task_rows(run, "edges", task))
+    edges = _strongest(task_rows(run, "patching/edges", task))
     edges = edges.assign(writer=head_names(edges, "from_"), reader=head_names(edges, "to_"))
     sites = {
         site: {"effect": rounded(rows["effect"], digits=5), "exact": rows["exact"].tolist()}
-        for site, rows in task_rows(run, "heads", task).groupby("site", sort=False)
+        for site, rows in task_rows(run, "patching/heads", task).groupby("site", sort=False)
     }
     return {
-        "mlps": plain(task_rows(run, "mlps", task)),
+        "mlps": plain(task_rows(run, "patching/mlps", task)),
         "heads": plain(heads[["name", "effect", "error", "direct", "token"]]),
         "edges": plain(edges[["writer", "reader", "kind", "effect"]]),
         "sites": sites,
@@ -48,12 +106,12 @@ def task_pages(run: Run) -> list[JsObject]:
     pages = with_visible(summary, "example_text", "example_contrast")
     graph_of = graphs(run)
     for page, task in zip(pages, records(summary), strict=True):
-        problems = task_rows(run, "problems", task.task).head(PROBLEMS_EACH)
+        problems = task_rows(run, "patching/problems", task.task).head(PROBLEMS_EACH)
         page["problems"] = with_visible(problems, "place", "problem")
         if run.arch.n_layers and can_do(task):
             page.update(_effects(run, task.task))
         if task.task in graph_of:
-            page["graph"] = graph_page(run, task.task, graph_of[task.task])
+            page["graph"] = _graph_page(run, task.task, graph_of[task.task])
     return pages
 
 

@@ -1,4 +1,7 @@
-"""Eigenvalue discs and copy scores."""
+"""Eigenvalue discs and copy scores, and the paper's test for induction heads that rests on them.
+
+That test sets a copying OV circuit against a matching QK circuit.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from qkov.report.figures.style import (
-    BLUE,
-    GREY,
-    RED,
-    WIDTH,
-)
+from qkov.report.figures.style import BLUE, GREEN, GREY, RED, WIDTH
+from qkov.store.run import records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,6 +22,10 @@ DISCS_IN_A_ROW = 5
 DECADES = 3  # of magnitude, from a disc's centre to its rim
 MOST_BARS = 16  # more heads are drawn as points, by layer
 LAYER_WIDTH = 0.7  # over which a layer's points are spread
+
+LEAST_SPAN = 1e-3  # of a panel, for a threshold of 1
+NAME_WIDTH = 0.1  # the room that a head's name takes, as a share of the corner
+NAME_HEIGHT = 0.04
 
 
 def _disc(axes: Axes, title: str, eigenvalues: pd.DataFrame) -> None:
@@ -39,7 +42,7 @@ def _disc(axes: Axes, title: str, eigenvalues: pd.DataFrame) -> None:
     axes.spines["polar"].set_visible(False)
 
 
-def discs(figure: Figure, eigenvalues: pd.DataFrame) -> None:
+def eigenvalue_discs(figure: Figure, eigenvalues: pd.DataFrame) -> None:
     """One disc for each `title`. The rim is that head's largest magnitude."""
     by_title = eigenvalues.groupby("title", sort=False)
     n_columns = min(DISCS_IN_A_ROW, len(by_title))
@@ -55,7 +58,7 @@ def discs(figure: Figure, eigenvalues: pd.DataFrame) -> None:
     )
 
 
-def scores(figure: Figure, heads: pd.DataFrame, random_range: tuple[float, float]) -> None:
+def copy_scores(figure: Figure, heads: pd.DataFrame, random_range: tuple[float, float]) -> None:
     axes = figure.subplots()
     axes.axhspan(
         *random_range, color=GREY, alpha=0.35, linewidth=0, label="range of the random heads"
@@ -73,3 +76,48 @@ def scores(figure: Figure, heads: pd.DataFrame, random_range: tuple[float, float
     axes.axhline(0, color="black", linewidth=0.5)
     axes.set(ylabel="Copy score", ylim=(-1.08, 1.08))
     figure.legend(loc="outside upper right")
+
+
+def _panel(axes: Axes, heads: pd.DataFrame, threshold: float, lowest: float) -> None:
+    """The scores from `lowest` to 1, with the corner beyond the threshold shaded."""
+    axes.fill_between([threshold, 1], threshold, 1, color=BLUE, alpha=0.1, linewidth=0)
+    others = heads[~heads["is_induction"]]
+    axes.scatter(others["qk_score"], others["ov_score"], color=GREY, s=16, label="no induction")
+    real = heads[heads["is_induction"]]
+    axes.scatter(
+        real["qk_score"], real["ov_score"], color=GREEN, marker="^", s=45, label="does induction"
+    )
+    span = 1 - lowest
+    limits = (lowest - 0.04 * span - LEAST_SPAN, 1 + 0.12 * span + LEAST_SPAN)
+    axes.set(xlim=limits, ylim=limits, ylabel="OV copy score")
+    axes.set_xlabel("QK score through the previous-token head")
+
+
+def _name_heads(corner: Axes, heads: pd.DataFrame, threshold: float) -> None:
+    """As many as do not overlap, those that do induction first."""
+    span = max(1 - threshold, LEAST_SPAN)
+    inside = heads[(heads["ov_score"] >= threshold) & (heads["qk_score"] >= threshold)]
+    named: list[tuple[float, float]] = []
+    for head in records(inside.sort_values("is_induction", ascending=False, kind="stable")):
+        overlaps = any(
+            abs(head.qk_score - qk) <= NAME_WIDTH * span
+            and abs(head.ov_score - ov) <= NAME_HEIGHT * span
+            for qk, ov in named
+        )
+        if not overlaps:
+            point = (head.qk_score, head.ov_score)
+            corner.annotate(
+                head.name, point, xytext=(0, 5), textcoords="offset points", size=7, ha="center"
+            )
+            named.append(point)
+
+
+def induction_plane(figure: Figure, heads: pd.DataFrame, threshold: float) -> None:
+    figure.set_size_inches(WIDTH, 4.4)
+    whole, corner = figure.subplots(1, 2)
+    whole.set_title("All heads after layer 0")
+    _panel(whole, heads, threshold, lowest=-1)
+    corner.set_title("The shaded corner")
+    _panel(corner, heads, threshold, lowest=threshold)
+    _name_heads(corner, heads, threshold)
+    figure.legend(*whole.get_legend_handles_labels(), loc="outside upper center", ncols=2)

@@ -1,14 +1,16 @@
-"""Maps with a cell for every head."""
+"""Maps with a cell or a row for every head."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from qkov.report.figures.style import (
     BLUE,
     GREEN,
+    GREY,
     ORANGE,
     PINK,
     RED,
@@ -22,6 +24,10 @@ from qkov.store.run import records
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+BASES = {"weights": "From positions alone", "text": "On the corpus"}
+LEAST_WRITTEN = 0.05  # the attention from which a cell shows its number
+DARK = 0.55  # and from which that number has to be white
 
 
 class RoleLook(NamedTuple):
@@ -116,3 +122,41 @@ def relation_map(figure: Figure, cells: pd.DataFrame, relations: list[str]) -> N
     labels = [label(relation, most=24, spaces=False) for relation in relations]
     panels[0].set_yticks(range(len(relations)), labels)
     figure.colorbar(image, ax=panels, label="Pairs right")
+
+
+def _write_values(axes: Axes, grid: pd.DataFrame) -> None:
+    for (row, column), value in np.ndenumerate(grid.to_numpy()):
+        if value >= LEAST_WRITTEN:
+            colour = "white" if value > DARK else "black"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, size=7)
+
+
+def by_distance(figure: Figure, attention: pd.DataFrame, names: list[str]) -> None:
+    figure.set_size_inches(WIDTH, 1.2 + 0.25 * len(names))
+    panels = figure.subplots(1, len(BASES), sharey=True)
+    for axes, (basis, title) in zip(panels, BASES.items(), strict=True):
+        rows = attention[attention["basis"] == basis]
+        grid = rows.pivot(index="name", columns="distance", values="attention").loc[names]
+        image = axes.imshow(grid, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        _write_values(axes, grid)
+        axes.set(title=title, xlabel="Tokens back", xticks=range(len(grid.columns)))
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylabel("Head")
+    figure.colorbar(image, ax=panels, label="Attention")
+
+
+def effect_maps(figure: Figure, heads: pd.DataFrame) -> None:
+    """A map of the heads for each site. A dot marks an estimate."""
+    by_site = heads.groupby("site", sort=False)
+    figure.set_size_inches(WIDTH, max(1.8, 0.9 + 0.13 * heads["layer"].nunique()))
+    panels = figure.subplots(1, len(by_site), sharey=True)
+    limit = heads["effect"].abs().max()
+    for axes, (site, rows) in zip(panels, by_site, strict=True):
+        grid = rows.pivot(index="layer", columns="head", values="effect")
+        image = axes.imshow(grid, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
+        estimated = rows[~rows["exact"]]
+        axes.scatter(estimated["head"], estimated["layer"], s=1, color=GREY, linewidths=0)
+        axes.set(title=str(site).capitalize(), xlabel="Head")
+        axes.locator_params(integer=True)
+    panels[0].set_ylabel("Layer")
+    figure.colorbar(image, ax=panels, label="Share of the gap")

@@ -5,10 +5,17 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from qkov.report.figures.graph import key, looks
-from qkov.report.figures.graph.labels import SMALL_SIZE, box_label, shown_tokens
+from qkov.report.figures.graph import looks
 from qkov.report.figures.graph.parts import EMBEDDING, LOGITS, Box, Link, boxes_of, links_of
-from qkov.report.figures.graph.placing import PITCH, TOKEN_HEIGHT, Placed, place
+from qkov.report.figures.graph.placing import (
+    PITCH,
+    SMALL_SIZE,
+    TOKEN_HEIGHT,
+    Placed,
+    box_label,
+    place,
+    shown_tokens,
+)
 from qkov.report.figures.graph.routing import Rect, Router
 from qkov.report.figures.graph.shapes import FAINT, XY, Drawing, Lettering, Line, Shape, text_width
 from qkov.report.figures.style import label
@@ -113,7 +120,7 @@ def graph_drawing(
     left, right, top = _extent(shapes)
     shapes += looks.layer_axis(left, top)
     right = max(right, left + LEAST_WIDTH)
-    caption = key.caption(task, nodes, edges, boxes, links)
-    lines = key.paragraph(caption, left, CAPTION_Y, right - left)
-    shapes += [*key.key(links, bool(readings), left, KEY_Y), *lines]
+    caption = looks.caption(task, nodes, edges, boxes, links)
+    lines = looks.paragraph(caption, left, CAPTION_Y, right - left)
+    shapes += [*looks.key_samples(links, bool(readings), left, KEY_Y), *lines]
     return Drawing(left - MARGIN, lines[-1].y - MARGIN, right + MARGIN, top + MARGIN, shapes)

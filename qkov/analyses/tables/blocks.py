@@ -1,17 +1,32 @@
-"""Finished work, kept outside a stage's outputs, which DVC deletes before every run."""
+"""The unit in which the tables are computed, written, and kept for a run that resumes.
+
+Finished blocks are kept outside the stage's outputs, which DVC deletes before every run.
+"""
 
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
 
 from qkov import kernels
-from qkov.analyses.tables.block import Block
 from qkov.circuits.components import Head
 from qkov.store.atomic import write_text
 from qkov.store.memo import RunningCode, key_of
 from qkov.store.tensors import load_tensors, save_tensors
+
+
+class Block(NamedTuple):
+    """One head's top entries for some sources, the best first."""
+
+    sources: Int[Tensor, " source"]
+    qk: Float[Tensor, "source k"]
+    dests: Int[Tensor, "source k"]
+    ov: Float[Tensor, "source k"]
+    outs: Int[Tensor, "source k"]
 
 
 class Resume:
