@@ -156,7 +156,7 @@ def test_the_largest_estimates_are_run_and_on_the_same_text(small):
 
 def test_a_description_runs_no_layer(small, monkeypatch):
     monkeypatch.setattr(Model, "head_outputs", None)
-    patterns = Circuits(small).attention([0, 0, 5, 9], described=True)
+    patterns = Circuits(small).attention([0, 5, 9], described=True)
     assert patterns.shape == (2, 3, 3, 3)
     np.testing.assert_allclose(patterns.sum(-1), 1, atol=1e-5)
 
@@ -257,7 +257,8 @@ def test_the_direct_estimate_is_the_divergence_when_no_later_layer_sees_the_chan
     trace = model.trace(windows[0], "output")
     outputs = torch.stack(trace.output)[:, :, 1]
     changes = 0.05 * torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0))
-    found = estimate(model, windows, outputs + changes)
+    by_layer = enumerate((outputs + changes)[:, :, None])
+    found = estimate(model, windows, Means({f"output.{layer}": one for layer, one in by_layer}))
     log_p = model.logits(trace.final[1]).double().log_softmax(-1)
     for head in model.arch.heads():
         moved = trace.final[1] + changes[head] @ model.weights.W_O[head]

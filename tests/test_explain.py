@@ -103,7 +103,7 @@ def test_a_neuron_s_push_is_what_it_writes_through_the_frozen_norm(made, factore
 def test_an_estimate_is_the_slope_of_a_small_step_toward_the_mean(made, factored, monkeypatch):
     model, real = made("llama")
     circuits = Circuits(factored("llama"))
-    monkeypatch.setattr("qkov.analyses.prompts.effects._to_run", lambda *_: [])
+    monkeypatch.setattr("qkov.analyses.prompts.parts._to_run", lambda *_: [])
     parts = circuits.explain(TEXT, 7, 8).parts.set_index("component")
     mean = circuits._runner._loaded().means.at("mlp", 0)
 
@@ -120,8 +120,8 @@ def test_an_estimate_is_the_slope_of_a_small_step_toward_the_mean(made, factored
 
 
 def test_every_mlp_is_run_however_few_runs_there_is_time_for(factored, monkeypatch):
-    monkeypatch.setattr("qkov.analyses.prompts.effects.MOST_RUNS", 0)
-    monkeypatch.setattr("qkov.analyses.prompts.effects.LEAST_RUNS", 0)
+    monkeypatch.setattr("qkov.analyses.prompts.parts.MOST_RUNS", 0)
+    monkeypatch.setattr("qkov.analyses.prompts.parts.LEAST_RUNS", 0)
     parts = Circuits(factored("llama")).explain(TEXT).parts
     assert parts.query("exact")["component"].tolist() == ["MLP0", "MLP1"]
 

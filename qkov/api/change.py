@@ -64,8 +64,8 @@ def _how(address: Address, how: object) -> How:
         return float(how)
     words = '"described" or "mean"' if is_head else 'or "mean"'
     raise QkovError(
-        f"change: {address} has {how!r:.60}, but takes a number from {-MOST_SCALE} to {MOST_SCALE}, "
-        f"Set(value), Add(value), a function, {words}."
+        f"change: {address} has {how!r:.60}, but takes a number from {-MOST_SCALE} to "
+        f"{MOST_SCALE}, Set(value), Add(value), a function, {words}."
     )
 
 

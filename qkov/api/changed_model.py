@@ -1,10 +1,10 @@
-"""A user's changes as edits of a run."""
+"""A user's changes as edits of a run, and the way into the API's calls that need torch."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 from jaxtyping import Int
@@ -12,15 +12,19 @@ from torch import Tensor
 
 from qkov.api.change import Add, How, Set, finite_numbers
 from qkov.api.loaded import Loaded
+from qkov.api.opened import Opened
 from qkov.circuits.components import Head, Neuron
 from qkov.engine.address import Address
 from qkov.engine.edits import Edit, Value, hooked_edit, locate
 from qkov.engine.run import ModelRun
 from qkov.measures.terms import TOP_RUNG
 from qkov.models.run.hooks import Site
+from qkov.runtime.device import on_device
 from qkov.runtime.errors import QkovError
 
 Ids = Int[Tensor, "*batch pos"]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _fitted(address: Address, given: Tensor, own: Value, whose: str) -> Value:
@@ -120,3 +124,30 @@ class ChangedModel:
             yield Edit(spot._replace(site="value"), lambda _: values[..., -n_run:, :])
         else:
             yield Edit(spot, lambda _: pattern @ values).only_where(is_chosen)
+
+
+class Runner:
+    """The model is loaded by the first call, and stays loaded."""
+
+    def __init__(self, opened: Opened) -> None:
+        self.opened = opened
+        self.by_device: dict[torch.device, Loaded] = {}
+
+    def _loaded(self) -> Loaded:
+        """A call that does not fit on the GPU starts again on the CPU, and needs a copy there."""
+        self.opened.require_intact()
+        device = torch.get_default_device()
+        if device not in self.by_device:
+            self.by_device[device] = Loaded(self.opened)
+        return self.by_device[device]
+
+    @on_device
+    def call(
+        self,
+        changes: Mapping[Address, How],
+        work: Callable[Concatenate[ChangedModel, P], R],
+        *args: P.args,
+        **named: P.kwargs,
+    ) -> R:
+        """`work` on the model with these changes."""
+        return work(ChangedModel(self._loaded(), changes), *args, **named)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from qkov.analyses.graph.work import Found
-    from qkov.api.running import Runner
+    from qkov.api.changed_model import Runner
 
 
 class Graph:

@@ -28,7 +28,7 @@ from qkov.engine.address import parse_address
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
-    from qkov.api.running import Runner
+    from qkov.api.changed_model import Runner
 
 TextOrIds = str | Iterable[int]
 Texts = TextOrIds | Iterable[TextOrIds]
@@ -54,7 +54,7 @@ class OnText(Lookups):
 
     @cached_property
     def _runner(self) -> "Runner":
-        from qkov.api.running import Runner
+        from qkov.api.changed_model import Runner
 
         return Runner(self._opened)
 
@@ -187,7 +187,7 @@ class OnText(Lookups):
         )
         require_difference(self._vocabulary, ids.answer, ids.versus, "explain")
         changes = checked_change(change)
-        from qkov.api.explaining import explain
+        from qkov.api.predicting import explain
 
         tables = self._runner.call(changes, explain, ids, effects)
         probability = self._next_token_probability(ids.text)

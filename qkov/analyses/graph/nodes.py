@@ -23,8 +23,7 @@ from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.search import between_texts
 from qkov.analyses.graph.wiring import Edge, Wiring
 from qkov.analyses.patching.batch import PatchBatch, padded
-from qkov.analyses.patching.batches import Batches, grouped
-from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.measure import Batches, Measurements, grouped
 from qkov.circuits.components import End, Head, Node
 from qkov.circuits.factors import Factors
 from qkov.engine.edits import Edit

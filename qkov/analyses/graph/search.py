@@ -16,7 +16,7 @@ from torch import Tensor
 
 from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.wiring import EdgeScores, Ranking, Wiring
-from qkov.analyses.patching.batches import Batches
+from qkov.analyses.patching.measure import Batches
 from qkov.engine.line import midpoints
 from qkov.inputs.tasks import Row
 from qkov.measures.corpus import evenly_spread

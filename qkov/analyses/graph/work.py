@@ -22,8 +22,7 @@ from qkov.analyses.graph.scoring import (
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
 from qkov.analyses.graph.sentence import with_sentences
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
-from qkov.analyses.patching.batches import Batches, sample
-from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.patching.measure import Batches, Measurements, sample
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import MOST_ROWS, Row, Task, encode_task
 from qkov.measures.tasks import performance_in

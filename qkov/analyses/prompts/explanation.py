@@ -6,9 +6,8 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from qkov.analyses.prompts.effects import ablations
 from qkov.analyses.prompts.params import Encoded, Prompt
-from qkov.analyses.prompts.parts import KINDS, part_rows
+from qkov.analyses.prompts.parts import KINDS, ablations, part_rows
 from qkov.analyses.prompts.prediction import Logits, Prediction
 from qkov.analyses.prompts.schema import ATTRIBUTION, LENS, PARTS, PREDICTIONS, SUMMARY, TOKENS
 from qkov.circuits.components import End, Mlp, Resid
