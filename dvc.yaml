@@ -21,8 +21,8 @@ stages:
   corpus:
     cmd: python -m stages.corpus
     deps: [stages/corpus.py, qkov/analyses/corpus, qkov/inputs/documents.py, qkov/inputs/lines.py,
-           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
-           qkov/measures/corpus.py, qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/trust.py,
+           qkov/inputs/sheets.py, qkov/inputs/text.py, qkov/measures/corpus.py, qkov/measures/distances.py,
+           qkov/measures/resting.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${corpus.path}", data/model, data/factor]
     params: [corpus]
@@ -91,9 +91,9 @@ stages:
 
   patching:
     cmd: python -m stages.patching
-    deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/lines.py, qkov/inputs/records.py,
-           qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py, qkov/inputs/tasks.py,
-           qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py, qkov/measures/tasks.py,
+    deps: [stages/patching.py, qkov/analyses/patching, qkov/inputs/lines.py, qkov/inputs/sheets.py,
+           qkov/inputs/task_files.py, qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py,
+           qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${patching.path}", data/model, data/factor/weights.json, data/factor/weights.safetensors,
            data/factor/mlps.json, data/factor/mlps.safetensors, data/factor/tokenizer.json]
@@ -103,9 +103,8 @@ stages:
   graph:
     cmd: python -m stages.graph
     deps: [stages/graph.py, qkov/analyses/graph, qkov/analyses/patching, qkov/inputs/lines.py,
-           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/task_files.py,
-           qkov/inputs/tasks.py, qkov/inputs/templates.py, qkov/inputs/text.py, qkov/inputs/word_lists.py,
-           qkov/measures/corpus.py, qkov/measures/resting.py, qkov/measures/tasks.py,
+           qkov/inputs/sheets.py, qkov/inputs/task_files.py, qkov/inputs/tasks.py, qkov/inputs/templates.py,
+           qkov/inputs/text.py, qkov/measures/corpus.py, qkov/measures/resting.py, qkov/measures/tasks.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            "${patching.path}", data/model, data/factor, data/patching/summary.parquet]
     params: [graph, patching]
@@ -114,7 +113,7 @@ stages:
   relations:
     cmd: python -m stages.relations
     deps: [stages/relations.py, qkov/analyses/relations, qkov/inputs/lines.py, qkov/inputs/pairs.py,
-           qkov/inputs/records.py, qkov/inputs/separated.py, qkov/inputs/sheets.py, qkov/inputs/text.py,
+           qkov/inputs/sheets.py, qkov/inputs/text.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            "${relations.path}", data/factor]
     params: [relations]

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from typer.main import get_command
 
 from qkov import api
-from qkov.commands.comparing.values import flatten
+from qkov.commands.comparing.document import flatten
 from qkov.commands.main import app
 from qkov.commands.workspace import install
 from qkov.models.train.recipe import Recipe

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from qkov.commands.check import check
+from qkov.commands.main import check
 from qkov.commands.workspace import estimate
 from qkov.commands.workspace.check import SECTIONS, check_project
-from qkov.commands.workspace.shape import read_shape
+from qkov.commands.workspace.estimate import read_shape
 from qkov.runtime.errors import QkovError
 from qkov.shipped import SAMPLES
 from tests.made_models import ROOT

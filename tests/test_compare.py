@@ -11,12 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from qkov.commands.compare import compare
 from qkov.commands.comparing import rows
 from qkov.commands.comparing.comparison import compare_runs
-from qkov.commands.comparing.document import write_comparison
+from qkov.commands.comparing.document import print_comparison, write_comparison
 from qkov.commands.comparing.snapshot import METRICS, Snapshot, files_under
-from qkov.commands.comparing.terminal import print_comparison
+from qkov.commands.main import compare
 from qkov.runtime.errors import QkovError
 from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, call, run_stages, table

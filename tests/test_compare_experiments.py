@@ -4,13 +4,14 @@ import re
 import shutil
 import sys
 from contextlib import chdir
+from hashlib import md5
 
 import pytest
 
-from qkov.commands.compare import compare
 from qkov.commands.comparing.lock import Lock
 from qkov.commands.comparing.project import open_project
-from qkov.commands.comparing.snapshot import METRICS, WEIGHTS, md5
+from qkov.commands.comparing.snapshot import METRICS, WEIGHTS
+from qkov.commands.main import compare
 from qkov.runtime.errors import QkovError
 from tests.projects import call, outputs, recipe, set_params
 
@@ -103,13 +104,13 @@ def test_fetch_brings_the_weights_only_when_they_are_asked_for(project, run, tmp
     remote = (project / ".dvc/cache").rename(tmp_path / "remote")
     with (project / ".dvc/config.local").open("a") as config:
         config.write(f"[core]\nremote = store\n['remote \"store\"']\nurl = {remote}\n")
-    digest = md5(project / "data" / WEIGHTS)
+    digest = md5((project / "data" / WEIGHTS).read_bytes()).hexdigest()
     in_cache = project / ".dvc/cache/files/md5" / digest[:2] / digest[2:]
     assert "The same in both runs: QK, OV" in run(project, "main", "HEAD", fetch=True)
     assert not in_cache.exists()
     with chdir(project), open_project(fetch=True) as opened:
         assert opened.snapshot("main").weights() == in_cache
-    assert md5(in_cache) == digest
+    assert md5(in_cache.read_bytes()).hexdigest() == digest
 
 
 def test_errors_name_the_fix_and_ci_falls_back_to_git(project, run, tmp_path):

@@ -7,10 +7,9 @@ import pytest
 
 from qkov.analyses.graph.schema import CURVE, EDGES, NEURONS, NODES, SUMMARY
 from qkov.commands.comparing import comparison
-from qkov.commands.comparing.document import as_markdown, write_comparison
-from qkov.commands.comparing.kinship import Kinship
+from qkov.commands.comparing.document import as_markdown, print_comparison, write_comparison
+from qkov.commands.comparing.heads import Kinship
 from qkov.commands.comparing.snapshot import Snapshot, files_under
-from qkov.commands.comparing.terminal import print_comparison
 from qkov.commands.sweeping.experiments import Outcome, graph_changes
 from qkov.commands.sweeping.results import write_results
 from qkov.store.parquet import write_tables

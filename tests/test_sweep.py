@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
-from qkov.commands.sweep import sweep
+from qkov.commands.main import sweep
 from qkov.commands.sweeping.experiments import Outcome, Sweep
-from qkov.commands.sweeping.leftovers import COPIES, EXPERIMENTS, clear_leftovers
+from qkov.commands.sweeping.launch import COPIES, EXPERIMENTS, clear_leftovers
 from qkov.commands.sweeping.results import write_results
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub

@@ -12,8 +12,8 @@ import pytest
 from qkov import shipped
 from qkov.catalogue import sections
 from qkov.commands.workspace import install, manifest
+from qkov.commands.workspace.manifest import Unfinished
 from qkov.commands.workspace.params import merged_params
-from qkov.commands.workspace.unfinished import Unfinished
 from qkov.params.reading import parse_section, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store import atomic

@@ -16,8 +16,7 @@ from qkov.inputs.lines import (
     note_passed_over,
     place,
 )
-from qkov.inputs.records import RECORD_KINDS
-from qkov.inputs.sheets import may_be_remark, read_sheet
+from qkov.inputs.sheets import RECORD_KINDS, may_be_remark, read_sheet
 from qkov.inputs.text import kind_of, note, read_text
 from qkov.runtime.errors import QkovError
 

@@ -1,22 +1,71 @@
-"""What every stage does first and last."""
+"""What every stage does first and last.
+
+What it reads and writes comes from dvc.yaml, so that no script says it a second time.
+"""
 
 import inspect
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from ruamel.yaml import YAML
 
 from qkov.params.reading import parse_section, read_yaml
 from qkov.runtime.errors import QkovError, plain_errors
 from qkov.runtime.memory import reuse_freed_memory, use_huge_pages
-from qkov.runtime.pipeline import Stage, stage_of
 from qkov.store.atomic import remove_partial_files
 from qkov.store.code import require_same_code
 from qkov.store.digest import unchanged
 from qkov.store.record import StageRecord, users_files
+
+
+class Stage(NamedTuple):
+    name: str
+    data_deps: list[Path]  # earlier stages' outputs: folders, or single files of them
+    other_deps: list[Path]  # its code above all
+    outputs: list[Path]
+
+    @property
+    def folder(self) -> Path:
+        """Of its own outputs."""
+        return self.outputs[0]
+
+    def inputs(self) -> list[Path]:
+        """The files of its data deps that are there, less hidden ones such as .DS_Store."""
+        paths = [path for dep in self.data_deps for path in (dep, *dep.rglob("[!.]*"))]
+        return sorted(path for path in paths if path.is_file())
+
+
+@cache
+def _stages(pipeline: Path) -> dict[str, Any]:
+    stages: dict[str, Any] = YAML(typ="safe").load(pipeline)["stages"]
+    return stages
+
+
+def outputs_of(entry: dict[str, Any]) -> list[str]:
+    """The paths that an entry of dvc.yaml writes to."""
+    paths = []
+    for kind in ("outs", "metrics", "plots"):
+        for output in entry.get(kind, []):
+            # One with options is written {path: options}.
+            paths += [output] if isinstance(output, str) else list(output)
+    return paths
+
+
+def stage_of(script: Path) -> Stage:
+    """From the dvc.yaml beside the script's folder: the working directory may have none."""
+    pipeline = script.absolute().parents[1] / "dvc.yaml"
+    entry = _stages(pipeline).get(script.stem)
+    if entry is None:
+        raise QkovError(f"{pipeline} has no stage {script.stem}. Add it there.")
+    data_deps = [Path(dep) for dep in entry["deps"] if dep.startswith("data/")]
+    other_deps = [pipeline.parent / dep for dep in entry["deps"] if not dep.startswith("data/")]
+    return Stage(script.stem, data_deps, other_deps, list(map(Path, outputs_of(entry))))
 
 
 def _read_sections(schemas: dict[str, type[BaseModel]]) -> dict[str, BaseModel]:

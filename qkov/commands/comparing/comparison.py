@@ -7,9 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qkov.commands.comparing.graphs import GraphChange, compare_graphs, read_graphs
-from qkov.commands.comparing.heads import HeadChanges, compare_heads
-from qkov.commands.comparing.kinship import Kinship, kinship
+from qkov.commands.comparing.graphs import GRAPH_TABLES, GraphChange, compare_graphs, read_graphs
+from qkov.commands.comparing.heads import ROLES, HeadChanges, Kinship, compare_heads, kinship
 from qkov.commands.comparing.prompts import PROMPT_TABLES, PromptChange, compare_prompts
 from qkov.commands.comparing.rows import (
     TITLES,
@@ -18,18 +17,16 @@ from qkov.commands.comparing.rows import (
     SharedTokens,
     compare_rows,
 )
-from qkov.commands.comparing.snapshot import (
-    DETAILED,
-    GRAPH_FILES,
-    GRAPH_TABLES,
-    WORKSPACE,
-    Snapshot,
-)
+from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import read_origin
 from qkov.store.stored import reading
+
+ROW_TABLES = sorted(TITLES, key=lambda table: table.startswith("examples/"))  # in stages' order
+DETAILED_TABLES = (ROLES, *ROW_TABLES, *PROMPT_TABLES, *GRAPH_TABLES)  # each has a part of its own
+DETAILED = (*NEEDED, *(f"{table}.parquet" for table in DETAILED_TABLES))
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
 
 def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
     in_both = set(a.table_files) & set(b.table_files)
-    others = sorted(in_both - {*DETAILED, *GRAPH_FILES})
+    others = sorted(in_both - set(DETAILED))
     return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
 
 
@@ -135,6 +132,6 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
         prompts=compare_prompts(a, b, kin) if have_prompts else None,
         graphs=graphs,
         others=_other_tables_that_differ(a, b),
-        lacking={run.name: run.lacks((*DETAILED, *GRAPH_FILES)) for run in (a, b)},
+        lacking={run.name: run.lacks(DETAILED) for run in (a, b)},
     )
     return Comparison(a, b, details)

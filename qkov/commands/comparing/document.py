@@ -1,23 +1,57 @@
-"""A comparison as markdown, with its figures in a folder of their own beside it."""
+"""A comparison as markdown.
+
+In a file, it has its figures in a folder of their own beside it. On the terminal, rich lays it out.
+"""
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, TableElement
+from rich.table import Table
 
 from qkov.commands.comparing import figures
 from qkov.commands.comparing.comparison import Comparison, Details
 from qkov.commands.comparing.graphs import curves
 from qkov.commands.comparing.heads import LEAST_MOVE
 from qkov.commands.comparing.snapshot import METRICS, WORKSPACE
-from qkov.commands.comparing.values import ABSENT, changes
 from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values, templates, tidy
 from qkov.runtime.errors import QkovError
 
+ABSENT = object()  # the value of a key that a run lacks; None is a value that it may have
 TEMPLATES = Path(__file__).with_name("templates")
 MOST_BARS = 16
+
+
+class Change(NamedTuple):
+    key: str
+    a: object
+    b: object
+
+
+def flatten(mapping: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """A nested mapping as a flat one, with keys such as tables.top_k."""
+    flat: dict[str, object] = {}
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def changes(a: Mapping[str, object], b: Mapping[str, object]) -> list[Change]:
+    """Differences between nested mappings, as parameters and metrics are."""
+    in_a = flatten(a)
+    in_b = flatten(b)
+    keys = sorted(in_a | in_b)
+    pairs = [Change(key, in_a.get(key, ABSENT), in_b.get(key, ABSENT)) for key in keys]
+    return [pair for pair in pairs if pair.a != pair.b]
 
 
 def check_target(path: Path, project: Path) -> None:
@@ -96,3 +130,22 @@ def write_comparison(comparison: Comparison, path: Path, top: int, figures: bool
         if gallery.drawn:
             gallery.write()
         gallery.remove_stale()
+
+
+class _FoldedTable(TableElement):
+    """A table whose long words go on to the next line, where rich's own would cut them short."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            for column in table.columns:
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"table_open": _FoldedTable}
+
+
+def print_comparison(comparison: Comparison, top: int) -> None:
+    Console().print(_Markdown(as_markdown(comparison, top)))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from qkov.circuits.components import Neuron
-from qkov.commands.comparing.snapshot import GRAPH_TABLES, Snapshot
+from qkov.commands.comparing.snapshot import Snapshot
 from qkov.measures.tasks import explains_task
 from qkov.store.run import records
 
+GRAPH_TABLES = ("graph/summary", "graph/edges", "graph/curve", "graph/nodes", "graph/neurons")
 LEAST_MOVE = 0.005  # of `kept` or `miss`, which are shown to two places
 
 

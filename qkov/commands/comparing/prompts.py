@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pandas as pd
 
-from qkov.commands.comparing.kinship import Kinship
+from qkov.commands.comparing.heads import Kinship
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.store.run import head_names, records
 

@@ -1,14 +1,34 @@
-"""Table rows that came and went. A row is its tokens' text, whatever their ids."""
+"""Table rows that came and went. A row is its tokens' text, whatever their ids.
 
+Both runs' tokens get one numbering. A large table is then read and matched a head, and a range of
+sources, at a time, whatever its row groups.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+from numpy.typing import NDArray
 
 from qkov.circuits.components import Head
-from qkov.commands.comparing.pieces import Piece, Pieces
 from qkov.commands.comparing.snapshot import Snapshot
+from qkov.store.stored import reading
 
+Ids = NDArray[np.int64]
+
+ID_COLUMNS = ("source_id", "token_id", "dest_id", "out_id")
+EVERY_ROW = ds.scalar(True)
+NO_READAHEAD = {  # or pyarrow would hold far more than the piece in memory
+    "batch_readahead": 0,
+    "use_threads": False,
+    "fragment_scan_options": ds.ParquetFragmentScanOptions(
+        pre_buffer=False, use_buffered_stream=True
+    ),
+}
 MOST_ROWS = 1_000_000  # held at once, for each run
 EXAMPLES = 5
 RELATIVE_ROUNDING = 1e-3  # a score that moves by no more than these two is the same
@@ -24,12 +44,78 @@ TITLES = {
 WITHOUT_HEADS = "tables/bigram"
 
 
+class Piece(NamedTuple):
+    """Some rows of a table, in the order of their keys."""
+
+    keys: Ids  # a row's tokens as one number, in which each token's shared id is a digit
+    scores: NDArray[np.float32]
+
+
 class UnmatchedRow(NamedTuple):
     """A row that only one of the runs has."""
 
     score: float
     head: str
     tokens: list[str]
+
+
+class Pieces:
+    """`shared_ids` maps this run's token ids to ids that mean the same text in both runs.
+
+    The head is None for a table that has none.
+    """
+
+    def __init__(self, path: Path, shared_ids: Ids, labels: list[str]) -> None:
+        self.path = path
+        self.shared_ids = shared_ids
+        self.labels = labels  # by shared id
+        (self.file,) = ds.dataset(path, format="parquet").get_fragments()
+        self.file.ensure_complete_metadata()  # or every scan would read the footer again
+        self.id_columns = [name for name in ID_COLUMNS if name in self.file.physical_schema.names]
+        self.key_shape = (len(labels),) * len(self.id_columns)
+
+    def _batches(
+        self, head: Head | None, columns: list[str], wanted: ds.Expression = EVERY_ROW
+    ) -> Iterable[pa.RecordBatch]:
+        if head is not None:
+            wanted &= (ds.field("layer") == head.layer) & (ds.field("head") == head.head)
+        with reading(self.path):
+            yield from self.file.to_batches(columns=columns, filter=wanted, **NO_READAHEAD)
+
+    def _shared(self, batch: pa.RecordBatch, column: str) -> Ids:
+        ids: Ids = self.shared_ids[batch[column].to_numpy()]
+        return ids
+
+    def counts(self, head: Head | None) -> Ids:
+        """The head's number of rows for each source."""
+        counts = np.zeros(len(self.labels), np.int64)
+        for batch in self._batches(head, ["source_id"]):
+            counts += np.bincount(self._shared(batch, "source_id"), minlength=len(self.labels))
+        return counts
+
+    def read(self, head: Head | None, sources: range) -> Piece:
+        """The head's rows for a range of shared ids."""
+        in_range = (self.shared_ids >= sources.start) & (self.shared_ids < sources.stop)
+        wanted = EVERY_ROW
+        if not in_range.all():
+            wanted = ds.field("source_id").isin(np.flatnonzero(in_range))
+        keys = [np.empty(0, np.int64)]
+        scores = [np.empty(0, np.float32)]
+        for batch in self._batches(head, [*self.id_columns, "score"], wanted):
+            digits = [self._shared(batch, column) for column in self.id_columns]
+            keys.append(np.asarray(np.ravel_multi_index(digits, self.key_shape), np.int64))
+            scores.append(batch["score"].to_numpy(zero_copy_only=False))
+        sorted_keys, order = np.unique(np.concatenate(keys), return_index=True)
+        return Piece(sorted_keys, np.concatenate(scores)[order])
+
+    def examples(self, piece: Piece, head: str) -> list[UnmatchedRow]:
+        """The piece's strongest rows, as text."""
+        rows = []
+        for place in np.argsort(-piece.scores, kind="stable")[:EXAMPLES]:
+            tokens = np.unravel_index(piece.keys[place], self.key_shape)  # the source first
+            labels = [self.labels[token] for token in tokens]
+            rows.append(UnmatchedRow(float(piece.scores[place]), head, labels))
+        return rows
 
 
 @dataclass(frozen=True)
@@ -134,15 +220,6 @@ def _match(old: Piece, new: Piece) -> tuple[Tally, Piece, Piece]:
     return tally, came, went
 
 
-def _examples(piece: Piece, head: str, table: Pieces, tokens: SharedTokens) -> list[UnmatchedRow]:
-    """The piece's strongest rows, as text."""
-    rows = []
-    for place in np.argsort(-piece.scores, kind="stable")[:EXAMPLES]:
-        labels = [tokens.labels[token] for token in table.tokens_of(piece.keys[place])]
-        rows.append(UnmatchedRow(float(piece.scores[place]), head, labels))
-    return rows
-
-
 def _strongest(rows: list[UnmatchedRow]) -> list[UnmatchedRow]:
     return sorted(rows, key=lambda row: row.score, reverse=True)[:EXAMPLES]
 
@@ -153,8 +230,8 @@ def compare_rows(a: Snapshot, b: Snapshot, table: str, tokens: SharedTokens) -> 
     file = f"{table}.parquet"
     if a.same_file(b, file):
         return changes
-    table_a = Pieces(a.files[file], tokens.of_a, len(tokens.labels))
-    table_b = Pieces(b.files[file], tokens.of_b, len(tokens.labels))
+    table_a = Pieces(a.files[file], tokens.of_a, tokens.labels)
+    table_b = Pieces(b.files[file], tokens.of_b, tokens.labels)
     heads: list[Head | None] = [None] if table == WITHOUT_HEADS else [*a.arch.heads()]
     for head in heads:
         name = str(head) if head else ""
@@ -162,6 +239,6 @@ def compare_rows(a: Snapshot, b: Snapshot, table: str, tokens: SharedTokens) -> 
         for sources in _source_ranges(table_a, table_b, head):
             tally, came, went = _match(table_a.read(head, sources), table_b.read(head, sources))
             changes.heads[name] += tally
-            changes.came = _strongest(changes.came + _examples(came, name, table_b, tokens))
-            changes.went = _strongest(changes.went + _examples(went, name, table_a, tokens))
+            changes.came = _strongest(changes.came + table_b.examples(came, name))
+            changes.went = _strongest(changes.went + table_a.examples(went, name))
     return changes

@@ -1,6 +1,5 @@
 """One side of a comparison: a run's parameters, its metrics, and where its outputs are."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,39 +10,12 @@ import pandas as pd
 
 from qkov.circuits.architecture import Architecture
 from qkov.store.parquet import read_table
-from qkov.store.record import RECORD
 
 WORKSPACE = "workspace"
 METRICS = "reports/metrics/summary.json"
 ARCHITECTURE = "factor/weights.json"
-FACTORS_RECORD = "factor/factors.json"
 WEIGHTS = "factor/weights.safetensors"
 NEEDED = (ARCHITECTURE, "factor/vocabulary.parquet")  # for any table to be compared
-DETAILED_TABLES = (  # those that a comparison has a part for
-    "roles/heads",
-    "tables/qk",
-    "tables/ov",
-    "tables/skip_trigrams",
-    "tables/bigram",
-    "examples/qk",
-    "examples/ov",
-    "prompts/summary",
-    "prompts/attribution",
-    "prompts/tokens",
-)
-DETAILED = (*NEEDED, *(f"{name}.parquet" for name in DETAILED_TABLES))
-GRAPH_TABLES = ("graph/summary", "graph/edges", "graph/curve", "graph/nodes", "graph/neurons")
-GRAPH_FILES = tuple(f"{name}.parquet" for name in GRAPH_TABLES)
-
-
-def is_always_compared(name: str) -> bool:
-    """Whether every comparison reads this output. Few need the weights, which are large."""
-    return name.endswith((".parquet", f"/{RECORD}")) or name in (ARCHITECTURE, FACTORS_RECORD)
-
-
-def md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 @dataclass
@@ -52,7 +24,7 @@ class Snapshot:
     params: dict[str, Any]  # those that made the outputs
     metrics: dict[str, Any]
     files: Mapping[str, Path]  # the outputs that are at hand, by their path under data/
-    digest: Callable[[Path], str] = md5
+    digest: Callable[[Path], object] = Path.read_bytes  # equal only for equal files
     outputs: Mapping[str, str] = field(default_factory=dict)  # their hashes in dvc.lock, by path
     pending: dict[str, Any] | None = None  # params.yaml, which may have been edited since
     warnings: list[str] = field(default_factory=list)

@@ -16,12 +16,11 @@ from natsort import natsorted
 from ruamel.yaml import YAML, YAMLError
 
 from qkov import catalogue
-from qkov.commands.comparing.graphs import GraphChange, compare_graphs, read_graphs
-from qkov.commands.comparing.kinship import kinship
+from qkov.commands.comparing.graphs import GRAPH_TABLES, GraphChange, compare_graphs, read_graphs
+from qkov.commands.comparing.heads import kinship
 from qkov.commands.comparing.project import open_project
-from qkov.commands.comparing.snapshot import GRAPH_TABLES, Snapshot
-from qkov.commands.sweeping.launch import run_experiment
-from qkov.commands.sweeping.leftovers import NAME_PREFIX, clear_leftovers
+from qkov.commands.comparing.snapshot import Snapshot
+from qkov.commands.sweeping.launch import NAME_PREFIX, run_experiment
 from qkov.commands.sweeping.sharing import check_remote, push_outputs
 from qkov.inputs.text import read_text
 from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
@@ -217,7 +216,6 @@ class Sweep:
         experiment = self._free_name(text, params)
         setting = f"++{self.key}={_for_hydra(value)}"  # ++ adds or replaces
         inputs = _input_paths(params)
-        clear_leftovers(self.root)
         run_experiment(self.root, experiment, setting, self.stages, inputs, pull=self.share)
         with open_project() as project:
             run = project.snapshot(experiment)

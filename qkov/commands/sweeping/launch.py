@@ -1,17 +1,52 @@
-"""Running one DVC experiment in a temporary copy of the workspace."""
+"""Running one DVC experiment in a temporary copy of the workspace.
 
+The copies that killed sweeps have left are cleared first, since DVC never removes them.
+"""
+
+import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from qkov.runtime.errors import QkovError
 from qkov.shipped import PACKAGE
 
+NAME_PREFIX = "sweep-"  # of a sweep's experiments
+EXPERIMENTS = Path(".dvc/tmp/exps")
+COPIES = EXPERIMENTS / "standalone"
 DVC = "qkov.commands.sweeping.dvc_without_inputs"
 CODE = ("qkov", "stages")
 PROGRESS_BAR = "%|"  # marks a line that one has drawn
 ERROR_LINES = 3  # of a failed run's last output, which hold the stage's message and DVC's
+
+
+def _running_arguments() -> set[str]:
+    """The arguments of every process. A running experiment's name is among them."""
+    arguments: set[str] = set()
+    for process in psutil.process_iter(["cmdline"]):
+        arguments.update(process.info["cmdline"] or [])
+    return arguments
+
+
+def clear_leftovers(root: Path) -> None:
+    """Remove killed sweeps' copies. Those of other experiments and of running sweeps stay."""
+    records = list((root / EXPERIMENTS).glob("run/*/*.run"))  # DVC writes one as it starts a copy
+    running = _running_arguments()  # afterwards, so that it has every record's process
+    for file in records:
+        with suppress(ValueError, KeyError, OSError):  # DVC may be writing it
+            record = json.loads(file.read_bytes())
+            name = str(record["name"])
+            if name.startswith(NAME_PREFIX) and name not in running:
+                # Its folder is found by name, since the project may have moved.
+                copy = root / COPIES / Path(record["root_dir"]).name
+                if copy.name.startswith("tmp") and copy.exists():
+                    shutil.rmtree(copy)
+                shutil.rmtree(file.parent)
 
 
 def _git_files(root: Path, *arguments: str | Path) -> list[str]:
@@ -66,6 +101,7 @@ def run_experiment(
 
     With `pull`, a stage that the remote has is taken from there.
     """
+    clear_leftovers(root)
     arguments = ["exp", "run", "--temp", "--name", name, "--set-param", setting]
     arguments += [f"--copy-paths={path}" for path in _not_in_git(root, inputs)]
     if pull:

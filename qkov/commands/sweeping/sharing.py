@@ -1,7 +1,7 @@
 """A sweep on several machines, which share finished stages through DVC's default remote."""
 
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from dvc.config_schema import RelPath
@@ -32,23 +32,18 @@ def check_remote(repo: Repo) -> None:
         )
 
 
-def _records_of(repo: Repo, folder_digests: Collection[str]) -> Iterator[Path]:
-    """DVC's records of the stages that gave these outputs.
+def _push_records(repo: Repo, folder_digests: Collection[str]) -> None:
+    """Push DVC's records of the stages that gave these outputs, and no others.
 
     Its run cache has one for every stage that ever ran here, with the parameters, and so with the
     text of prompts that were never committed. Parsing them all would take minutes.
     """
+    remote = repo.cloud.get_remote_odb(hash_name="md5-dos2unix")  # the root, as DVC's own push has
     for record in Path(repo.stage_cache.cache_dir).glob("*/*/*"):
         _, _, outputs = record.read_text("utf-8").partition("\nouts:")
         if any(digest in outputs for digest in folder_digests):
-            yield record
-
-
-def _push_records(repo: Repo, folder_digests: Collection[str]) -> None:
-    remote = repo.cloud.get_remote_odb(hash_name="md5-dos2unix")  # the root, as DVC's own push has
-    for record in _records_of(repo, folder_digests):
-        parts = record.relative_to(repo.cache.legacy.path).parts
-        remote.fs.put_file(str(record), remote.fs.join(remote.path, *parts))
+            parts = record.relative_to(repo.cache.legacy.path).parts
+            remote.fs.put_file(str(record), remote.fs.join(remote.path, *parts))
 
 
 def push_outputs(project: Project, run: Snapshot, folders: Collection[str]) -> None:
@@ -59,7 +54,7 @@ def push_outputs(project: Project, run: Snapshot, folders: Collection[str]) -> N
     folder_digests = [digest for folder, digest in run.outputs.items() if folder in folders]
     digests = list(folder_digests)
     for digest in folder_digests:
-        digests += project.cache.listing(digest).values()
+        digests += project.listing(digest).values()
     try:
         failed = project.repo.cloud.push([HashInfo("md5", digest) for digest in digests]).failed
         if failed:

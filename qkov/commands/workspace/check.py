@@ -1,6 +1,11 @@
-"""Every mistake in params.yaml that can be found without a model's weights."""
+"""Every mistake in params.yaml that can be found without a model's weights.
+
+If there is none, the notes go on to the run's size, the results so far, and the inputs that others
+would not get.
+"""
 
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -8,6 +13,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from qkov import catalogue
 from qkov.analyses.bugs.params import BugsParams
 from qkov.analyses.corpus.params import CorpusParams
 from qkov.analyses.eigen.params import EigenParams
@@ -16,16 +22,15 @@ from qkov.analyses.patching.params import PatchingParams
 from qkov.analyses.prompts.params import PromptsParams, check_size
 from qkov.analyses.relations.params import RelationsParams
 from qkov.analyses.tables.params import TablesParams
-from qkov.catalogue import sections
 from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.components import choose_heads
+from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary, check_k
-from qkov.commands.workspace.estimate import rough_size, shortfalls
-from qkov.commands.workspace.outputs import damaged_outputs, unshared_inputs
-from qkov.commands.workspace.shape import Shape, read_shape
+from qkov.commands.workspace.estimate import Shape, read_shape, rough_size, shortfalls
 from qkov.freshness import stale_results
 from qkov.inputs.tasks import Task, encode_task
 from qkov.inputs.text import read_text
+from qkov.measures.description import load_description
 from qkov.models.fetch.files import LINKS, local_folder
 from qkov.models.fetch.hub import cached_snapshot, peek_config
 from qkov.models.fetch.layout import model_files, resolve_alias
@@ -34,10 +39,10 @@ from qkov.models.fetch.refusals import refusal
 from qkov.params.reading import PARAMS, parse_section, read_yaml
 from qkov.report.privacy import TRACKED, TRACKED_OR_NEW, lacked_by_git
 from qkov.runtime.errors import QkovError
-from qkov.store.parquet import DATA
+from qkov.store.parquet import DATA, read_origin
 from qkov.store.stored import read_json
 
-SECTIONS = sections()
+SECTIONS = catalogue.sections()
 FETCHED = DATA / "model"
 MOST_NOTES_PER_TASK = 5
 
@@ -224,12 +229,28 @@ def _check_against_model(params: Params, tasks: list[Task], findings: Findings) 
     return shape
 
 
+def _damaged_outputs() -> list[str]:
+    """A note for each output that cannot be opened, of the stages that have run."""
+    damage = Findings()
+    with damage.collecting():
+        load_description(numpy=True)
+    for table in catalogue.tables():
+        file = DATA / f"{table.name}.parquet"
+        if file.parent.is_dir():
+            with damage.collecting():
+                read_origin(file)
+    if FACTORS.is_dir():
+        with damage.collecting():
+            Factors.load(numpy=True)
+    return damage.mistakes
+
+
 def _check_results(params: Params, findings: Findings) -> None:
     """What `dvc repro` will put right by itself is a note, and no mistake."""
     for stale, is_cached in stale_results():
         messages = findings.mistakes if is_cached else findings.notes
         messages.append(stale.message(is_cached))
-    findings.notes += damaged_outputs()
+    findings.notes += _damaged_outputs()
     for path in _input_paths(params):
         findings.notes += _git_notes(path)
 
@@ -244,15 +265,32 @@ def _input_paths(params: Params) -> list[str]:
     ]
 
 
+def _first_unshared(path: str) -> str:
+    """The first file there that neither git nor DVC tracks, hidden ones aside, or nothing."""
+    is_in_dvc = Path(f"{path.rstrip('/')}.dvc").exists()
+    if is_in_dvc or not Path(path).exists() or not shutil.which("git"):
+        return ""
+    command = ["git", "--literal-pathspecs", "ls-files", "--others", "-z", "--exclude=.*"]
+    listing = subprocess.run([*command, "--", path], capture_output=True).stdout
+    first, _, _ = listing.partition(b"\0")
+    return first.decode(errors="replace")
+
+
 def _git_notes(path: str) -> list[str]:
     """A file that git ignores is private, so nothing advises adding it."""
-    notes = list(unshared_inputs([path]))
-    if notes and (ignored := lacked_by_git(Path(path), TRACKED_OR_NEW)):
+    file = _first_unshared(path)
+    if not file:
+        return []
+    harm = "so a clone, and `dvc exp run --queue` or `--temp`, would run without it"
+    if ignored := lacked_by_git(Path(path), TRACKED_OR_NEW):
         return [
-            f"{ignored[0]} stays out of git, so a clone, and `dvc exp run --queue` or `--temp`, "
-            "would run without it. docs/sharing.md says which results hold its text."
+            f"{ignored[0]} stays out of git, {harm}. docs/sharing.md says which results hold "
+            "its text."
         ]
-    return [f"{note} Or, if it is private, list it in .gitignore." for note in notes]
+    return [
+        f"{file} is not in git, {harm}. Add {path} to git. Or, if it is private, list it in "
+        ".gitignore."
+    ]
 
 
 def inputs_outside_git() -> list[Path]:

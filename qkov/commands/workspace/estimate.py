@@ -1,14 +1,24 @@
-"""The rough size of a full run, and whether this machine looks large enough for it."""
+"""The rough size of a full run, and whether this machine looks large enough for it.
+
+It follows from the model's sizes, which come from its config alone.
+"""
 
 import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from qkov.catalogue import tables
+from qkov.models.fetch.refusals import is_legacy, text_part
 from qkov.params.scaling import GPT2_WEIGHTS
+from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
+
+Config = Mapping[str, object]
+GATED = ("silu", "gelu_pytorch_tanh")  # the activations that come with a third matrix
 
 # Straight lines through two measured runs, in bytes. GPT-2 took 2.9 GB of memory and 3.2 GB of
 # disk, and SmolLM2-1.7B took 9.2 GB and 15 GB. A result is on disk twice: in data/ and DVC's cache.
@@ -23,6 +33,85 @@ CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 )
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    heads: int  # in each layer
+    vocab: int
+    attention_only: bool
+    weights: int  # less biases, norms and positions
+
+
+def _size(config: Config, *names: str) -> int | None:
+    """Families have different names for one size."""
+    for name in names:
+        size = config.get(name)
+        if isinstance(size, int):
+            return size
+    return None
+
+
+def _attention_weights(config: Config, d_model: int, heads: int) -> int:
+    """In one layer. Heads may share their keys and values."""
+    d_head = _size(config, "d_head", "head_dim") or d_model // heads
+    key_heads = _size(config, "num_key_value_heads") or (1 if config.get("multi_query") else heads)
+    return 2 * (heads + key_heads) * d_model * d_head
+
+
+def _mlp_weights(config: Config, d_model: int) -> int:
+    """In one layer."""
+    d_mlp = _size(config, "moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim")
+    activation = config.get("hidden_activation", config.get("hidden_act"))
+    matrices = 3 if activation in GATED else 2
+    experts = _size(config, "num_local_experts", "num_experts", "n_routed_experts") or 1
+    return experts * matrices * d_model * (d_mlp or 4 * d_model)
+
+
+def _shape(config: Config) -> Shape | None:
+    """None if the config leaves out a size."""
+    config = text_part(config)
+    layers = _size(config, "n_layers", "n_layer", "num_hidden_layers", "num_layers")
+    heads = _size(config, "n_heads", "n_head", "num_attention_heads", "num_heads")
+    d_model = _size(config, "d_model", "n_embd", "hidden_size")
+    vocab = _size(config, "d_vocab", "vocab_size")
+    if layers is None or not heads or d_model is None or vocab is None:
+        return None
+
+    attention_only = is_legacy(config)
+    layer_weights = _attention_weights(config, d_model, heads)
+    if not attention_only:
+        layer_weights += _mlp_weights(config, d_model)
+    is_tied = config.get("tie_word_embeddings", not attention_only)
+    embedding_weights = (1 if is_tied else 2) * vocab * d_model
+    return Shape(layers, heads, vocab, attention_only, layers * layer_weights + embedding_weights)
+
+
+def _with_defaults(config: Config) -> Config:
+    """With the family's value for each setting that it leaves out."""
+    from transformers import AutoConfig  # which takes seconds
+
+    try:
+        return dict(AutoConfig.for_model(**config).to_dict())
+    except Exception as error:  # each family checks its settings in its own way
+        problem = " ".join(str(error).split())
+        raise QkovError(
+            f"params.yaml: model.name: transformers cannot read its config.json ({problem:.200}). "
+            "Restore that file."
+        ) from None
+
+
+def read_shape(config: Config) -> Shape:
+    shape = _shape(config)
+    if shape is None and "model_type" in config:
+        shape = _shape(_with_defaults(config))
+    if shape is None:
+        raise QkovError(
+            "params.yaml: model.name: its config.json does not give its layers, heads, width and "
+            "vocabulary. Choose a model of a kind that docs/models.md lists."
+        )
+    return shape
 
 
 class Size(NamedTuple):

@@ -17,16 +17,16 @@ from pathlib import Path
 
 from qkov.commands.workspace.manifest import (
     Hashes,
+    Unfinished,
     hash_of,
     read_manifest,
     write_manifest,
 )
 from qkov.commands.workspace.params import merged_params
-from qkov.commands.workspace.unfinished import Unfinished
 from qkov.inputs.text import read_text
 from qkov.params.reading import read_yaml
 from qkov.runtime.errors import QkovError
-from qkov.runtime.pipeline import outputs_of
+from qkov.runtime.stage import outputs_of
 from qkov.shipped import (
     DVC_SETTINGS,
     LINE_FILES,
@@ -247,7 +247,7 @@ def create(folder: Path, model: str | None) -> None:
         **_line_files(folder),
     }
     _write(folder, contents, unfinished)
-    write_manifest(folder, files_of(MANAGED))
+    write_manifest(folder)
     written = [name for name in sorted(unfinished.names) if (folder / name).exists()]
     _commit(folder, [*written, MANIFEST])
     unfinished.finish()
@@ -270,5 +270,5 @@ def upgrade(folder: Path) -> None:
         _check_new_outputs(folder, _outputs_so_far(folder))
     _write(folder, contents, unfinished)
     _remove_retired_code(folder, installed)
-    write_manifest(folder, files_of(MANAGED))  # last, so that an interrupted upgrade can be rerun
+    write_manifest(folder)  # last, so that an interrupted upgrade can be rerun
     unfinished.finish()

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from time import ctime
+from typing import Literal
 
 from qkov.runtime.errors import QkovError
-from qkov.shipped import MANIFEST, commit_time
-from qkov.store.atomic import write_json
+from qkov.shipped import MANAGED, MANIFEST, commit_time, files_of
+from qkov.store.atomic import write_json, write_text
 
 FORMAT_VERSION = 2  # format 1 has no commit_time, and the releases that wrote it refuse this one
 
@@ -49,8 +51,28 @@ def read_manifest(workspace: Path) -> Hashes:
     return {name: hashes[name] for name in hashes if (root / name).resolve().is_relative_to(root)}
 
 
-def write_manifest(workspace: Path, files: dict[str, Path]) -> None:
-    """`files` are qkov's originals, by their path in the workspace."""
-    hashes = {name: hash_of(file) for name, file in files.items()}
+def write_manifest(workspace: Path) -> None:
+    hashes = {name: hash_of(original) for name, original in files_of(MANAGED).items()}
     manifest = {"format_version": FORMAT_VERSION, "commit_time": commit_time(), "files": hashes}
     write_json(workspace / MANIFEST, manifest)
+
+
+class Unfinished:
+    """The files that `qkov init` has set out to write, noted until it has finished.
+
+    If it is killed or the disk fills, the next run would otherwise take half a sample folder for
+    the user's own, and would not commit the files that are already in place.
+    """
+
+    def __init__(self, folder: Path, command: Literal["init", "upgrade"]) -> None:
+        self._file = folder / f".qkov-{command}.partial"  # an ending that git ignores
+        self.names: set[str] = set()  # by path in the workspace
+        if self._file.exists():
+            self.names.update(self._file.read_text("utf-8").splitlines())
+
+    def add(self, names: Iterable[str]) -> None:
+        self.names.update(names)
+        write_text(self._file, "\n".join(sorted(self.names)))
+
+    def finish(self) -> None:
+        self._file.unlink()
