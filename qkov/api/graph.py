@@ -72,7 +72,7 @@ class Graph:
         if isinstance(edges, pd.DataFrame):
             edges = edges[["sender", "receiver", "input"]].to_numpy().tolist()
         ranked = []
-        if isinstance(edges, Integral) and edges >= 0:
+        if isinstance(edges, Integral) and int(edges) >= 0:
             ranked, edges = self._found.ranking[: int(edges)], []
         if not isinstance(edges, Iterable) or isinstance(edges, str):
             raise QkovError(f"edges is {edges!r}, but must be a whole number from 0 up, or a list.")
@@ -80,7 +80,7 @@ class Graph:
 
         nodes = [nodes] if isinstance(nodes, str) else nodes
         score = self._runner.call({}, score_on_rows, rows, columns, ranked, edges, nodes)
-        return pd.Series(score._asdict())
+        return pd.Series(score._asdict(), dtype=float)
 
     def figure(self) -> "Figure":
         if not self.explains_task:

@@ -63,7 +63,8 @@ class OnText(Lookups):
 
         @cache
         def probabilities() -> "pd.Series[float]":
-            return self.predict(ids, self._arch.vocab).set_index("token_id")["probability"]
+            every_token: pd.DataFrame = self.predict(ids, self._arch.vocab)
+            return every_token.set_index("token_id")["probability"]
 
         return lambda token: probabilities()[token]
 

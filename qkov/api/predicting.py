@@ -36,8 +36,8 @@ def in_batches(
 ) -> list[Result]:
     """`work`'s result for each text. Texts of one length run together, so none is padded."""
     by_length: dict[int, list[int]] = {}
-    for place, ids in enumerate(texts):
-        by_length.setdefault(len(ids), []).append(place)
+    for place, text in enumerate(texts):
+        by_length.setdefault(len(text), []).append(place)
     results: dict[int, Result] = {}
     for length, places in by_length.items():
         size = max(1, BATCH_TOKENS // (length + n_new_tokens))

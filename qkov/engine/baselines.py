@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Bool
@@ -36,7 +37,7 @@ class Means:
         save_tensors(path, {name: sums / max(1, self.count) for name, sums in self.sums.items()})
 
     def add(
-        self, values: Mapping[tuple[str, int], Tensor], counted: Bool[Tensor, "row pos"]
+        self, values: Mapping[tuple[Any, int], Tensor], counted: Bool[Tensor, "row pos"]
     ) -> None:
         """`values` are by site and layer. Callers leave attention sinks uncounted, as outliers."""
         self.count += int(counted.sum())

@@ -6,7 +6,7 @@ The formats are those of the factors' folder, and tests/data has a project in ea
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,7 @@ VALUES_BEFORE = {
 
 UNMEASURED = math.nan
 # By table: each later column that is read, and its value or how it follows from the others.
-LATER_COLUMNS: dict[str, dict[str, object | Callable[[DataFrame], object]]] = {
+LATER_COLUMNS: dict[str, dict[str, Any]] = {
     "describe/heads": {"row_trust": UNMEASURED, "on_last_three": UNMEASURED},
     "describe/substitution": {"spared": None},
     "graph/neurons": {"direct": lambda neurons: neurons["effect"]},
@@ -37,7 +37,7 @@ LATER_COLUMNS: dict[str, dict[str, object | Callable[[DataFrame], object]]] = {
     "roles/heads": dict.fromkeys(("trust", "row_trust", "direct_share"), UNMEASURED),
 }
 # Each later table that is read, with the columns that its readers look at even if it has no rows.
-LATER_TABLES = {
+LATER_TABLES: dict[str, dict[str, type]] = {
     "describe/rules": {"layer": int, "head": int, "holds": bool, "covers": float},
     "describe/sampled_examples": {
         **dict.fromkeys(("layer", "head", "source_id", "out_id"), int),

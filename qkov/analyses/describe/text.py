@@ -198,7 +198,7 @@ class CorpusReader:
         decomposition = Decomposition(self.model, trace, EVERYWHERE)
         layers = range(self.model.arch.n_layers)
         written = {(WRITTEN, layer): decomposition.head_outputs(layer) for layer in layers}
-        self.means.add({**trace.values("value", "output"), **written}, text)
+        self.means.add(trace.values("value", "output") | written, text)
         self.links.add(trace, text)
         self.examples.add(ids, text, trace)
         layer_inputs.fill(self.model, trace)

@@ -77,7 +77,9 @@ def _to_run(prediction: Prediction, estimates: dict[Component, float]) -> list[C
     affordable = int(RUN_TOKENS / arch.size / len(prediction.ids))
     n_others = max(LEAST_RUNS, min(MOST_RUNS, affordable) - len(arch.mlps()))
     pushes = {part: prediction.push(part) for part in estimates}
-    of_heads = {part: estimate for part, estimate in estimates.items() if isinstance(part, Head)}
+    of_heads: dict[Component, float] = {
+        part: estimate for part, estimate in estimates.items() if isinstance(part, Head)
+    }
     others = [part for part in strongest(estimates, pushes, of_heads) if not isinstance(part, Mlp)]
     return [*arch.mlps(), *others[:n_others]]
 
