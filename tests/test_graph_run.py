@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
-from qkov.analyses.graph.run import GraphRun, Plan
-from qkov.analyses.graph.scoring import falls_without, scores
+from qkov.analyses.graph.run import GraphRun, Plan, falls_without, scores
 from qkov.analyses.graph.search import eap_ig
 from qkov.analyses.graph.wiring import Wiring
 from qkov.analyses.graph.work import batches_of

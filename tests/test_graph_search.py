@@ -9,8 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qkov.analyses.graph.nodes import verdict
-from qkov.analyses.graph.places import LAST, ByPlace, named_places
+from qkov.analyses.graph.nodes import LAST, ByPlace, named_places, verdict
 from qkov.analyses.graph.search import soft_top, split
 from qkov.analyses.graph.sentence import sentence
 from qkov.analyses.graph.wiring import Wiring

@@ -1,10 +1,9 @@
 """Models' factors and means in the user's cache, made by the code that the stages use.
 
 An entry is a folder, named for what it holds and for the version of that. It is built aside by
-one process at a time, sealed with its files' checksums, and used only while it matches them.
+one process at a time, sealed with its files' checksum, and used only while it matches that.
 """
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +24,7 @@ from qkov.models.fetch.layout import switch_off_bos
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 from qkov.shipped import PACKAGE, files_of
-from qkov.store.digest import checksums
+from qkov.store.digest import checksum, key_of
 from qkov.store.stored import read_stored
 
 FACTORS_CODE = ("circuits", "store", "models", "analyses/factor")
@@ -45,21 +44,13 @@ def _local(name: str) -> Path | None:
     return shipped.parent if shipped else None
 
 
-def _short_hash(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-def _contents(files: list[Path]) -> str:
-    return _short_hash([file.name for file in files], checksums(files))
-
-
 def _code(parts: tuple[str, ...]) -> list[Path]:
     return sorted(file for part in parts for file in (PACKAGE / part).rglob("*.py"))
 
 
 def _seal_of(entry: Path) -> bytes:
     files = [path for path in entry.rglob("[!.]*") if path.is_file() and path.name != SEAL]
-    return _contents(sorted(files)).encode()
+    return checksum(files).encode()
 
 
 def _is_intact(entry: Path) -> bool:
@@ -143,7 +134,7 @@ def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -
     origin = str(_local(name) or name)
 
     def version() -> str:
-        return _contents(_code(FACTORS_CODE) + local_files(origin))
+        return checksum(_code(FACTORS_CODE) + local_files(origin))
 
     def build(project: Path) -> None:
         from qkov.analyses.factor.work import store_factors
@@ -159,7 +150,7 @@ def cached_project(name: str, revision: str, embedding: str, bos: bool = True) -
         return hub_has_moved_on(read_stored(project / MODEL / "source.json"))
 
     wanted = version()
-    return _entry(_short_hash(origin, revision, embedding, bos), wanted, build, is_outdated)
+    return _entry(key_of(origin, revision, embedding, bos), wanted, build, is_outdated)
 
 
 @contextmanager
@@ -174,6 +165,6 @@ def temporary_project() -> Iterator[Path]:
 def sample_means_file(factors: Factors, write: Callable[[Path], None]) -> Path:
     """A model's means on SAMPLE_CORPUS. `write` is given the path if they have to be computed."""
     name = "means.safetensors"
-    key = _short_hash("means", factors.arch.source, factors.arch.bos)
-    version = _contents(_code(MEANS_CODE) + sorted(SAMPLE_CORPUS.glob("*.txt")))
+    key = key_of("means", factors.arch.source, factors.arch.bos)
+    version = checksum(_code(MEANS_CODE) + sorted(SAMPLE_CORPUS.glob("*.txt")))
     return _entry(key, version, lambda folder: write(folder / name)) / name

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from qkov.analyses.graph.params import GraphParams
-from qkov.analyses.graph.scoring import Faithfulness, scores
+from qkov.analyses.graph.run import Faithfulness, scores
 from qkov.analyses.graph.sentence import with_sentences
 from qkov.analyses.graph.wiring import Graph, Wiring
 from qkov.analyses.graph.work import TRIED_ROWS, Found, batches_of, find_graph

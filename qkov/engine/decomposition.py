@@ -15,7 +15,6 @@ from torch import Tensor
 
 from qkov.circuits.components import Component, End, Head, Mlp, Resid
 from qkov.engine.edits import Edit
-from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Site, Trace
 from qkov.models.run.model import Model
 from qkov.models.run.norms import head_scale
@@ -77,15 +76,12 @@ class Decomposition:
     def input_scale(self, site: HeadInput, layer: int) -> Float[Tensor, "*batch #head pos 1"]:
         """What all the norms between the stream and a head's input divide by."""
         model = self.model
-        weights = model.weights
         scale = self.stream_scale(layer).unsqueeze(-3)
         if site == "value" or model.arch.qk_norm == "none":
             return scale
         normed = model.norm_input(self.at(self.trace.stream[layer]))
-        by_head = weights.by_head(each_head(normed, weights.reader(site)[layer]))
-        return scale * head_scale(
-            weights, site, layer, model.attention.biased(site, layer, by_head)
-        )
+        vectors = model.attention.biased(site, layer, model.attention.unbiased(site, layer, normed))
+        return scale * head_scale(model.weights, site, layer, vectors)
 
     # Heads
 
@@ -147,8 +143,7 @@ class Decomposition:
         An edit of a stream is a part too, under that stream's name.
         """
         trace = self.trace
-        streams = [*trace.stream, trace.final]
-        embedding = streams[0] if self._is_edited("stream", 0) else trace.embedding
+        embedding = trace.streams[0] if self.edits else trace.embedding
         parts: dict[Part, Stream] = {End.EMBEDDING: self.at(embedding)}
         biases = torch.zeros_like(self.at(embedding))
         for layer in range(until):
@@ -158,7 +153,9 @@ class Decomposition:
             if layer in trace.mlp:
                 parts[Mlp(layer)] = self.at(trace.mlp[layer])
             if self._is_edited("stream", layer + 1):
-                parts[Resid(layer + 1)] = self.at(streams[layer + 1]) - sum(parts.values(), biases)
+                parts[Resid(layer + 1)] = self.at(trace.streams[layer + 1]) - sum(
+                    parts.values(), biases
+                )
         return parts | {BIASES: biases}
 
     def pushes(self, direction: Stream) -> dict[Part, Float[Tensor, "*batch pos"]]:

@@ -171,8 +171,7 @@ class ModelRun:
             if len(stream):
                 stream = apply_hook(own, "stream", layer, stream)
             if layer and starts[layer, False]:
-                entering = [*self.trace.stream, self.trace.final][layer]
-                stream = _joined(stream, entering, starts[layer, False])
+                stream = _joined(stream, self.trace.streams[layer], starts[layer, False])
             stream = apply_hook(only_tried, "stream", layer, stream)
             if layer == n_layers:
                 break

@@ -5,7 +5,6 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from qkov.circuits.factors import Factors
-from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model
 from qkov.models.run.norms import capped
 from qkov.models.run.shapes import HeadInput
@@ -41,7 +40,7 @@ def attention_from_positions(
     def vectors(site: HeadInput, layer: int, positions: Tensor) -> Float[Tensor, "head pos d_head"]:
         if arch.positions == "learned":
             normed = model.norm_input(weights.extras["W_pos"][positions])
-            return weights.by_head(each_head(normed, weights.reader(site)[layer]))
+            return model.attention.unbiased(site, layer, normed)
         if arch.positions == "rotary":
             content = model.attention.project(site, layer, mean_tokens[factors.E(layer)][None])
         else:

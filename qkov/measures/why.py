@@ -7,7 +7,6 @@ from torch import Tensor
 from qkov.circuits.components import Head
 from qkov.engine.decomposition import PUSH_SITES, Decomposition, at_positions
 from qkov.engine.run import ModelRun
-from qkov.models.run.attention import each_head
 from qkov.models.run.hooks import Site
 from qkov.models.run.shapes import HeadInput
 
@@ -26,7 +25,7 @@ def _shares(
 
     # The parts stand where positions usually do: [head, part, d_head].
     written = model.without_mean(torch.cat(list(parts.values())))
-    vectors = model.weights.by_head(each_head(written, model.weights.reader(site)[layer])).clone()
+    vectors = attention.unbiased(site, layer, written).clone()
     biases = attention.biased(site, layer, torch.zeros_like(vectors[:, -1:]))
     vectors[:, -1:] += biases * there.stream_scale(layer)  # which they are added after
     vectors /= there.input_scale(site, layer)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
@@ -16,30 +17,26 @@ SAMPLE_BYTES = 2**14
 QUICK_DIGITS = 16
 
 
-def _name_and_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return path.name.encode() + hashlib.file_digest(file, "sha256").digest()
+def key_of(*facts: object) -> str:
+    """A short name for whatever follows from these facts."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:QUICK_DIGITS]
 
 
-def digest_of(files: Iterable[Path]) -> str:
-    """Of the files' names and bytes, and not of where they lie."""
-    digest = hashlib.sha256()
+def digest_of(files: Iterable[Path], algorithm: Callable[[], Any] = hashlib.sha256) -> str:
+    """A digest of the files' names and bytes, and not of where they lie."""
+
+    def name_and_digest(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return path.name.encode() + hashlib.file_digest(file, algorithm).digest()
+
     in_order = sorted(files, key=lambda path: (path.name, path.as_posix()))
     with ThreadPoolExecutor() as pool:
-        for named_digest in pool.map(_name_and_digest, in_order):
-            digest.update(named_digest)
-    return digest.hexdigest()
+        return hashlib.sha256(b"".join(pool.map(name_and_digest, in_order))).hexdigest()
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-
-def checksums(files: Iterable[Path]) -> list[str]:
-    """Of every byte of each file, as quickly as they can be read. For caches, not for records."""
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(_checksum, files))
+def checksum(files: Iterable[Path]) -> str:
+    """A digest that is as quick as the files can be read. It is for caches, and not for records."""
+    return digest_of(files, xxhash.xxh3_128)[:QUICK_DIGITS]
 
 
 def _samples(path: Path, size: int) -> Iterator[bytes]:
@@ -54,7 +51,7 @@ def _samples(path: Path, size: int) -> Iterator[bytes]:
 
 
 def quick_digest(*files: Path) -> str:
-    """Of the files' names, sizes and samples. A model of any size takes milliseconds."""
+    """A digest of the files' names, sizes and samples. Any model takes milliseconds."""
     digest = hashlib.sha256()
     for path in files:
         size = path.stat().st_size

@@ -1,6 +1,5 @@
 """A task's or a prompt's tables, kept outside the outputs, which DVC deletes before every run."""
 
-import hashlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,16 +13,12 @@ import pyarrow as pa
 
 from qkov.store.atomic import remove_partial_files, replacing
 from qkov.store.code import require_same_code
-from qkov.store.digest import digest_of
+from qkov.store.digest import digest_of, key_of
 from qkov.store.parquet import DATA
 from qkov.store.table import Rows, Table
 
 BY_TASK = DATA / ".by-task"
 SPARE_ENTRIES = 16  # kept besides those in use, so that undoing an edit costs nothing
-
-
-def key_of(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _imported_files(without: Collection[ModuleType]) -> set[Path]:

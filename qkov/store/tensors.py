@@ -63,15 +63,7 @@ class MappedFile:
 
 
 def load_tensors(path: Path, numpy: bool = False) -> dict[str, Array]:
-    """torch's tensors, on its default device, or numpy's arrays, which the library would copy."""
-    if numpy:
-        file = MappedFile(path)
-        with reading(path):
-            return {name: file.array(name) for name in file.layouts}
-    import torch
-    from safetensors.torch import load_file
-
-    target = torch.get_default_device()
-    with reading(path), torch.device("cpu"):
-        mapped = load_file(path)
-    return {name: tensor.to(target) for name, tensor in mapped.items()}
+    """torch's tensors, on its default device, or numpy's arrays."""
+    file = MappedFile(path)
+    with reading(path):
+        return {name: file.array(name) if numpy else file.tensor(name) for name in file.layouts}

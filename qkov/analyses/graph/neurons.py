@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from qkov.analyses.graph.places import ByPlace, Place, at_place
+from qkov.analyses.graph.nodes import ByPlace, Place, at_place
 from qkov.analyses.patching.batch import PatchBatch
 from qkov.analyses.patching.measure import Measurements
 from qkov.circuits.components import End, Mlp, Neuron, Node

@@ -8,9 +8,12 @@ cannot do this, since there every part of a layer reads the same stream.
 2. A `GraphRun` goes through those blocks in order. It sums each receiver's input from the masked
    changes, and has the `GraphBatch` compute the change in what the block then writes.
 3. `GraphRun.gradients` goes back through the same blocks.
+4. `scores` says how near some graphs come to the whole model, and `falls_without` what they need.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,18 +21,21 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qkov.analyses.graph.wiring import Block, Graph, Masks, Wiring
+from qkov.analyses.graph.wiring import Block, Edge, Graph, Masks, Ranking, Wiring
 from qkov.analyses.patching.batch import PatchBatch
 from qkov.circuits.arrays import times
-from qkov.circuits.components import Head, Mlp
+from qkov.circuits.components import Head, Mlp, Node
 from qkov.engine.metrics import Scores
 from qkov.inputs.tasks import Row
-from qkov.models.run.attention import each_head
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead, Stream
+from qkov.runtime.threads import one_to_a_core
 
 Streams = Float[Tensor, "part row pos d_model"]  # one for each receiver, or for each sender
 Places = Int[Tensor, " part"]
+CURVE_SIZES = (0, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
+TRIED_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 96, 112, 128, 160, 192)
+SIZES_TOGETHER = 8  # in one pass, since batches that are not kept are made again for each
 
 
 class BlockPlan(NamedTuple):
@@ -86,16 +92,14 @@ class GraphBatch(PatchBatch):
             case Mlp(layer) if self.model.arch.layers[layer].parallel:
                 return on_contrast.stream[layer]
             case Mlp(layer):
-                return [*on_contrast.stream, on_contrast.final][layer + 1] - on_contrast.mlp[layer]
+                return on_contrast.streams[layer + 1] - on_contrast.mlp[layer]
         return on_contrast.final
 
     def _projected_on_contrast(self, site: HeadInput, layer: int) -> PerHead:
         """Each head's queries, keys or values, before biases, norms and positions."""
         if (site, layer) not in self._projections:
-            weights = self.model.weights
             normed = self.model.norm_input(self.on_contrast.stream[layer])
-            by_group = each_head(normed, weights.reader(site)[layer])
-            self._projections[site, layer] = weights.by_head(by_group)
+            self._projections[site, layer] = self.model.attention.unbiased(site, layer, normed)
         return self._projections[site, layer]
 
     def _vectors(self, site: HeadInput, layer: int, heads: Places, normed: Streams) -> PerHead:
@@ -251,3 +255,75 @@ class GraphRun:
             in_masks[edges] = times(in_inputs.flatten(1), changes[step.reads].T)
             in_changes[step.reads].addmm_(self.masks[edges].T, in_inputs.flatten(1))
         return Gradients(in_masks, in_changes.view_as(self.changes))
+
+
+class Faithfulness(NamedTuple):
+    kept: float
+    miss: float
+
+
+def _leads(batch: GraphBatch, plan: Plan) -> Scores:
+    return GraphRun(batch, plan, plan.graph.float()).leads
+
+
+def scores(
+    wiring: Wiring, graphs: Sequence[Graph], batches: Iterable[GraphBatch]
+) -> list[Faithfulness]:
+    """All in one pass over the batches, which need not be kept."""
+    plans = [Plan(wiring, graph) for graph in graphs]
+    gap = torch.zeros(())
+    gains = torch.zeros(len(plans))
+    distances = torch.zeros(len(plans))
+    for batch in batches:
+        gap += (batch.text_leads - batch.contrast_leads).sum()
+        leads = torch.stack(one_to_a_core(partial(_leads, batch), plans))
+        gains += (leads - batch.contrast_leads).sum(1)
+        distances += (leads - batch.text_leads).abs().sum(1)
+    return list(map(Faithfulness, (gains / gap).tolist(), (distances / gap.abs()).tolist()))
+
+
+def enough_edges(
+    wiring: Wiring, ranking: Ranking, batches: Iterable[GraphBatch], miss: float, most: int
+) -> int:
+    """The shortest start of the ranking that misses by no more than this, or else the nearest."""
+    most = min(most, len(ranking))
+    misses = {}
+    sizes = [*(size for size in TRIED_SIZES if size < most), most]
+    for start in range(0, len(sizes), SIZES_TOGETHER):
+        together = sizes[start : start + SIZES_TOGETHER]
+        found = scores(wiring, [wiring.graph(ranking[:size]) for size in together], batches)
+        for size, score in zip(together, found, strict=True):
+            if score.miss <= miss:
+                return size
+            misses[size] = score.miss
+    return min(misses, key=misses.__getitem__)
+
+
+def falls_without(
+    wiring: Wiring, graph: Graph, parts: Sequence[Graph], batches: Iterable[GraphBatch]
+) -> list[float]:
+    """How far `kept` falls when the graph is run without each of these sets of edges in turn."""
+    plan = Plan(wiring, graph)
+    gap = torch.zeros(())
+    falls = torch.zeros(len(parts))
+    for batch in batches:
+        gap += (batch.text_leads - batch.contrast_leads).sum()
+        run = GraphRun(batch, plan, plan.graph.float())
+        for place, leads in enumerate(one_to_a_core(run.leads_without, parts)):
+            falls[place] += (run.leads - leads).sum()
+    shares: list[float] = (falls / gap).tolist()
+    return shares
+
+
+def edge_effects(wiring: Wiring, graph: Graph, batches: Iterable[GraphBatch]) -> dict[Edge, float]:
+    places = graph.view(-1).nonzero()
+    falls = falls_without(wiring, graph, [wiring.graph(place) for place in places], batches)
+    return {wiring.edge(int(place)): fall for place, fall in zip(places, falls, strict=True)}
+
+
+def node_effects(
+    wiring: Wiring, graph: Graph, nodes: Sequence[Node], batches: Iterable[GraphBatch]
+) -> dict[Node, float]:
+    columns = torch.arange(len(wiring.senders))
+    edges_from = [graph & (columns == wiring.senders.index(node)) for node in nodes]
+    return dict(zip(nodes, falls_without(wiring, graph, edges_from, batches), strict=True))

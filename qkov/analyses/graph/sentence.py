@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from qkov.analyses.graph.places import LAST
+from qkov.analyses.graph.nodes import LAST
 from qkov.analyses.graph.schema import EDGES, NODES, TOKENS
 from qkov.circuits.components import End
 from qkov.circuits.vocabulary import in_words, quote

@@ -10,15 +10,16 @@ import pandas as pd
 from qkov.analyses.graph.neurons import neuron_rows
 from qkov.analyses.graph.nodes import left_out_rows, node_rows, standing
 from qkov.analyses.graph.params import GraphParams
-from qkov.analyses.graph.run import GraphBatch, Plan
-from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
-from qkov.analyses.graph.scoring import (
+from qkov.analyses.graph.run import (
     CURVE_SIZES,
+    GraphBatch,
+    Plan,
     edge_effects,
     enough_edges,
     node_effects,
     scores,
 )
+from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
 from qkov.analyses.graph.sentence import with_sentences
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring

@@ -84,7 +84,7 @@ class WindowRows(NamedTuple):
 def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Stream]]:
     """The frozen model, and its stream without head outputs, before each layer and at the end."""
     weights = model.weights
-    streams = [*trace.stream, trace.final]
+    streams = trace.streams
     direct = [trace.embedding + weights.b_O[:layer].sum(0) for layer in range(len(streams))]
     scales = [model.norm_scale(stream) for stream in streams]
     return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct

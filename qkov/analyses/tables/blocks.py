@@ -15,7 +15,8 @@ from torch import Tensor
 from qkov import kernels
 from qkov.circuits.components import Head
 from qkov.store.atomic import write_text
-from qkov.store.memo import RunningCode, key_of
+from qkov.store.digest import key_of
+from qkov.store.memo import RunningCode
 from qkov.store.tensors import load_tensors, save_tensors
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qkov.params.values import Section, Text
-from qkov.store.digest import checksums
+from qkov.store.digest import checksum
 
 
 class ModelParams(Section):
@@ -27,4 +27,4 @@ class ModelParams(Section):
             for copy in (project / "data/model").glob("[!.]*")
             if copy.name not in ("source.json", "record.json") and (folder / copy.name).is_file()
         ]
-        return checksums(copies) != checksums(folder / copy.name for copy in copies)
+        return checksum(copies) != checksum(folder / copy.name for copy in copies)

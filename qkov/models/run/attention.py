@@ -42,18 +42,21 @@ def each_head(stream: Stream, W: Float[Tensor, "head d_model d_head"]) -> PerHea
 class Attention:
     weights: Weights
 
+    def unbiased(self, site: HeadInput, layer: int, normed: Stream) -> PerHead:
+        """The linear part of each head's queries, keys or values."""
+        return self.weights.by_head(each_head(normed, self.weights.reader(site)[layer]))
+
     def project(self, site: HeadInput, layer: int, normed: Stream) -> PerHead:
         """Each head's queries, keys or values, as yet without positions."""
-        by_group = each_head(normed, self.weights.reader(site)[layer])
-        return self.bias_and_norm(site, layer, self.weights.by_head(by_group))
+        return self.bias_and_norm(site, layer, self.unbiased(site, layer, normed))
 
     def biased(self, site: HeadInput, layer: int, vectors: PerHead) -> PerHead:
-        """Queries or keys."""
+        """Queries or keys, with their biases added."""
         biases = self.weights.b_Q if site == "query" else self.weights.b_K
         return vectors + self.weights.by_head(biases[layer, :, None])
 
     def bias_and_norm(self, site: HeadInput, layer: int, vectors: PerHead) -> PerHead:
-        """Values have neither: their bias is folded into b_O."""
+        """Queries or keys after their bias and any norm. Values have neither here."""
         if site == "value":
             return vectors
         weights = self.weights

@@ -70,11 +70,16 @@ class Trace(Recorded):
     embedding: Stream
     final: Stream  # after the last layer, and before the final norm
 
+    @property
+    def streams(self) -> list[Stream]:
+        """The stream that enters each layer, and then the final one."""
+        return [*self.stream, self.final]
+
     def values(self, *sites: Site) -> dict[tuple[Site, int], Tensor]:
-        """By site and layer. The final stream counts as the one that enters a further layer."""
+        """What was kept at these sites, by site and layer."""
         values: dict[tuple[Site, int], Tensor] = {}
         for site in sites:
-            kept = [*self.stream, self.final] if site == "stream" else self.at(site)
+            kept = self.streams if site == "stream" else self.at(site)
             by_layer = kept if isinstance(kept, dict) else dict(enumerate(kept))
             values |= {(site, layer): value for layer, value in by_layer.items()}
         return values

@@ -161,9 +161,9 @@ class Model:
         """The final stream, for one sequence or a batch of them."""
         return self.run_from(0, self.embed(ids), **hooks)
 
-    def trace(self, ids: Ids, *sites: Site, hooks: Hooks | None = None) -> Trace:
-        """A run that keeps every layer's value at these sites, as any hooks leave it."""
-        return self.trace_from(self.embed(ids), *sites, hooks=hooks)
+    def trace(self, ids: Ids, *sites: Site) -> Trace:
+        """A run that keeps every layer's value at these sites."""
+        return self.trace_from(self.embed(ids), *sites)
 
     def trace_from(
         self,
