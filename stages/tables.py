@@ -1,4 +1,9 @@
-from qkov.analyses.tables.blocks import Resume
+import shutil
+from pathlib import Path
+
+import torch
+
+from qkov import kernels
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.work import analyse
 from qkov.circuits.factors import Factors
@@ -7,6 +12,7 @@ from qkov.measures.description import load_description
 from qkov.runtime.device import on_device
 from qkov.runtime.stage import run_stage
 from qkov.store.digest import digest_of
+from qkov.store.memo import Memo
 from qkov.store.parquet import DATA, read_table, write_tables
 
 
@@ -24,9 +30,10 @@ def main(params: TablesParams) -> None:
 
     # An interrupted run's finished heads are used again if none of these has changed.
     inputs = (factors.digest, digest_of(DATA.glob("describe/*")), corpus.p.tolist(), params)
-    resume = Resume(DATA / ".unfinished-tables", *inputs)
-    write_tables(analyse(factors, corpus, description, trust, params, resume.blocks), origin)
-    resume.clear()
+    kernel_code = Path(kernels.__file__).parent.glob("*.py")
+    memo = Memo(DATA / ".unfinished-tables", *inputs, torch.get_default_device(), later=kernel_code)
+    write_tables(analyse(factors, corpus, description, trust, params, memo), origin)
+    shutil.rmtree(memo.folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -149,12 +149,12 @@ def test_a_corpus_that_is_edited_while_it_is_read(scratch, monkeypatch):
 def test_the_memo_is_pruned_only_after_success(tmp_path, failure):
     with Memo(tmp_path) as memo:
         for task in range(31):
-            memo.rows([], task, list)
+            list(memo.rows([], task, list))
     with pytest.raises(failure), Memo(tmp_path):
         raise failure
     assert len(list(tmp_path.iterdir())) == 31
     with Memo(tmp_path) as memo:
-        memo.rows([], 0, pytest.fail)
+        list(memo.rows([], 0, pytest.fail))
     assert len(list(tmp_path.iterdir())) == 1 + SPARE_ENTRIES
 
 
@@ -210,7 +210,7 @@ def test_code_that_is_saved_during_a_task_leaves_no_entry(tmp_path, monkeypatch)
         return []
 
     with pytest.raises(QkovError, match=r"atomic\.py changed"), Memo(tmp_path) as memo:
-        memo.rows([], "task", compute)
+        list(memo.rows([], "task", compute))
     assert not list(tmp_path.iterdir())
 
 
@@ -223,7 +223,7 @@ def test_a_memo_outlives_an_edit_only_to_a_module_that_it_is_without(tmp_path, m
         (tmp_path / "wording.py").write_text(f"WORD = {text!r}")
         for without in ([], [wording]):
             with Memo(tmp_path / "memo", without=without) as memo:
-                memo.rows([], "task", partial(_noted, computed, (text, without)))
+                list(memo.rows([], "task", partial(_noted, computed, (text, without))))
     assert computed == [("first", []), ("first", [wording]), ("second", [])]
 
 

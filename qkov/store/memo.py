@@ -1,4 +1,4 @@
-"""A task's or a prompt's tables, kept outside the outputs, which DVC deletes before every run."""
+"""The rows of a task, a prompt or a head, kept apart from the outputs, which DVC deletes."""
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -31,17 +31,10 @@ def _imported_files(without: Collection[ModuleType]) -> set[Path]:
     return files
 
 
-class RunningCode:
-    """The code that results are kept under: what is imported, and `more` that may be later."""
-
-    def __init__(self, *more: Path, without: Collection[ModuleType] = ()) -> None:
-        self._files = _imported_files(without).union(more)
-        self.key = key_of(digest_of(self._files), version("torch"))
-        self.require_same()
-
-    def require_same(self) -> None:
-        """Before anything is kept under the key."""
-        require_same_code(self._files)
+def _is_whole(file: Path) -> bool:
+    with suppress(FileNotFoundError, BadZipFile), ZipFile(file) as archive:
+        return archive.testzip() is None
+    return False
 
 
 def _load(file: Path, tables: Sequence[Table]) -> Iterator[Rows]:
@@ -52,44 +45,44 @@ def _load(file: Path, tables: Sequence[Table]) -> Iterator[Rows]:
             yield Rows(table, pa.ipc.open_stream(archive.read(entry)).read_all(), {})
 
 
-def _save(file: Path, results: list[Rows]) -> None:
-    with replacing(file) as partial, ZipFile(partial, "w") as archive:
-        for number, rows in enumerate(results):
-            with (
-                archive.open(f"{rows.table.name} {number}", "w") as entry,
-                pa.ipc.new_stream(entry, rows.data.schema) as writer,
-            ):
-                writer.write_table(rows.data)
-
-
 class Memo:
     """An entry is used only if the code, the stage's `inputs` and its own are all the same.
 
-    The modules in `without` may change at no cost, so no `compute` may call them. A stage that
-    words its sentences from the rows that it gets back names the module that does so:
-
-        from qkov.analyses.graph import sentence
-        Memo(BY_TASK / "graph", *inputs, without=[sentence])
+    The code is what has been imported, and any `later` files that will be. The modules in `without`
+    may change at no cost, so no `compute` may call them: they word sentences from the stored rows.
     """
 
-    def __init__(self, folder: Path, *inputs: object, without: Collection[ModuleType] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *inputs: object,
+        later: Iterable[Path] = (),
+        without: Collection[ModuleType] = (),
+    ) -> None:
         self.folder = folder
-        self.code = RunningCode(without=without)
-        self.inputs = key_of(self.code.key, inputs)
+        self.code = _imported_files(without).union(later)
+        self.inputs = key_of(digest_of(self.code), version("torch"), inputs)
         self.in_use: set[Path] = set()
+        require_same_code(self.code)
 
     def rows(
         self, tables: Sequence[Table], inputs: object, compute: Callable[[], Iterable[Rows]]
-    ) -> list[Rows]:
+    ) -> Iterator[Rows]:
         """What `compute` gives from these inputs: rows of these tables, with no facts."""
         file = self.folder / f"{key_of(self.inputs, inputs)}.zip"
         self.in_use.add(file)
-        with suppress(FileNotFoundError, BadZipFile):
-            return list(_load(file, tables))
-        results = list(compute())
-        self.code.require_same()
-        _save(file, results)
-        return results
+        if _is_whole(file):
+            yield from _load(file, tables)
+            return
+        with replacing(file) as partial, ZipFile(partial, "w") as archive:
+            for number, rows in enumerate(compute()):
+                with (
+                    archive.open(f"{rows.table.name} {number}", "w") as entry,
+                    pa.ipc.new_stream(entry, rows.data.schema) as writer,
+                ):
+                    writer.write_table(rows.data)
+                yield rows
+            require_same_code(self.code)
 
     def __enter__(self) -> Self:
         return self

@@ -154,4 +154,4 @@ def analyse(
         if task.name in solved:
             rows, _ = encode_task(task, model.vocabulary, model.arch.context)
             inputs = (task.name, rows, int(solved[task.name].patched) or len(rows))
-            yield from with_sentences(memo.rows(TABLES, inputs, partial(tables_of, *inputs)))
+            yield from with_sentences(list(memo.rows(TABLES, inputs, partial(tables_of, *inputs))))

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from qkov.analyses.tables.blocks import Block
 from qkov.circuits.components import Head
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.measures.corpus import FREQUENCY_POWER
@@ -18,6 +18,16 @@ SAMPLED_TOKENS = 3000  # each of one half is paired with each of the other
 SHORTEST_STEM = 4  # letters that a word must have, for a longer one to count as a form of it
 
 SEARCHED = 3  # destinations and outputs of each source
+
+
+class Block(NamedTuple):
+    """One head's top entries for some sources, the best first."""
+
+    sources: Int[Tensor, " source"]
+    qk: Float[Tensor, "source k"]
+    dests: Int[Tensor, "source k"]
+    ov: Float[Tensor, "source k"]
+    outs: Int[Tensor, "source k"]
 
 
 class CopyPatterns:

@@ -1,8 +1,8 @@
 """Exact top-k rows of the circuits, a head and a block of sources at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 import pyarrow as pa
@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from qkov.analyses.tables.bigrams import agreement_rows
-from qkov.analyses.tables.blocks import Block
-from qkov.analyses.tables.notable import CopyPatterns, best_entries, notable_rows
+from qkov.analyses.tables.notable import Block, CopyPatterns, best_entries, notable_rows
 from qkov.analyses.tables.params import TablesParams
 from qkov.analyses.tables.schema import AGREEMENT, BIGRAM, OV, PREVIOUS, QK, SKIP_TRIGRAMS
 from qkov.circuits.components import Head
@@ -21,13 +20,13 @@ from qkov.circuits.vocabulary import check_k
 from qkov.measures.corpus import FREQUENCY_POWER, Corpus, most_frequent
 from qkov.measures.description import Description, chosen_ranking
 from qkov.runtime.progress import progress
+from qkov.store.memo import Memo
 from qkov.store.table import Rows, entries
 
 BLOCK_ENTRIES = 600_000  # sources x k held at once
 SOURCES_AT_ONCE = 16_384  # each takes a copy of its embedding
 NOISY_BIGRAMS = 2000  # beside MLPs the direct path says little, and a row costs as a whole layer's
 LEAST_GAIN = 0.05  # in trust, from the token before; any other head's table would be noise
-Keep = Callable[[Head, Iterable[Block]], Iterable[Block]]
 
 
 @dataclass(frozen=True)
@@ -118,21 +117,24 @@ def head_blocks(head: Head, plan: Plan) -> Iterator[Block]:
         yield Block(sources, qk_scores, dests, ov_scores, outs)
 
 
-def _head_tables(plan: Plan, n_notable: int, keep: Keep) -> Iterator[Rows]:
+def _head_tables(plan: Plan, n_notable: int, memo: Memo) -> Iterator[Rows]:
     """The QK and OV tables, and the notable skip-trigrams that they give."""
-    yield QK.rows(**plan.facts)
-    yield OV.rows(**plan.facts)
+    tables = (QK, OV, SKIP_TRIGRAMS)
     patterns = CopyPatterns(plan.factors.vocabulary, plan.factors.embeddings["normed"].vectors)
-    notable: list[dict[str, object]] = []
-    for head in progress("tables", plan.heads, "head"):
+
+    def rows_of(head: Head) -> Iterator[Rows]:
         place = head._asdict()
         best = []
-        for block in keep(head, head_blocks(head, plan)):
+        for block in head_blocks(head, plan):
             yield QK.rows(entries(plan.labels, block.sources, block.qk, block.dests, **place))
             yield OV.rows(entries(plan.labels, block.sources, block.ov, block.outs, **place))
             best.append(best_entries(block))
-        notable += notable_rows(head, best, plan.p, n_notable, patterns)
-    yield SKIP_TRIGRAMS.rows(notable, **plan.facts)
+        yield SKIP_TRIGRAMS.rows(list(notable_rows(head, best, plan.p, n_notable, patterns)))
+
+    for table in tables:
+        yield table.rows(**plan.facts)
+    for head in progress("tables", plan.heads, "head"):
+        yield from memo.rows(tables, head, partial(rows_of, head))
 
 
 def _previous_table(plan: Plan, trust: pd.DataFrame | None) -> Iterator[Rows]:
@@ -165,14 +167,11 @@ def analyse(
     description: Description | None,
     trust: pd.DataFrame | None,
     params: TablesParams,
-    keep: Keep = lambda _, blocks: blocks,
+    memo: Memo,
 ) -> Iterator[Rows]:
-    """`trust` is describe/heads.
-
-    Each head's blocks pass through `keep`, which may store them, or give stored ones.
-    """
+    """`trust` is describe/heads. The memo lets an interrupted run go on from its finished heads."""
     plan = _plan(factors, corpus, description, params)
-    yield from _head_tables(plan, params.notable, keep)
+    yield from _head_tables(plan, params.notable, memo)
     yield from _previous_table(plan, trust)
     yield from _bigram_table(plan, params)
     yield AGREEMENT.rows(agreement_rows(factors, corpus.followers, plan.p), **plan.facts)
