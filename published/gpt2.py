@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from published.checks import Experiment, Figure, cell
+from published.checks import Experiment, Figure, cell, select
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.store.run import Run
@@ -21,8 +21,11 @@ INDUCTION = {
     "L7H2": (0.85, DRAW),
 }
 BEST_OTHER_INDUCTION = 0.55
+STRONG_INDUCTION = list(INDUCTION)[:4]
+L4H11_INTO_L5H5 = {"Q": 0.0428, "K": 0.0972, "V": 0.0587}  # from TransformerLens 3.9's products
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 head = partial(cell, "induction/heads")
+link = partial(cell, "composition/scores", from_layer=4, from_head=11, to_layer=5, to_head=5)
 
 
 def _others_above(run: Run) -> int:
@@ -48,6 +51,23 @@ def _raw_figures() -> Iterator[Figure]:
     yield Figure(f"other heads above {BEST_OTHER_INDUCTION} + {DRAW}", 0, _others_above)
 
 
+def _candidates_through_l4h11(run: Run) -> list[str]:
+    heads = select(run, "induction/heads", through_layer=4, through_head=11, is_candidate=True)
+    return [name for name in STRONG_INDUCTION if name in set(heads["name"])]
+
+
+def _is_l4h11_needed(run: Run) -> bool:
+    ablated = select(run, "induction/heads", name="L4H11")["ablated_loss"].item()
+    return bool(ablated > run.table("induction/losses")["second_copy"].item())
+
+
+def _composition_figures() -> Iterator[Figure]:
+    for kind, score in L4H11_INTO_L5H5.items():
+        yield Figure(f"{kind}-composition, L4H11 into L5H5", score, link("score", kind=kind), 1e-4)
+    yield Figure("found from weights, through L4H11", STRONG_INDUCTION, _candidates_through_l4h11)
+    yield Figure("ablating L4H11 raises the loss", True, _is_l4h11_needed)
+
+
 RAW = Experiment(
     model="gpt2",
     stages=["corpus", "prompts", "composition", "induction"],
@@ -63,4 +83,10 @@ BLOCK0 = Experiment(
     stages=[],
     figures=[Figure("L10H7 tokens in their own bottom 10", 0.8470, _suppression, 1e-3)],
     params={"factor": {"embedding": "block0"}},
+)
+COMPOSITION = Experiment(
+    model="gpt2",
+    stages=["corpus", "composition", "induction"],
+    figures=list(_composition_figures()),
+    params={"corpus": {"run_tokens": 512}, "induction": {"ablations": 1}},
 )

@@ -1,6 +1,6 @@
 """GPT-2 small against published figures, and against dense products from TransformerLens 3.9.
 
-Published: TransformerLens's demos, and McDougall et al., "Copy Suppression" (2023).
+The published figures are from TransformerLens's demos. `make published` checks those that are slow.
 """
 
 import io
@@ -64,12 +64,6 @@ def test_copy_scores(model, factors, kind, scores):
     factors = factorise(model, FactorParams(embedding="raw")) if kind == "raw" else factors
     found = {head: factors.ov(Head(*head)).copy_score() for head in scores}
     assert found == pytest.approx(scores, abs=1e-4)
-
-
-def test_copy_suppression(model):
-    circuit = factorise(model, FactorParams(embedding="block0")).ov(Head(10, 7))
-    measures = circuit.copying(torch.arange(50_257), 10)
-    assert measures["bottomk_self"] == pytest.approx(0.8470, abs=1e-3)
 
 
 def test_the_ralph_skip_trigram(gpt2):
@@ -136,25 +130,6 @@ def test_every_token_has_its_own_label(gpt2):
     labels = Vocabulary.load(gpt2 / "data/factor").labels
     assert [labels[token] for token in (8582, 97, 245)] == [r"\xf0\x9f", r"\xa4", r"\x97"]
     assert len(set(labels)) == 50_257
-
-
-def test_composition_and_induction(gpt2):
-    run_stages(gpt2, ["composition", "induction"], {"induction.ablations": 1})
-    link = table(gpt2, "composition/scores").query(
-        "from_layer == 4 and from_head == 11 and to_layer == 5 and to_head == 5"
-    )
-    assert link.set_index("kind")["score"].to_dict() == pytest.approx(
-        {"Q": 0.0428, "K": 0.0972, "V": 0.0587}, abs=1e-4
-    )
-    heads = by_head(gpt2, "induction/heads")
-    assert heads["previous_token"]["L4H11"] == pytest.approx(0.99, abs=0.04)
-    strong = ["L5H1", "L5H5", "L6H9", "L7H10"]
-    assert heads["induction"][strong].between(0.90 - 0.04, 0.93 + 0.04).all()
-    assert heads["induction"]["L7H2"] == pytest.approx(0.85, abs=0.04)
-    assert heads["induction"].drop([*strong, "L7H2"]).max() < 0.55 + 0.04
-    through = heads.loc[strong, ["through_layer", "through_head", "is_candidate"]]
-    assert through.drop_duplicates().values.tolist() == [[4, 11, True]]
-    assert heads["ablated_loss"]["L4H11"] > table(gpt2, "induction/losses")["second_copy"][0]
 
 
 # From TransformerLens's exploratory analysis demo.
