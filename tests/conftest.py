@@ -14,7 +14,7 @@ from qkov.models.run.model import Model
 from tests import projects
 from tests.browsing import browser, site, visit  # noqa: F401
 from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, call, copy_code, repro, run_stages, set_params
+from tests.projects import BRIEF, SMALL, STAGES, call, copy_code, repro, run_stages, set_params
 from tests.warm import warm_commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -141,9 +141,12 @@ def tiny(once):
     def build(layers):
         changes = {"model.name": str(ROOT / f"models/tiny-{layers}l")}
         changes |= {"patching.rows": 6, "graph.rows": 6}  # all of `repetition`
-        if layers < 2:  # whose descriptions and tasks no test reads
-            changes |= {"describe.sampled_tokens": 0, "patching.budget": 8}
-        return once(f"tiny-{layers}l", lambda folder: run_stages(folder, changes=changes))
+        if layers < 2:  # of whose tasks, bugs and own text no test reads anything
+            changes |= BRIEF | {"describe.sampled_tokens": 0, "describe.tokens": 4096}
+            changes |= {"paths.windows": 8}
+        # test_workspace.py makes tiny-1l's report.
+        needed = [stage for stage in STAGES if (stage, layers) != ("report", 1)]
+        return once(f"tiny-{layers}l", lambda folder: run_stages(folder, needed, changes))
 
     return build
 
@@ -152,8 +155,10 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk torch's and transformers' objects again
 
 
-COSTLY_FIXTURES = {"reproduced", "gpt2", "tiny", "browser"}
-SLOWEST = ("caching", "gpt2", "workspace", "sweep", "compare_experiments", "freshness", "families")
+COSTLY_FIXTURES = {"warm_folder", "gpt2", "tiny", "browser"}
+# The first three build `reproduced`, `gpt2` and `tiny` side by side.
+SLOWEST = ("caching", "explain_gpt2", "said", "workspace", "sweep", "serve", "fetch", "gpt2")
+SLOWEST += ("compare_experiments", "device", "faults", "releases", "freshness", "families")
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses by the marks

@@ -26,6 +26,10 @@ STAGES = list(PIPELINE)
 FIRST_ON_PATH = []  # the `warm` fixture's folder, while a test uses it
 SMALL = {"corpus.run_tokens": 1024, "tables.sources": 200, "describe.sampled_tokens": 256}
 SMALL |= {"patching.rows": 6, "graph.rows": 18, "graph.steps": 4, "graph.edges": 12}
+# For runs that show that every stage works, and whose amounts no test reads.
+BRIEF = {"patching.rows": 4, "patching.budget": 8, "patching.edges": 4, "graph.steps": 2}
+BRIEF |= {"bugs.found": 2, "bugs.words": 100, "paths.windows": 4, "describe.ablations": 2}
+BRIEF |= {"induction.sequences": 2, "induction.ablations": 2}
 
 
 def set_params(folder, changes):
@@ -59,8 +63,9 @@ def run_stages(folder, stages=STAGES, changes=None):
     if not (folder / "params.yaml").exists():
         copy_samples(folder)
         shutil.copy(ROOT / "params.yaml", folder)
-        set_params(folder, {"model.name": "gpt2"})
-    set_params(folder, changes or {})
+        changes = {"model.name": "gpt2"} | (changes or {})
+    if changes:
+        set_params(folder, changes)
     with chdir(folder):
         for stage in stages:
             runpy.run_path(str(ROOT / f"stages/{stage}.py"), run_name="__main__")
@@ -110,6 +115,13 @@ def call(folder, *command, check=True, **env):
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
     assert not check or done.returncode == 0, done.stdout
     return done
+
+
+def call_script(folder, script, place, *arguments, **env):
+    """It is saved in `place` and run as a module, which the `warm` fixture starts quickly."""
+    (place / "script.py").write_text(script)
+    path = os.pathsep.join(filter(None, [str(place), env.pop("PYTHONPATH", "")]))
+    return call(folder, "python", "-m", "script", *arguments, PYTHONPATH=path, **env)
 
 
 def stages_run(output):

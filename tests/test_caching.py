@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,17 @@ from qkov.shipped import SAMPLES
 from qkov.store.memo import BY_TASK
 from tests.imports import has_code, imported_files
 from tests.made_models import ROOT, legacy_state, write_legacy
-from tests.projects import PIPELINE, STAGES, call, outputs, repro, set_params, stages_run, table
+from tests.projects import (
+    PIPELINE,
+    STAGES,
+    call,
+    call_script,
+    outputs,
+    repro,
+    set_params,
+    stages_run,
+    table,
+)
 
 READERS = {"report", "explorer"} & set(STAGES)
 
@@ -130,8 +139,8 @@ for stage in sys.argv[1:]:
 """
 
 
-def test_running_stages_load_nothing_outside_their_deps(project):
-    call(project, sys.executable, "-c", TRACER, *STAGES)
+def test_running_stages_load_nothing_outside_their_deps(project, tmp_path):
+    call_script(project, TRACER, tmp_path, *STAGES)
     samples = {f"${{{section}.path}}": folder for section, folder in SAMPLES.items()}
     for stage, about in PIPELINE.items():
         used = YAML(typ="safe").load(project / f"{stage}.json")

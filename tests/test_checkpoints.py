@@ -28,7 +28,7 @@ from tests.made_models import (
     write_tokenizer,
 )
 from tests.pretend_gpu import PretendGpu
-from tests.projects import STAGES, figures_unpainted, table
+from tests.projects import BRIEF, STAGES, figures_unpainted, table
 from tests.test_other_models import factor, published
 
 IDS = [0, 5, 300, 7]
@@ -153,7 +153,7 @@ def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path
     state = {name: x for name, x in legacy_state().items() if not name.endswith((".w", ".b"))}
     model = write_legacy(tmp_path / "m", state, normalization=None, shortformer_pos=True)
     (model / "model_final.pth").rename(model / "attn_only_2L_half.pth")
-    factor(tmp_path, model, STAGES)
+    factor(tmp_path, model, STAGES, **BRIEF)
     assert torch.allclose(logits(tmp_path), plain_logits(state, IDS, shortformer=True), atol=1e-4)
     last = table(tmp_path, "paths/orders").iloc[-1]
     assert last["loss"] == pytest.approx(last["model_loss"], abs=1e-3)

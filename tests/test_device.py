@@ -16,7 +16,7 @@ from qkov.runtime.device import choose_device, on_device
 from qkov.runtime.errors import QkovError
 from tests.made_models import FAMILIES, write_huggingface, write_legacy
 from tests.pretend_gpu import PretendGpu
-from tests.projects import STAGES
+from tests.projects import BRIEF, STAGES
 from tests.test_other_models import factor
 
 CPU_KERNELS = ("qkov.kernels.cpu.top_k", "qkov.kernels.cpu.self_rank")
@@ -80,8 +80,7 @@ def test_the_stand_in_refuses_what_a_gpu_would(mistake):
 @pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
 def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
     """The second run has none of the CPU's kernels, so that its tables come from other code."""
-    changes = {"patching.budget": 8, "bugs.found": 2}
-    changes |= {
+    changes = BRIEF | {
         "corpus.run_tokens": 1280,
         "prompts": {"a": {"text": "one of the", "contrast": "one in the"}},
         "tables.ranking": "paper" if family == "olmo2" else "auto",

@@ -14,12 +14,11 @@ from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from tests.made_models import TODAY, VOCAB, write_huggingface
-from tests.projects import STAGES, by_head, figures_unpainted, run_stages, table
+from tests.projects import BRIEF, STAGES, by_head, figures_unpainted, run_stages, table
 from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
 WHOLE = ["qwen3", "gemma2", "gpt_neo"]
-QUICK = {"patching.budget": 8, "patching.edges": 4, "bugs.found": 2}
 
 
 @pytest.mark.slow
@@ -27,7 +26,7 @@ QUICK = {"patching.budget": 8, "patching.edges": 4, "bugs.found": 2}
 @figures_unpainted()
 def test_the_whole_pipeline(factored, family, tmp_path):
     folder = shutil.copytree(factored(family), tmp_path / "run")
-    run_stages(folder, STAGES[STAGES.index("corpus") :], QUICK | {"corpus.run_tokens": 1536})
+    run_stages(folder, STAGES[STAGES.index("corpus") :], BRIEF | {"corpus.run_tokens": 1536})
     for name in ("qk", "ov", "bigram"):
         assert table(folder, f"tables/{name}")["token_id"].max() < VOCAB
     is_rotary = family != "gpt_neo"

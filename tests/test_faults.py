@@ -180,7 +180,7 @@ sys.addaudithook(save)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("warm")
 @pytest.mark.parametrize(
     ("stage", "event", "of", "kept_in"),
     [
@@ -198,7 +198,7 @@ def test_code_that_is_saved_while_its_stage_runs(scratch, tmp_path, stage, event
         shutil.rmtree(scratch / "data" / folder, ignore_errors=True)
     saved = f"qkov/analyses/{stage}/work.py"
     fault = {"PYTHONPATH": str(tmp_path), "EVENT": event, "OF": of, "SAVED": saved}
-    done = call(scratch, sys.executable, "-m", f"stages.{stage}", check=False, **fault)
+    done = call(scratch, "python", "-m", f"stages.{stage}", check=False, **fault)
     assert done.returncode == 1
     assert f"{saved} changed while its stage ran" in done.stdout
     assert not [folder for folder in kept_in if (scratch / "data" / folder).exists()]

@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,7 +21,16 @@ from qkov.models.fetch.layout import model_files, resolve_alias
 from qkov.runtime.errors import QkovError
 from tests.hub import COMMIT, Hub
 from tests.made_models import ROOT, legacy_state, plain_logits, write_legacy, write_tokenizer
-from tests.projects import SMALL, STAGES, call, figures_unpainted, run_stages, set_params, table
+from tests.projects import (
+    BRIEF,
+    SMALL,
+    STAGES,
+    call,
+    figures_unpainted,
+    run_stages,
+    set_params,
+    table,
+)
 
 MODEL, TOKENIZER = "NeelNanda/Attn_Only_1L512W_C4_Code", "NeelNanda/gpt-neox-tokenizer-digits"
 
@@ -187,7 +197,7 @@ def test_from_alias_to_report_and_then_offline(hub, fetch):
     hub.stop()
     assert fetch().returncode == 0
     assert json.loads((fetch.folder / "data/model/source.json").read_text()) == source
-    run_stages(fetch.folder, STAGES[1:], {"patching.budget": 8})
+    run_stages(fetch.folder, STAGES[1:], BRIEF)
     report = (fetch.folder / "reports/report.md").read_text("utf-8")
     assert "`attn-only-1l`, commit `c0ffee" in report
     assert "## Induction" not in report
@@ -306,15 +316,18 @@ def test_a_tokenizer_that_never_had_settings_still_serves_offline(hub, fetch):
 
 
 @pytest.mark.parametrize(("experiment", "layers"), [(ONE_LAYER, 1), (TWO_LAYERS, 2)])
-@pytest.mark.slow
-def test_published_figures_are_measured_and_a_wrong_model_fails_them(experiment, layers, tmp_path):
+def test_published_figures_are_measured_and_a_wrong_model_fails_them(
+    experiment, layers, tmp_path, warm_folder, monkeypatch
+):
+    monkeypatch.setattr(sys, "executable", f"{warm_folder}/python")
     folder = write_legacy(tmp_path, legacy_state(layers, heads=8, context=256))
-    verdicts = published.check(type(experiment)(**vars(experiment) | {"model": str(folder)}))
+    params = experiment.params | {"corpus": {"run_tokens": 1024}, "induction": {"sequences": 2}}
+    verdicts = published.check(replace(experiment, model=str(folder), params=params))
     assert verdicts.total() == len(experiment.figures)
     assert verdicts["FAIL"] > 0.75 * len(experiment.figures)
 
 
 def test_a_model_that_cannot_be_fetched_is_not_run(tmp_path):
-    verdicts = published.check(type(ONE_LAYER)(**vars(ONE_LAYER) | {"model": str(tmp_path)}))
+    verdicts = published.check(replace(ONE_LAYER, model=str(tmp_path)))
     assert verdicts == {"not run": len(ONE_LAYER.figures)}
     assert Figure("x", 1.0, None, 0.1).verdict(float("nan")) == "FAIL"

@@ -41,16 +41,18 @@ def model(gpt2):
 
 
 @pytest.fixture(scope="module")
-def prompts(gpt2):
+def corpus(gpt2):
+    run_stages(gpt2, ["corpus"], {"corpus.run_tokens": 256})
+
+
+@pytest.fixture(scope="module")
+def prompts(gpt2, corpus):
     more = {
         "prompts.milk": {"text": MILK, "answer": " Mary"},
         "prompts.split": {"text": "It is per", "answer": "fect"},
         "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
     }
-    return table(
-        run_stages(gpt2, ["corpus", "prompts"], more | {"corpus.run_tokens": 512}),
-        "prompts/summary",
-    ).set_index("prompt")
+    return table(run_stages(gpt2, ["prompts"], more), "prompts/summary").set_index("prompt")
 
 
 @pytest.mark.parametrize(
@@ -76,14 +78,13 @@ def test_the_ralph_skip_trigram(gpt2):
         assert dict(zip(rows["token"], rows["score"], strict=True)) == pytest.approx(best, abs=0.01)
 
 
-def test_a_notable_source_is_listed_with_the_pair_that_spells_it(gpt2):
+def test_a_notable_source_is_listed_with_the_pair_that_spells_it(gpt2, corpus):
     changes = {
         "tables.ranking": "raw",
-        "corpus.run_tokens": 256,
         "tables.heads": "L9H9",
         "tables.sources": [" Ralph"],
     }
-    run_stages(gpt2, ["corpus", "tables"], changes)
+    run_stages(gpt2, ["tables"], changes)
     (row,) = table(gpt2, "tables/skip_trigrams").itertuples()
     assert (row.dest, row.out, row.pattern) == ("R", "alph", "rest of word")
     assert (row.qk, row.ov) == pytest.approx((6.92, 112.60), abs=0.01)

@@ -17,9 +17,7 @@ from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
-from tests.projects import SMALL, STAGES, by_head, figures_unpainted, run_stages
-
-BRIEF = {"patching.budget": 8, "patching.edges": 4, "bugs.found": 2}
+from tests.projects import BRIEF, SMALL, STAGES, by_head, figures_unpainted, run_stages
 
 
 def factor(folder, model, stages=("fetch", "factor"), **changes):

@@ -27,7 +27,7 @@ from qkov.store.run import Run
 from qkov.store.table import FLOAT, Table
 from qkov.store.tensors import load_tensors, save_tensors
 from tests.made_models import ROOT, write_huggingface
-from tests.projects import call, figures_unpainted, run_stages, set_params, table
+from tests.projects import BRIEF, call, figures_unpainted, run_stages, set_params, table
 from tests.releases import interface, promised
 from tests.test_other_models import factor
 
@@ -42,7 +42,7 @@ def stored(request):
 
 @pytest.fixture(scope="module")
 def upgraded(stored, tmp_path_factory):
-    """The stored parameters and model, run by the present code."""
+    """The stored parameters and model, checked by the present code, and then run briefly."""
     folder = tmp_path_factory.mktemp("upgraded")
     shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True)
     shutil.copytree(ROOT / "data/corpus", folder / "data/corpus")
@@ -52,7 +52,7 @@ def upgraded(stored, tmp_path_factory):
     install.upgrade(folder)
     call(folder, "qkov", "check")
     with figures_unpainted():
-        return run_stages(folder)
+        return run_stages(folder, changes=BRIEF)
 
 
 def test_no_documented_name_is_gone(stored, upgraded):

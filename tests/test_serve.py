@@ -187,7 +187,8 @@ def by_mouse(page, selector):
     page.locator(selector).click()
 
 
-NEXT_KEY = """target => {
+NEXT_KEY = """([target]) => {
+    if (!target) return null;
     const at = document.activeElement;
     if (at === target) return "Enter";
     if (at.closest(".map") && target.closest(".map"))
@@ -199,8 +200,10 @@ NEXT_KEY = """target => {
 
 def by_keyboard(page, selector):
     """Tab reaches the control, or the grid within which the arrows then move."""
+    control = page.locator(selector)
     for _ in range(100):
-        key = page.locator(selector).evaluate(NEXT_KEY)
+        while not (key := control.evaluate_all(NEXT_KEY)):  # far quicker than `evaluate`
+            control.wait_for()
         page.keyboard.press(key)
         if key == "Enter":
             return

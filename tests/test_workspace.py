@@ -19,9 +19,11 @@ from qkov.runtime.errors import QkovError
 from qkov.store import atomic
 from tests.made_models import ROOT
 from tests.projects import (
+    BRIEF,
     SMALL,
     STAGES,
     call,
+    call_script,
     copy_samples,
     environment,
     outputs,
@@ -64,11 +66,10 @@ for stage in sys.argv[1:]:
 """
 
 
-@pytest.mark.slow
-def test_both_installs_make_a_workspace_that_runs(tmp_path):
+def test_both_installs_make_a_workspace_that_runs(tmp_path, warm_folder):
     source = tmp_path / "source"
     skipped = shutil.ignore_patterns(
-        ".git", ".venv", "cache", ".*_cache", "__pycache__", "reports", "data"
+        ".git", ".venv", "cache", ".*_cache", "__pycache__", "node_modules", "reports", "data"
     )
     shutil.copytree(ROOT, source, ignore=skipped, symlinks=True)
     copy_samples(source)
@@ -91,15 +92,16 @@ def test_both_installs_make_a_workspace_that_runs(tmp_path):
     assert json.loads((made[1] / install.MANIFEST).read_text())["commit_time"] == committed
     assert not call(made[1], "git", "status", "--porcelain").stdout
 
-    set_params(made[1], SMALL | {"patching.budget": 8, "bugs.found": 2})
-    # The workspace's own code runs every stage. To spare their imports, DVC starts only two.
+    set_params(made[1], SMALL | BRIEF)
+    # The workspace's own code runs every stage. To spare imports, only two start from cold.
+    warm = env | {"PATH": f"{warm_folder}{os.pathsep}{env['PATH']}"}
     *analyses, report, explorer = STAGES
-    call(made[1], sys.executable, "-c", IN_ONE_PROCESS, *analyses, **env)
-    call(made[1], "dvc", "commit", "--force", *analyses, **env)
+    call_script(made[1], IN_ONE_PROCESS, tmp_path, *analyses, **warm)
+    call(made[1], "dvc", "commit", "--force", *analyses, **warm)
     assert stages_run(call(made[1], *run, **env).stdout) == {report, explorer}
     assert "models/tiny-1l" in (made[1] / "reports/report.md").read_text("utf-8")
     call(made[1], *upgrade, **env)
-    assert stages_run(call(made[1], *rerun, **env).stdout) == set()
+    assert stages_run(call(made[1], *rerun, **warm).stdout) == set()
 
 
 @pytest.fixture

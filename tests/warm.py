@@ -2,11 +2,13 @@
 
 Importing torch takes far longer than a small model's stage does. So a server imports the libraries
 once, and forks for each command. It imports none of qkov, so a command still runs the code of its
-own folder, in a process of its own. test_workspace.py's install, and the report that .ci/run
-rebuilds, start from cold.
+own folder, in a process of its own. One `dvc repro` of test_workspace.py's install, and the report
+that .ci/run rebuilds, start from cold.
 """
 
+import atexit
 import gc
+import io
 import json
 import os
 import runpy
@@ -19,6 +21,7 @@ import traceback
 from contextlib import contextmanager
 from copy import deepcopy
 from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,19 +32,22 @@ LIBRARIES = """
     scmrepo.git.backend.dulwich scmrepo.git.backend.pygit2 dvc_data.index dvc_data.hashfile.db
     dvc.repo.experiments.queue.celery dvc.repo.experiments.queue.tempdir dvc.utils.studio
     hydra networkx pygit2 dulwich.porcelain natsort kombu.transport.filesystem
+    pydantic.fields pydantic.main pydantic.root_model pydantic.functional_validators
+    celery.bin.celery celery.app.amqp celery.app.control dvc.repo.datasets dvc.repo.plots
+    dvc.repo.stage matplotlib.style
 """
-# What stands on PATH as `python` and `dvc`. Settings that are read at start-up need a real start.
+# What stands on PATH as `python` and `dvc`. The hub's settings are read at import, so `fetch`
+# needs a real start. A fork that is killed sends no status, and counts as a shell would count it.
 CLIENT = """#!{python} -IS
 import json, os, socket, sys
 arguments = {prefix} + sys.argv[1:]
-is_module = arguments[:1] == ["-m"] and arguments[1] != "stages.fetch"
-if not is_module or ("PYTHONPATH" in os.environ and arguments[1].startswith("stages.")):
+if arguments[:1] != ["-m"] or arguments[1] == "stages.fetch":
     os.execv({python!r}, [{python!r}, *arguments])
 with socket.socket(socket.AF_UNIX) as server:
     server.connect({address!r})
     socket.send_fds(server, [b"."], [0, 1, 2])
     server.sendall(json.dumps([arguments[1:], os.getcwd(), dict(os.environ)]).encode() + b"\\n")
-    sys.exit((server.recv(1) or b"\\xff")[0])
+    sys.exit((server.recv(1) or [137])[0])
 """
 
 
@@ -64,6 +70,8 @@ def _spare_the_yaml_parser():
     def load(yaml, source):
         if _is_json_lock(source):
             return json.loads(source)
+        if isinstance(source, Path):
+            source = source.read_text("utf-8")
         if not isinstance(source, str) or yaml.typ != ["safe"]:
             return load_yaml(yaml, source)
         if source not in parsed:
@@ -80,6 +88,30 @@ def _spare_the_yaml_parser():
     YAML(typ="safe").load((Path(__file__).parents[1] / "dvc.yaml").read_text("utf-8"))
 
 
+def _do_first_uses():
+    """These libraries leave much of their loading until they are first used."""
+    import numba
+    import pydantic
+    from matplotlib.figure import Figure
+
+    numba.njit(lambda: 0)()
+    pydantic.create_model("First", field=int)
+    figure = Figure(layout="constrained")
+    figure.subplots()
+    figure.savefig(io.BytesIO())
+
+
+def _start_as_python_would(arguments, directory):
+    """With the PYTHONPATH, and a sitecustomize.py there, by which tests bring about faults."""
+    sys.argv = arguments
+    sys.orig_argv = [sys.executable, "-m", *arguments]
+    added = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    sys.path[:0] = [directory, *added]
+    atexit._clear()
+    if customize := PathFinder.find_spec("sitecustomize", added):
+        exec(Path(customize.origin).read_text("utf-8"), {})
+
+
 def _run(connection, folder):
     """In the fork: become the client's command, and send back its exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -91,9 +123,8 @@ def _run(connection, folder):
     os.chdir(directory)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv = arguments
     sys.executable = str(folder / "python")
-    sys.path.insert(0, directory)
+    _start_as_python_would(arguments, directory)
     status = 0
     try:
         runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
@@ -105,6 +136,7 @@ def _run(connection, folder):
     except BaseException:
         traceback.print_exc()
         status = 1
+    atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
     connection.sendall(bytes([status]))
@@ -118,6 +150,7 @@ def serve(folder):
     print("listening", flush=True)  # commands queue while the libraries load
     for name in LIBRARIES.split():
         import_module(name)
+    _do_first_uses()
     _spare_the_yaml_parser()
     # DVC's queue would look for its next message only once a second.
     import_module("kombu.transport.filesystem").Transport.polling_interval = 0.05
