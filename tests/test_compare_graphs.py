@@ -1,5 +1,6 @@
 """What a comparison and a sweep say of tasks' graphs, from small tables written by hand."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -113,7 +114,9 @@ def test_runs_without_graphs(run_with):
     text = compared(early, run_with("b", {"ioi": AFTER}))
     assert text.count("`data/graph`") == 1
     assert "## Graphs" not in text
-    assert "graph" not in compared(early, early).lower()
+    alone = compared(early, early)
+    assert alone.lower().count("graph") == 1
+    assert re.search(r"Not compared, because `early` has none .*`data/graph`", alone)
     no_tasks = run_with("none", {})
     assert "Neither run has a graph" in compared(no_tasks, no_tasks)
 
