@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.devices import differences
+from qkov.analyses.describe import links
 from qkov.circuits import arrays
 from qkov.circuits.arrays import LEAST_MULTIPLIES, times
+from qkov.engine import sampling
 from qkov.kernels import jit
 from qkov.models.run.products import through
 from qkov.runtime import device
@@ -80,6 +82,8 @@ def test_the_stand_in_refuses_what_a_gpu_would(mistake):
 @pytest.mark.parametrize("family", ["attention-only", "gemma2", "olmo2"])
 def test_every_stage_keeps_to_one_device_and_gives_the_cpu_s_tables(tmp_path, monkeypatch, family):
     """The second run has none of the CPU's kernels, so that its tables come from other code."""
+    monkeypatch.setattr(links, "GPT2_DRAWS", 256)
+    monkeypatch.setattr(sampling, "NOISE_STARTS", 2**14)
     changes = BRIEF | {
         "corpus.run_tokens": 1280,
         "prompts": {"a": {"text": "one of the", "contrast": "one in the"}},
