@@ -5,9 +5,10 @@ import torch
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from qkov.analyses.graph.run import GraphRun, Plan, falls_without, scores
-from qkov.analyses.graph.search import eap_ig
+from qkov.analyses.graph.search import edge_gradients
 from qkov.analyses.graph.wiring import Wiring
 from qkov.analyses.graph.work import batches_of
+from qkov.engine.line import midpoints
 from qkov.models.run.model import Model
 from tests.made_models import FAMILIES, legacy_state, write_huggingface, write_legacy
 from tests.plain_graph import PlainGraph
@@ -147,6 +148,6 @@ def test_eap_ig_s_edges_out_of_the_embedding_sum_to_the_gap(made, family):
     on_text, on_contrast = (real(torch.tensor([ids])).logits[0, -1] for ids in row[:2])
     rise = on_text - on_contrast
     (batch,) = batches_of(model, [row])
-    found = eap_ig(Wiring(model.arch), [(batch, [(step + 0.5) / 40 for step in range(40)])])
+    found = edge_gradients(Wiring(model.arch), [(batch, midpoints(40))], whole_change=True)
     gap = float(rise[row.answer[0]] - rise[row.versus[0]])
     assert float(found[:, 0].sum()) == pytest.approx(gap, rel=0.01)

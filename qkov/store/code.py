@@ -4,6 +4,7 @@ Python reads a module once, and DVC and the memo hash it later. If it is saved i
 code's result would be kept under the new code's name. So stages/__init__.py imports this first.
 """
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -31,10 +32,9 @@ def require_same_code(paths: Collection[Path]) -> None:
     """Fail if a file of qkov's among these files and folders was saved since the start."""
     watched = {path.absolute() for path in paths}
     watched = {path for path in watched if any(map(path.is_relative_to, CODE_FOLDERS))}
+    prefixes = tuple(f"{path}{os.sep}" for path in watched)
     before = {
-        file: state
-        for file, state in AT_START.items()
-        if not watched.isdisjoint((file, *file.parents))
+        file: then for file, then in AT_START.items() if f"{file}{os.sep}".startswith(prefixes)
     }
     if changed := before.items() ^ _sizes_and_times(watched).items():
         file, _ = min(changed)

@@ -255,7 +255,9 @@ def node_rows(
         source = next(iter(sources[node]), None) if isinstance(node, Head) else None
         row = quoted_row(node) if isinstance(node, Head) else None
         helps = verdict(effects[node].effect, in_graph[node])
-        part = (stand.position, source.position, helps is False) if source else node
+        # A head with no verdict joins the helpers only if its larger test is positive.
+        side = effects[node].effect + in_graph[node] > 0 or helps
+        part = (stand.position, source.position, side) if source else node
         yield {
             "node": str(node),
             "effect": effects[node].effect,

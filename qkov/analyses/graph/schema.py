@@ -64,7 +64,7 @@ NODES = Table(
         "source": (INT, "What a head reads most from there, on the texts, resting tokens aside"),
         "source_name": (TEXT, "What that place is in every row"),
         "attention": (FLOAT, "The head's mean attention on it"),
-        "group": (INT, "Shared by heads with the same places, unless only one of them opposes"),
+        "group": (INT, "Shared by heads with the same places that lean the same way"),
         "table_source": (
             TEXT,
             "A token that it reads there, if that row of its OV table shows why",

@@ -72,20 +72,23 @@ def between_texts(
         yield batches[place], shares[turn :: len(places)]
 
 
-def eap_ig(wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]]) -> EdgeScores:
-    """Each sender's whole change, times the lead's gradient in the receiver's input.
+def edge_gradients(
+    wiring: Wiring, batches: Iterable[tuple[GraphBatch, list[float]]], whole_change: bool
+) -> EdgeScores:
+    """Each sender's change, times the lead's mean gradient in the receiver's input.
 
-    A batch's gradient is the mean at its shares of the way from contrast to text. With many shares,
-    the embedding's edges sum to the gap.
+    The mean is over each batch's shares of the way from contrast to text. With the sender's
+    `whole_change` this is EAP-IG, in which the embedding's edges sum to the gap. With its change at
+    that point, it is the gradient in the edge's mask, which the search then follows.
     """
     plan = Plan(wiring, wiring.full)
     masks = wiring.full.float()
     total = torch.zeros_like(masks)
     for batch, shares in batches:
-        whole_changes = GraphRun(batch, plan, masks).changes
+        carried = GraphRun(batch, plan, masks).changes if whole_change else None
         for share in shares:
             run = GraphRun(batch, plan, masks, share, with_gradients=True)
-            total += run.gradients(torch.ones(len(batch.rows)), whole_changes).masks / len(shares)
+            total += run.gradients(torch.ones(len(batch.rows)), carried).masks / len(shares)
     return total
 
 
@@ -168,12 +171,12 @@ def _log_sizes(scores: EdgeScores) -> EdgeScores:
 def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: str) -> Ranking:
     """With no steps, it is by EAP-IG alone."""
     if not steps:
-        in_turn = progress(f"{label}: gradients", batches, "batch")
-        return wiring.ranking(
-            _log_sizes(eap_ig(wiring, zip(in_turn, repeat(midpoints(LEAST_SHARES)))))
+        at_every_share = zip(
+            progress(f"{label}: gradients", batches, "batch"), repeat(midpoints(LEAST_SHARES))
         )
+        return wiring.ranking(_log_sizes(edge_gradients(wiring, at_every_share, whole_change=True)))
     between = between_texts(batches, f"{label}: gradients", BATCHES_BEFORE_A_SEARCH)
-    scores = _log_sizes(eap_ig(wiring, between))
+    scores = _log_sizes(edge_gradients(wiring, between, whole_change=False))
     candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]
     found = _searched(wiring, candidates, scores.view(-1)[candidates], batches, steps, label)
     scores += found.min() - scores.max() - 1  # the others follow, in their first order
