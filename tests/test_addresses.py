@@ -23,7 +23,8 @@ WIDE = ["embedding", "resid1", "resid2", "MLP0", "MLP1"]
 
 
 def names_in(model):
-    return [*WIDE, "L0H1", "L1H2", *["MLP0N5", "neurons1"] * bool(model.mlps.n_neurons(0))]
+    neurons = ["MLP0N5", "neurons0"] if model.mlps.n_neurons(0) else []
+    return [*WIDE, "L0H1", "L1H2", *neurons]
 
 
 def their_value(model, real, name, ids):
@@ -68,7 +69,7 @@ def test_every_kind_of_address_goes_in_as_by_a_plain_hook(made, factored, family
     circuits = Circuits(factored(family))
     unchanged = their_losses(real, IDS)
     for name in names_in(model):
-        other = their_value(model, real, name, OTHER_IDS)
+        other = 2 * their_value(model, real, name, OTHER_IDS) + 0.5  # a ReLU's may be all 0
         wide = other.reshape(len(IDS), -1)
         cases = {
             name: (-2, lambda value: -2 * value),

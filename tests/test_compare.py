@@ -141,7 +141,7 @@ def test_a_later_checkpoint_is_compared_head_by_head(small, tmp_path, shown):
     later = other_model(tmp_path / "later", moved)
     text = shown(small, later, figures=True)
     assert "Heads are compared one to one" in text
-    assert re.search(r"L\dH\d +copy_score", text) and re.search(r"\nL\dH\d +[+-]\d", text)
+    assert re.search(r"L\dH\d +copy_score", text) and re.search(r"\n *L\dH\d +[+-]\d", text)
     assert {"scores.png", "rows.png", "pushes_1.png"} <= {p.name for p in tmp_path.glob("out_*/*")}
 
     parts = table(later, "prompts/attribution").query(

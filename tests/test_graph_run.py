@@ -135,7 +135,7 @@ def test_the_gradient_in_the_masks_is_the_slope_of_a_small_step(made, family, sh
     generator = torch.Generator().manual_seed(0)
     masks = torch.rand(wiring.full.shape, generator=generator) * random_graph(wiring, share, 0)
     direction = torch.randn(wiring.full.shape, generator=generator) * wiring.full
-    slopes = GraphRun(batch, plan, masks, with_slopes=True).slopes(torch.ones(1)).masks
+    slopes = GraphRun(batch, plan, masks, with_gradients=True).gradients(torch.ones(1)).masks
     ahead, behind = (GraphRun(batch, plan, masks + s * direction).leads for s in (3e-3, -3e-3))
     expected = float(ahead - behind) / 6e-3
     assert float((slopes * direction).sum()) == pytest.approx(expected, rel=0.01, abs=5e-4)

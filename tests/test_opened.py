@@ -164,12 +164,12 @@ def test_first_uses_at_once_build_each_entry_once(tmp_path, cached, monkeypatch)
         build = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args: builds.append(name) or build(*args))
 
-    count(cache, "_build")
+    count(cache, "fetch")
     count(loaded, "mean_outputs")
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(ablated, [write_legacy(tmp_path / "m")] * 3)
     np.testing.assert_array_equal(others, [first, first])
-    assert builds == ["_build", "mean_outputs"]
+    assert builds == ["fetch", "mean_outputs"]
 
 
 def test_the_package_s_sample_corpus_is_a_new_project_s():
@@ -191,12 +191,12 @@ def test_bos_can_be_switched_off_on_the_way_in(factored):
 STUCK = """
 import sys, time
 from qkov.api import cache
-def build(name, revision, params, bos, project):
-    project.mkdir()
-    (project / "half").touch()
+def build(name, revision, folder):
+    folder.mkdir(parents=True)
+    (folder / "half").touch()
     print("building", flush=True)
     time.sleep(60)
-cache._build = build
+cache.fetch = build
 cache.cached_project(sys.argv[1], "main", "auto")
 """
 

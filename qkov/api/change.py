@@ -71,16 +71,16 @@ def _how(address: Address, how: object) -> How:
 
 def by_address(pairs: Iterable[tuple[object, object]]) -> dict[Address, How]:
     """From pairs of a part and its change. A part may come once, however it is written."""
-    changes: dict[Address, How] = {}
+    given: dict[Address, object] = {}
     for name, how in pairs:
         address = name if isinstance(name, Address) else parse_address(name, "change")
-        if address in changes:
+        if address in given:
             raise QkovError(
-                f"change: {address} is changed twice, by {changes[address]!r:.60} and by "
+                f"change: {address} is changed twice, by {given[address]!r:.60} and by "
                 f"{how!r:.60}. Keep one."
             )
-        changes[address] = _how(address, how)
-    return changes
+        given[address] = how
+    return {address: _how(address, how) for address, how in given.items()}
 
 
 def checked_change(change: object) -> dict[Address, How]:
