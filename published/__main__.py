@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from published.checks import Experiment, Figure, Value
 from published.gpt2 import BLOCK0, COMPOSITION, RAW
@@ -21,7 +22,7 @@ EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0, COMPOSITION, GRAPHS)
 
 
 def _write_params(experiment: Experiment, folder: Path) -> None:
-    params = read_yaml(ROOT / "params.yaml") | {"prompts": {}}
+    params: dict[str, Any] = read_yaml(ROOT / "params.yaml") | {"prompts": {}}
     params["model"]["name"] = experiment.model
     params["corpus"]["path"] = str(ROOT / "data/corpus")
     for section, values in experiment.params.items():

@@ -119,6 +119,11 @@ def test_stored_records_are_read_and_tell_a_stale_result(tmp_path):
     assert (stale.stage, stale.what) == ("tables", "tables.top_k 3, not 7")
 
 
+def test_stored_factors_with_no_value_biases_scale_a_head_as_new_ones_do(stored, upgraded):
+    before, after = (Circuits(one).losses([0, 5, 9], {"L1H0": -3}) for one in (stored, upgraded))
+    assert before.tolist() == pytest.approx(after.tolist(), abs=1e-5)
+
+
 def test_a_stored_description_gives_its_stored_passages():
     """Formats before 4 were recorded with too little text for one."""
     stored = RECORDS / "format-4"

@@ -27,7 +27,8 @@ def digest_of(files: Iterable[Path], algorithm: Callable[[], Any] = hashlib.sha2
 
     def name_and_digest(path: Path) -> bytes:
         with path.open("rb") as file:
-            return path.name.encode() + hashlib.file_digest(file, algorithm).digest()
+            digest: bytes = hashlib.file_digest(file, algorithm).digest()
+        return path.name.encode() + digest
 
     in_order = sorted(files, key=lambda path: (path.name, path.as_posix()))
     with ThreadPoolExecutor() as pool:
