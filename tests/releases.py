@@ -4,6 +4,7 @@
 """
 
 import inspect
+import json
 import shutil
 import sys
 import tempfile
@@ -32,11 +33,11 @@ SETTINGS = {
     "eigen.tokens": "all",
     "eigen.random_heads": 2,
 }
-# The lines of interface.txt that start so are not promised. The manual names none of their
-# metrics that are left, and the breaks are those that CHANGELOG.md lists.
-UNDOCUMENTED = ("metric ",)
+# The lines of interface.txt that start so are the breaks that CHANGELOG.md lists.
 BREAKS = (
     "parameter patching.circuit_heads",
+    "metric kept.",
+    "metric kept_empty.",
     "column data/patching/summary.parquet kept ",
     "column data/patching/summary.parquet kept_empty ",
     "column data/patching/heads.parquet in_circuit ",
@@ -47,7 +48,7 @@ BREAKS = (
 def promised(stored):
     """The names that a stored release's manual or --help showed, less the breaks."""
     lines = (stored / "interface.txt").read_text("utf-8").splitlines()
-    return {line for line in lines if not line.startswith(UNDOCUMENTED + BREAKS)}
+    return {line for line in lines if not line.startswith(BREAKS)}
 
 
 def _commands():
@@ -73,6 +74,8 @@ def interface(project):
     """A line for each name that a user's program may rely on. The project must have been run."""
     lines = {*_commands(), *_python(), *(f"stage {name}" for name in STAGES)}
     lines |= {f"parameter {key}" for key in flatten(read_yaml(project / "params.yaml"))}
+    metrics = json.loads((project / "reports/metrics/summary.json").read_bytes())
+    lines |= {f"metric {key}" for key in flatten(metrics)}
     for file in (project / "data").rglob("*.parquet"):
         name = file.relative_to(project).as_posix()
         lines |= {f"column {name} {field.name} {field.type}" for field in pq.read_schema(file)}

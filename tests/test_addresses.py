@@ -1,6 +1,7 @@
 """Values out of a run and into it, at every kind of address, against hooks on transformers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -248,3 +249,29 @@ def test_what_was_not_kept_is_named(factored):
         kept["resid1"]
     with pytest.raises(QkovError, match="finite"):
         Set([1, float("nan")])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.run({"input_ids": IDS}), "text is a dict"),
+        (lambda model: model.predict(pd.DataFrame({"text": ["a"]})), "table's column"),
+        (lambda model: model.tokens(b"a"), "decoded bytes"),
+        (lambda model: model.run(IDS, keep=8), "keep"),
+        (lambda model: model.patch(5), "rows is 5"),
+        (lambda model: model.losses(IDS, {"resid1": Add(1e20)}), "resid1 would pass 1e"),
+        (lambda model: model.generate(IDS, 2, {"MLP0N5": Set(range(9))}), "MLP0N5@: for the"),
+    ],
+)
+def test_what_would_run_as_something_else_is_refused(factored, call, message):
+    with pytest.raises(QkovError, match=message):
+        call(Circuits(factored("llama")))
+
+
+def test_a_neuron_s_change_comes_after_its_layer_s_in_any_order(factored):
+    model = Circuits(factored("llama"))
+    values = Set([torch.tensor(3.0, requires_grad=True)] * len(IDS))
+    first = model.run(IDS, "neurons0", {"MLP0N5": values, "neurons0": 0})
+    assert first == model.run(IDS, "neurons0", {"neurons0": 0, "MLP0N5": values})
+    assert first != model.run(IDS, "neurons0")
+    assert first["MLP0N5"].tolist() == first["neurons0"].sum(1).tolist() == [3] * len(IDS)

@@ -87,7 +87,7 @@ def test_stored_factors_answer_as_their_tables_do(stored):
     assert list(answer["score"]) == pytest.approx(list(rows["score"]), abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["format-2", "format-3", "format-4"])  # the first had no figures()
+@pytest.mark.parametrize("name", [f"format-{n}" for n in (2, 3, 4, 5)])  # 1 had no figures()
 def test_a_stored_project_gives_its_figures(name):
     figures = Circuits(RECORDS / name).figures()
     assert {"trust", "roles", "prompt_keep_in_mind"} <= set(figures)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from qkov.circuits.arrays import Array
 from qkov.circuits.components import AllNeurons, Component, Neuron
 from qkov.engine.address import Address, parse_address
@@ -39,6 +41,11 @@ class Activations(Mapping[str, Array]):
         if whole is None:
             raise NotKept(f"{address} was not kept. This run has {self._names()}. Add it to keep=.")
         return whole[address.indices(len(self.tokens), "run")]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Activations) or set(self) != set(other):
+            return False
+        return all(np.array_equal(self[name], other[name]) for name in self)
 
     def __iter__(self) -> Iterator[str]:
         return map(str, self._values)

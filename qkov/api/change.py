@@ -18,6 +18,8 @@ MOST_SCALE = 1000  # far beyond any use, and short of overflowing
 
 def finite_numbers(given: object, what: str) -> Array:
     """A copy as float32, of a number, a list, an array or a tensor on any device."""
+    if isinstance(given, list | tuple):
+        given = [finite_numbers(one, what) if hasattr(one, "float") else one for one in given]
     try:
         numbers = np.array(
             as_numpy(given.float() if hasattr(given, "float") else given), np.float32

@@ -25,6 +25,7 @@ from qkov.runtime.errors import QkovError
 Ids = Int[Tensor, "*batch pos"]
 P = ParamSpec("P")
 R = TypeVar("R")
+MOST_VALUE = 1e12  # past this, the squares that a norm takes can overflow
 
 
 def _fitted(address: Address, given: Tensor, own: Value, whose: str) -> Value:
@@ -36,7 +37,8 @@ def _fitted(address: Address, given: Tensor, own: Value, whose: str) -> Value:
         raise QkovError(
             f"change: {address} takes {for_one} for every position alike, or an array of shape "
             f"{[n_positions, *of_one]} with each position's own, but {whose} has the shape "
-            f"{list(given.shape)}. To choose positions, write them as {address.component}@2:4."
+            f"{list(given.shape)}. To choose positions, write them as {address.component}@2:4, "
+            f"or as {address.component}@: for the prompt without the tokens that are generated."
         )
     return (given if of_one else given[..., None]).expand_as(own)
 
@@ -56,15 +58,23 @@ def _through_function(address: Address, function: Callable[[Any], Any], value: V
 def _new_value(address: Address, how: How, value: Value) -> Value:
     if isinstance(how, Set | Add):
         given = _fitted(address, torch.as_tensor(how.value), value, type(how).__name__)
-        return given if isinstance(how, Set) else value + given
-    return _through_function(address, how, value) if callable(how) else value * float(how)
+        new = given if isinstance(how, Set) else value + given
+    else:
+        new = _through_function(address, how, value) if callable(how) else value * float(how)
+    if (new.abs() > MOST_VALUE).any():
+        raise QkovError(
+            f"change: {address} would pass {MOST_VALUE:g}, where the model's numbers overflow. "
+            "Make the changes smaller."
+        )
+    return new
 
 
 class ChangedModel:
     def __init__(self, loaded: Loaded, changes: Mapping[Address, How]) -> None:
         self.loaded = loaded
         self.model = loaded.model
-        self.changes = changes
+        neurons_last = sorted(changes, key=lambda address: isinstance(address.component, Neuron))
+        self.changes = {address: changes[address] for address in neurons_last}
         self._spots = {address: locate(self.model, address.component) for address in changes}
         loaded.prepare_for(address.component for address in changes)
 

@@ -1,6 +1,6 @@
 """Calls that run the model on a text. Each checks its arguments before torch is imported."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,11 @@ MOST_SEED = 2**32
 
 def _as_texts(given: Any) -> tuple[list[Any], bool]:
     """The texts that were given, and whether they came as a list. A list of numbers is one text."""
+    if isinstance(given, Mapping | pd.DataFrame | bytes):
+        raise QkovError(
+            f"text is a {type(given).__name__}, but must be a string, token ids, or a list of "
+            "those. Give a table's column, a tokenizer's [\"input_ids\"], or decoded bytes."
+        )
     given = given.tolist() if hasattr(given, "tolist") else given  # an array, a tensor or a column
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given], False
@@ -96,8 +101,8 @@ class OnText(Lookups):
         """The `Activations` at the addresses in `keep`, or of every part, as hooks see them."""
         texts, is_list = _as_texts(text)
         ids = list(map(self._ids, texts))
-        names = [keep] if isinstance(keep, str) else keep
-        addresses = None if names is None else [parse_address(name, "keep") for name in names]
+        names = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+        addresses = None if keep is None else [parse_address(name, "keep") for name in names]
         if addresses == []:
             raise QkovError('keep is empty. Name some parts, as in keep=["resid8", "L7H4@-1"].')
         from qkov.api.predicting import kept_values

@@ -80,6 +80,8 @@ def _task(rows: GivenRows, columns: TaskColumns) -> Task:
         if not Path(rows).is_file():
             raise QkovError(f"rows: there is no file {rows}. Give a task's file, or its rows.")
         return read_task(Path(rows).stem, Path(rows), columns)
+    if not isinstance(rows, Iterable):
+        raise QkovError(f"rows is {rows!r:.60}. Give a task's file, or its rows.")
     given = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
     lines = [_line(number, _record(row), columns) for number, row in enumerate(given, start=1)]
     if not 1 <= len(lines) <= MOST_ROWS:
