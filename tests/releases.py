@@ -33,7 +33,8 @@ SETTINGS = {
     "eigen.tokens": "all",
     "eigen.random_heads": 2,
 }
-# The lines of interface.txt that start so are the breaks that CHANGELOG.md lists.
+# The lines of interface.txt that start so were in no manual, or are the breaks in CHANGELOG.md.
+UNDOCUMENTED = ("metric max_k_composition", "metric notable_copying")
 BREAKS = (
     "parameter patching.circuit_heads",
     "metric kept.",
@@ -48,7 +49,7 @@ BREAKS = (
 def promised(stored):
     """The names that a stored release's manual or --help showed, less the breaks."""
     lines = (stored / "interface.txt").read_text("utf-8").splitlines()
-    return {line for line in lines if not line.startswith(BREAKS)}
+    return {line for line in lines if not line.startswith(UNDOCUMENTED + BREAKS)}
 
 
 def _commands():
