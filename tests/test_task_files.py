@@ -1,6 +1,7 @@
 """Tasks in the layouts that people publish, templates, and the notes on doubtful answers."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -208,6 +209,7 @@ def test_doubtful_answers(tmp_path, vocabulary, cells, left_out, message):
 def test_an_answer_may_run_on_from_the_text(tmp_path, vocabulary):
     year = one_row(tmp_path, text="the year 17", contrast="the year 18", answer="38", versus="01")
     assert encode_task(year, vocabulary, 64)[1] == []
+    assert space_hints(year, SimpleNamespace(pieces=lambda word: [word])) == []
     word = one_row(tmp_path, answer="the")
     assert encode_task(word, vocabulary, 64)[1] == []
     (hint,) = space_hints(word, vocabulary)

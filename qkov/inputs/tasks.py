@@ -177,7 +177,8 @@ def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
     """A hint for an answer that runs on from the last word, and is one token with a space."""
     for _, word in _words(cells):
         runs_on = cells.text[-1:].isalnum() and word[0].isalnum()
-        if runs_on and len(vocabulary.pieces(f" {word}")) == 1:
+        continues_number = (cells.text[-1:] + word[0]).isdigit()
+        if runs_on and not continues_number and len(vocabulary.pieces(f" {word}")) == 1:
             return f"{quote(word)} is taken as typed. Did you mean {quote(' ' + word)}?"
     return ""
 
