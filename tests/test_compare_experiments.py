@@ -34,7 +34,7 @@ def run(capsys):
 
 
 def test_the_recipe_on_real_experiments(project, run):
-    project = project.rename(project.with_name("my project"))  # DVC's queue needs an ASCII path
+    project = project.rename(project.with_name("my project"))  # `--temp` needs an ASCII path
     before = outputs(project)
     said = {}
     for command in recipe("compare"):

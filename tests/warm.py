@@ -31,7 +31,7 @@ LIBRARIES = """
     dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments.run dvc.repo.index dvc.dvcfile
     scmrepo.git.backend.dulwich scmrepo.git.backend.pygit2 dvc_data.index dvc_data.hashfile.db
     dvc.repo.experiments.queue.celery dvc.repo.experiments.queue.tempdir dvc.utils.studio
-    hydra networkx pygit2 dulwich.porcelain natsort kombu.transport.filesystem
+    hydra networkx pygit2 dulwich.porcelain natsort
     pydantic.fields pydantic.main pydantic.root_model pydantic.functional_validators
     celery.bin.celery celery.app.amqp celery.app.control dvc.repo.datasets dvc.repo.plots
     dvc.repo.stage matplotlib.style
@@ -152,8 +152,6 @@ def serve(folder):
         import_module(name)
     _do_first_uses()
     _spare_the_yaml_parser()
-    # DVC's queue would look for its next message only once a second.
-    import_module("kombu.transport.filesystem").Transport.polling_interval = 0.05
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
