@@ -11,14 +11,16 @@ from hypothesis import settings
 
 import stages  # noqa: F401  (for its settings of the collector, which speed up the imports below)
 from qkov.models.run.model import Model
+from qkov.params import reading
 from tests import projects
 from tests.browsing import browser, site, visit  # noqa: F401
 from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
 from tests.projects import BRIEF, SMALL, STAGES, call, copy_code, repro, run_stages, set_params
-from tests.warm import warm_commands
+from tests.warm import start_warm_commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+reading._parsed = cache(reading._parsed.__wrapped__)  # most tests read the same few files
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -111,14 +113,19 @@ def reproduced(once, warm_folder):
 
 
 @pytest.fixture(scope="session")
-def warm_folder():
-    with warm_commands(projects.environment()) as folder:
-        yield folder
+def warm_folder(once):
+    """One server answers all the workers."""
+    owner = os.getppid() if "PYTEST_XDIST_WORKER" in os.environ else os.getpid()
+
+    def start(folder):
+        (folder / "commands").symlink_to(start_warm_commands(projects.environment(), owner))
+
+    return str((once("warm", start) / "commands").resolve())
 
 
 @pytest.fixture
 def warm(warm_folder, monkeypatch):
-    """`dvc` and `python -m` start with their libraries imported."""
+    """`dvc`, `qkov` and `python -m` start with their libraries imported."""
     monkeypatch.setattr(projects, "FIRST_ON_PATH", [warm_folder])
 
 

@@ -157,6 +157,7 @@ def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path
     assert torch.allclose(logits(tmp_path), plain_logits(state, IDS, shortformer=True), atol=1e-4)
     last = table(tmp_path, "paths/orders").iloc[-1]
     assert last["loss"] == pytest.approx(last["model_loss"], abs=1e-3)
+    assert "adds to its queries and keys" in (tmp_path / "reports/report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("saved_as", ["model.safetensors", "pytorch_model.bin"])

@@ -4,6 +4,7 @@ The published figures are from TransformerLens's demos. `make published` checks 
 """
 
 import io
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -17,6 +18,7 @@ from qkov.analyses.factor.work import factorise
 from qkov.analyses.patching.batch import HeadSite, PatchBatch
 from qkov.analyses.patching.edges import HeadEdge, edge_patch
 from qkov.analyses.patching.measure import Measurements
+from qkov.analyses.prompts import parts
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
@@ -52,7 +54,9 @@ def prompts(gpt2, corpus):
         "prompts.split": {"text": "It is per", "answer": "fect"},
         "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
     }
-    return table(run_stages(gpt2, ["prompts"], more), "prompts/summary").set_index("prompt")
+    with patch.object(parts, "MOST_RUNS", 0):  # no test here reads an effect
+        run_stages(gpt2, ["prompts"], more)
+    return table(gpt2, "prompts/summary").set_index("prompt")
 
 
 @pytest.mark.parametrize(
@@ -170,7 +174,7 @@ def test_patching(model):
     assert effects == pytest.approx(EDGE_EFFECTS, abs=1e-3)
 
 
-def test_relations(gpt2):
+def test_relations(warm, gpt2):
     in_order = (ROOT / "data/pairs/successor.csv").read_text().splitlines(keepends=True)
     (gpt2 / "data/pairs/next-day.csv").write_text("".join(in_order[:7]))  # Monday to Saturday
     heads = by_head(run_stages(gpt2, ["relations"]), "relations/heads")

@@ -17,7 +17,7 @@ from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
 from qkov.runtime.errors import QkovError
 from tests.made_models import VOCAB, legacy_state, plain_logits, write_huggingface, write_legacy
-from tests.projects import BRIEF, SMALL, STAGES, by_head, figures_unpainted, run_stages
+from tests.projects import BRIEF, SMALL, STAGES, by_head, run_stages
 
 
 def factor(folder, model, stages=("fetch", "factor"), **changes):
@@ -79,14 +79,12 @@ def test_rotary_tables_match_the_model_s_scores_at_that_distance(tmp_path, dista
     assert torch.allclose(scores[:, 0, 0] - scores[:, 1, 0], real[0] - real[1], atol=1e-3)
 
 
-@pytest.mark.slow
-@figures_unpainted()
 def test_positions_that_join_only_queries_and_keys(tmp_path):
-    factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True), STAGES, **BRIEF)
+    """test_checkpoints.py runs every stage on such a model."""
+    factor(tmp_path, write_legacy(tmp_path / "m", shortformer_pos=True))
     model, ids = Model.load(tmp_path / "data/factor"), [0, 5, 300, 7]
     found = model.logits(model(ids)).double()
     assert torch.allclose(found, plain_logits(legacy_state(), ids, shortformer=True), atol=1e-4)
-    assert "adds to its queries and keys" in (tmp_path / "reports/report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

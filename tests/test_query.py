@@ -72,7 +72,7 @@ def test_heads_may_be_an_iterator(circuits):
     assert circuits.score_pairs(pairs, iter(heads)).equals(circuits.score_pairs(pairs, heads))
 
 
-def test_the_recipe_on_gpt2(gpt2, monkeypatch):
+def test_the_recipe_on_gpt2(gpt2, warm, monkeypatch):
     (gpt2 / "capitals.csv").write_text(
         "country;capital\nFrance;Paris\nJapan;Tokyo\nTuvalu;Funafuti\n"
     )

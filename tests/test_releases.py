@@ -41,7 +41,7 @@ def stored(request):
 
 
 @pytest.fixture(scope="module")
-def upgraded(stored, tmp_path_factory):
+def upgraded(stored, warm_folder, tmp_path_factory):
     """The stored parameters and model, checked by the present code, and then run briefly."""
     folder = tmp_path_factory.mktemp("upgraded")
     shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True)
@@ -50,7 +50,7 @@ def upgraded(stored, tmp_path_factory):
         if (stored / inputs).exists():
             shutil.copytree(stored / inputs, folder / inputs)
     install.upgrade(folder)
-    call(folder, "qkov", "check")
+    call(folder, f"{warm_folder}/qkov", "check")
     with figures_unpainted():
         return run_stages(folder, changes=BRIEF)
 

@@ -188,7 +188,8 @@ def test_a_user_s_figure_is_neither_overwritten_nor_removed(tmp_path):
     assert after == {"trust.png": b"mine", "kept.png": first}
 
 
-def test_hub_revisions(project, tmp_path):
+def test_hub_revisions(short_project, tmp_path):
+    project = short_project
     hub = Hub()
     hub.repos["some/model"] = write_legacy(tmp_path / "last")
     hub.revisions["1000"] = ("1" * 40, write_legacy(tmp_path / "early", legacy_state(seed=1)))

@@ -13,17 +13,19 @@ import json
 import os
 import runpy
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import traceback
-from contextlib import contextmanager
 from copy import deepcopy
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
+
+import psutil
 
 LIBRARIES = """
     torch pandas pyarrow.parquet pyarrow.dataset pydantic numba jaxtyping jinja2 typer
@@ -34,19 +36,21 @@ LIBRARIES = """
     hydra networkx pygit2 dulwich.porcelain natsort
     pydantic.fields pydantic.main pydantic.root_model pydantic.functional_validators
     celery.bin.celery celery.app.amqp celery.app.control dvc.repo.datasets dvc.repo.plots
-    dvc.repo.stage matplotlib.style
+    dvc.repo.stage matplotlib.style huggingface_hub.hf_api rich.columns rich.markdown
 """
-# What stands on PATH as `python` and `dvc`. The hub's settings are read at import, so `fetch`
+COMMANDS = {"python": [], "dvc": ["-m", "dvc"], "qkov": ["-P", "-m", "qkov"]}
+# What stands on PATH as each of those. The hub's settings are read at import, so with others `fetch`
 # needs a real start. A fork that is killed sends no status, and counts as a shell would count it.
 CLIENT = """#!{python} -IS
 import json, os, socket, sys
 arguments = {prefix} + sys.argv[1:]
-if arguments[:1] != ["-m"] or arguments[1] == "stages.fetch":
+hub = {{name: value for name, value in os.environ.items() if name.startswith("HF_")}}
+if "-m" not in arguments[:2] or ("stages.fetch" in arguments and hub != {hub}):
     os.execv({python!r}, [{python!r}, *arguments])
 with socket.socket(socket.AF_UNIX) as server:
     server.connect({address!r})
     socket.send_fds(server, [b"."], [0, 1, 2])
-    server.sendall(json.dumps([arguments[1:], os.getcwd(), dict(os.environ)]).encode() + b"\\n")
+    server.sendall(json.dumps([arguments, os.getcwd(), dict(os.environ)]).encode() + b"\\n")
     sys.exit((server.recv(1) or [137])[0])
 """
 
@@ -103,10 +107,10 @@ def _do_first_uses():
 
 def _start_as_python_would(arguments, directory):
     """With the PYTHONPATH, and a sitecustomize.py there, by which tests bring about faults."""
-    sys.argv = arguments
-    sys.orig_argv = [sys.executable, "-m", *arguments]
+    sys.argv = arguments[arguments.index("-m") + 1 :]
+    sys.orig_argv = [sys.executable, *arguments]
     added = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    sys.path[:0] = [directory, *added]
+    sys.path[:0] = added if arguments[0] == "-P" else [directory, *added]
     atexit._clear()
     if customize := PathFinder.find_spec("sitecustomize", added):
         exec(Path(customize.origin).read_text("utf-8"), {})
@@ -127,7 +131,7 @@ def _run(connection, folder):
     _start_as_python_would(arguments, directory)
     status = 0
     try:
-        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         status = stop.code or 0
         if isinstance(status, str):
@@ -142,8 +146,8 @@ def _run(connection, folder):
     connection.sendall(bytes([status]))
 
 
-def serve(folder):
-    """Until standard input closes, which it does when the tests end."""
+def serve(folder, owner):
+    """Until the process `owner` ends."""
     server = socket.socket(socket.AF_UNIX)
     server.bind(str(folder / "socket"))
     server.listen()
@@ -154,7 +158,9 @@ def serve(folder):
     _spare_the_yaml_parser()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
+    while psutil.pid_exists(owner):
+        if not select.select([server], [], [], 1)[0]:
+            continue
         connection, _ = server.accept()
         if os.fork() == 0:
             try:
@@ -162,22 +168,25 @@ def serve(folder):
             finally:
                 os._exit(0)
         connection.close()
+    shutil.rmtree(folder)
 
 
-@contextmanager
-def warm_commands(environment):
-    """A folder to put first on PATH."""
-    with TemporaryDirectory() as name:  # a socket's path must be short
-        for command, prefix in (("python", []), ("dvc", ["-m", "dvc"])):
-            script = CLIENT.format(python=sys.executable, prefix=prefix, address=f"{name}/socket")
-            Path(name, command).write_text(script)
-            Path(name, command).chmod(0o755)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [sys.executable, "-P", __file__, name]
-        with subprocess.Popen(command, env=environment, **pipes) as server:
-            assert server.stdout.readline() == b"listening\n"
-            yield name
+def start_warm_commands(environment, owner):
+    """A folder to put first on PATH, for as long as the process `owner` runs."""
+    name = mkdtemp()  # a socket's path must be short
+    hub = {key: value for key, value in environment.items() if key.startswith("HF_")}
+    for command, prefix in COMMANDS.items():
+        script = CLIENT.format(
+            python=sys.executable, prefix=prefix, address=f"{name}/socket", hub=hub
+        )
+        Path(name, command).write_text(script)
+        Path(name, command).chmod(0o755)
+    command = [sys.executable, "-P", __file__, name, str(owner)]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    server = subprocess.Popen(command, env=environment, **streams)
+    assert server.stdout.readline() == b"listening\n"
+    return name
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+    serve(Path(sys.argv[1]), int(sys.argv[2]))
