@@ -110,6 +110,16 @@ def test_a_described_head_reads_no_stream_and_stays_near_the_real_one(tiny):
     assert written({"L0H1": 0}) != pytest.approx(written({}), rel=1e-3)
 
 
+def test_draws_follow_the_probabilities_at_their_temperature(small):
+    circuits = Circuits(small)
+    likeliest = circuits.predict(TEXT, 600)
+    heated = likeliest["probability"] ** (1 / 0.3)
+    draws = [circuits.generate(TEXT, 1, temperature=0.3, seed=seed) for seed in range(600)]
+    share = draws.count(circuits.generate(TEXT, 1)) / len(draws)
+    assert 0.1 < heated[0] / heated.sum() < 0.9
+    assert share == pytest.approx(heated[0] / heated.sum(), abs=0.06)  # 3 standard errors
+
+
 def test_a_seed_fixes_a_draw(small):
     circuits = Circuits(small)
     first, again, other = (circuits.generate(TEXT, 8, temperature=1, seed=s) for s in (1, 1, 2))

@@ -42,6 +42,12 @@ class Activations(Mapping[str, Array]):
             raise NotKept(f"{address} was not kept. This run has {self._names()}. Add it to keep=.")
         return whole[address.indices(len(self.tokens), "run")]
 
+    def __contains__(self, name: object) -> bool:
+        try:
+            return super().__contains__(name)
+        except QkovError:  # it names no part, or no position of this text
+            return False
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Activations) or set(self) != set(other):
             return False

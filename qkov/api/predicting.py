@@ -17,7 +17,7 @@ from qkov.api.changed_model import ChangedModel
 from qkov.circuits.components import AllNeurons, Component, End, Head, Neuron, Resid
 from qkov.engine.address import Address
 from qkov.engine.edits import as_hooked, locate
-from qkov.engine.sampling import Continuation
+from qkov.engine.sampling import FEW_STARTS, Continuation, TokenDrawer
 from qkov.measures.terms import TOP_RUNG
 from qkov.measures.why import WHY_SITES, score_parts
 from qkov.models.run.model import BATCH_TOKENS, Model
@@ -26,6 +26,7 @@ from qkov.runtime.errors import QkovError
 Batch = Int[Tensor, "text pos"]
 Floats = NDArray[np.float32]
 Result = TypeVar("Result")
+HOTTEST = 1e9  # a temperature at which every token is as likely as any other
 
 
 def in_batches(
@@ -96,27 +97,20 @@ def losses(changed: ChangedModel, ids: Batch) -> list[Floats]:
     return list(changed.model.losses(final[:, :-1], ids[:, 1:].contiguous()).numpy(force=True))
 
 
-def _drawn(logits: Tensor, temperature: float, generator: torch.Generator) -> int:
-    if not temperature:
-        return int(logits.argmax())
-    p = ((logits.double() - logits.max()) / temperature).softmax(-1).cpu()
-    return int(p.multinomial(1, generator=generator))
-
-
 def generate(
     changed: ChangedModel, prompts: Batch, n_tokens: int, temperature: float, seed: int
 ) -> list[str]:
-    """Each step runs only the new token. Every text has its own draws, as if it were alone."""
+    """Each step runs only the new token. Every text gets the same noise, as if it were alone."""
     model = changed.model
     n_texts, length = prompts.shape
     continuation = Continuation(model, n_texts, length + n_tokens)
-    generators = [torch.Generator().manual_seed(seed) for _ in prompts]
+    drawer = TokenDrawer(model.arch.vocab, torch.Generator().manual_seed(seed), FEW_STARTS)
     ids = prompts
     for _ in range(n_tokens):
         run = changed.applied_to(continuation.step(ids[:, continuation.n_run :]), ids, length)
         logits = model.logits(run.trace.final[:, -1])
-        new = [_drawn(row, temperature, own) for row, own in zip(logits, generators, strict=True)]
-        ids = torch.cat([ids, torch.tensor(new)[:, None]], dim=1)
+        new = (logits + min(temperature, HOTTEST) * drawer.noise(1)).argmax(-1, keepdim=True)
+        ids = torch.cat([ids, new], dim=1)
     return [model.vocabulary.continuation(text[:length], text[length:]) for text in ids.tolist()]
 
 

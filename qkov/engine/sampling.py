@@ -10,6 +10,7 @@ from qkov.models.run.hooks import Site
 from qkov.models.run.model import Model
 
 NOISE_STARTS = 2**22
+FEW_STARTS = 2**17  # enough for a short text
 
 
 class Continuation:
@@ -34,15 +35,18 @@ class TokenDrawer:
     every token would be slow, so each draw takes a random stretch of one long run of it.
     """
 
-    def __init__(self, vocab: int, generator: torch.Generator) -> None:
+    def __init__(self, vocab: int, generator: torch.Generator, n_starts: int = 0) -> None:
         self.generator = generator
-        noise = torch.empty(vocab + NOISE_STARTS, device="cpu").exponential_(generator=generator)
+        length = vocab + (n_starts or NOISE_STARTS)
+        noise = torch.empty(length, device="cpu").exponential_(generator=generator)
         gumbel = -noise.log().to(torch.get_default_device())
         self.stretches = gumbel.unfold(dimension=0, size=vocab, step=1)
 
-    def __call__(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
+    def noise(self, n_rows: int) -> Float[Tensor, "row vocab"]:
         starts = torch.randint(
-            len(self.stretches), (len(logits),), generator=self.generator, device="cpu"
+            len(self.stretches), (n_rows,), generator=self.generator, device="cpu"
         )
-        noise = self.stretches.index_select(0, starts.to(logits.device))
-        return noise.add_(logits).argmax(-1)
+        return self.stretches.index_select(0, starts.to(self.stretches.device))
+
+    def __call__(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
+        return self.noise(len(logits)).add_(logits).argmax(-1)
