@@ -209,11 +209,11 @@ def test_sampling_follows_the_model(tiny):
     model = Model.load(tiny(2) / "data/factor")
     inputs = LayerInputs.empty(model.arch, 40, 50)
     ids, p = sample(model, torch.ones(4096), out=inputs)
-    trace = model.trace(ids, "stream")
-    assert torch.allclose(inputs.normed[1], model.norm(trace.stream[1]), atol=1e-4)
-    log_p = model.logits(trace.final[:, :-1]).log_softmax(-1)
+    recording = model.record(ids, "stream")
+    assert torch.allclose(inputs.normed[1], model.norm(recording.stream[1]), atol=1e-4)
+    log_p = model.logits(recording.final[:, :-1]).log_softmax(-1)
     expected_loss = -((log_p / TEMPERATURE).softmax(-1) * log_p).sum(-1).mean()
-    assert model.losses(trace.final[:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
+    assert model.losses(recording.final[:, :-1], ids[:, 1:]).mean().item() == pytest.approx(
         expected_loss.item(), abs=0.15
     )
     assert p.sum().item() == pytest.approx(1, abs=1e-4)
@@ -221,14 +221,16 @@ def test_sampling_follows_the_model(tiny):
 
 def test_gains_are_the_slopes_of_the_next_token_s_log_probability(small):
     model, ids = Model.load(small / "data/factor"), torch.tensor([[0, 17, 300, 41, 17, 99]])
-    trace = model.trace(ids, *HOOK_SITES)
-    final, values = trace.final[0, 4].requires_grad_(), trace.value[1][0, 2]
+    recording = model.record(ids, *HOOK_SITES)
+    final, values = recording.final[0, 4].requires_grad_(), recording.value[1][0, 2]
     logits = final / model.norm_scale(final.detach()) @ model.weights.W_U + model.weights.b_U
     (slope,) = torch.autograd.grad(logits.log_softmax(-1)[99], final)
     written = (values - values[1:].mean(0)) @ model.weights.W_O[1, 2]
-    expected = trace.pattern[1][0, 2, 4] * (written @ slope)
-    slopes = CorpusReader(model, n_tokens=6).examples.next_token_slopes(ids, trace.final.detach())
-    by_layer = list(gains(model, is_text(trace), trace, slopes))
+    expected = recording.pattern[1][0, 2, 4] * (written @ slope)
+    slopes = CorpusReader(model, n_tokens=6).examples.next_token_slopes(
+        ids, recording.final.detach()
+    )
+    by_layer = list(gains(model, is_text(recording), recording, slopes))
     assert torch.allclose(by_layer[1][0, 2, 4], expected, atol=1e-5)
 
 
@@ -254,14 +256,14 @@ def test_the_direct_estimate_is_the_divergence_when_no_later_layer_sees_the_chan
     """For a change small enough to be of second order, and at one position, so no spans add up."""
     model = Model.load(small / "data/factor")
     windows = torch.tensor([[0, 17]]).repeat(4000, 1)
-    trace = model.trace(windows[0], "output")
-    outputs = torch.stack(trace.output)[:, :, 1]
+    recording = model.record(windows[0], "output")
+    outputs = torch.stack(recording.output)[:, :, 1]
     changes = 0.05 * torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0))
     by_layer = enumerate((outputs + changes)[:, :, None])
     found = estimate(model, windows, Means({f"output.{layer}": one for layer, one in by_layer}))
-    log_p = model.logits(trace.final[1]).double().log_softmax(-1)
+    log_p = model.logits(recording.final[1]).double().log_softmax(-1)
     for head in model.arch.heads():
-        moved = trace.final[1] + changes[head] @ model.weights.W_O[head]
+        moved = recording.final[1] + changes[head] @ model.weights.W_O[head]
         divergence = log_p.exp() @ (log_p - model.logits(moved).double().log_softmax(-1))
         assert float(found.direct[head]) == pytest.approx(float(divergence) / 2, rel=0.1)
     assert not torch.allclose(found.direct[0], found.total[0], rtol=0.1)

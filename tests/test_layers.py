@@ -53,8 +53,8 @@ def test_the_composed_qk_score_is_the_dense_circuit_s(small):
 def test_one_plus_2h_plus_h_squared_terms_rebuild_the_logits(small):
     model = Model.load(small / "data/factor")
     w = model.weights
-    trace = model.trace(IDS, "stream", "pattern")
-    frozen, direct = freeze(model, trace)
+    recording = model.record(IDS, "stream", "pattern")
+    frozen, direct = freeze(model, recording)
     first = frozen.write(0, direct[0])
     terms = [
         direct[2],
@@ -74,12 +74,12 @@ def test_orders_follow_the_paper_s_procedure_at_depth_three(tmp_path):
     )
     model = Model.load(tmp_path / "data/factor")
     w = model.weights
-    trace, targets = model.trace(IDS, "stream", "pattern"), torch.tensor(IDS[1:])
-    frozen, _ = freeze(model, trace)
-    rows = window_rows(model, torch.tensor(IDS), trace)
+    recording, targets = model.record(IDS, "stream", "pattern"), torch.tensor(IDS[1:])
+    frozen, _ = freeze(model, recording)
+    rows = window_rows(model, torch.tensor(IDS), recording)
     saved = [0, 0, 0]
     for row in rows.orders:  # each run adds the head outputs of the run before
-        x, outputs = trace.stream[0], []
+        x, outputs = recording.stream[0], []
         for layer in range(3):
             outputs.append(frozen.write(layer, x).sum(0))
             x = x + saved[layer] + w.b_O[layer]
@@ -111,10 +111,10 @@ def test_the_last_order_is_the_model_s_loss_on_the_corpus(small):
 
 def test_heads_that_only_look_at_bos_pass_everything_through_it(small):
     model = Model.load(small / "data/factor")
-    trace = model.trace(IDS, "stream", "pattern")
-    for pattern in trace.pattern:
+    recording = model.record(IDS, "stream", "pattern")
+    for pattern in recording.pattern:
         pattern.zero_()[..., 0] = 1
-    for row in window_rows(model, torch.tensor(IDS), trace).orders[1:]:
+    for row in window_rows(model, torch.tensor(IDS), recording).orders[1:]:
         assert row["bos_gain"] == pytest.approx(row["gain"], abs=1e-3)
 
 

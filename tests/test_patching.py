@@ -50,7 +50,7 @@ def plainly(model, hooks_for):
     """The effect and its error, from whole runs of one row at a time."""
     leads = []
     for row in ROWS:
-        text, contrast = (model.trace(ids, *HOOK_SITES) for ids in row[:2])
+        text, contrast = (model.record(ids, *HOOK_SITES) for ids in row[:2])
         patched = lead(model, row, row.contrast, **hooks_for(text, contrast))
         leads.append([lead(model, row, row.text), lead(model, row, row.contrast), patched])
     clean, contrast, patched = torch.tensor(leads).T

@@ -200,7 +200,7 @@ def test_heads_that_rest_on_passing_tokens_are_described_once_those_are_known(pa
     facts = read_origin(folder / "data/describe/heads.parquet")["resting"]
     assert facts == {"positions": [0], "markers": [], "passing_layers": [1]}
     ids = torch.tensor([[0, 30, 31, 14, 33, 34, 23, 36]])
-    real = surrogate.model.trace(ids, "pattern").pattern[1][0, 0]
+    real = surrogate.model.record(ids, "pattern").pattern[1][0, 0]
     told = surrogate.patterns(1, ids, long=ids % 9 == 5)[-1][0, 0]
     assert real[-1, [3, 6]].sum() > 0.95
     np.testing.assert_allclose(told, real, atol=0.05)
@@ -215,8 +215,10 @@ def test_the_head_whose_description_leaves_streams_long_is_named_and_spared(pass
     spoilt = replace(surrogate, description=replace(surrogate.description, weights=weights))
     ids = torch.randint(1, VOCAB, (4, 40), generator=torch.Generator().manual_seed(0))
     ids[:, 0] = 0
-    trace = surrogate.model.trace(ids, "stream")
-    rows = substitution_rows(spoilt, ids, trace.final, stream_lengths(trace), torch.zeros(5, 2))
+    recording = surrogate.model.record(ids, "stream")
+    rows = substitution_rows(
+        spoilt, ids, recording.final, stream_lengths(recording), torch.zeros(5, 2)
+    )
     *_, all_replaced, sparing = rows.data.to_pylist()
     assert all_replaced["long_streams"] > 0.05
     assert (sparing["spared"], sparing["heads"], sparing["long_streams"]) == ("L1H1", 9, 0)

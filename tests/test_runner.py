@@ -38,8 +38,8 @@ def test_the_routine_for_large_products_gives_them_too(made, family, monkeypatch
 
 def test_hooks_read_and_replace_and_a_run_starts_at_any_layer(made):
     model, _ = made("llama")
-    one = model.trace(IDS[0], *HOOK_SITES)
-    other = model.trace(IDS[1], *HOOK_SITES)
+    one = model.record(IDS[0], *HOOK_SITES)
+    other = model.record(IDS[1], *HOOK_SITES)
 
     def run_with(*sites):
         swaps = {site: lambda layer, _, site=site: other.at(site)[layer] for site in sites}
@@ -53,10 +53,10 @@ def test_hooks_read_and_replace_and_a_run_starts_at_any_layer(made):
     assert torch.allclose(run_with("output", "mlp"), moved, atol=1e-5)
 
 
-def test_a_trace_s_fields_mean_the_same_whatever_is_asked_for(made):
+def test_a_recording_s_fields_mean_the_same_whatever_is_asked_for(made):
     model, _ = made("llama")
-    few = model.trace(IDS, "key")
-    many = model.trace(IDS, "stream", "key")
+    few = model.record(IDS, "key")
+    many = model.record(IDS, "stream", "key")
     assert (len(few.key), len(few.stream), len(many.stream)) == (2, 0, 2)
     assert torch.equal(few.embedding, many.stream[0])
     assert torch.equal(few.final, model(IDS))
@@ -73,7 +73,7 @@ def test_runs_against_a_cache_give_transformers_logits(made, family):
 
     # Each row has its own positions, and the stored text has other tokens there.
     positions = torch.tensor([[10], [30], [56]]) + torch.arange(4)
-    other = model.trace(IDS.scatter(1, positions, 7), "key", "value")
+    other = model.record(IDS.scatter(1, positions, 7), "key", "value")
     stored = [key.clone() for key in other.key]
     embedding = model.embed(IDS.gather(1, positions), positions)
     final = model.run_from(0, embedding, positions, KVCache(other.key, other.value))

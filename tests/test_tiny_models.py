@@ -79,11 +79,11 @@ def test_one_layer_logits_are_the_direct_path_plus_skip_trigram_terms(tiny):
     """Tokens enter only through the tables, and positions only through W_pos."""
     factors, model = (kind.load(tiny(1) / "data/factor") for kind in (Factors, Model))
     w, ids = model.weights, [0, *model.vocabulary.encode("You need to keep this in")]
-    trace, positions = model.trace(ids, "stream", "pattern"), w.extras["W_pos"][: len(ids)]
+    recording, positions = model.record(ids, "stream", "pattern"), w.extras["W_pos"][: len(ids)]
     token_scale = model.norm_scale(w.W_E[ids])
-    first_scale, last_scale = map(model.norm_scale, (trace.embedding, trace.final))
+    first_scale, last_scale = map(model.norm_scale, (recording.embedding, recording.final))
     total = token_scale * factors.bigram().rows(ids) + (positions + w.b_O[0]) @ w.W_U
-    for head, pattern in zip(factors.arch.heads(), trace.pattern[0], strict=True):
+    for head, pattern in zip(factors.arch.heads(), recording.pattern[0], strict=True):
         from_tokens = token_scale * factors.ov(head).rows(ids)
         from_positions = positions @ w.W_V[head] @ w.W_O[head] @ w.W_U
         total += pattern @ ((from_tokens + from_positions) / first_scale)

@@ -39,8 +39,8 @@ LIBRARIES = """
     dvc.repo.stage matplotlib.style huggingface_hub.hf_api rich.columns rich.markdown
 """
 COMMANDS = {"python": [], "dvc": ["-m", "dvc"], "qkov": ["-P", "-m", "qkov"]}
-# What stands on PATH as each of those. The hub's settings are read at import, so with others `fetch`
-# needs a real start. A fork that is killed sends no status, and counts as a shell would count it.
+# What stands on PATH as each of those. The hub's settings are read at import, so with others
+# `fetch` needs a real start. A fork that is killed sends no status, and counts as in a shell.
 CLIENT = """#!{python} -IS
 import json, os, socket, sys
 arguments = {prefix} + sys.argv[1:]

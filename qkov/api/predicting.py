@@ -86,14 +86,14 @@ def kept_values(
 
 def predict(changed: ChangedModel, ids: Batch, k: int) -> list[pd.DataFrame]:
     model = changed.model
-    last = changed.run(ids).trace.final[:, -1]
+    last = changed.run(ids).recording.final[:, -1]
     return [prediction_rows(model, row, k) for rows in model.logit_batches(last) for row in rows]
 
 
 def losses(changed: ChangedModel, ids: Batch) -> list[Floats]:
     if ids.shape[1] < 2:
         return list(np.zeros((len(ids), 0), np.float32))
-    final = changed.run(ids).trace.final
+    final = changed.run(ids).recording.final
     return list(changed.model.losses(final[:, :-1], ids[:, 1:].contiguous()).numpy(force=True))
 
 
@@ -108,7 +108,7 @@ def generate(
     ids = prompts
     for _ in range(n_tokens):
         run = changed.applied_to(continuation.step(ids[:, continuation.n_run :]), ids, length)
-        logits = model.logits(run.trace.final[:, -1])
+        logits = model.logits(run.recording.final[:, -1])
         new = (logits + min(temperature, HOTTEST) * drawer.noise(1)).argmax(-1, keepdim=True)
         ids = torch.cat([ids, new], dim=1)
     return [model.vocabulary.continuation(text[:length], text[length:]) for text in ids.tolist()]
@@ -121,7 +121,7 @@ def attention(changed: ChangedModel, ids: list[int], described: bool) -> Floats:
         surrogate = changed.loaded.surrogate
         by_layer = [surrogate.patterns(layer, batch)[TOP_RUNG] for layer in range(arch.n_layers)]
     else:
-        by_layer = changed.run(batch, "pattern").trace.pattern
+        by_layer = changed.run(batch, "pattern").recording.pattern
     no_layers = torch.zeros(0, arch.n_heads, len(ids), len(ids))
     return torch.cat([no_layers, *by_layer]).numpy(force=True)
 
@@ -148,7 +148,7 @@ def why(
         for part in sorted(parts, key=lambda part: -abs(parts[part]))
     ]
     table = pd.DataFrame(rows, columns=["side", "part", "score"])
-    pattern = run.trace.pattern[head.layer][head.head, dest]
+    pattern = run.recording.pattern[head.layer][head.head, dest]
     table.attrs.update(score=score, attention=float(pattern[source]))
     if versus is not None:
         table.attrs.update(versus_attention=float(pattern[versus]))

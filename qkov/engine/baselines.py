@@ -19,7 +19,7 @@ from qkov.store.tensors import load_tensors, save_tensors
 def taken_from(other: ModelRun, component: Component) -> Edit:
     """Activation patching: the component's value in another run of the same positions."""
     site, layer, part = spot = locate(other.model, component)
-    return Edit(spot, lambda _: other.trace.values(site)[site, layer][part])
+    return Edit(spot, lambda _: other.recording.values(site)[site, layer][part])
 
 
 @dataclass

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from qkov.circuits.components import Component, End, Head, Mlp, Resid
 from qkov.engine.edits import Edit
-from qkov.models.run.hooks import Site, Trace
+from qkov.models.run.hooks import Recording, Site
 from qkov.models.run.model import Model
 from qkov.models.run.norms import head_scale
 from qkov.models.run.shapes import HeadInput, Neurons, Pattern, PerHead, Stream
@@ -48,7 +48,7 @@ class Decomposition:
     """Of one run, at the positions that `at` takes from any of its values."""
 
     model: Model
-    trace: Trace
+    recording: Recording
     at: Callable[[Tensor], Tensor] = LAST
     edits: Sequence[Edit] = ()  # that the run was made with
 
@@ -58,10 +58,10 @@ class Decomposition:
     # The frozen norms
 
     def _after_heads(self, layer: int) -> Float[Tensor, "*batch 1 pos 1"]:
-        return self.model.attention.output_scale(layer, self.at(self.trace.output[layer]))
+        return self.model.attention.output_scale(layer, self.at(self.recording.output[layer]))
 
     def final_scale(self) -> Scale:
-        return self.model.norm_scale(self.at(self.trace.final))
+        return self.model.norm_scale(self.at(self.recording.final))
 
     def logit_scale(self, layer: int) -> Float[Tensor, "*batch 1 pos 1"]:
         """What the norms between a layer's heads and the logits divide by."""
@@ -69,7 +69,7 @@ class Decomposition:
 
     def stream_scale(self, layer: int) -> Scale:
         """What the norm before a layer's heads divides by."""
-        stream = self.at(self.trace.stream[layer])
+        stream = self.at(self.recording.stream[layer])
         has_norm = self.model.arch.norm_before
         return self.model.norm_scale(stream) if has_norm else torch.ones_like(stream[..., :1])
 
@@ -79,7 +79,7 @@ class Decomposition:
         scale = self.stream_scale(layer).unsqueeze(-3)
         if site == "value" or model.arch.qk_norm == "none":
             return scale
-        normed = model.norm_input(self.at(self.trace.stream[layer]))
+        normed = model.norm_input(self.at(self.recording.stream[layer]))
         vectors = model.attention.biased(site, layer, model.attention.unbiased(site, layer, normed))
         return scale * head_scale(model.weights, site, layer, vectors)
 
@@ -87,7 +87,7 @@ class Decomposition:
 
     def head_outputs(self, layer: int) -> PerHead:
         """After any norm on them. Times its W_O, a head's is its part of the stream."""
-        return self.at(self.trace.output[layer]) / self._after_heads(layer)
+        return self.at(self.recording.output[layer]) / self._after_heads(layer)
 
     def head_directions(self, layer: int, direction: Stream) -> PerHead:
         """What to multiply each head's output by, for what it writes along `direction`."""
@@ -96,15 +96,15 @@ class Decomposition:
     def source_pushes(self, layer: int, direction: Stream, values: PerHead) -> Pattern:
         """What each head writes along `direction` for each source, if those have these values."""
         if_attended = self.head_directions(layer, direction) @ values.mT
-        return if_attended.mul_(self.at(self.trace.pattern[layer]))
+        return if_attended.mul_(self.at(self.recording.pattern[layer]))
 
     def head_edit_scales(self, layer: int) -> Float[Tensor, "*batch head pos 1"]:
         """What edits multiplied each head's output by, or NaN where they replaced it."""
-        outputs = self.at(self.trace.output[layer])
+        outputs = self.at(self.recording.output[layer])
         if not self._is_edited("output", layer):
             return torch.ones_like(outputs[..., :1])
         bias = self.model.weights.extras["b_V"][layer, :, None]
-        unedited = self.at(self.trace.pattern[layer]) @ self.trace.value[layer]
+        unedited = self.at(self.recording.pattern[layer]) @ self.recording.value[layer]
         return _scale_between(outputs + bias, unedited + bias)
 
     def _heads_and_bias(
@@ -112,7 +112,7 @@ class Decomposition:
     ) -> tuple[Float[Tensor, "*batch head pos d_model"], Stream]:
         """Value biases count among the biases, and so does what scaling a head does to its own."""
         model = self.model
-        outputs = self.at(self.trace.output[layer])
+        outputs = self.at(self.recording.output[layer])
         bias = model.weights.b_O[layer]
         if self._is_edited("output", layer):
             scales = self.head_edit_scales(layer).nan_to_num(1)
@@ -127,11 +127,11 @@ class Decomposition:
     def neuron_pushes(self, layer: int, direction: Stream) -> Neurons:
         """What each neuron writes along `direction`, as far as an edit of its MLP leaves that."""
         model = self.model
-        activations = self.at(self.trace.neurons[layer])
+        activations = self.at(self.recording.neurons[layer])
         scaled = activations / model.mlps.output_scale(layer, activations)
         if self._is_edited("mlp", layer):
             unedited = model.without_mean(model.mlps.project_out(layer, activations))
-            edited = model.without_mean(self.at(self.trace.mlp[layer]))
+            edited = model.without_mean(self.at(self.recording.mlp[layer]))
             scaled = scaled * _scale_between(edited, unedited).nan_to_num(0)
         return scaled * (direction @ model.mlps.output_vectors(layer).T)
 
@@ -142,18 +142,18 @@ class Decomposition:
 
         An edit of a stream is a part too, under that stream's name.
         """
-        trace = self.trace
-        embedding = trace.streams[0] if self.edits else trace.embedding
+        recording = self.recording
+        embedding = recording.streams[0] if self.edits else recording.embedding
         parts: dict[Part, Stream] = {End.EMBEDDING: self.at(embedding)}
         biases = torch.zeros_like(self.at(embedding))
         for layer in range(until):
             heads, bias = self._heads_and_bias(layer)
             parts |= {Head(layer, head): written for head, written in enumerate(heads.unbind(-3))}
             biases = biases + bias
-            if layer in trace.mlp:
-                parts[Mlp(layer)] = self.at(trace.mlp[layer])
+            if layer in recording.mlp:
+                parts[Mlp(layer)] = self.at(recording.mlp[layer])
             if self._is_edited("stream", layer + 1):
-                parts[Resid(layer + 1)] = self.at(trace.streams[layer + 1]) - sum(
+                parts[Resid(layer + 1)] = self.at(recording.streams[layer + 1]) - sum(
                     parts.values(), biases
                 )
         return parts | {BIASES: biases}
@@ -178,17 +178,17 @@ def logit_pushes(decomposition: Decomposition, token: int, versus: int | None = 
     """The pushes on the centred logit of `token`, or on its lead over `versus`, before any cap."""
     arch = decomposition.model.arch
     weights = decomposition.model.weights
-    trace = decomposition.trace
+    recording = decomposition.recording
     unembedding = weights.W_U[:, token] - (0 if versus is None else weights.W_U[:, versus])
     parts = {part: float(push) for part, push in decomposition.pushes(unembedding).items()}
     parts[BIASES] += float(weights.b_U[token] - (0 if versus is None else weights.b_U[versus]))
 
     direction = unembedding / decomposition.final_scale()
-    attention = torch.zeros(arch.n_layers, arch.n_heads, len(trace.final))
+    attention = torch.zeros(arch.n_layers, arch.n_heads, len(recording.final))
     by_source = torch.zeros_like(attention)
-    for layer, pattern in enumerate(trace.pattern):
+    for layer, pattern in enumerate(recording.pattern):
         attention[layer] = pattern[:, -1]
-        unedited = decomposition.source_pushes(layer, direction, trace.value[layer])
+        unedited = decomposition.source_pushes(layer, direction, recording.value[layer])
         by_source[layer] = (unedited * decomposition.head_edit_scales(layer)).squeeze(1)
     # A head whose output was replaced pushes through no source, and so through the last.
     for layer, head in by_source[..., -1].isnan().nonzero().tolist():

@@ -72,7 +72,7 @@ class Experiment(Generic[Target]):
     def change_for(self, rises: Tensor) -> Tensor:
         """The metric's, if its linear form rises by these."""
         metric = self.metric
-        unchanged = metric.linear(metric.input_in(self.run.trace))
+        unchanged = metric.linear(metric.input_in(self.run.recording))
         return metric.from_linear(unchanged + rises) - metric.from_linear(unchanged)
 
     def estimates(self, targets: Sequence[Target]) -> Tensor:
@@ -82,7 +82,7 @@ class Experiment(Generic[Target]):
 
     def changes(self, targets: Sequence[Target]) -> Tensor:
         after = self.run.trials([[self.baseline(target)] for target in targets], self.metric)
-        return after - self.metric(self.metric.input_in(self.run.trace))
+        return after - self.metric(self.metric.input_in(self.run.recording))
 
 
 def _effects(

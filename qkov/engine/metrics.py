@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from qkov.engine.edits import Spot
 from qkov.engine.line import mean_gradient
-from qkov.models.run.hooks import Site, Trace
+from qkov.models.run.hooks import Recording, Site
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream
 
@@ -38,14 +38,14 @@ class Metric:
 
     @property
     def sites(self) -> tuple[Site, ...]:
-        """Those that a trace must keep for it."""
+        """Those that a recording must keep for it."""
         return (self.spot.site,) if self.spot else ()
 
-    def input_in(self, trace: Trace) -> Tensor:
+    def input_in(self, recording: Recording) -> Tensor:
         if self.spot is None:
-            return trace.final
+            return recording.final
         site, layer, part = self.spot
-        return trace.values(site)[site, layer][part]
+        return recording.values(site)[site, layer][part]
 
 
 class LogOdds(Metric):

@@ -2,7 +2,7 @@
 
 A `ModelRun` is a run of some texts, perhaps with edits of its own. A *trial* is that run with more
 edits. Trials go through the model together, stacked along a first axis, and each joins the stack
-at its first edit: what comes before that is already in the run's trace.
+at its first edit: what comes before that is already in the run's recording.
 """
 
 from collections import Counter
@@ -18,7 +18,7 @@ from torch import Tensor
 from qkov.engine.edits import Edit, Spot, editing, watching
 from qkov.engine.metrics import Metric
 from qkov.models.run.cache import KVCache
-from qkov.models.run.hooks import Hooks, Site, Trace, apply_hook
+from qkov.models.run.hooks import Hooks, Recording, Site, apply_hook
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Positions, Stream
 
@@ -47,11 +47,11 @@ def _joined(stack: Tensor, unchanged: Tensor, n_trials: int) -> Tensor:
 
 @dataclass
 class ModelRun:
-    """It runs when its trace is first read. With a cache, `ids` stand at `cached_positions`."""
+    """It runs when its recording is first read. With a cache, `ids` stand at `cached_positions`."""
 
     model: Model
     ids: Int[Tensor, "*batch pos"]
-    sites: tuple[Site, ...] = JOINING_SITES  # that the trace keeps
+    sites: tuple[Site, ...] = JOINING_SITES  # that the recording keeps
     edits: Sequence[Edit] = ()
     cached_positions: Positions | None = None
     cache: KVCache | None = None
@@ -71,15 +71,15 @@ class ModelRun:
     def embedding(self) -> Stream:
         return self.model.embed(self.ids, self.positions)
 
-    def _traced(self, embedding: Stream, sites: Sequence[Site], edits: Trial = ()) -> Trace:
+    def _recorded(self, embedding: Stream, sites: Sequence[Site], edits: Trial = ()) -> Recording:
         hooks = editing([*self.edits, *edits])
-        return self.model.trace_from(
+        return self.model.record_from(
             embedding, *sites, positions=self.positions, cache=self.cache, hooks=hooks
         )
 
     @cached_property
-    def trace(self) -> Trace:
-        return self._traced(self.embedding, self.sites)
+    def recording(self) -> Recording:
+        return self._recorded(self.embedding, self.sites)
 
     def read(self, spots: Sequence[Spot]) -> list[Tensor]:
         """The values at these spots. Nothing else is kept, and no later layer runs."""
@@ -95,7 +95,7 @@ class ModelRun:
     def at(self, positions: Int[Tensor, "batch kept"]) -> "ModelRun":
         """This run of whole texts, of which trials run only these positions of each row.
 
-        The others keep their keys and values, which the trace must have.
+        The others keep their keys and values, which the recording must have.
         """
 
         def cut(value: Tensor) -> Tensor:
@@ -103,28 +103,28 @@ class ModelRun:
             index = positions.view(len(positions), *one_for_heads, -1, 1)
             return value.take_along_dim(index, dim=-2)
 
-        cache = KVCache(self.trace.key, self.trace.value)
+        cache = KVCache(self.recording.key, self.recording.value)
         run = replace(
             self, ids=self.ids.gather(1, positions), cached_positions=positions, cache=cache
         )
-        run.trace = self.trace.mapped(cut)
+        run.recording = self.recording.mapped(cut)
         return run
 
     # Gradients
 
-    def differentiable(self, *sites: Site, edits: Trial = ()) -> Trace:
-        """The run again, with any more edits, as a trace that autograd can go back through."""
+    def differentiable(self, *sites: Site, edits: Trial = ()) -> Recording:
+        """The run again, with any more edits, as a recording that autograd can go back through."""
         with torch.enable_grad():
-            return self._traced(self.embedding.detach().requires_grad_(), sites, edits)
+            return self._recorded(self.embedding.detach().requires_grad_(), sites, edits)
 
     def gradients(
         self, metric: Metric, *sites: Site, edits: Trial = ()
     ) -> dict[tuple[Site, int], Gradient]:
         """Of the metric's linear form, summed over the rows, by site and layer."""
-        trace = self.differentiable(*{*sites, *metric.sites}, edits=edits)
-        values = trace.values(*sites)
+        recording = self.differentiable(*{*sites, *metric.sites}, edits=edits)
+        values = recording.values(*sites)
         with torch.enable_grad():
-            total = metric.linear(metric.input_in(trace)).sum()
+            total = metric.linear(metric.input_in(recording)).sum()
         gradients = torch.autograd.grad(total, list(values.values()), materialize_grads=True)
         return {
             place: Gradient(value.detach(), gradient)
@@ -159,7 +159,7 @@ class ModelRun:
         n_layers = model.arch.n_layers
         starts = Counter(map(_start_of, trials))
         tried = [edit.in_trial(place) for place, trial in enumerate(trials) for edit in trial]
-        # What joins from the trace has the run's own edits already.
+        # What joins from the recording has the run's own edits already.
         own, only_tried, both = editing(self.edits), editing(tried), editing([*self.edits, *tried])
         in_attention: Hooks = both | {"output": partial(apply_hook, own, "output")}
         edited = {(spot.site, spot.layer) for spot, _ in (*self.edits, *tried)}
@@ -171,7 +171,7 @@ class ModelRun:
             if len(stream):
                 stream = apply_hook(own, "stream", layer, stream)
             if layer and starts[layer, False]:
-                stream = _joined(stream, self.trace.streams[layer], starts[layer, False])
+                stream = _joined(stream, self.recording.streams[layer], starts[layer, False])
             stream = apply_hook(only_tried, "stream", layer, stream)
             if layer == n_layers:
                 break
@@ -182,8 +182,8 @@ class ModelRun:
                     model.head_outputs(layer, stream, self.positions, self.cache, **in_attention)
                 ]
             if starts[layer, True]:
-                stream = _joined(stream, self.trace.stream[layer], starts[layer, True])
-                outputs += [self.trace.output[layer][None]] * starts[layer, True]
+                stream = _joined(stream, self.recording.stream[layer], starts[layer, True])
+                outputs += [self.recording.output[layer][None]] * starts[layer, True]
             output = apply_hook(only_tried, "output", layer, torch.cat(outputs))
             if may_cut and layer == n_layers - 1:
                 stream, output = stream[..., -1:, :], output[..., -1:, :]

@@ -22,7 +22,7 @@ class Continuation:
         self.n_run = 0
 
     def step(self, new_ids: Int[Tensor, "sequence pos"], *sites: Site) -> ModelRun:
-        """The run of the next tokens. Its trace must be read before the next step."""
+        """The run of the next tokens. Its recording must be read before the next step."""
         positions = self.n_run + torch.arange(new_ids.shape[1])
         self.n_run += len(positions)
         return ModelRun(self.model, new_ids, sites, cached_positions=positions, cache=self.cache)

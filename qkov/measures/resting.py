@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from qkov.models.run.attention import in_view
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.shapes import Windows
 
 LONG = 5.0  # times the length of the window's median stream in that layer
@@ -21,10 +21,10 @@ Lengths = Float[Tensor, "layer *window pos"]  # of the stream that enters each l
 Mask = Bool[Tensor, "*window pos"]
 
 
-def stream_lengths(trace: Trace) -> Lengths:
-    """The trace must have the site "stream"."""
-    lengths = trace.final.new_empty(len(trace.stream), *trace.final.shape[:-1])
-    for layer, stream in enumerate(trace.stream):
+def stream_lengths(recording: Recording) -> Lengths:
+    """The recording must have the site "stream"."""
+    lengths = recording.final.new_empty(len(recording.stream), *recording.final.shape[:-1])
+    for layer, stream in enumerate(recording.stream):
         lengths[layer] = stream.detach().norm(dim=-1)
     return lengths
 
@@ -47,9 +47,9 @@ def is_resting(lengths: Lengths) -> Mask:
     return resting
 
 
-def is_text(trace: Trace) -> Mask:
+def is_text(recording: Recording) -> Mask:
     """Every position that is not a resting token."""
-    return ~is_resting(stream_lengths(trace))
+    return ~is_resting(stream_lengths(recording))
 
 
 def text_pairs(text: Mask) -> Bool[Tensor, "*window 1 dest source"]:

@@ -20,7 +20,9 @@ def _shares(
     model = run.model
     attention = model.attention
     layer = head.layer
-    there = Decomposition(model, run.trace, at_positions(slice(position, position + 1)), run.edits)
+    there = Decomposition(
+        model, run.recording, at_positions(slice(position, position + 1)), run.edits
+    )
     parts = there.parts(layer)
 
     # The parts stand where positions usually do: [head, part, d_head].
@@ -43,8 +45,8 @@ def score_parts(
 ) -> tuple[float, dict[str, dict[str, float]]]:
     """The score, less that of `versus` and before any cap, and its parts on each side."""
     scale = run.model.arch.layers[head.layer].scale
-    query = run.trace.query[head.layer][head.head, dest]
-    keys = run.trace.key[head.layer][head.head]
+    query = run.recording.query[head.layer][head.head, dest]
+    keys = run.recording.key[head.layer][head.head]
     key = keys[source]
     of_query = _shares(run, "query", head, dest)
     of_key = _shares(run, "key", head, source)

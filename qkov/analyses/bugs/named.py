@@ -24,7 +24,7 @@ class PhraseRun(NamedTuple):
 
 def _run_phrase(model: Model, ids: list[int], source: int, outs: list[int]) -> PhraseRun:
     source_at = max(position for position, token in enumerate(ids) if token == source)
-    decomposition = Decomposition(model, model.trace(ids, *PUSH_SITES))
+    decomposition = Decomposition(model, model.record(ids, *PUSH_SITES))
     pushes = [logit_pushes(decomposition, out) for out in outs]
     return PhraseRun(ids[-1], source_at, decomposition, pushes)
 
@@ -62,7 +62,7 @@ def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[R
 
     for index, run in enumerate(runs):
         which = {"case": name, "phrase": index + 1}
-        p = model.logits(run.decomposition.trace.final[-1]).double().softmax(-1)
+        p = model.logits(run.decomposition.recording.final[-1]).double().softmax(-1)
         for answer_index, (out, parts) in enumerate(zip(outs, run.pushes, strict=True)):
             row = {
                 **head._asdict(),

@@ -154,7 +154,7 @@ class Bug:
 def _logits_after(model: Model, words: list[int]) -> Iterator[Float[Tensor, "word vocab"]]:
     """What the model expects after each word, given nothing else. BOS is run only once."""
     start = model.vocabulary.start
-    any_text = model.trace([start + words[:1]], "key", "value")
+    any_text = model.record([start + words[:1]], "key", "value")
     cache = KVCache(any_text.key, any_text.value)
     position = torch.tensor([len(start)])
     for ids in batches([[word] for word in words], BATCH_TOKENS):

@@ -21,7 +21,7 @@ def facing(near: Matrices, far: Matrices) -> Matrices:
     """A stand-in of unit norm for near @ far.T, in a product that meets it on the `near` side.
 
     With far = QR, the orthonormal Q changes no norm, so it can be dropped. Reordering the
-    factors, which is allowed inside a trace, would change the norm.
+    factors, which is allowed inside a recording, would change the norm.
     """
     R = torch.linalg.qr(far, mode="r").R
     stand_in = (R @ near.mT).mT

@@ -16,7 +16,7 @@ from qkov.engine.decomposition import EVERYWHERE, Decomposition
 from qkov.measures.resting import Mask, text_in_view
 from qkov.measures.trust import SUM_NAMES, Sums, attention_sums, push_sums
 from qkov.models.run.attention import each_head
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.model import Model
 from qkov.models.run.norms import capped
 from qkov.models.run.shapes import PerHead, Windows
@@ -45,32 +45,33 @@ class RawTrust:
     def _heads(self, layer: int) -> list[Head]:
         return [Head(layer, head) for head in range(self.model.arch.n_heads)]
 
-    def _qk_sums(self, layer: int, ids: Windows, text: Mask, trace: Trace) -> Sums:
+    def _qk_sums(self, layer: int, ids: Windows, text: Mask, recording: Recording) -> Sums:
         arch = self.model.arch
         circuits = [self.factors.qk(head) for head in self._heads(layer)]
         queries = _side_of_each_head([circuit.targets for circuit in circuits], ids)
         keys = _side_of_each_head([circuit.sources for circuit in circuits], ids)
         scores = capped(queries @ keys.mT, arch.score_cap)
         counted = text_in_view(text, arch.layers[layer].window)
-        return attention_sums(trace.pattern[layer], scores, counted)
+        return attention_sums(recording.pattern[layer], scores, counted)
 
-    def _ov_sums(self, layer: int, ids: Windows, text: Mask, trace: Trace) -> Sums:
+    def _ov_sums(self, layer: int, ids: Windows, text: Mask, recording: Recording) -> Sums:
         sources = [self.factors.ov(head).sources for head in self._heads(layer)]
         return push_sums(
-            trace.pattern[layer] / Decomposition(self.model, trace, EVERYWHERE).logit_scale(layer),
-            values=trace.value[layer],
+            recording.pattern[layer]
+            / Decomposition(self.model, recording, EVERYWHERE).logit_scale(layer),
+            values=recording.value[layer],
             table_values=_side_of_each_head(sources, ids),
             gram=self.grams[layer],
             text=text,
         )
 
-    def add(self, ids: Windows, text: Mask, trace: Trace) -> None:
+    def add(self, ids: Windows, text: Mask, recording: Recording) -> None:
         arch = self.model.arch
         qk = torch.zeros(len(ids), arch.n_layers, arch.n_heads, len(SUM_NAMES))
         ov = torch.zeros_like(qk)
         for layer in range(arch.n_layers):
-            qk[:, layer] = self._qk_sums(layer, ids, text, trace)
-            ov[:, layer] = self._ov_sums(layer, ids, text, trace)
+            qk[:, layer] = self._qk_sums(layer, ids, text, recording)
+            ov[:, layer] = self._ov_sums(layer, ids, text, recording)
         self.sums["qk"].append(qk)
         self.sums["ov"].append(ov)
 

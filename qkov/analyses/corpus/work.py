@@ -20,7 +20,7 @@ from qkov.models.run.model import Model, batches
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows, long_form
 
-TRACED_TOKENS = 512  # a trace holds every layer's patterns
+RECORDED_TOKENS = 512  # a recording holds every layer's patterns
 
 
 class Totals:
@@ -37,16 +37,16 @@ class Totals:
         self.pairs_by_distance = torch.zeros(length)
 
     def add(self, ids: Int[Tensor, "window pos"]) -> None:
-        trace = self.model.trace(ids, *OUTPUT_SITES, "value", "pattern")
-        text = is_text(trace)
-        self.means.add(trace.values(*OUTPUT_SITES), text)
+        recording = self.model.record(ids, *OUTPUT_SITES, "value", "pattern")
+        text = is_text(recording)
+        self.means.add(recording.values(*OUTPUT_SITES), text)
         pairs = text_pairs(text)
         self.pairs_by_distance += sum_by_distance(pairs.sum(0)).squeeze(0)
-        for layer, pattern in enumerate(trace.pattern):
+        for layer, pattern in enumerate(recording.pattern):
             self.by_distance[layer] += sum_by_distance((pattern * pairs).sum(0))
-        for logits in self.model.logit_batches(trace.final):
+        for logits in self.model.logit_batches(recording.final):
             self.prediction += logits.softmax(-1).sum(0)
-        self.raw_trust.add(ids, text, trace)
+        self.raw_trust.add(ids, text, recording)
 
 
 def _read(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window pos"]]:
@@ -62,9 +62,9 @@ def mean_outputs(model: Model, params: CorpusParams) -> Means:
     """Those of `analyse`, with none of its other work."""
     _, windows = _read(model, params)
     means = Means()
-    for ids in progress("each part's mean", batches(windows, TRACED_TOKENS), "batch"):
-        trace = model.trace(ids, *OUTPUT_SITES)
-        means.add(trace.values(*OUTPUT_SITES), is_text(trace))
+    for ids in progress("each part's mean", batches(windows, RECORDED_TOKENS), "batch"):
+        recording = model.record(ids, *OUTPUT_SITES)
+        means.add(recording.values(*OUTPUT_SITES), is_text(recording))
     return means
 
 
@@ -74,7 +74,7 @@ def analyse(model: Model, factors: Factors, params: CorpusParams, means: Means) 
     vocabulary = model.vocabulary
     text, windows = _read(model, params)
     totals = Totals(model, factors, means, windows.shape[1])
-    for ids in progress("corpus", batches(windows, TRACED_TOKENS), "batch"):
+    for ids in progress("corpus", batches(windows, RECORDED_TOKENS), "batch"):
         totals.add(ids)
 
     n_tokens = int(text.counts.sum())

@@ -45,20 +45,20 @@ def _half_square(rises: Float[Tensor, "window head pos"]) -> Float[Tensor, " hea
 
 def _add_batch(sums: Estimates, run: ModelRun, means: Means, draw: Choice) -> None:
     model = run.model
-    trace = run.differentiable("output")
+    recording = run.differentiable("output")
     with torch.enable_grad():
-        normed = model.norm(trace.final)
-    decomposition = Decomposition(model, trace.mapped(Tensor.detach), EVERYWHERE)
-    by_draw = log_p_slopes(model, trace.final.detach().flatten(0, 1), draw).unbind(1)
+        normed = model.norm(recording.final)
+    decomposition = Decomposition(model, recording.mapped(Tensor.detach), EVERYWHERE)
+    by_draw = log_p_slopes(model, recording.final.detach().flatten(0, 1), draw).unbind(1)
     for normed_slope in by_draw:
         final_slope, *output_slopes = torch.autograd.grad(
             outputs=normed,
-            inputs=[trace.final, *trace.output],
+            inputs=[recording.final, *recording.output],
             grad_outputs=normed_slope.reshape_as(normed),
             retain_graph=True,
         )
         for layer, output_slope in enumerate(output_slopes):
-            change = means.at("output", layer) - trace.output[layer].detach()
+            change = means.at("output", layer) - recording.output[layer].detach()
             change *= run.is_word[:, None, :, None]
             direct_slope = decomposition.head_directions(layer, final_slope)
             sums.total[layer] += _half_square((change * output_slope).sum(-1))
@@ -93,7 +93,9 @@ def ablate(model: Model, windows: Windows, means: Means, heads: list[Head]) -> d
     def experiments() -> Iterator[Experiment[Head]]:
         for ids in progress("describe: ablating", batches(windows, BATCH_TOKENS), "batch"):
             run = ModelRun(model, ids)
-            yield Experiment(run, partial(means.ablation, run), Divergence(model, run.trace.final))
+            yield Experiment(
+                run, partial(means.ablation, run), Divergence(model, run.recording.final)
+            )
 
     return measured(experiments(), heads)
 

@@ -12,7 +12,7 @@ from qkov.analyses.describe.schema import EXAMPLES, SAMPLED_EXAMPLES
 from qkov.engine.decomposition import Decomposition, at_positions
 from qkov.measures.resting import Mask, is_text, mean_over
 from qkov.measures.slopes import log_p_slopes
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Stream, Windows
 from qkov.store.table import HEAD, Rows, Table, long_form
@@ -25,16 +25,16 @@ SEARCHED_TOKENS = 4096  # of the model's own text
 
 
 def gains(
-    model: Model, text: Mask, trace: Trace, normed_slopes: Stream
+    model: Model, text: Mask, recording: Recording, normed_slopes: Stream
 ) -> Iterator[Float[Tensor, "window head dest source"]]:
     """For each layer, how much each source raises the real next token's log-probability.
 
     That is to first order, straight to the logits, and beside the text's mean value. The last
     position has no next token, and so no slope of its log-probability in the normed final stream.
     """
-    decomposition = Decomposition(model, trace, at_positions(slice(-1)))
+    decomposition = Decomposition(model, recording, at_positions(slice(-1)))
     slopes = normed_slopes / decomposition.final_scale()
-    for layer, values in enumerate(trace.value):
+    for layer, values in enumerate(recording.value):
         yield decomposition.source_pushes(layer, slopes, values - mean_over(text, values))
 
 
@@ -60,14 +60,14 @@ class Examples:
         with_next = final[:, :-1]
         return log_p_slopes(self.model, with_next.flatten(0, 1), choose).view_as(with_next)
 
-    def add(self, ids: Windows, text: Mask, trace: Trace) -> None:
-        normed_slopes = self.next_token_slopes(ids, trace.final)
+    def add(self, ids: Windows, text: Mask, recording: Recording) -> None:
+        normed_slopes = self.next_token_slopes(ids, recording.final)
         is_readable = self.is_readable[ids] & text
         with_its_output = is_readable[:, :-1] & self.is_readable[ids[:, 1:]]
         may_count = (with_its_output[:, :, None] & is_readable[:, None, :]).tril(-1)
-        for layer, gain in enumerate(gains(self.model, text, trace, normed_slopes)):
+        for layer, gain in enumerate(gains(self.model, text, recording, normed_slopes)):
             best_gain, sources = gain.mul_(may_count[:, None]).max(-1)
-            attention = trace.pattern[layer].gather(-1, sources[..., None]).squeeze(-1)
+            attention = recording.pattern[layer].gather(-1, sources[..., None]).squeeze(-1)
             columns = long_form(
                 "window", "head", "dest_at", gain=best_gain, source_at=sources, attention=attention
             )
@@ -114,11 +114,11 @@ class Examples:
 
 
 def sampled_examples(model: Model, sampled: Windows, per_head: int) -> Rows:
-    """Those in the first windows that the model wrote. Each is traced alone, to spare memory."""
+    """Those in the first windows that the model wrote. Each is run alone, to spare memory."""
     if not len(sampled):
         return SAMPLED_EXAMPLES.rows()
     examples = Examples(model)
     for ids in sampled[: SEARCHED_TOKENS // sampled.shape[1], None]:
-        trace = model.trace(ids, "stream", "value", "pattern", "output")
-        examples.add(ids, is_text(trace), trace)
+        recording = model.record(ids, "stream", "value", "pattern", "output")
+        examples.add(ids, is_text(recording), recording)
     return examples.rows(per_head, SAMPLED_EXAMPLES)

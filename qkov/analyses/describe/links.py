@@ -18,7 +18,7 @@ from qkov.circuits.architecture import Architecture
 from qkov.engine.baselines import Means
 from qkov.engine.decomposition import Decomposition
 from qkov.measures.resting import Mask, text_in_view
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import HEAD_INPUTS, HeadInput, PerHead
 from qkov.store.table import PAIR, Rows, long_form
@@ -69,11 +69,11 @@ def _draws(text: Mask, attention_window: int, chances: Float[Tensor, "3 draw"]) 
 class EarlierWrites:
     """What every head wrote at some places, less its mean, and what later heads make of that."""
 
-    def __init__(self, model: Model, trace: Trace, means: Means, places: Places) -> None:
+    def __init__(self, model: Model, recording: Recording, means: Means, places: Places) -> None:
         arch = model.arch
         self.model = model
         self.places = places
-        self.decomposition = Decomposition(model, trace, places.take)
+        self.decomposition = Decomposition(model, recording, places.take)
         self.vectors = torch.empty(arch.n_layers * arch.n_heads, len(places.window), arch.d_model)
         for layer, of_layer in enumerate(self.vectors.split(arch.n_heads)[:-1]):
             deviation = self.decomposition.head_outputs(layer) - means.at(WRITTEN, layer)
@@ -106,7 +106,7 @@ class Links:
         self.parts = {site: torch.zeros(*heads, *heads) for site in HEAD_INPUTS.values()}
         self.wholes = {site: torch.zeros(heads) for site in HEAD_INPUTS.values()}
 
-    def add(self, trace: Trace, text: Mask) -> None:
+    def add(self, recording: Recording, text: Mask) -> None:
         layers = self.model.arch.layers
         n_draws = round(self.draws_per_token * int(text.sum()))
         chances = torch.rand(3, n_draws, generator=self.generator, device="cpu").to(text.device)
@@ -115,15 +115,15 @@ class Links:
             later_layers.setdefault(min(layers[layer].window, text.shape[1]), []).append(layer)
         for attention_window, alike in later_layers.items():
             for batch in chances.split(DRAWS_TOGETHER, dim=1):
-                self._add_draws(trace, _draws(text, attention_window, batch), alike)
+                self._add_draws(recording, _draws(text, attention_window, batch), alike)
 
-    def _add_draws(self, trace: Trace, draws: Draws, layers: list[int]) -> None:
+    def _add_draws(self, recording: Recording, draws: Draws, layers: list[int]) -> None:
         at_dest, at_source, at_other = (
-            EarlierWrites(self.model, trace, self.means, places) for places in draws
+            EarlierWrites(self.model, recording, self.means, places) for places in draws
         )
         for layer in layers:
-            query = draws.dest.of(trace.query[layer])
-            key_gap = draws.source.of(trace.key[layer]) - draws.other.of(trace.key[layer])
+            query = draws.dest.of(recording.query[layer])
+            key_gap = draws.source.of(recording.key[layer]) - draws.other.of(recording.key[layer])
             score_gap = (query * key_gap).sum(-1)
             self._add("query", layer, at_dest.parts("query", layer, key_gap), score_gap)
 
@@ -131,7 +131,7 @@ class Links:
             self._add("key", layer, parts, score_gap)
 
             # Along a random direction, a vector's mean square is its squared length.
-            value = draws.dest.of(trace.value[layer]) - self.means.at("value", layer).squeeze(1)
+            value = draws.dest.of(recording.value[layer]) - self.means.at("value", layer).squeeze(1)
             direction = torch.randn(value.shape, generator=self.generator, device="cpu")
             parts = at_dest.parts("value", layer, direction.to(value.device))
             self._add("value", layer, parts, value.norm(dim=-1))

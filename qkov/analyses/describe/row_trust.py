@@ -128,7 +128,7 @@ class ForcedReading:
         ids = passages_of(model, held_out)
         whole = ModelRun(model, ids, (*JOINING_SITES, "key", "value"))
         self.run = whole.at(torch.full((len(ids), 1), ids.shape[1] - 1))
-        self.is_counted = is_text(whole.trace)[:, -1].float()
+        self.is_counted = is_text(whole.recording)[:, -1].float()
 
     def moved(self, head_values: dict[Head, Float[Tensor, "source d_head"]]) -> Written:
         """How far the normed final stream moves for each value, summed over the passages."""
@@ -139,7 +139,7 @@ class ForcedReading:
             for value in values
         ]
         metric = NormedFinal(model)
-        moved = self.run.trials(trials, metric) - metric(self.run.trace.final)
+        moved = self.run.trials(trials, metric) - metric(self.run.recording.final)
         return (self.is_counted @ moved).view(len(head_values), -1, model.arch.d_model)
 
 

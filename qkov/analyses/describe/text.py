@@ -21,7 +21,7 @@ from qkov.engine.decomposition import EVERYWHERE, Decomposition
 from qkov.engine.sampling import Continuation, TokenDrawer
 from qkov.measures.corpus import Corpus, evenly_spread
 from qkov.measures.resting import Lengths, is_text, stream_lengths
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.model import Model, batches
 from qkov.models.run.shapes import Pattern, Windows
 from qkov.runtime.memory import release_freed_memory
@@ -33,7 +33,7 @@ CACHE_BYTES = 1.25e9  # for the keys and values of the sequences that are writte
 MOST_TOGETHER = 128
 TEMPERATURE = 0.9  # at 1, a small model drifts into nonsense, which says little about real text
 
-TRACED_TOKENS = 512  # a trace holds six tensors for every layer
+RECORDED_TOKENS = 512  # a recording holds six tensors for every layer
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class LayerInputs:
         id_batches = batches(windows, tokens)
         return list(zip(id_batches, self.split(len(id_batches[0])), strict=True))
 
-    def fill(self, model: Model, trace: Trace, positions: slice = slice(None)) -> None:
-        self.lengths[:, :, positions] = stream_lengths(trace)
-        for layer, stream in enumerate(trace.stream):
+    def fill(self, model: Model, recording: Recording, positions: slice = slice(None)) -> None:
+        self.lengths[:, :, positions] = stream_lengths(recording)
+        for layer, stream in enumerate(recording.stream):
             self.normed[layer, :, positions] = model.norm_input(stream)
 
     def pattern(self, model: Model, layer: int) -> Pattern:
@@ -143,9 +143,9 @@ def _write(
     predicted = torch.zeros(n_sequences, model.arch.vocab)
     special = _special_tokens(model)
     for position in progress("describe: sampling", range(length), "step"):
-        trace = continuation.step(ids[:, position, None], "stream").trace
-        layer_inputs.fill(model, trace, slice(position, position + 1))
-        logits = model.logits(trace.final).squeeze(1)
+        recording = continuation.step(ids[:, position, None], "stream").recording
+        layer_inputs.fill(model, recording, slice(position, position + 1))
+        logits = model.logits(recording.final).squeeze(1)
         logits[:, special] = -torch.inf
         predicted += logits.softmax(-1)
         if position + 1 < length:
@@ -187,19 +187,19 @@ class CorpusReader:
 
     def read(self, windows: Windows, out: LayerInputs) -> Float[Tensor, "window pos d_model"]:
         """Fills `out` with what each layer reads, and gives the final stream."""
-        in_batches = progress("describe: corpus", out.beside(windows, TRACED_TOKENS), "batch")
+        in_batches = progress("describe: corpus", out.beside(windows, RECORDED_TOKENS), "batch")
         finals = [self._read_batch(ids, layer_inputs) for ids, layer_inputs in in_batches]
         release_freed_memory()
         return torch.cat(finals)
 
     def _read_batch(self, ids: Windows, layer_inputs: LayerInputs) -> Tensor:
-        trace = self.model.trace(ids, "stream", "query", "key", "value", "pattern", "output")
-        text = is_text(trace)
-        decomposition = Decomposition(self.model, trace, EVERYWHERE)
+        recording = self.model.record(ids, "stream", "query", "key", "value", "pattern", "output")
+        text = is_text(recording)
+        decomposition = Decomposition(self.model, recording, EVERYWHERE)
         layers = range(self.model.arch.n_layers)
         written = {(WRITTEN, layer): decomposition.head_outputs(layer) for layer in layers}
-        self.means.add(trace.values("value", "output") | written, text)
-        self.links.add(trace, text)
-        self.examples.add(ids, text, trace)
-        layer_inputs.fill(self.model, trace)
-        return trace.final
+        self.means.add(recording.values("value", "output") | written, text)
+        self.links.add(recording, text)
+        self.examples.add(ids, text, recording)
+        layer_inputs.fill(self.model, recording)
+        return recording.final

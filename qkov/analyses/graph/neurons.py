@@ -41,8 +41,10 @@ def _with_neurons(batch: PatchBatch) -> tuple[ModelRun, ModelRun]:
 
 def _direct_gains(batch: PatchBatch, layers: list[int]) -> dict[int, Float[Tensor, "row 1 d_mlp"]]:
     """Each neuron's change along the lead's mean gradient between the two final streams."""
-    text, contrast = (Decomposition(batch.model, run.trace) for run in _with_neurons(batch))
-    direction = mean_gradient(batch.lead, contrast.trace.final[:, -1:], text.trace.final[:, -1:])
+    text, contrast = (Decomposition(batch.model, run.recording) for run in _with_neurons(batch))
+    direction = mean_gradient(
+        batch.lead, contrast.recording.final[:, -1:], text.recording.final[:, -1:]
+    )
     return {
         layer: text.neuron_pushes(layer, direction) - contrast.neuron_pushes(layer, direction)
         for layer in layers
@@ -61,7 +63,9 @@ def _estimates(batch: PatchBatch, layers: list[int]) -> dict[int, Neurons]:
         start = Edit(locate(batch.model, End.EMBEDDING), (between - contrast.embedding).add)
         gradients = contrast.gradients(batch.lead, "neurons", edits=[start])
         sums = {layer: sums[layer] + gradients["neurons", layer].gradient for layer in layers}
-    changes = {layer: text.trace.neurons[layer] - contrast.trace.neurons[layer] for layer in layers}
+    changes = {
+        layer: text.recording.neurons[layer] - contrast.recording.neurons[layer] for layer in layers
+    }
     return {layer: changes[layer] * sums[layer] / LINE_STEPS for layer in layers}
 
 
@@ -98,7 +102,7 @@ def _where_they_act(
     places = _places(measured, neurons)
     seen: dict[Neuron, list[Tensor]] = {neuron: [] for neuron in neurons}
     for batch in measured.batches:
-        sides = [run.trace.neurons for run in _with_neurons(batch)]
+        sides = [run.recording.neurons for run in _with_neurons(batch)]
         for neuron, place in places.items():
             both = torch.stack([side[neuron.layer][..., neuron.neuron] for side in sides], dim=-1)
             seen[neuron].append(both[at_place(batch.rows, batch.positions, place.name)])

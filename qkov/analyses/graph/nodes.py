@@ -156,8 +156,8 @@ def reading(
     example = rows[0]
     by_place = {head: ByPlace(example) for head in stands}
     for group in grouped(rows):
-        trace = model.trace(padded([row.text for row in group]), "stream", "pattern")
-        lengths = stream_lengths(trace)
+        recording = model.record(padded([row.text for row in group]), "stream", "pattern")
+        lengths = stream_lengths(recording)
         for number, row in enumerate(group):
             places = named_places(row)
             is_text = ~is_resting(lengths[:, number, : len(row.text)])
@@ -166,7 +166,7 @@ def reading(
                 sources = is_text.nonzero().squeeze(1).tolist()
             for head, place in stands.items():
                 if place.name in places:
-                    pattern = trace.pattern[head.layer][number, head.head]
+                    pattern = recording.pattern[head.layer][number, head.head]
                     attention = pattern[places[place.name], : len(row.text)]
                     by_place[head].add(places, (attention * is_text).tolist())
     return {

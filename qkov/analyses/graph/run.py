@@ -80,7 +80,7 @@ class GraphBatch(PatchBatch):
 
     def __init__(self, model: Model, rows: list[Row]) -> None:
         super().__init__(model, rows)
-        self.on_contrast = self.contrast.trace
+        self.on_contrast = self.contrast.recording
         self._projections: dict[tuple[HeadInput, int], PerHead] = {}
 
     def contrast_input(self, block: Block) -> Stream:

@@ -17,7 +17,7 @@ from qkov.models.run.shapes import Pattern, Windows
 
 FIRST_COPY = 0
 SECOND_COPY = 1
-TRACED_TOKENS = 768  # a trace holds every layer's patterns
+RECORDED_TOKENS = 768  # a recording holds every layer's patterns
 
 
 def _repeated(model: Model, most_length: int, count: int) -> Int[Tensor, "sequence pos"]:
@@ -48,18 +48,18 @@ class RepeatedTokens:
             for name in ("previous_token", "duplicate_token", "induction")
         }
         self.means = Means()
-        losses = Mean(map(self._read, batches(self.ids, TRACED_TOKENS)))
+        losses = Mean(map(self._read, batches(self.ids, RECORDED_TOKENS)))
         self.first_copy, self.second_copy = losses.value.tolist()
 
     def _read(self, ids: Windows) -> Float[Tensor, "copy sequence"]:
         """Adds to the scores and the means, and gives the losses."""
-        trace = self.model.trace(ids, "stream", "pattern", "output")
-        text = is_text(trace)
-        self.means.add(trace.values("output"), text)
-        for layer, pattern in enumerate(trace.pattern):
+        recording = self.model.record(ids, "stream", "pattern", "output")
+        text = is_text(recording)
+        self.means.add(recording.values("output"), text)
+        for layer, pattern in enumerate(recording.pattern):
             self._add_scores(layer, pattern, text)
         return torch.stack(
-            [self._loss_on(copy, ids)(trace.final) for copy in (FIRST_COPY, SECOND_COPY)]
+            [self._loss_on(copy, ids)(recording.final) for copy in (FIRST_COPY, SECOND_COPY)]
         )
 
     def _add_scores(self, layer: int, pattern: Pattern, text: Mask) -> None:
@@ -87,7 +87,7 @@ class RepeatedTokens:
         if not groups:
             return []
         losses = Mean()
-        for ids in batches(self.ids, TRACED_TOKENS):
+        for ids in batches(self.ids, RECORDED_TOKENS):
             run = ModelRun(self.model, ids)
             trials = [[self.means.ablation(run, head) for head in group] for group in groups]
             losses.add(run.trials(trials, self._loss_on(SECOND_COPY, ids)))

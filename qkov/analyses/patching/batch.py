@@ -25,7 +25,7 @@ from qkov.models.run.shapes import HeadInput, PerHead
 
 PatchSite = Literal["output", "pattern", "query", "key", "value"]
 PATCH_SITES: tuple[PatchSite, ...] = get_args(PatchSite)
-TRACED: tuple[Site, ...] = ("query", "key", "value", "output", "mlp")
+RECORDED: tuple[Site, ...] = ("query", "key", "value", "output", "mlp")
 
 
 class HeadSite(NamedTuple):
@@ -58,13 +58,13 @@ class PatchBatch:
         self.positions = lengths[:, None] - 1 - self.from_end
 
         whole_contrast = ModelRun(
-            model, padded([row.contrast for row in rows]), ("stream", *TRACED)
+            model, padded([row.contrast for row in rows]), ("stream", *RECORDED)
         )
         self.contrast = whole_contrast.at(self.positions)
         text_ids = padded([row.text for row in rows]).gather(1, self.positions)
-        self.text = replace(self.contrast, ids=text_ids, sites=TRACED)
-        self.text_leads = self.lead(self.text.trace.final)
-        self.contrast_leads = self.lead(self.contrast.trace.final)
+        self.text = replace(self.contrast, ids=text_ids, sites=RECORDED)
+        self.text_leads = self.lead(self.text.recording.final)
+        self.contrast_leads = self.lead(self.contrast.recording.final)
         # A layer's heads are patched one after another, and one computation serves them all.
         self._last_patched: tuple[tuple[int, PatchSite], PerHead] | None = None
 
@@ -78,7 +78,7 @@ class PatchBatch:
 
     def outputs_with(self, layer: int, inputs: dict[HeadInput, PerHead]) -> PerHead:
         """A layer's heads' outputs on the contrast, with these inputs in the place of its own."""
-        contrast = self.contrast.trace
+        contrast = self.contrast.recording
         queries = inputs.get("query", contrast.query[layer])
         keys = inputs.get("key", contrast.key[layer])
         values = inputs.get("value", contrast.value[layer])
@@ -94,7 +94,7 @@ class PatchBatch:
 
         def patched(_: Tensor) -> Tensor:
             if self._last_patched is None or self._last_patched[0] != (head.layer, site):
-                inputs = {name: self.text.trace.at(name)[head.layer] for name in taken}
+                inputs = {name: self.text.recording.at(name)[head.layer] for name in taken}
                 self._last_patched = (head.layer, site), self.outputs_with(head.layer, inputs)
             return self._last_patched[1][:, head.head]
 
@@ -104,12 +104,14 @@ class PatchBatch:
 
     @cached_property
     def _lead_direction(self) -> Float[Tensor, "row 1 d_model"]:
-        return self.lead.direction(self.contrast.trace.final, self.text.trace.final)[:, None]
+        return self.lead.direction(self.contrast.recording.final, self.text.recording.final)[
+            :, None
+        ]
 
     def direct_gains(self, nodes: list[Node]) -> Float[Tensor, "node row"]:
         """How much more each node pushes the lead on the text than on the contrast."""
         on_text, on_contrast = (
-            Decomposition(self.model, run.trace).pushes(self._lead_direction)
+            Decomposition(self.model, run.recording).pushes(self._lead_direction)
             for run in (self.text, self.contrast)
         )
         return torch.stack([on_text[node] - on_contrast[node] for node in nodes]).squeeze(-1)

@@ -28,7 +28,7 @@ class HeadEdge(NamedTuple):
 def _output_change(batch: PatchBatch, layer: int) -> PerHead:
     """From contrast to text. Times W_O, it is the change in each head's part of the stream."""
     on_text, on_contrast = (
-        Decomposition(batch.model, run.trace, EVERYWHERE).head_outputs(layer)
+        Decomposition(batch.model, run.recording, EVERYWHERE).head_outputs(layer)
         for run in (batch.text, batch.contrast)
     )
     return on_text - on_contrast
@@ -41,7 +41,7 @@ def edge_patch(batch: PatchBatch, edge: HeadEdge) -> Edit:
 
     def patched(_: Tensor) -> Tensor:
         moved = _output_change(batch, earlier.layer)[:, earlier.head] @ model.weights.W_O[earlier]
-        normed = model.norm_input(batch.contrast.trace.stream[later.layer] + moved)
+        normed = model.norm_input(batch.contrast.recording.stream[later.layer] + moved)
         vectors = model.attention.vectors(site, later.layer, normed, batch.positions)
         return batch.outputs_with(later.layer, {site: vectors})[:, later.head]
 
@@ -54,7 +54,7 @@ def _stream_slopes(
     """Each head's slope, taken back through its own weights and the norm to the stream."""
     model = batch.model
     W = model.weights.by_head(model.weights.reader(site)[layer])
-    stream = batch.contrast.trace.stream[layer]
+    stream = batch.contrast.recording.stream[layer]
     with torch.enable_grad():
         copy_for_each_head = stream.expand(model.arch.n_heads, *stream.shape).requires_grad_()
         projected = torch.einsum("hrpm,hmd->rhpd", model.norm_input(copy_for_each_head), W)

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from qkov.models.run.hooks import Trace
+from qkov.models.run.hooks import Recording
 from qkov.models.run.model import Model
 from qkov.store.table import PAIR
 
@@ -81,13 +81,13 @@ class WindowRows(NamedTuple):
     virtual_heads: list[LossRow]
 
 
-def freeze(model: Model, trace: Trace) -> tuple[Frozen, list[Stream]]:
+def freeze(model: Model, recording: Recording) -> tuple[Frozen, list[Stream]]:
     """The frozen model, and its stream without head outputs, before each layer and at the end."""
     weights = model.weights
-    streams = trace.streams
-    direct = [trace.embedding + weights.b_O[:layer].sum(0) for layer in range(len(streams))]
+    streams = recording.streams
+    direct = [recording.embedding + weights.b_O[:layer].sum(0) for layer in range(len(streams))]
     scales = [model.norm_scale(stream) for stream in streams]
-    return Frozen(trace.pattern, scales, weights.W_V, weights.W_O), direct
+    return Frozen(recording.pattern, scales, weights.W_V, weights.W_O), direct
 
 
 def _head_rows(written: list[Tensor], from_bos: list[Tensor], descent: Stream) -> list[LossRow]:
@@ -118,9 +118,9 @@ def _virtual_head_rows(
     return rows
 
 
-def window_rows(model: Model, ids: Tensor, trace: Trace) -> WindowRows:
+def window_rows(model: Model, ids: Tensor, recording: Recording) -> WindowRows:
     """A path passes through BOS if it starts there, since BOS can attend to nothing else."""
-    frozen, direct = freeze(model, trace)
+    frozen, direct = freeze(model, recording)
     is_bos = torch.arange(len(ids)) < model.arch.first
     bos_alone = [stream * is_bos[:, None] for stream in direct]
     terms = frozen.by_order(direct)
@@ -129,7 +129,7 @@ def window_rows(model: Model, ids: Tensor, trace: Trace) -> WindowRows:
     W_U = model.weights.W_U
     targets = ids[1:]
     final_scale = frozen.scales[-1]
-    model_loss = float(model.losses(trace.final[:-1], targets).mean())
+    model_loss = float(model.losses(recording.final[:-1], targets).mean())
 
     # Add one order's paths at a time to the logits.
     logits = (terms[0] / final_scale)[:-1] @ W_U + model.weights.b_U

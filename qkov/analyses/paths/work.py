@@ -46,7 +46,7 @@ def analyse(
     by_window = []
     if model.arch.attention_only:  # an MLP is not linear, so paths through it do not add up
         for ids in progress("paths", torch.as_tensor(corpus.windows[chosen]), "window"):
-            by_window.append(window_rows(model, ids, model.trace(ids, "stream", "pattern")))
+            by_window.append(window_rows(model, ids, model.record(ids, "stream", "pattern")))
     yield ORDERS.rows(_over_windows((rows.orders for rows in by_window), ["order"]), **facts)
     yield HEADS.rows(_over_windows((rows.heads for rows in by_window), HEAD), **facts)
     virtual_heads = _over_windows((rows.virtual_heads for rows in by_window), PAIR)

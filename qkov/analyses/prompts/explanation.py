@@ -57,7 +57,7 @@ def attribution(prediction: Prediction) -> pd.DataFrame:
 
 def _lens(prediction: Prediction) -> Iterator[dict[str, object]]:
     model = prediction.model
-    streams = [*prediction.trace.stream[1:], prediction.trace.final]
+    streams = [*prediction.recording.stream[1:], prediction.recording.final]
     after_each = model.logits(torch.stack([stream[-1] for stream in streams]))
     for layer, logits in enumerate(after_each[: model.arch.n_layers]):
         yield {
@@ -72,7 +72,7 @@ def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, 
     model = prediction.model
     vocabulary = model.vocabulary
     p = prediction.logits.softmax(-1)
-    uncapped = model.uncapped_logits(model.norm(prediction.trace.final[-1])).double()
+    uncapped = model.uncapped_logits(model.norm(prediction.recording.final[-1])).double()
     explained = uncapped[ids.answer[0]] - (uncapped[ids.versus[0]] if ids.versus else 0)
     cut_together = vocabulary.encode(prompt.text + (prompt.answer or ""))
     cut_apart = vocabulary.encode(prompt.text) + (ids.answer if prompt.answer else [])

@@ -63,7 +63,7 @@ def _rises(
 ) -> dict[Component, ByPosition]:
     """To first order, for the listed parts and the neurons for which it is largest."""
     parts = listed_parts(prediction)
-    layers = list(prediction.trace.neurons)
+    layers = list(prediction.recording.neurons)
     rises = list(experiment.first_order([*parts, *map(AllNeurons, layers)]))
     by_part = {part: rise.sum(-1) for part, rise in zip(parts, rises, strict=False)}
     by_layer = dict(zip(layers, rises[len(parts) :], strict=True))
@@ -115,7 +115,7 @@ def _head_row(prediction: Prediction, head: Head, position: int) -> tuple[Row, D
 
     The source is the token that it pushes most through there, and elsewhere reads most.
     """
-    attention = prediction.trace.pattern[head.layer][head.head, position]
+    attention = prediction.recording.pattern[head.layer][head.head, position]
     is_last = position == len(prediction.ids) - 1
     through = prediction.pushes.by_source[head]
     claims = through * through.sum().sign() if is_last else attention
@@ -126,7 +126,7 @@ def _head_row(prediction: Prediction, head: Head, position: int) -> tuple[Row, D
     row: Row = {"source": source, "attention": float(attention[source])}
     if not is_last or abs(through[source]) < LEAST_PUSH:
         return row, None
-    value = prediction.trace.value[head.layer][head.head, source]
+    value = prediction.recording.value[head.layer][head.head, source]
     return row, value @ prediction.model.weights.W_O[head]
 
 
@@ -135,7 +135,7 @@ def _neuron_row(
 ) -> tuple[Row, Direction | None]:
     """With what it writes, if it acts on the last token."""
     model = prediction.model
-    activation = prediction.trace.neurons[neuron.layer][position, neuron.neuron]
+    activation = prediction.recording.neurons[neuron.layer][position, neuron.neuron]
     row: Row = {"activation": float(activation)}
     if position < len(prediction.ids) - 1 or abs(prediction.push(neuron)) < LEAST_PUSH:
         return row, None

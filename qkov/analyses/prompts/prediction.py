@@ -21,10 +21,10 @@ class Prediction:
         """The run keeps PREDICTION_SITES. By default the answer is the likeliest but `versus`."""
         self.run = run
         self.model = run.model
-        self.trace = run.trace
+        self.recording = run.recording
         self.ids: list[int] = run.ids.tolist()
-        self.decomposition = Decomposition(run.model, run.trace, edits=run.edits)
-        self.logits: Logits = run.model.logits(run.trace.final[-1]).double()
+        self.decomposition = Decomposition(run.model, run.recording, edits=run.edits)
+        self.logits: Logits = run.model.logits(run.recording.final[-1]).double()
         if answer is None:
             answer = next(top for top in self.logits.topk(2).indices.tolist() if top != versus)
         self.answer: int = answer
@@ -44,7 +44,7 @@ class Prediction:
         Idle heads rest on BOS, and in some models on a mark within the text. A text's own first and
         last tokens count, whether or not heads rest on them.
         """
-        is_source = is_text(self.trace)
+        is_source = is_text(self.recording)
         words = self.run.is_word.nonzero()
         is_source[words[:1]] = True
         is_source[words[-1:]] = True
@@ -59,7 +59,7 @@ class Prediction:
         """By layer. A neuron's push is a part of its MLP's."""
         return {
             layer: self.decomposition.neuron_pushes(layer, self.pushes.direction).squeeze(0)
-            for layer in self.trace.neurons
+            for layer in self.recording.neurons
         }
 
     def push(self, component: Component) -> float:

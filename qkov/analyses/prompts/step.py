@@ -51,7 +51,7 @@ def strongest_step(prediction: Prediction, factors: Factors) -> dict[str, object
     The text must have a token besides BOS.
     """
     model = prediction.model
-    trace = prediction.trace
+    recording = prediction.recording
     sources = prediction.is_source.nonzero().squeeze(1).tolist()
     labels = model.vocabulary.labels
     out = prediction.answer
@@ -72,8 +72,8 @@ def strongest_step(prediction: Prediction, factors: Factors) -> dict[str, object
 
     # The logits with that one term taken off.
     scale = prediction.decomposition.logit_scale(head.layer).squeeze()
-    value = trace.value[head.layer][head.head, position]
-    normed = model.norm(trace.final[-1])
+    value = recording.value[head.layer][head.head, position]
+    normed = model.norm(recording.final[-1])
     normed_without = normed - attention * value @ model.weights.W_O[head] / scale
     return {
         **head._asdict(),

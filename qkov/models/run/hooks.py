@@ -46,7 +46,7 @@ class Recorded:
         values: list[Tensor] | dict[int, Tensor] = getattr(self, site)
         return values
 
-    def recording(self, sites: Iterable[Site], hooks: Hooks) -> Hooks:
+    def recorders(self, sites: Iterable[Site], hooks: Hooks) -> Hooks:
         """These hooks, and then others that fill these sites' lists as the model runs."""
 
         def recorder(site: Site) -> Hook:
@@ -64,7 +64,7 @@ class Recorded:
 
 
 @dataclass(kw_only=True)
-class Trace(Recorded):
+class Recording(Recorded):
     """One run of the model."""
 
     embedding: Stream
@@ -84,7 +84,7 @@ class Trace(Recorded):
             values |= {(site, layer): value for layer, value in by_layer.items()}
         return values
 
-    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Trace":
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Recording":
         """With a function of each tensor in its place."""
 
         def of(kept: Any) -> Any:
@@ -92,7 +92,7 @@ class Trace(Recorded):
                 return {layer: function(value) for layer, value in kept.items()}
             return list(map(function, kept)) if isinstance(kept, list) else function(kept)
 
-        return Trace(**{name: of(kept) for name, kept in vars(self).items()})
+        return Recording(**{name: of(kept) for name, kept in vars(self).items()})
 
 
 def apply_hook(hooks: Hooks, site: Site, layer: int, value: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from qkov.circuits.vocabulary import Vocabulary
 from qkov.circuits.weights import Weights
 from qkov.models.run.attention import Attention
 from qkov.models.run.cache import KVCache
-from qkov.models.run.hooks import HOOK_SITES, Hooks, Recorded, Site, Trace, apply_hook
+from qkov.models.run.hooks import HOOK_SITES, Hooks, Recorded, Recording, Site, apply_hook
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.norms import capped, centre, rms
 from qkov.models.run.products import through
@@ -161,22 +161,22 @@ class Model:
         """The final stream, for one sequence or a batch of them."""
         return self.run_from(0, self.embed(ids), **hooks)
 
-    def trace(self, ids: Ids, *sites: Site) -> Trace:
+    def record(self, ids: Ids, *sites: Site) -> Recording:
         """A run that keeps every layer's value at these sites."""
-        return self.trace_from(self.embed(ids), *sites)
+        return self.record_from(self.embed(ids), *sites)
 
-    def trace_from(
+    def record_from(
         self,
         embedding: Stream,
         *sites: Site,
         positions: Positions | None = None,
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
-    ) -> Trace:
+    ) -> Recording:
         kept = Recorded()
-        final = self.run_from(0, embedding, positions, cache, **kept.recording(sites, hooks or {}))
+        final = self.run_from(0, embedding, positions, cache, **kept.recorders(sites, hooks or {}))
         del kept.stream[self.arch.n_layers :]  # which is the final one
-        return Trace(**vars(kept), embedding=embedding, final=final)
+        return Recording(**vars(kept), embedding=embedding, final=final)
 
     # From the final stream to predictions
 
