@@ -98,8 +98,8 @@ def test_copy_measures(small):
     for row in table(small, "eigen/heads").itertuples():
         ov = dense(row.layer, row.head)["ov"]
         above, below = (ov > ov.diag()[:, None]).sum(1), (ov < ov.diag()[:, None]).sum(1)
-        assert row.recording == pytest.approx(float(ov.record()), abs=0.01)
-        assert row.diagonal_sum == pytest.approx(float(ov.record()), abs=0.01)
+        assert row.trace == pytest.approx(float(ov.trace()), abs=0.01)
+        assert row.diagonal_sum == pytest.approx(float(ov.trace()), abs=0.01)
         shares = ov.diag() > 0, above == 0, above < 5, below < 5
         found = row.diagonal_positive, row.top1_self, row.topk_self, row.bottomk_self
         assert found == pytest.approx([float(share.double().mean()) for share in shares])
