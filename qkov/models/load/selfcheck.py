@@ -57,7 +57,7 @@ def _layer_errors(model: Model, layer: int, real: Reference) -> dict[str, Tensor
         ours.pattern.append(pattern)
         return real_pattern
 
-    hooks = ours.recording(["query", "key", "output"], {})
+    hooks = ours.recorders(["query", "key", "output"], {})
     hooks["pattern"] = swap_pattern
     our_after = model.run_layer(layer, before, **hooks)
     our_written = as_read(model.arch, model.attention.project_out(layer, ours.output[0]))
