@@ -84,6 +84,7 @@ stages:
   prompts:
     cmd: python -m stages.prompts
     deps: [stages/prompts.py, qkov/analyses/prompts, qkov/measures/corpus.py, qkov/measures/resting.py,
+           qkov/measures/traces.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats/means.safetensors]
     params: [prompts]
@@ -164,8 +165,8 @@ stages:
 
   report:
     cmd: python -m stages.report
-    deps: [stages/report.py, qkov/report, qkov/inputs/text.py, qkov/measures/tasks.py, qkov/measures/terms.py,
-           qkov/measures/thresholds.py,
+    deps: [stages/report.py, qkov/inputs/text.py, qkov/measures/tasks.py, qkov/measures/terms.py,
+           qkov/measures/thresholds.py, qkov/measures/traces.py, qkov/report,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/patching, data/graph, data/relations,
@@ -183,7 +184,7 @@ stages:
   explorer:
     cmd: python -m stages.explorer
     deps: [stages/explorer.py, qkov/measures/tasks.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
-           qkov/report,
+           qkov/measures/traces.py, qkov/report,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/graph,

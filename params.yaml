@@ -47,7 +47,8 @@ positional:
   near_weights: 0.5     # a positional head gives the last three tokens this much from positions,
   near_text: 0.25       # and this much on text
 
-prompts:                # with no `answer`, the likeliest token. `versus` explains its lead over another
+prompts:                # with no `answer`, the likeliest token. `versus` explains its lead over another.
+                        # `word` and `replacements` choose what is traced; `trace: false` saves the time
   ralph:
     text: "My friend Ralph called me today.\n\"R"
     answer: "alph"
@@ -66,6 +67,13 @@ prompts:                # with no `answer`, the likeliest token. `versus` explai
   keep_at_bay:
     text: "You need to keep the dogs at"
     answer: " bay"
+  fact:
+    text: "She grew up in Moscow and still speaks"
+    answer: " Russian"
+  agreement:
+    text: "The dogs near the old barn"
+    answer: " are"
+    versus: " is"
 
 patching:
   path: data/tasks      # a task file, or a folder of them

@@ -63,7 +63,7 @@ def test_attention_changes_the_size_of_pushes_and_not_their_ratio(tmp_path):
     model = Model.load(folder)
     for dest, expected in zip(dests, ([1.0, 3.0], [1.6, 4.8]), strict=True):
         parts = Decomposition(model, model.record([source, dest], *PUSH_SITES))
-        found = [float(logit_pushes(parts, out).by_source[0, 0, 0]) for out in outs]
+        found = [float(logit_pushes(parts, [out]).by_source[0, 0, 0]) for out in outs]
         assert found == pytest.approx(expected, rel=1e-4)
 
 

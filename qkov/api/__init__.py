@@ -27,6 +27,7 @@ from qkov.api.circuit import Circuit
 from qkov.api.explanation import Explanation
 from qkov.api.graph import Graph
 from qkov.api.on_text import OnText
+from qkov.api.trace import Trace
 from qkov.catalogue import ANALYSES
 from qkov.freshness import warn_if_stale
 from qkov.runtime.errors import QkovError
@@ -37,7 +38,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch.nn import Module
 
-__all__ = ["Activations", "Add", "Circuit", "Circuits", "Explanation", "Graph", "QkovError", "Set"]
+__all__ = [
+    "Activations",
+    "Add",
+    "Circuit",
+    "Circuits",
+    "Explanation",
+    "Graph",
+    "QkovError",
+    "Set",
+    "Trace",
+]
 
 
 class Circuits(OnText):

@@ -83,10 +83,14 @@ def position_in(ids: list[int], position: object, key: str) -> int:
     return whole_number(position, key, -len(ids), len(ids) - 1) % len(ids)
 
 
-def first_token(vocabulary: Vocabulary, token: Token | None, key: str) -> list[int]:
-    """Of text that may be several tokens. None gives none."""
-    if token is None or token == "":
+def first_tokens(vocabulary: Vocabulary, given: Tokens | None, key: str) -> list[int]:
+    """Of one answer or a set, whose texts may be several tokens. None gives none."""
+    if given is None or (isinstance(given, str) and not given):
         return []
-    if isinstance(token, str) and token not in vocabulary.labels:
-        return vocabulary.pieces(unmarked(token))[:1]
-    return [token_id(vocabulary, token, key)]
+
+    def first(member: object) -> object:
+        is_text = isinstance(member, str) and member not in vocabulary.labels
+        return vocabulary.pieces(unmarked(str(member)))[0] if is_text else member
+
+    members = _as_list(given.tolist() if hasattr(given, "tolist") else given)
+    return list(dict.fromkeys(token_ids(vocabulary, list(map(first, members)), key)))

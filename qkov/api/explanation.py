@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from qkov.api.trace import Trace
 from qkov.circuits.architecture import Architecture
-from qkov.report.explained import as_text, figure_data, opening, shown_tables
+from qkov.report.explained import as_text, figure_data, opening, shown_tables, table_as_html
 from qkov.report.explorer.prompts import prompt_page
 from qkov.report.explorer.site import single_page
 from qkov.report.explorer.values import plain
 from qkov.report.figures.prompts import pushes_and_effects
-from qkov.report.gallery import LiveGallery
+from qkov.report.gallery import live_figure
 from qkov.report.tokens import visible
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ class Explanation:
         tables: dict[str, pd.DataFrame],
         change: dict[str, float | str],
         notes: list[str],
+        trace: Trace | None,
     ) -> None:
+        self.trace = trace
         self._arch = arch
         self._labels = labels
         self._tables = tables
@@ -53,23 +56,20 @@ class Explanation:
         self.explained = float(summary["explained"])  # the logit or lead that the pushes sum to
 
     def __repr__(self) -> str:
-        return f"{self._model_line}\n{as_text(self._tables, self._change)}"
+        words_first = f"\n{self.trace!r}\n\n" if self.trace else ""
+        return f"{self._model_line}\n{words_first}{as_text(self._tables, self._change)}"
 
     def _repr_html_(self) -> str:
         said = [self._model_line, *opening(self._tables, self._change)]
         lines = [f"<p>{escape(line)}</p>" for line in said]
-        boxes = [
-            f'<div style="display:inline-block;vertical-align:top;margin:0 2em 1em 0">'
-            f"<b>{escape(title)}</b>{rows.to_html(index=False, border=0)}</div>"
-            for title, rows in shown_tables(self._tables).items()
-        ]
+        if self.trace:
+            lines.insert(1, self.trace._repr_html_())
+        boxes = [table_as_html(*table) for table in shown_tables(self._tables).items()]
         return "".join(lines + boxes)
 
     def figure(self) -> "Figure":
         """The strongest parts' pushes beside their effects, and the answer's rank by layer."""
-        gallery = LiveGallery()
-        gallery.add("explanation", pushes_and_effects, *figure_data(self._tables))
-        return gallery.figures["explanation"]
+        return live_figure(pushes_and_effects, *figure_data(self._tables))
 
     def to_json(self) -> str:
         facts = ("tokens", "answer", "versus", "probability", "explained", "notes")
@@ -77,9 +77,11 @@ class Explanation:
         source = self._arch.source
         about = {"model": source["name"], "revision": source.get("revision")}
         values = {name: getattr(self, name) for name in facts}
+        values["trace"] = self.trace._plain() if self.trace else None
         return json.dumps({**about, "change": self._change, **values, **tables})
 
     def to_html(self) -> str:
         """The explorer's page for it, as one file that works offline."""
         about = {"model": model_title(self._arch), "change": self._change, "notes": self.notes}
-        return single_page(self._arch, self._labels, prompt_page(self._tables) | about)
+        page = prompt_page(self._tables, self.trace._tables if self.trace else None)
+        return single_page(self._arch, self._labels, page | about)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from qkov.measures.tasks import explains_task
 from qkov.report.figures.graph import task_graph
-from qkov.report.gallery import LiveGallery
+from qkov.report.gallery import live_figure
 from qkov.report.markdown import listing
 from qkov.runtime.errors import QkovError
 
@@ -88,6 +88,4 @@ class Graph:
                 f"This graph misses by {self.summary['miss'].iloc[0]:.2f}, which is too far off to "
                 "draw. Give 12 different rows or more, or allow more edges=."
             )
-        gallery = LiveGallery()
-        gallery.add("graph", task_graph, self.tokens, self.nodes, self.edges, self.summary)
-        return gallery.figures["graph"]
+        return live_figure(task_graph, self.tokens, self.nodes, self.edges, self.summary)

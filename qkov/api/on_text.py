@@ -1,18 +1,19 @@
 """Calls that run the model on a text. Each checks its arguments before torch is imported."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from functools import cache, cached_property, partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from qkov.analyses.prompts.params import Encoded, require_difference
+from qkov.analyses.prompts.params import require_difference
+from qkov.analyses.prompts.trace.choice import Choice, checked_choice
 from qkov.api.activations import Activations
 from qkov.api.arguments import (
     OneHead,
-    Token,
-    first_token,
+    Tokens,
+    first_tokens,
     one_head,
     position_in,
     token_ids,
@@ -22,9 +23,11 @@ from qkov.api.change import Change, checked_change, shown_change
 from qkov.api.explanation import Explanation
 from qkov.api.input_notes import answer_notes, text_notes, warn_of
 from qkov.api.lookups import Lookups
+from qkov.api.trace import Asked, Trace, Tracer
 from qkov.circuits.arrays import Array
+from qkov.circuits.components import Neuron
 from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
-from qkov.engine.address import parse_address
+from qkov.engine.address import Span, parse_address
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 TextOrIds = str | Iterable[int]
 Texts = TextOrIds | Iterable[TextOrIds]
+Answer = Tokens | None  # one, or a set
 MOST_SEED = 2**32
 
 
@@ -172,40 +176,99 @@ class OnText(Lookups):
             warn_of(text_notes(self._vocabulary, one, more))
         return written if is_list else written[0]
 
-    def explain(
-        self,
-        text: TextOrIds,
-        answer: Token | None = None,
-        versus: Token | None = None,
-        change: Change = None,
-        effects: bool = True,
-    ) -> Explanation:
-        """What pushes the answer, by default the likeliest token, and what it depends on.
+    def _answers(self, answer: Answer, versus: Answer, key: str) -> tuple[list[int], list[int]]:
+        answers = first_tokens(self._vocabulary, answer, "answer")
+        rivals = first_tokens(self._vocabulary, versus, "versus")
+        require_difference(self._vocabulary, answers, rivals, key)
+        return answers, rivals
 
-        Of an answer of several tokens, the first is explained, with a warning. Effects take most
-        of the time.
-        """
-        ids = Encoded(
-            text=self._ids(text),
-            answer=first_token(self._vocabulary, answer, "answer"),
-            contrast=[],
-            versus=first_token(self._vocabulary, versus, "versus"),
-        )
-        require_difference(self._vocabulary, ids.answer, ids.versus, "explain")
-        changes = checked_change(change)
-        from qkov.api.predicting import explain
-
-        tables = self._runner.call(changes, explain, ids, effects)
-        probability = self._next_token_probability(ids.text)
-        notes = [
-            *text_notes(self._vocabulary, text, tables["summary"]["answer"].iloc[0]),
+    def _input_notes(self, text: TextOrIds, answer: Answer, versus: Answer, top: str) -> list[str]:
+        """`top` is the answer that is explained."""
+        probability = self._next_token_probability(self._ids(text))
+        return [
+            *text_notes(self._vocabulary, text, top),
             *answer_notes(self._vocabulary, answer, "answer", probability),
             *answer_notes(self._vocabulary, versus, "versus", probability),
         ]
+
+    def _tracer(
+        self, text: TextOrIds, answer: Answer, versus: Answer, target: str | None, change: Change
+    ) -> Tracer:
+        ids = self._ids(text)
+        answers, rivals = self._answers(answer, versus, "trace")
+        neuron = None
+        if target:
+            part, position = address = parse_address(target, "target")
+            if not isinstance(part, Neuron) or isinstance(position, Span) or answers or rivals:
+                raise QkovError(
+                    f"target is {target!r:.60}, but must be a neuron on one token, such as "
+                    "MLP11N2627 or MLP11N2627@3. It takes the place of answer and versus."
+                )
+            neuron = part
+            ids = ids[: 1 + address.indices(len(ids), "target")[-1]]
+        return Tracer(self._runner, checked_change(change), Asked(ids, answers, rivals, neuron))
+
+    def _choice(self, ids: list[int], word: object, contrast: Texts | None) -> Choice:
+        is_none = contrast is None or (isinstance(contrast, Sized) and not len(contrast))
+        contrasts = [
+            one if isinstance(one, str) else token_ids(self._vocabulary, one, "contrast")
+            for one in ([] if is_none else _as_texts(contrast)[0])
+        ]
+        return checked_choice(self._vocabulary, ids, word, contrasts)
+
+    def trace(
+        self,
+        text: TextOrIds,
+        answer: Answer = None,
+        versus: Answer = None,
+        word: object = None,
+        contrast: Texts | None = None,
+        target: str | None = None,
+        change: Change = None,
+    ) -> Trace:
+        """The words that the answer rests on, and the heads that carry one of them to it.
+
+        `word` is a word's text, a position, or a span such as (2, 4). By default it is the one with
+        the largest drop, the last aside. `contrast` has your own replacements for it. `target` is a
+        neuron whose activation is traced in place of an answer.
+        """
+        tracer = self._tracer(text, answer, versus, target, change)
+        trace = tracer.trace(self._choice(tracer.asked.ids, word, contrast))
+        warn_of(self._input_notes(text, answer, versus, "".join(trace.answer[:1])))
+        return trace
+
+    def explain(
+        self,
+        text: TextOrIds,
+        answer: Answer = None,
+        versus: Answer = None,
+        change: Change = None,
+        effects: bool = True,
+        *,
+        trace: bool | None = None,
+        word: object = None,
+        contrast: Texts | None = None,
+    ) -> Explanation:
+        """The answer's trace, what pushes it, and what it depends on.
+
+        The answer is the likeliest token, the first of several, or a set. Effects and the trace
+        take most of the time, so with no effects there is by default no trace.
+        """
+        ids = self._ids(text)
+        answers, rivals = self._answers(answer, versus, "explain")
+        choice = self._choice(ids, word, contrast)
+        changes = checked_change(change)
+        from qkov.api.predicting import explain
+
+        tables = self._runner.call(changes, explain, ids, answers, rivals, effects)
+        notes = self._input_notes(text, answer, versus, tables["summary"]["answer"].iloc[0])
         warn_of(notes)
-        return Explanation(
-            self._arch, self._vocabulary.labels, tables, shown_change(changes), notes
-        )
+        if trace is None:
+            trace = bool(effects or choice.stretches or choice.contrasts)
+        tracer = Tracer(self._runner, changes, Asked(ids, answers, rivals, None))
+        traced = tracer.trace(choice) if trace else None
+        labels = self._vocabulary.labels
+        return Explanation(self._arch, labels, tables, shown_change(changes), notes, traced)
 
     def why(
         self,

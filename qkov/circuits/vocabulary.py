@@ -100,6 +100,12 @@ class Vocabulary:
         uses = Counter(texts)
         return [text if uses[text] == 1 else f"{text}#{token}" for token, text in enumerate(texts)]
 
+    @cached_property
+    def special(self) -> frozenset[int]:
+        """BOS, and the other tokens that stand for no text."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        return frozenset([*self.start, *(token for token in added if added[token].special)])
+
     def is_word(self, token: int) -> bool:
         """A space, and then only letters."""
         label = self.labels[token]

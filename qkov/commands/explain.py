@@ -66,9 +66,19 @@ def explain(
     ],
     model: ModelOption = None,
     answer: Annotated[
-        str | None, Option(help='The token to explain, such as " she". By default the likeliest.')
+        list[str] | None,
+        Option(help='A token such as " she"; by default the likeliest. Repeat it for a set.'),
     ] = None,
-    versus: Annotated[str | None, Option(help="Explain the answer's lead over this one.")] = None,
+    versus: Annotated[
+        list[str] | None, Option(help="Explain the answer's lead over this one, or these.")
+    ] = None,
+    word: Annotated[
+        str | None, Option(help="The word to trace, or @3 or @3:5. By default the strongest.")
+    ] = None,
+    contrast: Annotated[
+        list[str] | None, Option(help="Your own replacement for that word. Repeat it for more.")
+    ] = None,
+    trace: Annotated[bool, Option(help="Whether to trace the words, which takes longest.")] = True,
     change: Annotated[
         list[str] | None,
         Option(
@@ -79,7 +89,7 @@ def explain(
     as_json: Annotated[bool, Option("--json", help="Print every part, for scripts.")] = False,
     html: Annotated[Path | None, Option(help="Also write a page, as one file.")] = None,
 ) -> None:
-    """What a model predicts after any text, what pushes that, and what it depends on."""
+    """What a model predicts after any text, which words that rests on, and which parts."""
     if html and html.is_dir():
         raise QkovError(f"--html: {html} is a folder. Name a file, such as {html / 'page.html'}.")
     if text == "-":
@@ -87,7 +97,10 @@ def explain(
     if not text:
         raise QkovError("The text is empty. Give some, in quotes.")
     changes = _changes(change or [])
-    explanation = open_model(model).explain(text, answer, versus, changes)
+    answers, rivals = (some[0] if some and len(some) == 1 else some for some in (answer, versus))
+    explanation = open_model(model).explain(
+        text, answers, rivals, changes, trace=trace, word=word, contrast=contrast
+    )
     print(explanation.to_json() if as_json else explanation)
     if html:
         write_text(html, explanation.to_html())

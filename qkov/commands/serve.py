@@ -57,7 +57,7 @@ def serve(
         from qkov.server.app import application, run
 
         circuits = open_model(model)
-        circuits.explain([0, 1])  # so that the first visitor does not wait for it to load
+        circuits.explain([0, 1], trace=False)  # so that the first visitor does not wait for it
         app = application(circuits, proxies)
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/#live"
         print(f"Until Ctrl-C, {model_title(circuits._arch)} is live at {address}", flush=True)

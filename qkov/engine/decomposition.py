@@ -174,14 +174,30 @@ class Pushes(NamedTuple):
     direction: Float[Tensor, "1 d_model"]  # what is written along it is a push
 
 
-def logit_pushes(decomposition: Decomposition, token: int, versus: int | None = None) -> Pushes:
-    """The pushes on the centred logit of `token`, or on its lead over `versus`, before any cap."""
+def _as_one_token(decomposition: Decomposition, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """An unembedding and a bias that give this run's log of the tokens' summed exponentials.
+
+    Each token counts by its share of the set's probability. The shares' entropy joins the bias.
+    """
+    model = decomposition.model
+    unembeddings = model.weights.W_U.T[list(tokens)].float()
+    biases = model.weights.b_U[list(tokens)]
+    shares = (unembeddings @ model.norm(decomposition.recording.final[-1]) + biases).softmax(0)
+    return shares @ unembeddings, shares @ biases + torch.special.entr(shares).sum()
+
+
+def logit_pushes(
+    decomposition: Decomposition, answers: Sequence[int], rivals: Sequence[int] = ()
+) -> Pushes:
+    """The pushes on the answers' centred logit, or on its lead over the rivals', before any cap."""
     arch = decomposition.model.arch
-    weights = decomposition.model.weights
     recording = decomposition.recording
-    unembedding = weights.W_U[:, token] - (0 if versus is None else weights.W_U[:, versus])
+    unembedding, bias = _as_one_token(decomposition, answers)
+    if rivals:
+        their_unembedding, their_bias = _as_one_token(decomposition, rivals)
+        unembedding, bias = unembedding - their_unembedding, bias - their_bias
     parts = {part: float(push) for part, push in decomposition.pushes(unembedding).items()}
-    parts[BIASES] += float(weights.b_U[token] - (0 if versus is None else weights.b_U[versus]))
+    parts[BIASES] += float(bias)
 
     direction = unembedding / decomposition.final_scale()
     attention = torch.zeros(arch.n_layers, arch.n_heads, len(recording.final))

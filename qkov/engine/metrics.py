@@ -49,20 +49,20 @@ class Metric:
 
 
 class LogOdds(Metric):
-    """One next token's log-odds, over all the others together."""
+    """The log-odds that the next token is one of these, and none of the others."""
 
-    def __init__(self, model: Model, token: int) -> None:
+    def __init__(self, model: Model, *tokens: int) -> None:
         self.model = model
-        self.token = token
+        self.tokens = torch.tensor(tokens)
 
     def linear(self, value: Stream) -> Scores:
         logits = self.model.logits(value[..., -1, :]).double()
-        is_token = torch.arange(logits.shape[-1]) == self.token
-        return logits[..., self.token] - logits.masked_fill(is_token, -torch.inf).logsumexp(-1)
+        others = logits.index_fill(-1, self.tokens, -torch.inf)
+        return logits[..., self.tokens].logsumexp(-1) - others.logsumexp(-1)
 
 
 class LogProbability(LogOdds):
-    """One next token's log-probability. That flattens near 0, so its linear form is log-odds."""
+    """These tokens' log-probability. That flattens near 0, so its linear form is log-odds."""
 
     def from_linear(self, linear: Scores) -> Scores:
         return logsigmoid(linear)
@@ -101,9 +101,8 @@ class LogitDifference(Metric):
         return self.model.cap(normed @ self.unembeddings.T + self.biases, normed)
 
     def _of_logits(self, logits: Logits) -> Scores:
-        return (logits + self.only_answers).logsumexp(-1) - (logits + self.only_rivals).logsumexp(
-            -1
-        )
+        answers, rivals = logits + self.only_answers, logits + self.only_rivals
+        return answers.logsumexp(-1) - rivals.logsumexp(-1)
 
     def linear(self, value: Stream) -> Scores:
         return self._of_logits(self._logits(value))

@@ -55,6 +55,7 @@ class ModelRun:
     edits: Sequence[Edit] = ()
     cached_positions: Positions | None = None
     cache: KVCache | None = None
+    until: int | None = None  # the layer before which it stops, where a metric needs no later one
 
     @property
     def positions(self) -> Positions:
@@ -74,7 +75,12 @@ class ModelRun:
     def _recorded(self, embedding: Stream, sites: Sequence[Site], edits: Trial = ()) -> Recording:
         hooks = editing([*self.edits, *edits])
         return self.model.record_from(
-            embedding, *sites, positions=self.positions, cache=self.cache, hooks=hooks
+            embedding,
+            *sites,
+            positions=self.positions,
+            cache=self.cache,
+            hooks=hooks,
+            until=self.until,
         )
 
     @cached_property
@@ -156,7 +162,7 @@ class ModelRun:
     def _final_streams(self, trials: list[Trial], last_only: bool) -> Stream:
         """Of trials in the order of their starts. With `last_only`, other positions may be cut."""
         model = self.model
-        n_layers = model.arch.n_layers
+        n_layers = model.arch.n_layers if self.until is None else self.until
         starts = Counter(map(_start_of, trials))
         tried = [edit.in_trial(place) for place, trial in enumerate(trials) for edit in trial]
         # What joins from the recording has the run's own edits already.

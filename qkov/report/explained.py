@@ -1,6 +1,8 @@
 """An explanation's few rows that are worth reading, for a terminal or a notebook."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
+from html import escape
 from io import StringIO
 from itertools import groupby
 
@@ -45,24 +47,24 @@ def with_tokens(tables: Tables, kind: str, most: int) -> pd.DataFrame:
     return strongest_first(parts[is_strong & has_tokens], "push").head(most)
 
 
-def _tokens(tokens: Iterable[str]) -> str:
+def some_tokens(tokens: Iterable[str]) -> str:
     return " ".join(map(visible, list(tokens)[:TOKENS_SHOWN]))
 
 
-def _signed(values: "pd.Series[float]") -> "pd.Series[str]":
+def signed(values: "pd.Series[float]") -> "pd.Series[str]":
     return values.map("{:+z.2f}".format)
 
 
 def _numbers(parts: pd.DataFrame) -> pd.DataFrame:
     """An effect that is only an estimate is marked so."""
-    numbers = pd.DataFrame({"part": parts["component"], "push": _signed(parts["push"])})
+    numbers = pd.DataFrame({"part": parts["component"], "push": signed(parts["push"])})
     if parts["effect"].notna().any():
-        numbers["effect"] = parts["exact"].map({True: "", False: "~"}) + _signed(parts["effect"])
+        numbers["effect"] = parts["exact"].map({True: "", False: "~"}) + signed(parts["effect"])
     return numbers
 
 
 def _writes(parts: pd.DataFrame) -> dict[str, "pd.Series[str]"]:
-    tokens = {column: parts[column].map(_tokens) for column in ("raises", "lowers")}
+    tokens = {column: parts[column].map(some_tokens) for column in ("raises", "lowers")}
     return tokens | {"answer's rank": parts["answer_rank"].map("{:,.0f}".format)}
 
 
@@ -118,16 +120,28 @@ def _titled_table(title: str, rows: pd.DataFrame) -> Group:
     return Group(Text(title), table)
 
 
-def as_text(tables: Tables, change: Mapping[str, float | str]) -> str:
-    """The explanation as plain text. Tables of one kind stand side by side as far as they fit."""
-    text, answer, key = opening(tables, change)
+def tables_as_text(groups: Iterable[Mapping[str, pd.DataFrame]]) -> str:
+    """The tables of a group, by title, stand side by side as far as they fit."""
     page = StringIO()
     console = Console(file=page, width=WIDTH, color_system=None, force_jupyter=False)
-    for _, alike in groupby(shown_tables(tables).items(), key=lambda shown: "raises" in shown[1]):
-        console.print(Columns([_titled_table(*shown) for shown in alike], padding=(1, GUTTER)))
+    for group in filter(None, groups):
+        console.print(Columns([_titled_table(*one) for one in group.items()], padding=(1, GUTTER)))
         console.line()
-    console.print(Text(key))
-    return "\n".join([text, answer, "", *map(str.rstrip, page.getvalue().splitlines())])
+    return "\n".join(map(str.rstrip, page.getvalue().splitlines()))
+
+
+def table_as_html(title: str, rows: pd.DataFrame) -> str:
+    return (
+        '<div style="display:inline-block;vertical-align:top;margin:0 2em 1em 0">'
+        f"<b>{escape(title)}</b>{rows.to_html(index=False, border=0)}</div>"
+    )
+
+
+def as_text(tables: Tables, change: Mapping[str, float | str]) -> str:
+    text, answer, key = opening(tables, change)
+    kinds = groupby(shown_tables(tables).items(), key=lambda shown: "raises" in shown[1])
+    shown = tables_as_text(dict(alike) for _, alike in kinds)
+    return "\n".join([text, answer, "", shown, *textwrap.wrap(key, WIDTH)])
 
 
 def figure_data(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame, str]:

@@ -127,6 +127,14 @@ class Gallery:
                 path.unlink()
 
 
+def live_figure(draw: Callable[[Figure, *Data], None], *data: *Data) -> Figure:
+    """A figure to change or to save, which Jupyter shows without pyplot."""
+    with style.new_figure() as figure:
+        draw(figure, *data)
+    figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
+    return figure
+
+
 class LiveGallery(Gallery):
     """Keeps the figures themselves, and writes nothing."""
 
@@ -134,9 +142,5 @@ class LiveGallery(Gallery):
         self.figures: dict[str, Figure] = {}
 
     def add(self, name: str, draw: Callable[[Figure, *Data], None], *data: *Data) -> str:
-        with style.new_figure() as figure:
-            draw(figure, *data)
-        # So that Jupyter shows it without pyplot.
-        figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
-        self.figures[name] = figure
+        self.figures[name] = live_figure(draw, *data)
         return name

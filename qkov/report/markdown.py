@@ -96,11 +96,18 @@ def prose(text: str) -> str:
     return _without_markup(visible(text, spaces=False))
 
 
+def words_and_tokens(sentence: str) -> list[str]:
+    """In turn, of a sentence in which each quoted string is a token."""
+    parts = QUOTED.split(sentence)
+    parts[1::2] = map(json.loads, parts[1::2])
+    return parts
+
+
 def with_tokens(sentence: str) -> str:
-    """`prose` for a head's sentence, in which each quoted string is a token."""
-    parts = QUOTED.split(sentence)  # words and tokens in turn
+    """`prose` for such a sentence."""
+    parts = words_and_tokens(sentence)
     parts[::2] = map(_without_markup, parts[::2])
-    parts[1::2] = (code(json.loads(token)) for token in parts[1::2])
+    parts[1::2] = map(code, parts[1::2])
     return "".join(parts)
 
 

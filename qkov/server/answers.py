@@ -1,5 +1,7 @@
 """What the live page may ask, and the answers. Each is a call of the Python API."""
 
+from concurrent.futures import CancelledError
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -7,13 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from qkov.api import Circuits
 from qkov.api.arguments import one_head
 from qkov.api.change import Change, by_address, change_from_text
-from qkov.report.explorer.prompts import prompt_page
+from qkov.api.trace import Tracer
+from qkov.report.explorer.prompts import prompt_page, trace_page
 from qkov.report.explorer.values import JsObject, plain, rounded
 from qkov.runtime.errors import QkovError
 
 MOST_TOKENS = 256
 MOST_GENERATED = 100
 ATTENTION_DIGITS = 4
+REMEMBERED = 8  # predictions, whose words' drops are kept
 
 
 class Question(BaseModel):
@@ -21,6 +25,15 @@ class Question(BaseModel):
 
     text: str
     change: dict[str, str] = {}
+    _is_called_off: bool = False
+
+    def call_off(self) -> None:
+        """Its page has moved on."""
+        self._is_called_off = True
+
+    def stop_if_called_off(self) -> None:
+        if self._is_called_off:
+            raise CancelledError
 
     @property
     def changes(self) -> Change:
@@ -44,7 +57,9 @@ class Explain(Question):
     versus: str = ""
 
     def _page(self, circuits: Circuits, effects: bool) -> JsObject:
-        found = circuits.explain(self.text, self.answer, self.versus, self.changes, effects)
+        found = circuits.explain(
+            self.text, self.answer, self.versus, self.changes, effects, trace=False
+        )
         return prompt_page(found._tables) | {"notes": found.notes}
 
     def answer_from(self, circuits: Circuits) -> JsObject:
@@ -54,6 +69,35 @@ class Explain(Question):
 class Effects(Explain):
     def answer_from(self, circuits: Circuits) -> JsObject:
         return self._page(circuits, effects=True)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _tracer(circuits: Circuits, question: str) -> Tracer:
+    """Kept, so that the words are measured once, whichever of them is then traced."""
+    asked = Words.model_validate_json(question)
+    return circuits._tracer(asked.text, asked.answer, asked.versus, asked.target, asked.changes)
+
+
+class Words(Question):
+    answer: str = ""
+    versus: str = ""
+    target: str = ""
+
+    def tracer(self, circuits: Circuits) -> Tracer:
+        return _tracer(circuits, self.model_dump_json(include=set(Words.model_fields)))
+
+    def answer_from(self, circuits: Circuits) -> JsObject:
+        return trace_page(self.tracer(circuits).words(self.stop_if_called_off))
+
+
+class Trace(Words):
+    word: str = ""
+    contrast: list[str] = []
+
+    def answer_from(self, circuits: Circuits) -> JsObject:
+        tracer = self.tracer(circuits)
+        choice = circuits._choice(tracer.asked.ids, self.word, self.contrast)
+        return trace_page(tracer.trace(choice, self.stop_if_called_off)._tables)
 
 
 class Attention(Question):
@@ -89,4 +133,9 @@ class Generate(Question):
 
 # By route. A quick question never waits behind a slow one.
 QUICK: dict[str, type[Question]] = {"explain": Explain, "attention": Attention, "why": Why}
-SLOW: dict[str, type[Question]] = {"effects": Effects, "generate": Generate}
+SLOW: dict[str, type[Question]] = {
+    "words": Words,
+    "trace": Trace,
+    "effects": Effects,
+    "generate": Generate,
+}

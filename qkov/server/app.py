@@ -6,6 +6,7 @@ import socket
 import warnings
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -74,7 +75,9 @@ def _answering(circuits: Circuits, kind: type[Question], lane: ThreadPoolExecuto
         try:
             question = await _question(request, kind)
             question.check(circuits)
-            found = await asyncio.wrap_future(lane.submit(question.answer_from, circuits))
+            with ExitStack() as when_done:
+                when_done.callback(question.call_off)  # which ends a trace that nobody waits for
+                found = await asyncio.wrap_future(lane.submit(question.answer_from, circuits))
         except QkovError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         except (MemoryError, RuntimeError) as error:

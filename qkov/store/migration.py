@@ -46,6 +46,10 @@ LATER_TABLES: dict[str, dict[str, type]] = {
     },
     "graph/summary": {"task": str},
     "graph/left_out": {"task": str},
+    **{
+        f"prompts/{name}": {"prompt": str}
+        for name in ("trace", "words", "steps", "trace_mlps", "trace_neurons")
+    },
 }
 
 

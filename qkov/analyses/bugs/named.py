@@ -25,7 +25,7 @@ class PhraseRun(NamedTuple):
 def _run_phrase(model: Model, ids: list[int], source: int, outs: list[int]) -> PhraseRun:
     source_at = max(position for position, token in enumerate(ids) if token == source)
     decomposition = Decomposition(model, model.record(ids, *PUSH_SITES))
-    pushes = [logit_pushes(decomposition, out) for out in outs]
+    pushes = [logit_pushes(decomposition, [out]) for out in outs]
     return PhraseRun(ids[-1], source_at, decomposition, pushes)
 
 
@@ -82,5 +82,5 @@ def examine(name: str, case: Case, model: Model, factors: Factors) -> Iterator[R
                 "probability": float(p[out]),
             }
             yield NAMED.rows([which | row])
-        lead = logit_pushes(run.decomposition, token=outs[index], versus=outs[1 - index])
+        lead = logit_pushes(run.decomposition, [outs[index]], [outs[1 - index]])
         yield REPAIRS.rows([which | row for row in _repairs(lead, arch)])

@@ -1,13 +1,13 @@
 """Ranking every edge, so that each start of the ranking stays near the whole model.
 
 Gradients give a first ranking, as in EAP-IG (Hanna et al., arXiv 2403.17806). It judges each edge
-with all the others present, and so a search then mends it. Each step draws the graph's size anew,
-which is the idea of MAttr (arXiv 2609.25518).
+with all the others present, and so the engine's search then mends it.
 """
 
 import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import repeat
 
 import torch
@@ -18,6 +18,7 @@ from qkov.analyses.graph.run import GraphBatch, GraphRun, Plan
 from qkov.analyses.graph.wiring import EdgeScores, Ranking, Wiring
 from qkov.analyses.patching.measure import Batches
 from qkov.engine.line import midpoints
+from qkov.engine.search import Masks, MaskSearch, log_sizes, size_at
 from qkov.inputs.tasks import Row
 from qkov.measures.corpus import evenly_spread
 from qkov.runtime.progress import progress
@@ -37,12 +38,6 @@ STEPS_IN_A_ROUND = 10  # after which the edges in play are chosen again
 SMALLEST = 24
 LARGEST = 300
 LEARNING_RATE = 0.25
-SHARPEST = 2  # the scores' factor inside the sigmoid, which grows to this by half way
-# Of the steps. Later ones run whole edges, since a crowd of faint ones can stand in for a real one.
-SOFT_SHARE = 0.3
-GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples spread evenly, wherever they are cut off
-BISECTIONS = 30
-SATURATED = 20  # a sigmoid's argument, at which it is 0 or 1
 
 
 def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
@@ -92,39 +87,12 @@ def edge_gradients(
     return total
 
 
-def soft_top(scores: PerEdge, size: float) -> PerEdge:
-    """sigmoid(score - t), with t such that they sum to `size`. The gradient allows for t."""
-    fixed = scores.detach()
-    low = fixed.min() - SATURATED
-    high = fixed.max() + SATURATED
-    for _ in range(BISECTIONS):
-        threshold = (low + high) / 2
-        is_too_low = (fixed - threshold).sigmoid().sum() > size
-        low = torch.where(is_too_low, threshold, low)
-        high = torch.where(is_too_low, high, threshold)
-    masks = (fixed - threshold).sigmoid()
-    slopes = (masks * (1 - masks)).clamp(min=torch.finfo().tiny)
-    drift = (scores - fixed) @ slopes / slopes.sum()  # 0, with the threshold's gradient
-    return (scores - threshold - drift).sigmoid()
-
-
-def _hard_top(masks: PerEdge, size: float) -> PerEdge:
-    return torch.zeros_like(masks).index_fill(0, masks.topk(round(size)).indices, 1)
-
-
-def _size_at(step: int, n_in_play: int) -> float:
-    """Evenly spread on a log scale."""
-    largest = min(LARGEST, n_in_play / 2)
-    smallest = min(SMALLEST, largest / 8)
-    return float(smallest * (largest / smallest) ** (step * GOLDEN_RATIO % 1))
-
-
-def _miss_slopes(batch: GraphBatch, plan: Plan, places: Ranking, masks: PerEdge) -> PerEdge:
-    """Of the rows' summed distance from the whole model's leads. Adam needs no scale."""
+def _miss_gradient(batch: GraphBatch, plan: Plan, places: Ranking, masks: Masks) -> Masks:
+    """Of the rows' summed distance from the whole model's leads, for a graph of one size."""
     matrix = torch.zeros_like(plan.graph, dtype=torch.float32)
-    matrix.view(-1)[places] = masks
+    matrix.view(-1)[places] = masks[0]
     run = GraphRun(batch, plan, matrix, with_gradients=True)
-    return run.gradients((run.leads - batch.text_leads).sign()).masks.view(-1)[places]
+    return run.gradients((run.leads - batch.text_leads).sign()).masks.view(1, -1)[:, places]
 
 
 def _searched(
@@ -135,37 +103,19 @@ def _searched(
     steps: int,
     label: str,
 ) -> PerEdge:
-    """The candidates' mean scores over the later half of the steps.
-
-    The last step's would do worse: a few large edges keep crossing each size, to and fro.
-    """
-    scores = start.clone().requires_grad_()
-    optimiser = torch.optim.Adam([scores], lr=LEARNING_RATE)
+    search = MaskSearch(start, steps, LEARNING_RATE)
     generator = random.Random(0)
     to_come: list[int] = []
-    later_scores = torch.zeros_like(start)
     for step in progress(f"{label}: search", range(steps), "step"):
-        settled = min(1, 2 * step / steps)
         if step % STEPS_IN_A_ROUND == 0:
-            narrowed = (LAST_IN_PLAY / FIRST_IN_PLAY) ** settled
-            in_play = scores.argsort(descending=True)[: round(FIRST_IN_PLAY * narrowed)]
+            in_play = search.in_play(FIRST_IN_PLAY, LAST_IN_PLAY)
             plan = Plan(wiring, wiring.graph(candidates[in_play]))
         to_come = to_come or generator.sample(range(len(batches)), len(batches))
-        size = _size_at(step, len(in_play))
-        with torch.enable_grad():
-            masks = soft_top(scores[in_play] * SHARPEST**settled, size)
-        run_with = masks.detach() if step < SOFT_SHARE * steps else _hard_top(masks, size)
-        slopes = _miss_slopes(batches[to_come.pop()], plan, candidates[in_play], run_with)
-        optimiser.zero_grad()
-        masks.backward(slopes)
-        optimiser.step()
-        if step >= steps // 2:
-            later_scores += scores.detach()
-    return later_scores / (steps - steps // 2)
-
-
-def _log_sizes(scores: EdgeScores) -> EdgeScores:
-    return scores.abs().clamp(min=torch.finfo().tiny).log()
+        largest = min(LARGEST, len(in_play) / 2)
+        size = size_at(step, min(SMALLEST, largest / 8), largest)
+        batch = batches[to_come.pop()]
+        search.step(in_play, [size], partial(_miss_gradient, batch, plan, candidates[in_play]))
+    return search.scores
 
 
 def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: str) -> Ranking:
@@ -174,9 +124,9 @@ def rank_edges(wiring: Wiring, batches: Batches[GraphBatch], steps: int, label: 
         at_every_share = zip(
             progress(f"{label}: gradients", batches, "batch"), repeat(midpoints(LEAST_SHARES))
         )
-        return wiring.ranking(_log_sizes(edge_gradients(wiring, at_every_share, whole_change=True)))
+        return wiring.ranking(log_sizes(edge_gradients(wiring, at_every_share, whole_change=True)))
     between = between_texts(batches, f"{label}: gradients", BATCHES_BEFORE_A_SEARCH)
-    scores = _log_sizes(edge_gradients(wiring, between, whole_change=False))
+    scores = log_sizes(edge_gradients(wiring, between, whole_change=False))
     candidates = wiring.ranking(scores)[:FIRST_IN_PLAY]
     found = _searched(wiring, candidates, scores.view(-1)[candidates], batches, steps, label)
     scores += found.min() - scores.max() - 1  # the others follow, in their first order

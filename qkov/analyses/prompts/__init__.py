@@ -1,1 +1,1 @@
-"""Who pushed each prompt's answer: by head and by source position."""
+"""Each prompt's answer: the words that it rests on, and the parts that carry and push it."""

@@ -18,6 +18,7 @@ from qkov.store.table import Rows, Table, long_form
 
 PREDICTED = 10
 LENS_TOKENS = 5
+NAMED_OF_A_SET = 3
 
 
 def prediction_rows(model: Model, logits: Logits, k: int) -> pd.DataFrame:
@@ -27,15 +28,18 @@ def prediction_rows(model: Model, logits: Logits, k: int) -> pd.DataFrame:
     return pd.DataFrame({"token_id": ids, "token": labels, "probability": top.values.tolist()})
 
 
-def probability(prediction: Prediction, pieces: Sequence[int]) -> float | None:
-    """The product of theirs, in a model with no edits if there are several."""
-    if not pieces:
-        return None
-    logits = prediction.logits[None]
-    if len(pieces) > 1:
-        final = prediction.model([*prediction.ids, *pieces[:-1]])
-        logits = prediction.model.logits(final[-len(pieces) :]).double()
+def probability(prediction: Prediction, pieces: Sequence[int], firsts: list[int]) -> float | None:
+    """Of the set `firsts`, or of several pieces in turn, which is in a model with no edits."""
+    if len(pieces) < 2:
+        return float(prediction.logits.softmax(-1)[firsts].sum()) if firsts else None
+    final = prediction.model([*prediction.ids, *pieces[:-1]])
+    logits = prediction.model.logits(final[-len(pieces) :]).double()
     return float(logits.log_softmax(-1)[torch.arange(len(pieces)), list(pieces)].sum().exp())
+
+
+def _set_name(labels: list[str], tokens: list[int]) -> str | None:
+    names = [labels[token] for token in tokens[:NAMED_OF_A_SET]]
+    return "|".join([*names, "…"] if len(tokens) > len(names) else names) or None
 
 
 def attribution(prediction: Prediction) -> pd.DataFrame:
@@ -63,7 +67,7 @@ def _lens(prediction: Prediction) -> Iterator[dict[str, object]]:
         yield {
             "layer": layer,
             "rank": 1 + int((logits > logits[prediction.answer]).sum()),
-            "probability": float(logits.double().softmax(-1)[prediction.answer]),
+            "probability": float(logits.double().softmax(-1)[prediction.answers].sum()),
             "tokens": prediction_rows(model, logits, LENS_TOKENS)["token"].tolist(),
         }
 
@@ -73,16 +77,19 @@ def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, 
     vocabulary = model.vocabulary
     p = prediction.logits.softmax(-1)
     uncapped = model.uncapped_logits(model.norm(prediction.recording.final[-1])).double()
-    explained = uncapped[ids.answer[0]] - (uncapped[ids.versus[0]] if ids.versus else 0)
+    explained = uncapped[prediction.answers].logsumexp(0)
+    if prediction.rivals:
+        explained -= uncapped[prediction.rivals].logsumexp(0)
     cut_together = vocabulary.encode(prompt.text + (prompt.answer or ""))
     cut_apart = vocabulary.encode(prompt.text) + (ids.answer if prompt.answer else [])
     return {
         **prompt.model_dump(),
-        "answer": prompt.answer or vocabulary.labels[prediction.answer],
-        "probability": probability(prediction, ids.answer),
+        "answer": prompt.answer or _set_name(vocabulary.labels, prediction.answers),
+        "versus": prompt.versus or _set_name(vocabulary.labels, prediction.rivals),
+        "probability": probability(prediction, ids.answer, prediction.answers),
         "logit": float(prediction.logits[prediction.answer]),
         "contrast_probability": None,
-        "versus_probability": probability(prediction, ids.versus),
+        "versus_probability": probability(prediction, ids.versus, prediction.rivals),
         "explained": float(explained),
         "top_token": vocabulary.labels[int(p.argmax())],
         "top_probability": float(p.max()),
@@ -90,8 +97,11 @@ def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, 
     }
 
 
-def _token_rows(labels: list[str], ids: Encoded) -> Iterator[dict[str, object]]:
-    for part, sequence in vars(ids).items():
+def _token_rows(prediction: Prediction, ids: Encoded) -> Iterator[dict[str, object]]:
+    labels = prediction.model.vocabulary.labels
+    sets = {"answers": prediction.answers, "rivals": prediction.rivals}
+    parts = vars(ids) | {part: tokens for part, tokens in sets.items() if len(tokens) > 1}
+    for part, sequence in parts.items():
         for position, token in enumerate(sequence):
             yield {"part": part, "position": position, "token_id": token, "token": labels[token]}
 
@@ -101,12 +111,13 @@ def explanation(
 ) -> dict[Table, pd.DataFrame]:
     """With no means it has no effects, and takes a tenth of the time."""
     model = prediction.model
-    ids = replace(ids, answer=ids.answer or [prediction.answer])
+    versus = ids.versus or (prediction.rivals and [prediction.likeliest_of(prediction.rivals)])
+    ids = replace(ids, answer=ids.answer or [prediction.answer], versus=versus)
     found = ablations(prediction, means) if means else {}
     return {
         SUMMARY: pd.DataFrame([_summary(prediction, prompt, ids)]),
         ATTRIBUTION: attribution(prediction),
-        TOKENS: pd.DataFrame(_token_rows(model.vocabulary.labels, ids)),
+        TOKENS: pd.DataFrame(_token_rows(prediction, ids)),
         PREDICTIONS: prediction_rows(model, prediction.logits, PREDICTED),
         PARTS: pd.DataFrame(part_rows(prediction, found)),
         LENS: pd.DataFrame(_lens(prediction)),
@@ -115,3 +126,11 @@ def explanation(
 
 def named_rows(name: str, tables: dict[Table, pd.DataFrame]) -> list[Rows]:
     return [table.rows(rows.assign(prompt=name)) for table, rows in tables.items()]
+
+
+def as_stored(tables: dict[Table, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """One prompt's tables as the stage's would be read, by their names within prompts/."""
+    return {
+        rows.table.name.removeprefix("prompts/"): rows.data.drop_columns("prompt").to_pandas()
+        for rows in named_rows("", tables)
+    }

@@ -1,9 +1,13 @@
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
-from pydantic import RootModel, field_validator
+from pydantic import BeforeValidator, RootModel, StrictBool, field_validator
 
+from qkov.analyses.prompts.trace.choice import MOST_CONTRASTS, Choice, checked_choice
 from qkov.circuits.vocabulary import Vocabulary, quote
-from qkov.params.values import Section, Text
+from qkov.params.values import Section, Text, listed
+from qkov.params.values import text as text_value
 from qkov.runtime.errors import QkovError
 
 MOST_PROMPTS = 200
@@ -19,19 +23,15 @@ class Encoded:
     contrast: list[int]
     versus: list[int]
 
-    @property
-    def explained(self) -> tuple[int | None, int | None]:
-        """The first tokens of the answer and of `versus`."""
-        return next(iter(self.answer), None), next(iter(self.versus), None)
-
 
 def require_difference(
-    vocabulary: Vocabulary, answer: list[int], versus: list[int], key: str
+    vocabulary: Vocabulary, answers: list[int], rivals: list[int], key: str
 ) -> None:
-    if answer and versus[:1] == answer[:1]:
+    """Of their first tokens."""
+    if shared := [token for token in answers if token in rivals]:
         raise QkovError(
             f"{key}: answer and versus both begin with the token "
-            f"{quote(vocabulary.labels[answer[0]])}, so there is no difference to explain. "
+            f"{quote(vocabulary.labels[shared[0]])}, so there is no difference to explain. "
             "Move what they share to the end of the text."
         )
 
@@ -41,17 +41,27 @@ class Prompt(Section):
     answer: Text | None = None
     contrast: Text | None = None
     versus: Text | None = None
+    trace: StrictBool = True
+    word: Text | None = None
+    replacements: Annotated[
+        list[str], BeforeValidator(partial(listed, text_value, most=MOST_CONTRASTS))
+    ] = []
+
+    def choice(self, name: str, vocabulary: Vocabulary, ids: list[int]) -> Choice:
+        keys = (f"params.yaml: prompts.{name}.word", f"params.yaml: prompts.{name}.replacements")
+        return checked_choice(vocabulary, ids, self.word, self.replacements, keys)
 
     def encode(self, name: str, vocabulary: Vocabulary, context: int) -> Encoded:
         key = f"params.yaml: prompts.{name}"
         answer = vocabulary.pieces(self.answer) if self.answer else []
         versus = vocabulary.pieces(self.versus) if self.versus else []
-        require_difference(vocabulary, answer, versus, key)
+        require_difference(vocabulary, answer[:1], versus[:1], key)
         extra = max(1, len(answer), len(versus)) - 1  # all but an answer's last piece are run too
         text = vocabulary.prompt(self.text, context, f"{key}.text", extra)
         contrast = []
         if self.contrast:
             contrast = vocabulary.prompt(self.contrast, context, f"{key}.contrast", extra)
+        self.choice(name, vocabulary, text)
         return Encoded(text, answer, contrast, versus)
 
 

@@ -170,7 +170,7 @@ def part_rows(prediction: Prediction, effects: Mapping[Component, Ablation]) -> 
     sources = [rows[part].get("source") for part in strongest]
     read = [prediction.ids[source] if isinstance(source, int) else None for source in sources]
     tokens = tokens_along(
-        prediction.model, [directions[part] for part in strongest], [prediction.answer], read
+        prediction.model, [directions[part] for part in strongest], prediction.answers, read
     )
     written = dict(zip(strongest, tokens, strict=True))
     blank = dict.fromkeys(PARTS.columns) | NOTHING._asdict()

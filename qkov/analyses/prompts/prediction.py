@@ -1,5 +1,6 @@
 """One run of a text, perhaps with some parts changed, and the token that is to be explained."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from jaxtyping import Float
@@ -17,25 +18,30 @@ PREDICTION_SITES: tuple[Site, ...] = (*PUSH_SITES, "neurons")
 
 
 class Prediction:
-    def __init__(self, run: ModelRun, answer: int | None = None, versus: int | None = None) -> None:
-        """The run keeps PREDICTION_SITES. By default the answer is the likeliest but `versus`."""
+    def __init__(
+        self, run: ModelRun, answers: Sequence[int] = (), rivals: Sequence[int] = ()
+    ) -> None:
+        """The run keeps PREDICTION_SITES. By default the answer is the likeliest but the rivals."""
         self.run = run
         self.model = run.model
         self.recording = run.recording
         self.ids: list[int] = run.ids.tolist()
         self.decomposition = Decomposition(run.model, run.recording, edits=run.edits)
         self.logits: Logits = run.model.logits(run.recording.final[-1]).double()
-        if answer is None:
-            answer = next(top for top in self.logits.topk(2).indices.tolist() if top != versus)
-        self.answer: int = answer
-        self.versus = versus
+        self.rivals = list(rivals)
+        likeliest = self.logits.topk(1 + len(rivals)).indices.tolist()
+        self.answers = list(answers) or [next(top for top in likeliest if top not in rivals)]
+        self.answer = self.likeliest_of(self.answers)
+
+    def likeliest_of(self, tokens: list[int]) -> int:
+        return tokens[int(self.logits[tokens].argmax())]
 
     @property
     def metric(self) -> Metric:
-        """The answer's log-probability, or its lead over `versus`."""
-        if self.versus is None:
-            return LogProbability(self.model, self.answer)
-        return LogitDifference(self.model, [[self.answer]], [[self.versus]])
+        """The answers' log-probability, or their lead over the rivals."""
+        if not self.rivals:
+            return LogProbability(self.model, *self.answers)
+        return LogitDifference(self.model, [self.answers], [self.rivals])
 
     @cached_property
     def is_source(self) -> Mask:
@@ -52,7 +58,7 @@ class Prediction:
 
     @cached_property
     def pushes(self) -> Pushes:
-        return logit_pushes(self.decomposition, self.answer, self.versus)
+        return logit_pushes(self.decomposition, self.answers, self.rivals)
 
     @cached_property
     def neuron_pushes(self) -> dict[int, Float[Tensor, " d_mlp"]]:

@@ -37,7 +37,7 @@ TOKENS = Table(
     "How the model cuts each prompt.",
     {
         **PROMPT,
-        "part": (TEXT, "`text`, `answer`, `contrast` or `versus`"),
+        "part": (TEXT, "`text`, `answer`, `contrast` or `versus`. A set is `answers` or `rivals`"),
         "position": (INT, "The place in that part"),
         **token("token", "The token there"),
     },
@@ -101,5 +101,88 @@ LENS = Table(
         "rank": (INT, "Of the answer's first token, from 1"),
         "probability": (DOUBLE, "Its probability"),
         "tokens": (TEXTS, "The five likeliest"),
+    },
+)
+
+SPAN = {
+    "start": (INT, "Its first token's position"),
+    "end": (INT, "One past its last"),
+    "drop": (FLOAT, "The mean fall in the answer's log-odds, or its lead, when it is replaced"),
+}
+WRITTEN = {
+    "raises": (TEXTS, "On the last token: the tokens that it raises most, if they stand out"),
+    "lowers": (TEXTS, "The same for lowering"),
+    "answer_rank": PARTS.columns["answer_rank"],
+}
+WORDS = Table(
+    "prompts/words",
+    "Each word of a prompt, and how far the answer rests on it.",
+    {
+        **PROMPT,
+        "word": (TEXT, "A word, a number or a mark, with any space before it"),
+        **SPAN,
+        "exact": (BOOL, "Whether it was run. If not, `drop` is an estimate from gradients"),
+        "replacements": (TEXTS, "The words that were put in its place, the most fluent first"),
+    },
+)
+TRACE = Table(
+    "prompts/trace",
+    "The word of each prompt that was traced, and how well a few heads carry it.",
+    {
+        **PROMPT,
+        "tokens": (TEXTS, "The text's"),
+        "answer": (TEXTS, "The answer's first token, or a set of answers"),
+        "versus": (TEXTS, "The same for `versus`"),
+        "target": (TEXT, "In Python, a neuron whose activation is traced in place of an answer"),
+        "value": (FLOAT, "The answer's log-odds, its lead or that activation, on the text"),
+        "least_drop": (FLOAT, "From which a word is traced"),
+        "word": (TEXT, "The word or span"),
+        "chosen": (BOOL, "Whether you chose it or its replacements"),
+        **SPAN,
+        "replacements": (TEXTS, "The words that were put in its place, those held out first"),
+        "replaced_tokens": (TEXTS, "The tokens of the first of those"),
+        "verdict": (TEXT, "`carried`, `no few heads`, `no word`, `unsteady` or `last word`"),
+        "steps": (INT, "The fewest of the ranking that keep 0.9, or else all 16"),
+        "kept": (FLOAT, "The share of the drop that those give"),
+        "left": (FLOAT, "The share that remains when they alone are taken from a replacement"),
+        "searched": (INT, "The replacements that the steps were ranked on"),
+        "held_out": (INT, "Others, which give every share. With none, the same ones do"),
+    },
+)
+STEPS = Table(
+    "prompts/steps",
+    "The best 16 steps of each trace. A step is a head at a position after the word.",
+    {
+        **PROMPT,
+        "rank": (INT, "From 1"),
+        "component": (TEXT, "The head, such as L9H8"),
+        "position": (INT, "Where it stands"),
+        "source": (INT, "The position from which most of the change in its output comes"),
+        "attention": (FLOAT, "Its attention on that, in the text"),
+        "share": (FLOAT, "What it adds to `kept`, after the steps that rank above it"),
+        "kept": (FLOAT, "The share of the drop that the steps give, up to this one"),
+        "in_trace": (BOOL, "Whether the trace has it. None does unless the verdict is `carried`"),
+        **WRITTEN,
+    },
+)
+TRACE_MLPS = Table(
+    "prompts/trace_mlps",
+    "The six MLPs, each at one position, that the traced word acts through most by gradients.",
+    {
+        **PROMPT,
+        "component": (TEXT, "Its name"),
+        "position": (INT, "From the word on"),
+        "share": (FLOAT, "Of the drop, which is lost when it alone is taken from a replacement"),
+        "exact": (BOOL, "Whether that was run. If not, it is an estimate from gradients"),
+    },
+)
+TRACE_NEURONS = Table(
+    "prompts/trace_neurons",
+    "The same for six neurons. Their tokens are those of a positive activation.",
+    {
+        **TRACE_MLPS.columns,
+        "activation": (FLOAT, "There, in the text"),
+        "replaced_activation": (FLOAT, "Its mean there in the replacements"),
+        **WRITTEN,
     },
 )

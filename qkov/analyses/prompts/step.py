@@ -56,7 +56,7 @@ def strongest_step(prediction: Prediction, factors: Factors) -> dict[str, object
     labels = model.vocabulary.labels
     out = prediction.answer
     dest = prediction.ids[-1]
-    parts = logit_pushes(prediction.decomposition, out)
+    parts = logit_pushes(prediction.decomposition, [out])
 
     through_text = parts.by_source[..., sources]
     layer, number, place = torch.unravel_index(through_text.argmax(), through_text.shape)

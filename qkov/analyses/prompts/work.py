@@ -1,4 +1,4 @@
-"""For each prompt: what the model predicts, which parts push that, and which it depends on."""
+"""For each prompt: what the model predicts, which words that rests on, and which parts."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,6 +11,9 @@ from qkov.analyses.prompts.explanation import attribution, explanation, named_ro
 from qkov.analyses.prompts.params import Encoded, Prompt, PromptsParams, check_size
 from qkov.analyses.prompts.prediction import PREDICTION_SITES, Prediction
 from qkov.analyses.prompts.step import strongest_step
+from qkov.analyses.prompts.trace.drops import word_drops
+from qkov.analyses.prompts.trace.text import TracedText
+from qkov.analyses.prompts.trace.tracing import trace
 from qkov.circuits.factors import Factors
 from qkov.engine.baselines import Means
 from qkov.engine.run import ModelRun
@@ -28,15 +31,19 @@ def _explain(
     def run_of(text: list[int]) -> ModelRun:
         return ModelRun(model, torch.tensor(text), PREDICTION_SITES)
 
-    prediction = Prediction(run_of(ids.text), *ids.explained)
+    prediction = Prediction(run_of(ids.text), ids.answer[:1], ids.versus[:1])
     found = explanation(prediction, prompt, ids, means)
     if ids.contrast:
-        on_contrast = Prediction(run_of(ids.contrast), prediction.answer, prediction.versus)
-        answer = ids.answer or [prediction.answer]
-        found[schema.SUMMARY]["contrast_probability"] = probability(on_contrast, answer)
+        on_contrast = Prediction(run_of(ids.contrast), prediction.answers, prediction.rivals)
+        after_contrast = probability(on_contrast, ids.answer, prediction.answers)
+        found[schema.SUMMARY]["contrast_probability"] = after_contrast
         found[schema.CONTRAST_ATTRIBUTION] = attribution(on_contrast)
     if model.arch.n_layers and prediction.is_source.any():
         found[schema.SKIP_TRIGRAM] = pd.DataFrame([strongest_step(prediction, factors)])
+    if prompt.trace:
+        text = TracedText(model, ids.text, prediction.answers, prediction.rivals)
+        choice = prompt.choice(name, model.vocabulary, ids.text)
+        found |= trace(text, word_drops(text), choice).tables
     return named_rows(name, found)
 
 

@@ -20,6 +20,7 @@ from qkov.commands.comparing.rows import (
 from qkov.commands.comparing.snapshot import NEEDED, WORKSPACE, Snapshot
 from qkov.report.markdown import listing
 from qkov.report.tokens import visible
+from qkov.report.trace.tables import TRACE_TABLES
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import read_origin
 from qkov.store.stored import reading
@@ -105,7 +106,7 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
 
 def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
     in_both = set(a.table_files) & set(b.table_files)
-    others = sorted(in_both - set(DETAILED))
+    others = sorted(in_both - {*DETAILED, *(f"{table}.parquet" for table in TRACE_TABLES)})
     return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
 
 

@@ -1,13 +1,15 @@
-"""How each prompt's probability, and the pushes on its answer, changed."""
+"""How each prompt's probability, its trace and the pushes on its answer changed."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import pandas as pd
 
 from qkov.commands.comparing.heads import Kinship
 from qkov.commands.comparing.snapshot import Snapshot
+from qkov.commands.comparing.traces import TraceChange, trace_change
+from qkov.report.trace.tables import TRACE_TABLES, stored_traces
 from qkov.store.run import head_names, records
 
 PROMPT_TABLES = ("prompts/summary", "prompts/attribution", "prompts/tokens")
@@ -36,6 +38,7 @@ class PromptChange:
     a: PromptSummary | None  # None if only the other run has the prompt
     b: PromptSummary | None
     edited: list[str] = field(default_factory=list)  # which of FIELDS
+    trace: TraceChange | None = None
     # name, a, b, moved: those that moved, the largest move first
     pushes: pd.DataFrame = field(default_factory=pd.DataFrame)
     skipped: str = ""  # why pushes are not compared
@@ -49,7 +52,7 @@ class PromptChange:
         if self.a is None or self.b is None:
             return True
         was_renamed = self.a.prompt != self.b.prompt
-        if was_renamed or self.edited or self.skipped or not self.pushes.empty:
+        if was_renamed or self.edited or self.skipped or self.trace or not self.pushes.empty:
             return True
         return any(_probability_moved(self.a, self.b, column) for column in PROBABILITIES)
 
@@ -72,6 +75,7 @@ class _Prompts:
         attribution = run.table("prompts/attribution")
         components = _component_names(attribution, one_by_one=by_head)
         self.pushes = attribution.groupby(["prompt", components])["push"].sum()
+        self.traces = stored_traces(run.table) if run.has(*TRACE_TABLES) else {}
         tokens = run.table("prompts/tokens")
         is_answer = tokens["part"].isin(["answer", "versus"])
         self._first_tokens = tokens[is_answer & (tokens["position"] == 0)]
@@ -89,17 +93,19 @@ def _moved_pushes(before: "pd.Series[float]", after: "pd.Series[float]") -> pd.D
 
 
 def _change(
-    in_a: _Prompts, in_b: _Prompts, old: PromptSummary, new: PromptSummary, same_model: bool
+    in_a: _Prompts, in_b: _Prompts, old: PromptSummary, new: PromptSummary, kin: Kinship
 ) -> PromptChange:
     name = new.prompt
     edited = [key for key in FIELDS if getattr(old, key) != getattr(new, key)]
     edit_moves_pushes = any(key != "contrast" for key in edited)
-    if edit_moves_pushes and not same_model:
-        return PromptChange(name, old, new, edited, skipped="the model and the prompt both differ")
+    trace = trace_change(in_a.traces.get(old.prompt), in_b.traces.get(name), kin.heads_correspond)
+    change = PromptChange(name, old, new, edited, trace)
+    if edit_moves_pushes and not kin.same_model:
+        return replace(change, skipped="the model and the prompt both differ")
     if in_a.explained(old.prompt) != in_b.explained(name):
-        return PromptChange(name, old, new, edited, skipped="they are on different tokens")
+        return replace(change, skipped="they are on different tokens")
     pushes = _moved_pushes(in_a.pushes.loc[old.prompt], in_b.pushes.loc[name])
-    return PromptChange(name, old, new, edited, pushes)
+    return replace(change, pushes=pushes)
 
 
 def _renamed(old: PromptSummary, candidates: list[PromptSummary]) -> PromptSummary | None:
@@ -112,7 +118,7 @@ def compare_prompts(a: Snapshot, b: Snapshot, kin: Kinship) -> list[PromptChange
     in_a = _Prompts(a, by_head=kin.heads_correspond)
     in_b = _Prompts(b, by_head=kin.heads_correspond)
     changes = [
-        _change(in_a, in_b, old, in_b.by_name[name], kin.same_model)
+        _change(in_a, in_b, old, in_b.by_name[name], kin)
         for name, old in in_a.by_name.items()
         if name in in_b.by_name
     ]
@@ -124,5 +130,5 @@ def compare_prompts(a: Snapshot, b: Snapshot, kin: Kinship) -> list[PromptChange
             changes.append(PromptChange(old.prompt, a=old, b=None))
         else:
             only_in_b.remove(twin)
-            changes.append(_change(in_a, in_b, old, twin, kin.same_model))
+            changes.append(_change(in_a, in_b, old, twin, kin))
     return changes + [PromptChange(new.prompt, a=None, b=new) for new in only_in_b]

@@ -172,10 +172,12 @@ class Model:
         positions: Positions | None = None,
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
+        until: int | None = None,
     ) -> Recording:
         kept = Recorded()
-        final = self.run_from(0, embedding, positions, cache, **kept.recorders(sites, hooks or {}))
-        del kept.stream[self.arch.n_layers :]  # which is the final one
+        recorders = kept.recorders(sites, hooks or {})
+        final = self.run_from(0, embedding, positions, cache, until, **recorders)
+        del kept.stream[-1:]  # which is the final one
         return Recording(**vars(kept), embedding=embedding, final=final)
 
     # From the final stream to predictions

@@ -4,10 +4,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from qkov.measures.traces import Verdict
 from qkov.report import explained
 from qkov.report.explained import Tables
+from qkov.report.explorer.figures import figure_shapes
 from qkov.report.explorer.values import JsObject, plain, rounded
+from qkov.report.figures.graph.trace import trace_drawing
+from qkov.report.markdown import words_and_tokens
 from qkov.report.tokens import visible
+from qkov.report.trace.sentence import estimates_note, sentence
+from qkov.report.trace.tables import TraceTables, stored_traces
 from qkov.store.run import Run
 
 SENTENCES = ("prompt", "text", "contrast")  # the columns that hold the user's words
@@ -53,7 +59,21 @@ def _parts(tables: Tables) -> JsObject:
     }
 
 
-def prompt_page(tables: Tables) -> JsObject:
+def trace_page(tables: TraceTables) -> JsObject:
+    """Its sentence is a list of words and tokens in turn."""
+    is_drawn = tables.summary.verdict == Verdict.CARRIED
+    return {
+        "summary": plain(tables.trace)[0],
+        "sentence": words_and_tokens(sentence(tables)),
+        "estimates": estimates_note(tables),
+        "words": plain(tables.words.assign(shade=tables.shades)),
+        "steps": plain(tables.steps),
+        "mattering": plain(tables.mattering),
+        "figure": figure_shapes(trace_drawing(tables)) if is_drawn else None,
+    }
+
+
+def prompt_page(tables: Tables, trace: TraceTables | None = None) -> JsObject:
     tokens = {part: rows.tolist() for part, rows in tables["tokens"].groupby("part")["token"]}
     on_text = tables["attribution"]
     totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
@@ -65,6 +85,7 @@ def prompt_page(tables: Tables) -> JsObject:
         "parts": _parts(tables),
         "predictions": plain(tables["predictions"]),
         "lens": plain(tables["lens"]),
+        "trace": trace_page(trace) if trace else None,
     }
     if "contrast" in tokens:
         page["contrast"] = _grids(tables["contrast_attribution"], len(tokens["contrast"]))
@@ -73,6 +94,7 @@ def prompt_page(tables: Tables) -> JsObject:
 
 def prompt_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
     tables = {name: run.table(f"prompts/{name}") for name in TABLES}
+    traces = stored_traces(run.table)
     for number, prompt in enumerate(tables["summary"]["prompt"]):
         own = {name: rows[rows["prompt"] == prompt] for name, rows in tables.items()}
-        yield f"prompt-{number}", prompt_page(own)
+        yield f"prompt-{number}", prompt_page(own, traces.get(prompt))

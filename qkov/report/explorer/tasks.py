@@ -5,9 +5,9 @@ from itertools import filterfalse
 
 import pandas as pd
 
+from qkov.report.explorer.figures import figure_shapes
 from qkov.report.explorer.values import JsObject, plain, rounded, with_visible
 from qkov.report.figures.graph.drawing import graph_drawing
-from qkov.report.figures.graph.shapes import Line, Shape
 from qkov.report.ordering import strongest_first
 from qkov.report.sections.tasks import (
     TaskGraph,
@@ -27,22 +27,6 @@ PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
 
 
-def _shape(shape: Shape) -> JsObject:
-    """With y downward, as in SVG."""
-    if isinstance(shape, Line):
-        points = rounded([(x, -y) for x, y in shape.points], digits=1)
-        return {**shape._asdict(), "points": points, "width": round(shape.width, 2)}
-    return {**shape._asdict(), "x": round(shape.x, 1), "y": round(-shape.baseline, 1)}
-
-
-def _figure(graph: TaskGraph) -> JsObject:
-    left, bottom, right, top, shapes = graph_drawing(*graph)
-    return {
-        "view": rounded([left, -top, right - left, top - bottom], digits=1),
-        "shapes": [_shape(shape) for shape in shapes],
-    }
-
-
 def _graph_page(run: Run, task: str, graph: TaskGraph) -> JsObject:
     edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
     neurons = clear_neurons(task_rows(run, "graph/neurons", task))
@@ -54,7 +38,7 @@ def _graph_page(run: Run, task: str, graph: TaskGraph) -> JsObject:
     if has_failed(graph):
         return scores
     return scores | {
-        "figure": _figure(graph),
+        "figure": figure_shapes(graph_drawing(*graph)),
         "left_out": plain(task_rows(run, "graph/left_out", task)),
         "nodes": with_visible(graph.nodes[NODE_COLUMNS], "sentence"),
         "edges": plain(edges[["sender", "receiver", "input", "effect"]]),

@@ -70,3 +70,15 @@ def pushes_and_effects(
     right.set(xlabel="After layer", ylabel="Rank", yscale="log", title="Its rank on the way")
     right.locator_params(axis="x", integer=True)
     right.invert_yaxis()
+
+
+def patching_by_layer(figure: Figure, grid: pd.DataFrame, tokens: list[str], title: str) -> None:
+    """`grid` has a row for each layer, and a column for each position."""
+    axes = figure.subplots()
+    limit = max([1, *abs(grid.to_numpy()).ravel()])
+    image = axes.imshow(grid, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto", origin="lower")
+    names = [label(tokens[int(position)]) for position in grid.columns]
+    axes.set_xticks(range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(grid)), grid.index)
+    axes.set(xlabel="Token", ylabel="Layer", title=title)
+    figure.colorbar(image, label="Share of the drop")

@@ -1,15 +1,20 @@
-"""Probabilities and pushes on the user's prompts, and the bugs that a factored table must have."""
+"""Traces and pushes on the user's prompts, and the bugs that a factored table must have."""
 
 import pandas as pd
 
+from qkov.measures.traces import Verdict
+from qkov.report.figures.graph import trace_graph
 from qkov.report.figures.prompts import pushes
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
-from qkov.report.ordering import highest_first
+from qkov.report.ordering import highest_first, strongest_first
 from qkov.report.reliability import with_trust
+from qkov.report.trace.sentence import sentence
+from qkov.report.trace.tables import TraceTables, stored_traces
 from qkov.store.run import Run, records
 
 HEADS_SHOWN = 8
+WORDS_SHOWN = 4
 OTHER_COMPONENTS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
 
 HELPERS = 3  # components named as being in favour of the right answer
@@ -36,38 +41,55 @@ def _pushes_figure(run: Run, gallery: Gallery, prompt: str) -> str:
     return gallery.add(f"prompt_{slug(prompt)}", pushes, totals, by_source, text)
 
 
+def _traced(trace: TraceTables, gallery: Gallery, prompt: str) -> Values:
+    words = strongest_first(trace.words[trace.words["exact"]], "drop").head(WORDS_SHOWN)
+    return {
+        "sentence": sentence(trace),
+        "words": records(words.sort_values("start")),
+        "figure": gallery.add(f"trace_{slug(prompt)}", trace_graph, *trace),
+    }
+
+
 def worked(run: Run, gallery: Gallery) -> Values:
-    """The prompt whose probability owes most to one skip-trigram that the tables also show."""
+    """A prompt with a trace, whose probability owes most to a skip-trigram that the tables show."""
+    traces = stored_traces(run.table)
+    carried = [name for name, one in traces.items() if one.summary.verdict == Verdict.CARRIED]
     steps = with_trust(run, run.table("prompts/skip_trigram"))
     steps = steps.assign(
+        is_carried=steps["prompt"].isin(carried),
         owed=steps["probability"] - steps["probability_without"],
         in_tables=steps["qk"] > steps["qk_others"],
     )
     helpful = steps[steps["owed"] > 0]
     if helpful.empty:
         return {"step": None}
-    best_last = helpful.sort_values(["in_tables", "owed"], kind="stable")
+    best_last = helpful.sort_values(["is_carried", "in_tables", "owed"], kind="stable")
     step = records(best_last)[-1]
     summary = run.table("prompts/summary")
     (prompt,) = records(summary[summary["prompt"] == step.prompt])
-    return {"step": step, "prompt": prompt, "figure": _pushes_figure(run, gallery, step.prompt)}
+    return {
+        "step": step,
+        "prompt": prompt,
+        "trace": _traced(traces[step.prompt], gallery, step.prompt) if step.is_carried else None,
+        "figure": _pushes_figure(run, gallery, step.prompt),
+    }
+
+
+def _carried_word(trace: TraceTables) -> Values:
+    """The traced word, if its drop is large enough, and the first heads that carry it."""
+    summary = trace.summary
+    is_traced = summary.verdict in (Verdict.CARRIED, Verdict.NO_FEW_HEADS)
+    heads = trace.steps.loc[trace.steps["in_trace"], "component"].unique().tolist()
+    return {"word": summary.word if is_traced else None, "heads": heads, "kept": summary.kept}
 
 
 def prompts(run: Run, _: Gallery) -> Values:
     summary = run.table("prompts/summary")
-    attribution = run.table("prompts/attribution").query("component in ('head', 'mlp')")
-    names = attribution["name"].fillna(
-        "MLP" + attribution["layer"].astype("Int64").astype("string")
-    )
-    by_part = (
-        attribution.assign(name=names).groupby(["prompt", "name"], as_index=False)[["push"]].sum()
-    )
-    leaders = by_part.sort_values("push", kind="stable").groupby("prompt").tail(1)
     answer_tokens = run.table("prompts/tokens").query("part == 'answer'")
     probabilities = summary.set_index("prompt")["probability"].to_dict()
     return {
         "prompts": records(summary),
-        "leaders": {head.prompt: head for head in records(leaders)},
+        "traces": {name: _carried_word(one) for name, one in stored_traces(run.table).items()},
         "several_tokens": (answer_tokens["position"] > 0).any(),
         "metrics": {"p": probabilities} if probabilities else {},
     }

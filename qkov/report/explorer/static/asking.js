@@ -7,6 +7,7 @@ async function ask(route, question, signal) {
   const headers = { "Content-Type": "application/json" };
   const request = { method: "POST", headers, body: JSON.stringify(question), signal };
   const response = await fetch(`api/${route}`, request).catch(() => {
+    signal.throwIfAborted();
     throw new Error(STOPPED);
   });
   if (!response.ok) throw new Error(await response.text());

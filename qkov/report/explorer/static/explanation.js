@@ -10,10 +10,10 @@ const partEffect = ({ effect, exact }) =>
   effect === null ? "…" : `${exact ? "" : "≈"}${signed(effect)}`;
 
 /** What is pushed, and what falls. */
-function measured({ tokens }) {
-  const answer = code(visible(tokens.answer[0]));
+function measured({ summary, tokens }) {
+  const answer = code(visible(tokens.answers ? summary.answer : tokens.answer[0]));
   if (!tokens.versus) return ["the logit of ", answer];
-  return ["the lead of ", answer, " over ", code(visible(tokens.versus[0]))];
+  return ["the lead of ", answer, " over ", code(visible(tokens.rivals ? summary.versus : tokens.versus[0]))];
 }
 
 function finding({ summary, parts }) {
@@ -107,6 +107,7 @@ function strongParts(page, { partControl }) {
 /** `options` has the `head` to show first and the `placeOf` each, and the live page's controls. */
 function explanation(page, options) {
   return [
+    page.trace && [traceBlocks(page.trace), el("h2", {}, "The parts")],
     finding(page),
     el("div", { class: "cards" }, predictionsCard(page, options), lensCard(page), totalsCard(page)),
     strongParts(page, options),

@@ -2,8 +2,6 @@
 "use strict";
 
 const NODE_NAME = /^(L\d+H\d+|MLP\d+)$/;
-const LEAST_SCALE = 1.1; // pixels to a point of the figure; in less room, it scrolls
-const MOST_SCALE = 1.45;
 const FIRST_NEURONS = 10; // before "Show more"
 
 /** A head has a page of its own, and an MLP a row on its task's. */
@@ -11,44 +9,23 @@ function nodePlace(task, name) {
   return findHead(name) ? { head: name } : { task, node: name };
 }
 
-function figureLine({ points, colour, width, fill, dashes }) {
-  return svg(fill === "none" ? "polyline" : "polygon", {
-    points: points.join(" "),
-    fill,
-    stroke: colour,
-    "stroke-width": width,
-    "stroke-dasharray": dashes.join(" ") || "none",
-  });
-}
-
-function figureText(task, { text, x, y, size, colour, bold, centred }) {
-  const style = `fill:${colour};font-size:${size}px;font-weight:${bold ? 700 : 400}`;
-  const look = { x, y, style, "text-anchor": centred ? "middle" : "start" };
+function graphText(task, shape) {
+  const { text, bold } = shape;
   const linkTo = (name, child) => svg("a", { href: address(nodePlace(task.task, name)) }, child);
   const isNode = (name) => task.graph.nodes.some(({ node }) => node === name);
   if (bold && NODE_NAME.test(text) && isNode(text)) {
     const { sentence } = task.graph.nodes.find(({ node }) => node === text);
-    const anchor = linkTo(text, svg("text", look, text));
+    const anchor = linkTo(text, figureText(shape, text));
     anchor.prepend(svg("title", {}, sentence));
     return anchor;
   }
   const pieces = text.split(/(L\d+H\d+)/);
-  return svg("text", look, pieces.map((piece) => (isNode(piece) ? linkTo(piece, piece) : piece)));
+  return figureText(shape, pieces.map((piece) => (isNode(piece) ? linkTo(piece, piece) : piece)));
 }
 
 function graphFigure(task) {
-  const { view, shapes } = task.graph.figure;
-  const width = view[2];
-  const picture = svg("svg", {
-    viewBox: view.join(" "),
-    role: "group",
-    "aria-label": "The graph. The tables below give its nodes and edges.",
-    style: `min-width:${LEAST_SCALE * width}px;max-width:${MOST_SCALE * width}px`,
-  }, shapes.map((shape) => (shape.points ? figureLine(shape) : figureText(task, shape))));
-  return [
-    el("p", { class: "note narrow-only" }, "Scroll the figure sideways to see all of it."),
-    withArrows(el("div", { id: "figure", class: "scroll" }, picture)),
-  ];
+  const description = "The graph. The tables below give its nodes and edges.";
+  return drawnFigure(task.graph.figure, description, (shape) => graphText(task, shape));
 }
 
 /** "a, b and c", with heads as links. */

@@ -2,7 +2,7 @@
 "use strict";
 
 const FIRST_TEXT = "When John and Mary went to the shops, John gave the bag to";
-const PAUSE = 300; // in milliseconds: after the last key, and again before the slow effects
+const PAUSE = 300; // in milliseconds, after the last key
 const AS_TYPED = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 const NO_POSITIONS = { dest: "", source: "", against: "" };
 
@@ -42,7 +42,7 @@ function textForm(state) {
   const submit = (event) => {
     event?.preventDefault();
     clearTimeout(timer);
-    const positions = text.value === state.get("live") ? {} : NO_POSITIONS;
+    const positions = text.value === state.get("live") ? {} : { ...NO_POSITIONS, ...NO_CHOICE };
     const tokens = { answer: unmarked(answer.value), versus: unmarked(versus.value) };
     if (form.isConnected) state.run({ live: text.value, ...tokens, ...positions });
   };
@@ -85,8 +85,17 @@ function writer(state) {
   return block;
 }
 
-/** Predictions, pushes and attention come first, and the effects when they are ready. */
-function showExplanation(results, attention, state) {
+function openStep(attention, state, step) {
+  state.set(stepValues(step));
+  const menu = document.querySelector("select#head");
+  menu.value = step.component;
+  menu.onchange();
+  attention.scrollIntoView();
+  attention.focus({ preventScroll: true });
+}
+
+/** Predictions, pushes and attention are ready first, then the trace, and then the effects. */
+function showExplanation({ traced, results, attention }, state) {
   const options = {
     placeOf: (head) => state.placeWith({ head }),
     partControl: (part, list) => partSwitch(state, part, list),
@@ -100,24 +109,28 @@ function showExplanation(results, attention, state) {
     },
   };
   attention.load(() => {});
+  traced.load(() => {});
+  const clear = () => [attention, traced].forEach((box) => redraw(box));
   results.load(async (ask) => {
     results.classList.add("outdated");
+    traced.classList.add("outdated");
     const question = { ...state.question(), answer: state.get("answer"), versus: state.get("versus") };
     if (!question.text) {
-      redraw(attention);
+      clear();
       return redraw(results, note("Type some text."));
     }
     const quick = await ask("explain", question).catch((error) => {
-      if (error.message !== STOPPED) redraw(attention);
+      if (error.message !== STOPPED && error.name !== "AbortError") clear();
       throw error;
     });
     state.explained = quick.summary.answer;
     redraw(results,
+      el("h2", {}, "The parts"),
       el("p", { id: "cut", class: "entries" }, quick.tokens.text.map(tokenNamed)),
       el("div", { id: "notes", role: "status" }, quick.notes.map((text) => warning(text))),
       explanation(quick, { ...options, head: findHead(state.get("head")) }));
     results.classList.remove("outdated");
-    await new Promise((resolve) => setTimeout(resolve, PAUSE));
+    await showTrace(traced, state, question, (step) => openStep(attention, state, step));
     const whole = await ask("effects", question);
     results.querySelector("#sentence").replaceWith(finding(whole));
     redraw(results.querySelector("#parts"), [...strongParts(whole, options).children]);
@@ -141,14 +154,15 @@ function livePage(place) {
   const form = textForm(state);
   const chips = el("div", { id: "changes", class: "controls" });
   const results = loadingBox({ id: "results" });
-  const attention = loadingBox({ id: "attention-of-head" });
+  const traced = loadingBox({ id: "trace" });
+  const attention = loadingBox({ id: "attention-of-head", tabindex: -1 });
   const written = writer(state);
   function refresh() {
     form.showTokens();
     redraw(chips, changeChips(state));
-    showExplanation(results, attention, state);
+    showExplanation({ traced, results, attention }, state);
     written.refresh();
   }
   refresh();
-  return ["Live", form, run.layers && changeForm(state), chips, results, attention, written];
+  return ["Live", form, run.layers && changeForm(state), chips, traced, results, attention, written];
 }

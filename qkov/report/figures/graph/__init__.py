@@ -1,4 +1,4 @@
-"""A task's graph: the example's tokens along the bottom, and the layers upward."""
+"""A task's graph, or a trace: the tokens along the bottom, and the layers upward."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from qkov.report.figures.graph.drawing import graph_drawing
-from qkov.report.figures.graph.shapes import FONT, NONE, Lettering, Line
+from qkov.report.figures.graph.shapes import FONT, NONE, Drawing, Lettering, Line
+from qkov.report.figures.graph.trace import trace_drawing
+from qkov.report.trace.tables import TraceTables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,15 +52,8 @@ def _draw_text(axes: Axes, text: Lettering, order: int) -> None:
     )
 
 
-def task_graph(
-    figure: Figure,
-    tokens: pd.DataFrame,
-    nodes: pd.DataFrame,
-    edges: pd.DataFrame,
-    summary: pd.DataFrame,
-) -> None:
-    """From one task's rows of the graph stage's tables."""
-    left, bottom, right, top, shapes = graph_drawing(tokens, nodes, edges, summary)
+def _paint(figure: Figure, drawing: Drawing) -> None:
+    left, bottom, right, top, shapes = drawing
     figure.set_size_inches((right - left) / POINTS_IN_AN_INCH, (top - bottom) / POINTS_IN_AN_INCH)
     figure.set_dpi(DPI)
     axes = figure.subplots()
@@ -70,3 +65,19 @@ def task_graph(
             _draw_line(axes, shape, order)
         else:
             _draw_text(axes, shape, order)
+
+
+def task_graph(
+    figure: Figure,
+    tokens: pd.DataFrame,
+    nodes: pd.DataFrame,
+    edges: pd.DataFrame,
+    summary: pd.DataFrame,
+) -> None:
+    """From one task's rows of the graph stage's tables."""
+    _paint(figure, graph_drawing(tokens, nodes, edges, summary))
+
+
+def trace_graph(figure: Figure, *tables: pd.DataFrame) -> None:
+    """From one prompt's `TraceTables`."""
+    _paint(figure, trace_drawing(TraceTables(*tables)))

@@ -1,7 +1,8 @@
-"""A task's graph as plain shapes: choose the parts, place them, route the links, add the key."""
+"""A graph as plain shapes: choose the parts, place them, route the links, add the key."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -29,6 +30,13 @@ KEY_Y = -32
 CAPTION_Y = -48
 
 Inputs = dict[tuple[Box, str], list[tuple[list[XY], float]]]  # each link's corners and width
+
+
+class Wording(NamedTuple):
+    outcome: str  # in the top box
+    other_row: str  # the name of the tokens under the text's
+    links: dict[str, str]  # what a link into each input means
+    caption: str
 
 
 def _router(placed: Placed) -> Router:
@@ -64,7 +72,7 @@ def _readings(router: Router, placed: Placed) -> Iterator[Shape]:
         yield from looks.reading_line(looks.corners(route))
 
 
-def _tokens(placed: Placed) -> Iterator[Shape]:
+def _tokens(placed: Placed, other_row: str) -> Iterator[Shape]:
     used = {box.position for box in placed.boxes}
     used |= {box.source for box in placed.boxes if box.source is not None}
     embedding = next(rect for box, rect in placed.boxes.items() if box.kind == EMBEDDING)
@@ -79,7 +87,7 @@ def _tokens(placed: Placed) -> Iterator[Shape]:
     leftmost_band = min(PITCH * rect.left for rect in placed.bands.values())
     x = min(PITCH * middle - first.width / 2, leftmost_band) - MARGIN_NAMES
     yield Lettering("text", x, looks.TOKEN_TOP / 2, SMALL_SIZE, FAINT, bold=True, centred=False)
-    yield Lettering("contrast", x, looks.CONTRAST_Y, SMALL_SIZE, FAINT, bold=True, centred=False)
+    yield Lettering(other_row, x, looks.CONTRAST_Y, SMALL_SIZE, FAINT, bold=True, centred=False)
 
 
 def _extent(shapes: list[Shape]) -> tuple[float, float, float]:
@@ -96,20 +104,16 @@ def _extent(shapes: list[Shape]) -> tuple[float, float, float]:
     return min(xs), max(xs), max(ys)
 
 
-def graph_drawing(
-    tokens: pd.DataFrame, nodes: pd.DataFrame, edges: pd.DataFrame, summary: pd.DataFrame
-) -> Drawing:
-    (task,) = records(summary)
-    boxes = boxes_of(tokens, nodes)
-    links = links_of(boxes, edges)
-    outcome = f"{label(task.answer)} over {label(task.versus)}"
+def drawing(tokens: pd.DataFrame, boxes: list[Box], links: list[Link], wording: Wording) -> Drawing:
+    """`tokens` has a position, a token and a contrast. The boxes go from the bottom up."""
+    outcome = wording.outcome
     labels = {box: box_label(box, outcome if box.kind == LOGITS else box.reads) for box in boxes}
     placed = place(labels, links, shown_tokens(tokens, boxes))
 
     router = _router(placed)
     inputs = _routed_links(router, placed, links)
     readings = list(_readings(router, placed))
-    shapes = [*_tokens(placed), *readings]
+    shapes = [*_tokens(placed, wording.other_row), *readings]
     for (_, into), paths in reversed(inputs.items()):  # the strongest in front
         shapes += looks.link_lines(paths, into)
     for box, rect in placed.boxes.items():
@@ -120,7 +124,19 @@ def graph_drawing(
     left, right, top = _extent(shapes)
     shapes += looks.layer_axis(left, top)
     right = max(right, left + LEAST_WIDTH)
-    caption = looks.caption(task, nodes, edges, boxes, links)
-    lines = looks.paragraph(caption, left, CAPTION_Y, right - left)
-    shapes += [*looks.key_samples(links, bool(readings), left, KEY_Y), *lines]
+    lines = looks.paragraph(wording.caption, left, CAPTION_Y, right - left)
+    shapes += [*looks.key_samples(wording.links, bool(readings), left, KEY_Y), *lines]
     return Drawing(left - MARGIN, lines[-1].y - MARGIN, right + MARGIN, top + MARGIN, shapes)
+
+
+def graph_drawing(
+    tokens: pd.DataFrame, nodes: pd.DataFrame, edges: pd.DataFrame, summary: pd.DataFrame
+) -> Drawing:
+    """Of a task."""
+    (task,) = records(summary)
+    boxes = boxes_of(tokens, nodes)
+    links = links_of(boxes, edges)
+    outcome = f"{label(task.answer)} over {label(task.versus)}"
+    caption = looks.caption(task, nodes, edges, boxes, links)
+    wording = Wording(outcome, "contrast", looks.link_meanings(links), caption)
+    return drawing(tokens, boxes, links, wording)

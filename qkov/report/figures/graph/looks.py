@@ -112,7 +112,9 @@ def box_shapes(box: Box, rect: Rect, label: Label) -> Iterator[Shape]:
     yield Line(edge, colour, 1.0, fill, dashes=(4.0, 2.0) if box.opposes else ())
     for text in label.texts:
         yield text._replace(
-            x=text.x + (left + right) / 2, y=text.y + (top + bottom + label.height) / 2
+            x=text.x + (left + right) / 2,
+            y=text.y + (top + bottom + label.height) / 2,
+            position=box.position,
         )
 
 
@@ -172,12 +174,15 @@ class Summary(Protocol):
     versus: str
 
 
-def key_samples(links: list[Link], has_readers: bool, x: float, y: float) -> Iterator[Shape]:
-    """A line of samples, for the kinds of link that the figure has."""
+def link_meanings(links: list[Link]) -> dict[str, str]:
+    """For the kinds of link that a task's figure has."""
     inputs = {link.input for link in links}
-    meanings: dict[str | None, str] = {
-        into: f"into {name}" for into, name in INPUT_NAMES.items() if into in inputs
-    }
+    return {into: f"into {name}" for into, name in INPUT_NAMES.items() if into in inputs}
+
+
+def key_samples(links: dict[str, str], has_readers: bool, x: float, y: float) -> Iterator[Shape]:
+    """A line of samples. `links` has what a link into each input means."""
+    meanings: dict[str | None, str] = dict(links.items())
     if has_readers:
         meanings[None] = "the token that heads read"
     for into, meaning in meanings.items():

@@ -45,10 +45,11 @@ class Link(NamedTuple):
 
 
 def mlp_layer(name: str) -> int | None:
-    return int(name.removeprefix("MLP")) if name.startswith("MLP") else None
+    """An MLP's, or its neuron's."""
+    return int(name.removeprefix("MLP").partition("N")[0]) if name.startswith("MLP") else None
 
 
-def _depth(name: str) -> float:
+def depth_of(name: str) -> float:
     layer = mlp_layer(name)
     return int(name[1 : name.index("H")]) if layer is None else layer + AFTER_HEADS
 
@@ -74,7 +75,7 @@ def _box(nodes: pd.DataFrame) -> Box:
         kind="heads" if mlp_layer(first.node) is None else "mlps",
         names=tuple(nodes["node"]),
         position=int(first.position),
-        depth=float(np.average(nodes["node"].map(_depth), weights=weights)),
+        depth=float(np.average(nodes["node"].map(depth_of), weights=weights)),
         effects=tuple(nodes["position_effect"]),
         opposes=bool(nodes["helps"].eq(False).all()),
         source=int(first.source) if has_source else None,

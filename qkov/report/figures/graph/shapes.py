@@ -34,6 +34,7 @@ class Lettering(NamedTuple):
     colour: str = INK
     bold: bool = False
     centred: bool = True  # or it starts at x
+    position: int | None = None  # in the text, of the box that it stands in
 
     @property
     def baseline(self) -> float:
