@@ -18,6 +18,7 @@ from benchmarks import (
     selfrank,
     tables,
     topk,
+    traces,
     whole_run,
 )
 from benchmarks.hardware import describe
@@ -36,6 +37,7 @@ ROWS = {
     "patching": patching.lines,
     "graphs": graphs.lines,
     "live": live.lines,
+    "traces": traces.lines,
     "prompt": prompt_edit.lines,
     "scale": scale.lines,
     "vocabulary": scale.large_vocabulary,

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from typing import Any
@@ -26,26 +27,33 @@ MOST_SECONDS = {"command": 15, "first": 1, "effects": 5}
 REPEATS = 3
 
 
-def _ask(port: int, route: str) -> Any:
+def ask(port: int, route: str, **question: str) -> Any:
     connection = HTTPConnection("127.0.0.1", port)
-    connection.request("POST", f"/api/{route}", json.dumps({"text": TEXT}))
+    connection.request("POST", f"/api/{route}", json.dumps(question))
     with connection.getresponse() as response:
         return json.load(response)
 
 
-def _served() -> dict[str, Measured]:
+@contextmanager
+def serving() -> Iterator[tuple[int, psutil.Process]]:
+    """The server's port, and its process."""
     words = [*QKOV, "serve", "--port", "0", "--no-browser"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
             (port,) = re.findall(r":(\d+)/", server.stdout.readline())
-            timings = {
-                name: timed(partial(_ask, int(port), route), REPEATS)
-                for name, route in {"first": "explain", "effects": "effects"}.items()
-            }
-            memory = psutil.Process(server.pid).memory_info().rss
+            yield int(port), psutil.Process(server.pid)
         finally:
             server.kill()
+
+
+def _served() -> dict[str, Measured]:
+    with serving() as (port, server):
+        timings = {
+            name: timed(partial(ask, port, route, text=TEXT), REPEATS)
+            for name, route in {"first": "explain", "effects": "effects"}.items()
+        }
+        memory = server.memory_info().rss
     return {name: Measured(seconds, memory, page) for name, (seconds, page) in timings.items()}
 
 
@@ -53,7 +61,7 @@ def lines(quick: bool) -> Iterator[Line]:
     if quick:
         yield Line("qkov explain", PEER, Measured(), None, "faster", None, note="no quick size")
         return
-    ours = command([*QKOV, "explain", TEXT, "--json"])
+    ours = command([*QKOV, "explain", TEXT, "--json", "--no-trace"])
     script = [sys.executable, "-m", "benchmarks.bare_explain", str(MODEL), TEXT]
     peer = command(script, PYTHONPATH=str(ROOT))
     theirs = json.loads(peer.answer.splitlines()[-1])
@@ -67,7 +75,7 @@ def lines(quick: bool) -> Iterator[Line]:
         return Line(work, PEER, own, other, "faster", None, agrees, note)
 
     printed = json.loads(ours.answer)
-    work = f"qkov explain, {len(printed['tokens'])} tokens"
+    work = f"explain --no-trace, {len(printed['tokens'])} tokens"
     yield line(work, "command", ours, peer, printed["probability"], printed["parts"])
     titles = {"first": "Server: pushes, attention", "effects": "Server: effects"}
     for name, served in _served().items():

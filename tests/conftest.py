@@ -158,6 +158,20 @@ def tiny(once):
     return build
 
 
+@pytest.fixture(scope="session")
+def traced(once, tiny):
+    """tiny-2l's outputs for a prompt with a story, one with none, and one that is not traced."""
+
+    def fill(folder):
+        text = {"text": "law fire horse stone tree gold law fire horse"}
+        prompts = {"a": text | {"word": "stone"}, "idle": text | {"word": "tree"}}
+        prompts["plain"] = text | {"trace": False}
+        shutil.copytree(tiny(2), folder, dirs_exist_ok=True)
+        run_stages(folder, ["prompts", "report", "explorer"], {"prompts": prompts})
+
+    return once("traced", fill)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk torch's and transformers' objects again
 

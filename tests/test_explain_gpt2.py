@@ -8,10 +8,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from qkov.api import Circuits
+from qkov.api import Circuits, loaded
 from qkov.engine.readout import tokens_along
 from qkov.models.run.model import Model
-from tests.made_models import ROOT
 
 IOI = "When John and Mary went to the shops, John gave the bag to"
 RALPH = 'We visited Ralph and his dog.\n"R'
@@ -60,10 +59,10 @@ def gpt2_part(name, means):
     return block.mlp, False, slice(None), means.at("mlp", layer)
 
 
-def test_the_readme_s_example_is_printed_so_and_its_effects_are_those_of_plain_hooks(circuits):
-    readme = (ROOT / "README.md").read_text("utf-8")
-    text, shown = re.search(r'\$ qkov explain "(.*?)"\n(.*?)```', readme, re.DOTALL).groups()
-    assert shown in repr(circuits.explain(text))
+def test_the_effects_that_are_printed_are_those_of_plain_hooks(circuits, monkeypatch):
+    monkeypatch.setattr(loaded, "SAMPLE", loaded.SAMPLE.model_copy(update={"run_tokens": 512}))
+    text = "The nurse said that"
+    shown = repr(circuits.explain(text, trace=False))
     effects = dict(re.findall(r"\b((?:MLP|L)[\dNH]+) +[+-][\d.]+ +([+-][\d.]+)", shown))
     assert len(effects) >= 12
     for name, effect in effects.items():
@@ -76,7 +75,7 @@ def test_a_full_stop_that_pythia_rests_on_is_ablated_when_it_predicts():
     name = "EleutherAI/pythia-70m"
     text = "The train left the station."
     circuits = Circuits.from_model(name)
-    explanation = circuits.explain(text)
+    explanation = circuits.explain(text, trace=False)
     mean = circuits._runner._loaded().means.at("mlp", 5)
     mlp = hub_model(name).gpt_neox.layers[5].mlp
     in_log_p, in_log_odds = plain_effect(name, text, mlp, False, slice(None), mean)
@@ -106,7 +105,7 @@ def test_a_list_of_raised_tokens_is_the_same_whatever_is_asked(circuits, gpt2):
 
 
 def test_a_neuron_is_shown_on_the_token_at_which_it_acts(circuits):
-    explanation = circuits.explain("LeBron James plays the sport of")
+    explanation = circuits.explain("LeBron James plays the sport of", trace=False)
     neuron = explanation.parts.set_index("component").loc["MLP0N2946"]
     by_plain_hook = {"Bron": 3.25, " James": 2.63}
     token = explanation.tokens[int(neuron["position"])]

@@ -27,7 +27,7 @@ from qkov.measures.distances import attention_from_positions
 from qkov.measures.resting import RestingRule
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
-from tests.projects import ROOT, by_head, call, run_stages, table
+from tests.projects import ROOT, by_head, call, params_of, run_stages, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 
@@ -54,7 +54,9 @@ def prompts(gpt2, corpus):
         "prompts.split": {"text": "It is per", "answer": "fect"},
         "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
     }
-    with patch.object(parts, "MOST_RUNS", 0):  # no test here reads an effect
+    names = [*params_of("prompts").root, "milk", "split", "two"]
+    more |= {f"prompts.{name}.trace": False for name in names}
+    with patch.object(parts, "MOST_RUNS", 0):  # no test here reads an effect or a trace
         run_stages(gpt2, ["prompts"], more)
     return table(gpt2, "prompts/summary").set_index("prompt")
 

@@ -1,7 +1,6 @@
 """What is said of a head, against the model itself and against the evidence on its page."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ from qkov.measures.corpus import Corpus
 from qkov.measures.description import load_description
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
-from tests.projects import by_head, figures_unpainted, params_of, run_stages, table
+from tests.projects import by_head, params_of, table
 
 
 def held_out(folder):
@@ -185,11 +184,9 @@ def test_typical_passages_are_weaker_than_the_strongest(tiny):
     assert peaks("typical_passages").max() < peaks("passages").min()
 
 
-@figures_unpainted()
-def test_the_worked_step_is_cut_in_the_running_model(tiny, tmp_path):
+def test_the_worked_step_is_cut_in_the_running_model(traced):
     text = "law fire horse stone tree gold law fire horse"
-    folder = shutil.copytree(tiny(2), tmp_path / "copy")
-    run_stages(folder, ["prompts", "report"], {"prompts": {"a": {"text": text}}})
+    folder = traced
     step = table(folder, "prompts/skip_trigram").iloc[0]
     assert (step["source"], step["out"]) == (" stone", " stone")  # the likeliest token
     model = Model.load(folder / "data/factor")
@@ -203,7 +200,7 @@ def test_the_worked_step_is_cut_in_the_running_model(tiny, tmp_path):
         float(p[model.vocabulary.one(" stone", "")]), abs=1e-5
     )
     report = (folder / "reports/report.md").read_text("utf-8")
-    assert f"goes from {step['probability']:.2f} to {step['probability_cut']:.2f}" in report
+    assert f"can respond, leaves {step['probability_cut']:.4f}" in report
 
 
 def test_typical_passages_come_from_the_middling_windows_and_not_the_first(tiny):

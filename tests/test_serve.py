@@ -262,6 +262,34 @@ def test_a_lesson_from_typing_to_generating_and_its_address(page, server, circui
     expect(page.locator("h1")).to_have_text("L1H2")
 
 
+@pytest.mark.parametrize("press", [by_mouse, by_keyboard])
+def test_any_word_or_span_is_traced_and_a_step_opens_its_attention(page, server, circuits, press):
+    def expect_trace(**choice):
+        kept = circuits.trace(TEXT, **choice).kept
+        expect(page.locator("#story")).to_contain_text(f"{kept:.0%} of what")
+
+    open_live(page, server)
+    stone = circuits.tokens(TEXT).index(" stone")
+    press(page, f"#word-{stone + 1}")
+    expect(page.locator("#story")).to_contain_text("tree is not traced")
+    press(page, f"#word-{stone}")
+    expect(page.locator("#story")).to_contain_text("of what stone gives")
+    expect_trace(word=stone)
+    press(page, "#trace-steps a >> nth=0")
+    expect(page.locator("#score")).to_contain_text("L1H1 gives ␣stone")
+
+    page.locator("#contrast").fill("xyzzy")
+    press(page, "#retrace")
+    expect(page.locator("#trace [role=alert]")).to_contain_text("as many tokens")
+    page.locator("#contrast").fill("king, water")
+    press(page, "#retrace")
+    expect(page.locator("#replacements .token")).to_have_text(["␣king", "␣water"])
+    page.reload()
+    expect_trace(word=stone, contrast=["king", "water"])
+    page.locator(f"#word-{stone + 1}").click(modifiers=["Shift"])
+    expect(page.locator("#story")).to_contain_text("of what stone tree gives")
+
+
 def test_a_slow_answer_blocks_nothing_and_a_late_one_overwrites_nothing(page, server, circuits):
     held = []
     page.route("**/api/effects", lambda route: held.append(route))

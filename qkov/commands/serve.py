@@ -54,10 +54,13 @@ def serve(
     proxies = [_host_name(host) for host in allow_host or []]
     with _listener(port) as listener:
         from qkov.api.explanation import model_title
+        from qkov.report.figures.graph.shapes import text_width
         from qkov.server.app import application, run
 
         circuits = open_model(model)
-        circuits.explain([0, 1], trace=False)  # so that the first visitor does not wait for it
+        # So that the first visitor waits neither for the model nor for the figures' font.
+        circuits.explain([0, 1])
+        text_width(LOOPBACK, size=1)
         app = application(circuits, proxies)
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/#live"
         print(f"Until Ctrl-C, {model_title(circuits._arch)} is live at {address}", flush=True)

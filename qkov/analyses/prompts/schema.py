@@ -159,7 +159,10 @@ STEPS = Table(
         "position": (INT, "Where it stands"),
         "source": (INT, "The position from which most of the change in its output comes"),
         "attention": (FLOAT, "Its attention on that, in the text"),
-        "share": (FLOAT, "What it adds to `kept`, after the steps that rank above it"),
+        "share": (
+            FLOAT,
+            "What the trace's `kept` loses without it. For a later step, what it adds",
+        ),
         "kept": (FLOAT, "The share of the drop that the steps give, up to this one"),
         "in_trace": (BOOL, "Whether the trace has it. None does unless the verdict is `carried`"),
         **WRITTEN,

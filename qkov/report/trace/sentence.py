@@ -15,6 +15,7 @@ MOST_NAMED = 3  # words, heads, or members of a set
 MOST_RELAYS = 2
 NEAR_THE_LARGEST = 1 / 3  # of the largest drop, for another word to be named
 SLIGHT = 0.2  # of the least drop that is traced, from which a word counts a little
+STOOD_IN_FOR = 0.5  # of the drop, which is left without the trace's steps
 RAISED = 50  # the answer is among so many of the tokens that a head raises most
 
 Summary = Any  # the row of prompts/trace
@@ -61,13 +62,13 @@ def _rests_on(tables: TraceTables) -> str:
     largest = ""
     if earlier:
         top = earlier[0]
-        largest = f" Before that, the largest drop is {number(top.drop)}, for {_quoted(top.word)}."
-    last_word = f"its last word, {_quoted(last['word'].iloc[0])}," if last_counts else ""
-    if n_slight >= MOST_NAMED and last_counts:
-        return f"{what} rests on {last_word} and on {n_slight} others a little.{largest}"
+        which = "before the last that were run" if estimates_note(tables) else "before the last"
+        largest = (
+            f" Of the words {which}, {_quoted(top.word)} has the largest drop: {number(top.drop)}."
+        )
     if last_counts:
-        return f"{what} rests on {last_word} alone.{largest}"
-    largest = largest.replace("Before that", "Before the last")
+        rest = f"and on {n_slight} others a little" if n_slight >= MOST_NAMED else "alone"
+        return f"{what} rests on its last word, {_quoted(last['word'].iloc[0])}, {rest}.{largest}"
     if n_slight >= MOST_NAMED:
         return f"{what} rests on {n_slight} words a little, and on none much.{largest}"
     return f"{what} rests on no one word.{largest}"
@@ -78,10 +79,10 @@ def _verb(heads: Sequence[str], verb: str) -> str:
 
 
 def _groups(steps: pd.DataFrame) -> list[pd.DataFrame]:
-    """The first steps that help from each source to each position, the strongest group first."""
+    """The steps that help most from each source to each position, the strongest group first."""
     helping = steps[steps["share"] > 0].groupby(["position", "source"])
     groups = sorted((rows for _, rows in helping), key=lambda rows: -rows["share"].sum())
-    return [rows.head(MOST_NAMED) for rows in groups]
+    return [rows.nlargest(MOST_NAMED, "share") for rows in groups]
 
 
 def _relay(group: pd.DataFrame, tokens: Sequence[str]) -> str:
@@ -135,7 +136,9 @@ def _carriers(tables: TraceTables) -> str:
     else:
         they = f"With {counted(n_heads - len(named), 'more head')} they carry"
     gives = f"{number(summary.kept, '.0%')} of what {_quoted(summary.word)} gives"
-    without = f"Without {'it' if n_heads == 1 else 'them'}, {number(summary.left, '.0%')} is left."
+    others = ", so other heads carry it too" if summary.left >= STOOD_IN_FOR else ""
+    left = f"{number(summary.left, '.0%')} is left{others}"
+    without = f"Without {'it' if n_heads == 1 else 'them'}, {left}."
     return " ".join([*said, f"{they} {gives}, {_tested_on(summary)}.", without])
 
 

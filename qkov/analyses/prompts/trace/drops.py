@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from qkov.analyses.prompts.trace.replacements import draw_replacements
 from qkov.analyses.prompts.trace.text import PerRow, Replacement, TracedText
 from qkov.analyses.prompts.trace.words import Word
+from qkov.engine.edits import Edit, Spot
 from qkov.engine.effects import strongest
 
 DRAWN = 6  # replacements of each word
@@ -97,12 +99,24 @@ def measured_drops(text: TracedText, words: Sequence[Word], n_drawn: int) -> dic
 
 
 def _estimated_drops(text: TracedText) -> dict[Word, float]:
-    """To first order, if every head found the text's mean value in the place of a word's own."""
+    """To first order, if every head found the text's mean value in the place of a word's own.
+
+    The gradient is taken with all values half way to that mean. In the text itself it is near 0
+    wherever the model is sure.
+    """
     in_words = [position for word in text.words for position in range(word.start, word.end)]
+
+    def beyond_mean(values: Tensor) -> Tensor:
+        return values - values[..., in_words, :].mean(-2, keepdim=True)
+
+    halving = [
+        Edit(Spot("value", layer), lambda values: values - beyond_mean(values) / 2)
+        for layer in range(text.n_layers)
+    ]
+    edits = [edit.only_where(text.own.is_word[:, None]) for edit in halving]
     falls = torch.zeros(len(text.ids))
-    for value, gradient in text.own.gradients(text.metric, "value").values():
-        own_part = value - value[..., in_words, :].mean(-2, keepdim=True)
-        falls += (own_part * gradient).sum((0, 1, 3))
+    for (_, layer), half_way in text.own.gradients(text.metric, "value", edits=edits).items():
+        falls += (beyond_mean(text.own.recording.value[layer]) * half_way.gradient).sum((0, 1, 3))
     return {word: float(falls[word.start : word.end].sum()) for word in text.words}
 
 

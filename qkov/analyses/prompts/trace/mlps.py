@@ -23,6 +23,8 @@ from qkov.engine.run import JOINING_SITES, ModelRun
 LISTED = 6  # MLPs, and as many neurons
 RUN_TOKENS = 3000  # past which only the strongest of each kind are run
 LEAST_RUNS = 2
+ALWAYS_RUN = 4
+WORTH_RUNNING = 0.04  # of the drop: the estimate from which any other is run
 
 
 class Placed(NamedTuple):
@@ -82,7 +84,11 @@ def mlp_rows(
     n_runs = max(LEAST_RUNS, RUN_TOKENS // replaced.ids.numel())
     on_text = text.run_to_metric(text.tokens.expand_as(texts), positions, *JOINING_SITES)
     experiment = Experiment(on_text, partial(_taken, replaced), text.metric)
-    exact = measured([experiment], strongest(mlps, neurons)[:n_runs])
+    in_turn = strongest(mlps, neurons)[:n_runs]
+    large = [
+        one for one in in_turn[ALWAYS_RUN:] if abs(estimates[one]) >= WORTH_RUNNING * abs(drop)
+    ]
+    exact = measured([experiment], in_turn[:ALWAYS_RUN] + large)
 
     def row(placed: Placed) -> dict[str, object]:
         rise = exact[placed].effect if placed in exact else estimates[placed]

@@ -16,6 +16,7 @@ from qkov.analyses.prompts.trace.words import Word
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.engine.sampling import FEW_STARTS, TokenDrawer
 
+TEMPERATURE = 0.7  # at 1, many draws are rare tokens that no writer would put there
 SPARE = 3  # times as many beginnings of a longer word are drawn, since few of them go on well
 LONE_BYTE = re.compile(r"\\x[89a-f][0-9a-f]|<0x[89A-F][0-9A-F]>")  # as a label has it
 
@@ -48,11 +49,13 @@ def _looks(vocabulary: Vocabulary) -> tuple[NDArray[np.bool_], NDArray[np.int64]
     return np.array([label.startswith(" ") for label in vocabulary.labels]), kinds
 
 
-def _alike(vocabulary: Vocabulary, token: int, begins_word: bool) -> Bool[Tensor, " vocab"]:
+def _alike(
+    vocabulary: Vocabulary, token: int, begins_word: bool, is_ascii: bool
+) -> Bool[Tensor, " vocab"]:
     """The tokens that may take this one's place. Within a word, any letter may follow."""
     has_space, kinds = _looks(vocabulary)
-    is_any_letter = not begins_word and kinds[token] <= Kind.BYTE
-    is_same_kind = kinds <= Kind.BYTE if is_any_letter else kinds == kinds[token]
+    is_letter = kinds <= (Kind.SMALL if is_ascii else Kind.BYTE)
+    is_same_kind = is_letter if is_letter[token] and not begins_word else kinds == kinds[token]
     return torch.as_tensor(is_same_kind & (has_space == has_space[token]))
 
 
@@ -85,8 +88,9 @@ def _drawn(text: TracedText, word: Word, first_logits: Tensor, count: int) -> li
     for position in range(word.start, word.end):
         own = text.ids[position]
         logits = _next_logits(text, word, begun) if begun.numel() else first_logits[None]
-        extended = log_p[:, None] + logits.log_softmax(-1)
-        extended.masked_fill_(~_alike(vocabulary, own, position in starts), -torch.inf)
+        extended = log_p[:, None] + (logits / TEMPERATURE).log_softmax(-1)
+        is_alike = _alike(vocabulary, own, position in starts, word.text.isascii())
+        extended.masked_fill_(~is_alike, -torch.inf)
         if position + 1 in (*starts, word.end):  # a word ends here, and must not be the text's own
             start = max(start for start in starts if start <= position)
             is_own = (begun[:, start - word.start :] == text.tokens[:, start:position]).all(1)

@@ -28,7 +28,7 @@ RANKED = 16
 # The search has so many steps in play at first, and so many from half way on.
 FIRST_IN_PLAY = 80
 LAST_IN_PLAY = 40
-MOST_POSITIONS = 8  # that they stand on, each of which has to be run
+MOST_POSITIONS = 6  # that they stand on, each of which has to be run
 SMALLEST = 3
 LARGEST = 19
 TURNS = 6

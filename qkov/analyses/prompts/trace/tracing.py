@@ -110,17 +110,13 @@ def _carried(
     is_carried = curve[size - 1] >= LEAST_KEPT
 
     texts = text.with_replacements(word, held_out)
+    shares = [kept - before for before, kept in pairwise([0.0, *curve])]
+    # A relay adds nothing before its reader has come, so those of the trace are left out in turn.
+    if others := [runs.masks([*steps[:at], *steps[at + 1 : size]]) for at in range(size - 1)]:
+        shares[: size - 1] = [curve[size - 1] - kept for kept in runs.kept(torch.stack(others))]
     rows = [
-        role
-        | {
-            "rank": rank,
-            "kept": kept,
-            "share": kept - before,
-            "in_trace": is_carried and rank <= size,
-        }
-        for rank, role, (before, kept) in zip(
-            count(1), step_roles(text, texts, steps), pairwise([0.0, *curve])
-        )
+        role | {"rank": rank, "kept": kept, "share": share, "in_trace": is_carried and rank <= size}
+        for rank, role, kept, share in zip(count(1), step_roles(text, texts, steps), curve, shares)
     ]
     mlps, neurons = mlp_rows(text, word, texts, runs.drop)
     scores = {

@@ -76,7 +76,7 @@ function stepsCard({ summary, steps }, options) {
   ];
   return section("trace-steps", "Steps",
     table(["Head", "Stands on", "Reads", "Share", "Raises"], shown.map(cells)),
-    note("A share is what a step adds to those above it, as a part of the word's drop.",
+    note("A share is the part of the word's drop that these heads lose without that one.",
       options.openStep && " Choose a head to see where it looks, and why."));
 }
 

@@ -9,6 +9,7 @@ import pandas as pd
 from qkov.report.figures.graph.drawing import Wording, drawing
 from qkov.report.figures.graph.parts import (
     EMBEDDING,
+    LEAST_STRENGTH,
     LOGITS,
     Box,
     Link,
@@ -32,19 +33,22 @@ def _box(kind: str, rows: pd.DataFrame, **more: Any) -> Box:
         kind,
         names=tuple(rows["component"]),
         position=int(rows["position"].iloc[0]),
-        depth=float(depths.mean()),
+        depth=float(depths[rows["share"].abs().idxmax()]),
         effects=tuple(rows["share"]),
         opposes=bool((rows["share"] <= OPPOSES).all()),
         **more,
     )
 
 
-def _head_boxes(tables: TraceTables) -> Iterator[Box]:
+def _head_boxes(tables: TraceTables) -> list[Box]:
+    """Less those that are negligible, unless all are."""
+    boxes = []
     steps = tables.steps[tables.steps["in_trace"]]
     for _, group in steps.groupby(["position", "source", steps["share"] <= OPPOSES]):
         source = int(group["source"].iloc[0])
         reads = f"reads {label(tables.summary.tokens[source])} ({attention_range(group)})"
-        yield _box("heads", group, source=source, reads=reads)
+        boxes.append(_box("heads", group, source=source, reads=reads))
+    return [box for box in boxes if sum(map(abs, box.effects)) >= LEAST_STRENGTH] or boxes
 
 
 def _mlp_boxes(tables: TraceTables, heads: list[Box]) -> Iterator[Box]:
@@ -93,7 +97,7 @@ def _some(tokens: list[str]) -> str:
     return label(tokens[0]) + (f" and {len(tokens) - 1} more" if len(tokens) > 1 else "")
 
 
-def _wording(summary: Summary) -> Wording:
+def _wording(summary: Summary, n_undrawn: int) -> Wording:
     if pd.notna(summary.target):
         outcome = "its activation"
     else:
@@ -104,17 +108,18 @@ def _wording(summary: Summary) -> Wording:
     rows = rows if summary.held_out else "the replacements that chose them"
     caption = (
         f"The heads give {number(summary.kept, '.0%')} of the word's drop, on {rows}. Under a head "
-        "is what it adds to those that rank above it. Under an MLP or a neuron is what is lost "
-        "when it alone is taken from a replacement. An arrow follows a token's stream, and is not "
-        "a tested edge."
+        "is what they lose without it. Under an MLP or a neuron is what the whole model loses when "
+        "it is taken from a replacement. An arrow follows a token's stream, and is no tested edge."
     )
+    if n_undrawn:
+        caption += f" Not drawn: {counted(n_undrawn, 'weaker step')}."
     return Wording(outcome, "instead", {"": "the way that the word can take"}, caption)
 
 
 def trace_drawing(tables: TraceTables) -> Drawing:
     summary = tables.summary
     tokens = _tokens(summary)
-    heads = list(_head_boxes(tables))
+    heads = _head_boxes(tables)
     first_changed = int((tokens["token"] != tokens["contrast"]).argmax())
     top = summary.target if pd.notna(summary.target) else LOGITS
     boxes = [
@@ -122,5 +127,6 @@ def trace_drawing(tables: TraceTables) -> Drawing:
         *sorted([*heads, *_mlp_boxes(tables, heads)], key=lambda box: box.depth),
         Box(LOGITS, (top,), len(tokens) - 1, depth=np.inf),
     ]
+    n_undrawn = int(summary.steps) - sum(len(box.names) for box in heads)
     links = sorted(_links(boxes, summary), key=lambda link: -link.effect)
-    return drawing(tokens, boxes, links, _wording(summary))
+    return drawing(tokens, boxes, links, _wording(summary, n_undrawn))
