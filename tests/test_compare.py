@@ -170,7 +170,7 @@ def test_heads_of_other_models_are_not_compared(small, tmp_path, shown, shape, r
     assert re.search(f"Not compared: .*{reason}", text)
     assert all(word in text for word in ("Heads in B", "Bigrams", "all heads", "ralph"))
     assert not re.search(r"L\dH\d", text)
-    assert "No probability or push moved" in shown(other, other)
+    assert "No probability, push or trace moved" in shown(other, other)
 
 
 def test_scores_move_though_roles_was_not_rerun(small, scratch, shown):

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.graph.nodes import LAST, ByPlace, named_places, verdict
-from qkov.analyses.graph.search import soft_top, split
+from qkov.analyses.graph.search import split
 from qkov.analyses.graph.sentence import sentence
 from qkov.analyses.graph.wiring import Wiring
 from qkov.circuits.architecture import Architecture, Layer
 from qkov.circuits.components import End
+from qkov.engine.search import soft_top
 from qkov.inputs.tasks import Row
 
 LAYER = Layer(scale=1, window=8, mlp="plain")

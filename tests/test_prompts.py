@@ -22,7 +22,7 @@ def ids_of(folder, prompt, part):
 def test_pushes_sum_to_the_logit_and_pieces_multiply(small):
     totals = table(small, "prompts/attribution").groupby("prompt")["push"].sum()
     summary = table(small, "prompts/summary")
-    assert len(summary) == 5
+    assert len(summary) == 7
     for row in summary.itertuples():
         text, answer = (ids_of(small, row.prompt, part) for part in ("text", "answer"))
         logits = plain_logits(legacy_state(), text + answer)[len(text) - 1 : -1]

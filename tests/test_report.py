@@ -69,7 +69,9 @@ def test_the_sum_says_how_many_heads_it_has(scratch):
 
 @pytest.mark.slow
 def test_fifty_prompts_give_one_table_and_one_worked_example(scratch):
-    prompts = {f"p{n}": {"text": f"one of {n}", "answer": " the"} for n in range(50)}
+    prompts = {
+        f"p{n}": {"text": f"one of {n}", "answer": " the", "trace": n < 2} for n in range(50)
+    }
     before = report(scratch).count("\n#")
     text = report(run_stages(scratch, ["prompts", "report"], {"prompts": prompts}))
     assert (text.count("\n#"), len(re.findall(r"\n\| `p\d", text))) == (before, 50)

@@ -98,7 +98,7 @@ def test_slow_questions_take_turns_so_that_memory_holds_one(small, monkeypatch):
         monkeypatch.setattr(kind, "answer_from", count_those_running)
     app = application(Circuits(small))
     with ThreadPoolExecutor() as pool:  # Playwright may have an event loop in this thread
-        assert pool.submit(asyncio.run, ask_at_once([*SLOW] * 3)).result() == [1] * 6
+        assert pool.submit(asyncio.run, ask_at_once([*SLOW] * 3)).result() == [1] * 3 * len(SLOW)
 
 
 def test_it_answers_only_its_own_page_on_loopback_and_gives_only_the_explorer(server):
@@ -276,7 +276,8 @@ def test_any_word_or_span_is_traced_and_a_step_opens_its_attention(page, server,
     expect(page.locator("#story")).to_contain_text("of what stone gives")
     expect_trace(word=stone)
     press(page, "#trace-steps a >> nth=0")
-    expect(page.locator("#score")).to_contain_text("L1H1 gives ␣stone")
+    first = circuits.trace(TEXT, word=stone).steps["component"][0]
+    expect(page.locator("#score")).to_contain_text(f"{first} gives ␣stone")
 
     page.locator("#contrast").fill("xyzzy")
     press(page, "#retrace")

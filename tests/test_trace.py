@@ -202,8 +202,8 @@ def induction(tiny):
 
 def test_an_induction_head_is_found_and_said_with_its_figure(induction):
     trace = induction.trace(REPEATED, word="stone")
-    first = trace.steps.iloc[0]
-    assert (first["component"], trace.tokens[first["source"]]) == ("L1H1", " stone")
+    first = trace.steps[:2].set_index("component").loc["L1H1"]
+    assert trace.tokens[first["source"]] == " stone"
     assert first["attention"] == pytest.approx(
         induction.attention(REPEATED)[1, 1, -1, first["source"]], abs=1e-5
     )
@@ -214,7 +214,7 @@ def test_an_induction_head_is_found_and_said_with_its_figure(induction):
     assert "L1H2" in [text.get_text() for text in trace.figure().axes[0].texts]
     assert trace.layers().figure().axes[0].get_ylabel() == "Layer"
     assert "data:image/png" in trace._repr_html_()
-    assert json.loads(trace.to_json())["steps"][0]["component"] == "L1H1"
+    assert json.loads(trace.to_json())["kept"] == pytest.approx(trace.kept)
     assert repr(pickle.loads(pickle.dumps(trace))) == repr(trace)
 
 

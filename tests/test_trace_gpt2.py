@@ -32,7 +32,9 @@ def test_the_published_heads_are_among_the_first_steps(one_word, name):
 
 
 def test_a_name_is_relayed_to_its_last_token(one_word):
-    trace = one_word(*SENTENCES["fact"][:2], word="LeBron James", contrast="Eli Manning")
+    trace = one_word(
+        *SENTENCES["fact"][:2], " football", word="LeBron James", contrast="Eli Manning"
+    )
     james = trace.tokens.index(" James")
     stream = trace.layers(positions=[james])[james]
     assert stream[[0, 1]].tolist() == pytest.approx([0.43, 0.88], abs=0.02)
