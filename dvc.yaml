@@ -31,12 +31,22 @@ stages:
   describe:
     cmd: python -m stages.describe
     deps: [stages/describe.py, qkov/analyses/describe, qkov/measures/corpus.py, qkov/measures/description.py,
-           qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/slopes.py,
+           qkov/measures/distances.py, qkov/measures/resting.py, qkov/measures/ridge.py, qkov/measures/slopes.py,
            qkov/measures/surrogate.py, qkov/measures/terms.py, qkov/measures/trust.py,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/run, qkov/engine,
            data/model, data/factor, data/corpus_stats]
     params: [describe]
     outs: [data/describe]
+
+  neurons:
+    cmd: python -m stages.neurons
+    deps: [stages/neurons.py, qkov/analyses/neurons, qkov/measures/corpus.py, qkov/measures/neurons.py,
+           qkov/measures/resting.py, qkov/measures/ridge.py, qkov/report/explorer/neurons.py,
+           qkov/report/explorer/rows.py, qkov/report/explorer/values.py, qkov/report/tokens.py,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/kernels, qkov/models/run, qkov/engine,
+           data/model, data/factor, data/describe/windows.parquet]
+    params: [neurons]
+    outs: [data/neurons]
 
   tables:
     cmd: python -m stages.tables
@@ -170,7 +180,8 @@ stages:
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/patching, data/graph, data/relations,
-           data/bugs, data/induction, data/paths, data/roles,
+           data/bugs, data/induction, data/paths, data/roles, data/neurons/layers.parquet,
+           data/neurons/examples.parquet,
            .gitignore]  # the report quotes no task or pair that git ignores
     params:  # all of them, so that each edit has the results checked against it
       - params.yaml:
@@ -183,10 +194,10 @@ stages:
 
   explorer:
     cmd: python -m stages.explorer
-    deps: [stages/explorer.py, qkov/measures/tasks.py, qkov/measures/terms.py, qkov/measures/thresholds.py,
-           qkov/measures/traces.py, qkov/report,
+    deps: [stages/explorer.py, qkov/measures/neurons.py, qkov/measures/tasks.py, qkov/measures/terms.py,
+           qkov/measures/thresholds.py, qkov/measures/traces.py, qkov/report,
            qkov/runtime, qkov/params, qkov/store, qkov/circuits,
            data/factor/weights.json, data/factor/factors.json, data/corpus_stats, data/describe, data/tables,
            data/examples, data/eigen, data/positional, data/prompts, data/tokens, data/patching, data/graph,
-           data/relations, data/roles]
+           data/relations, data/roles, data/neurons]
     outs: [reports/explorer]

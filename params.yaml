@@ -21,6 +21,11 @@ describe:
   examples: 12          # skip-trigrams from the corpus, for each head
   ablations: auto       # heads whose effect is measured, and not estimated
 
+neurons:                # on the text of `describe`
+  layers: auto          # how many are described, evenly spread
+  top_k: 10
+  passages: 5
+
 tables:
   top_k: 10
   heads: all            # or [L0H0, L9H9]

@@ -37,6 +37,17 @@ def site(small, tmp_path_factory):
 
 
 @pytest.fixture
+def page(browser):
+    """For a server's pages. A script error fails the test."""
+    page = browser.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert not errors
+
+
+@pytest.fixture
 def visit(browser):
     """Opens a link afresh. A script error, or a request for anything but a file, fails the test."""
     page = browser.new_page(offline=True)

@@ -10,12 +10,24 @@ from filelock import FileLock
 from hypothesis import settings
 
 import stages  # noqa: F401  (for its settings of the collector, which speed up the imports below)
+from qkov.analyses.neurons.survey import Survey
+from qkov.measures.neurons import SURVEY
 from qkov.models.run.model import Model
 from qkov.params import reading
 from tests import projects
-from tests.browsing import browser, site, visit  # noqa: F401
+from tests.browsing import browser, page, site, visit  # noqa: F401
 from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
-from tests.projects import BRIEF, SMALL, STAGES, call, copy_code, repro, run_stages, set_params
+from tests.projects import (
+    BRIEF,
+    SMALL,
+    STAGES,
+    call,
+    copy_code,
+    figures_unpainted,
+    repro,
+    run_stages,
+    set_params,
+)
 from tests.warm import start_warm_commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -138,7 +150,13 @@ def project(reproduced, warm, tmp_path):
 @pytest.fixture(scope="session")
 def gpt2(once):
     """GPT-2 small's factors. Tests run the further stages that they need."""
-    return once("gpt2", lambda folder: run_stages(folder, ["fetch", "factor"]))
+
+    def fill(folder):
+        run_stages(folder, ["fetch", "factor"])
+        # A survey of no layers, so that no explanation waits for one of the sample corpus.
+        Survey(torch.zeros(0, 0), torch.zeros(0), {}).save(folder / SURVEY)
+
+    return once("gpt2", fill)
 
 
 @pytest.fixture(scope="session")
@@ -170,6 +188,20 @@ def traced(once, tiny):
         run_stages(folder, ["prompts", "report", "explorer"], {"prompts": prompts})
 
     return once("traced", fill)
+
+
+@pytest.fixture(scope="session")
+def with_neurons(once, factored):
+    """Every stage's outputs for a random model of GPT-2's kind. Read only."""
+
+    def fill(folder):
+        shutil.copytree(factored("gpt2"), folder, dirs_exist_ok=True)
+        prompts = {"a": {"text": "The king rode to the old stone house"}}
+        changes = BRIEF | {"corpus.run_tokens": 1536, "prompts": prompts}
+        with figures_unpainted():
+            run_stages(folder, STAGES[STAGES.index("corpus") :], changes)
+
+    return once("with-neurons", fill)
 
 
 def pytest_collection_finish():

@@ -21,7 +21,7 @@ def circuits(gpt2, tmp_path_factory):
     """With none of the results that other tests add, so that its means are the sample corpus's."""
     project = tmp_path_factory.mktemp("gpt2-alone")
     (project / "data").mkdir()
-    for folder in ("data/model", "data/factor"):
+    for folder in ("data/model", "data/factor", "data/neurons"):
         (project / folder).symlink_to(gpt2 / folder)
     return Circuits(project)
 
@@ -71,7 +71,8 @@ def test_the_effects_that_are_printed_are_those_of_plain_hooks(circuits, monkeyp
 
 
 @pytest.mark.slow
-def test_a_full_stop_that_pythia_rests_on_is_ablated_when_it_predicts():
+def test_a_full_stop_that_pythia_rests_on_is_ablated_when_it_predicts(monkeypatch):
+    monkeypatch.setattr(loaded, "chosen_layers", lambda *_: [])  # no neuron is asked about
     name = "EleutherAI/pythia-70m"
     text = "The train left the station."
     circuits = Circuits.from_model(name)

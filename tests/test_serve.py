@@ -37,17 +37,6 @@ def circuits(tiny):
     return Circuits(tiny(2))
 
 
-@pytest.fixture
-def page(browser):
-    """A script error fails the test."""
-    page = browser.new_page()
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    page.close()
-    assert not errors
-
-
 def open_live(page, server, **place):
     page.goto("about:blank")
     page.goto(f"{server.url}#{urlencode({'live': TEXT} | place)}")

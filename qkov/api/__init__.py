@@ -26,7 +26,8 @@ from qkov.api.change import Add, Set
 from qkov.api.circuit import Circuit
 from qkov.api.explanation import Explanation
 from qkov.api.graph import Graph
-from qkov.api.on_text import OnText
+from qkov.api.neuron import NeuronProfile
+from qkov.api.on_neurons import OnNeurons
 from qkov.api.trace import Trace
 from qkov.catalogue import ANALYSES
 from qkov.freshness import warn_if_stale
@@ -45,13 +46,14 @@ __all__ = [
     "Circuits",
     "Explanation",
     "Graph",
+    "NeuronProfile",
     "QkovError",
     "Set",
     "Trace",
 ]
 
 
-class Circuits(OnText):
+class Circuits(OnNeurons):
     """A model's heads: `Circuits(project)` after `dvc repro factor`, or `Circuits.from_model`."""
 
     @classmethod

@@ -29,6 +29,7 @@ from qkov.store.stored import read_stored
 
 FACTORS_CODE = ("circuits", "store", "models", "analyses/factor")
 MEANS_CODE = (*FACTORS_CODE, "engine", "inputs", "measures", "analyses/corpus")
+SURVEY_CODE = (*MEANS_CODE, "analyses/neurons")
 # A project's data/corpus is the user's to replace or delete, so the package has its own copy.
 SAMPLE_CORPUS = Path(__file__).with_name("sample_corpus")
 SEAL = "checksum"
@@ -162,9 +163,19 @@ def temporary_project() -> Iterator[Path]:
     scratch.with_suffix(".lock").unlink(missing_ok=True)
 
 
+def _from_sample(
+    about: tuple[object, ...], code: tuple[str, ...], write: Callable[[Path], None]
+) -> Path:
+    """A file that is made from SAMPLE_CORPUS. `write` is given its path if it has to be made."""
+    name = f"{about[0]}.safetensors"
+    version = checksum(_code(code) + sorted(SAMPLE_CORPUS.glob("*.txt")))
+    return _entry(key_of(*about), version, lambda folder: write(folder / name)) / name
+
+
 def sample_means_file(factors: Factors, write: Callable[[Path], None]) -> Path:
-    """A model's means on SAMPLE_CORPUS. `write` is given the path if they have to be computed."""
-    name = "means.safetensors"
-    key = key_of("means", factors.arch.source, factors.arch.bos)
-    version = checksum(_code(MEANS_CODE) + sorted(SAMPLE_CORPUS.glob("*.txt")))
-    return _entry(key, version, lambda folder: write(folder / name)) / name
+    return _from_sample(("means", factors.arch.source, factors.arch.bos), MEANS_CODE, write)
+
+
+def sample_survey_file(factors: Factors, layers: list[int], write: Callable[[Path], None]) -> Path:
+    about = ("survey", factors.arch.source, factors.arch.bos, factors.params, layers)
+    return _from_sample(about, SURVEY_CODE, write)

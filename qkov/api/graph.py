@@ -31,6 +31,7 @@ class Graph:
         self.curve: pd.DataFrame = by_name["graph/curve"]
         self.nodes: pd.DataFrame = by_name["graph/nodes"]
         self.neurons: pd.DataFrame = by_name["graph/neurons"]
+        self.values: pd.DataFrame = by_name["graph/values"]
         self.left_out: pd.DataFrame = by_name["graph/left_out"]
         self.explains_task = explains_task(self.summary["miss"].iloc[0])
         self._found = found

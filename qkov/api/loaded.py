@@ -10,8 +10,10 @@ import numpy as np
 import torch
 
 from qkov.analyses.corpus.params import CorpusParams
-from qkov.analyses.corpus.work import mean_outputs
-from qkov.api.cache import SAMPLE_CORPUS, sample_means_file
+from qkov.analyses.corpus.work import mean_outputs, read_corpus
+from qkov.analyses.neurons.rows import NeuronTables
+from qkov.analyses.neurons.survey import Survey, Text, chosen_layers, take_survey
+from qkov.api.cache import SAMPLE_CORPUS, sample_means_file, sample_survey_file
 from qkov.api.opened import MODEL, Opened
 from qkov.circuits.circuit import Tokens
 from qkov.circuits.components import Component
@@ -19,11 +21,15 @@ from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
 from qkov.engine.baselines import Means
 from qkov.measures.description import Description
+from qkov.measures.neurons import SURVEY
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.mlp import Mlps
 from qkov.models.run.model import Model
 
 SAMPLE = CorpusParams(path=str(SAMPLE_CORPUS), column=None, run_tokens="auto", window=256)
+SURVEY_WINDOW = 128
+SURVEY_PASSAGES = 5
+HELD_OUT_EVERY = 4  # more than a project holds out, since there is less text
 
 
 def _in_torch(value: Any) -> Any:
@@ -69,6 +75,28 @@ class Loaded:
             mean_outputs(self.model, SAMPLE).save(file)
 
         return Means.load(sample_means_file(self.opened.factors, write))
+
+    def _sample_survey(self, layers: list[int]) -> NeuronTables:
+        def write(file: Path) -> None:
+            _, ids = read_corpus(self.model, SAMPLE.model_copy(update={"window": SURVEY_WINDOW}))
+            text = Text(ids, torch.arange(len(ids)) % HELD_OUT_EVERY == 1)
+            take_survey(self.model, self.factors, text, layers, SURVEY_PASSAGES).save(file)
+
+        survey = Survey.load(sample_survey_file(self.opened.factors, layers, write))
+        return NeuronTables(self.model, self.factors, survey)
+
+    @cached_property
+    def neurons(self) -> NeuronTables:
+        """From the project's survey, or else from one of the sample corpus, which is cached."""
+        if (self.opened.project / SURVEY).is_file():
+            self.opened.require_own_results("neurons")
+            return NeuronTables(self.model, self.factors, Survey.load(self.opened.project / SURVEY))
+        n_layers = self.model.arch.resolve_auto("neurons.layers", "auto")
+        return self._sample_survey(chosen_layers(self.model, n_layers))
+
+    def neurons_of(self, layer: int) -> NeuronTables:
+        """A layer that the usual survey leaves out gets one of its own."""
+        return self.neurons if layer in self.neurons.survey.layers else self._sample_survey([layer])
 
     def prepare_for(self, components: Iterable[Component]) -> None:
         """A head's value needs its bias, which formats before 5 left in the model's files alone."""

@@ -39,7 +39,7 @@ Answer = Tokens | None  # one, or a set
 MOST_SEED = 2**32
 
 
-def _as_texts(given: Any) -> tuple[list[Any], bool]:
+def as_texts(given: Any) -> tuple[list[Any], bool]:
     """The texts that were given, and whether they came as a list. A list of numbers is one text."""
     if isinstance(given, Mapping | pd.DataFrame | bytes):
         raise QkovError(
@@ -78,7 +78,7 @@ class OnText(Lookups):
         return lambda token: probabilities()[token]
 
     def _ids(self, text: TextOrIds, extra: int = 0) -> list[int]:
-        (one, *_), is_list = _as_texts(text)
+        (one, *_), is_list = as_texts(text)
         if is_list:
             raise QkovError("text is a list of texts, but this call takes one text, or its ids.")
         given = one if isinstance(one, str) else token_ids(self._vocabulary, one, "text")
@@ -103,7 +103,7 @@ class OnText(Lookups):
         self, text: Texts, keep: str | Iterable[object] | None = None, change: Change = None
     ) -> Any:
         """The `Activations` at the addresses in `keep`, or of every part, as hooks see them."""
-        texts, is_list = _as_texts(text)
+        texts, is_list = as_texts(text)
         ids = list(map(self._ids, texts))
         names = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
         addresses = None if keep is None else [parse_address(name, "keep") for name in names]
@@ -131,7 +131,7 @@ class OnText(Lookups):
 
     def predict(self, text: Texts, k: int = 10, change: Change = None) -> Any:
         """A DataFrame of the k likeliest next tokens: token_id, token, probability."""
-        texts, is_list = _as_texts(text)
+        texts, is_list = as_texts(text)
         ids = list(map(self._ids, texts))
         k = whole_number(k, "k", 1, self._arch.vocab)
         from qkov.api.predicting import predict
@@ -143,7 +143,7 @@ class OnText(Lookups):
 
     def losses(self, text: Texts, change: Change = None) -> Any:
         """An array of minus the log-probability of each token after the first."""
-        texts, is_list = _as_texts(text)
+        texts, is_list = as_texts(text)
         ids = list(map(self._ids, texts))
         from qkov.api.predicting import losses
 
@@ -166,7 +166,7 @@ class OnText(Lookups):
         seed = whole_number(seed, "seed", 0, MOST_SEED)
         if not isinstance(temperature, Real) or not temperature >= 0:
             raise QkovError(f"temperature is {temperature!r}, but must be a number from 0 up.")
-        texts, is_list = _as_texts(text)
+        texts, is_list = as_texts(text)
         ids = [self._ids(one, extra=max(0, tokens - 1)) for one in texts]
         from qkov.api.predicting import generate
 
@@ -212,7 +212,7 @@ class OnText(Lookups):
         is_none = contrast is None or (isinstance(contrast, Sized) and not len(contrast))
         contrasts = [
             one if isinstance(one, str) else token_ids(self._vocabulary, one, "contrast")
-            for one in ([] if is_none else _as_texts(contrast)[0])
+            for one in ([] if is_none else as_texts(contrast)[0])
         ]
         return checked_choice(self._vocabulary, ids, word, contrasts)
 
@@ -259,8 +259,11 @@ class OnText(Lookups):
         choice = self._choice(ids, word, contrast)
         changes = checked_change(change)
         from qkov.api.predicting import explain
+        from qkov.api.probing import with_responses
 
         tables = self._runner.call(changes, explain, ids, answers, rivals, effects)
+        if effects:
+            tables["parts"] = self._runner.call({}, with_responses, tables["parts"])
         notes = self._input_notes(text, answer, versus, tables["summary"]["answer"].iloc[0])
         warn_of(notes)
         if trace is None:

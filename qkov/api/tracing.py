@@ -13,6 +13,7 @@ from qkov.analyses.prompts.trace.layers import Patched, patching_grid
 from qkov.analyses.prompts.trace.text import TracedText
 from qkov.analyses.prompts.trace.words import Word
 from qkov.api.changed_model import ChangedModel
+from qkov.api.probing import with_responses
 from qkov.engine.edits import locate
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def trace(
 ) -> tuple[Tables, Word | None, list[list[int]]]:
     """Its tables, its word, and the replacements that it was scored on."""
     tables, word, scored_on = tracing.trace(_traced_text(changed, asked, check), drops, choice)
-    return as_stored(tables), word, scored_on
+    stored = as_stored(tables)
+    stored["trace_neurons"] = with_responses(changed, stored["trace_neurons"])
+    return stored, word, scored_on
 
 
 def layers(

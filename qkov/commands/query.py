@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from qkov.commands.chosen_model import open_model
 from qkov.inputs.pairs import Choice, read_pairs
 from qkov.report.tokens import visible
 from qkov.runtime.errors import QkovError
@@ -144,6 +145,37 @@ def _print_entries(model: str, entries: pd.DataFrame) -> None:
         _print_table(f"{model}: {title}", rows)
 
 
+def _query_neurons(neuron: str | None, token: str | int, k: int, negative: bool, form: str) -> None:
+    """One neuron, or those that write a token. This needs no project."""
+    import pandas as pd
+
+    from qkov.report.explained import tables_as_text
+
+    circuits = open_model(None)
+    if neuron is None:
+        table = circuits.neurons(**{"lowering" if negative else "raising": token}, k=k)  # type: ignore[arg-type]
+        title, shown = "Neurons, by the direct path", table[["component", "weight", "responds_to"]]
+    else:
+        profile = circuits.neuron(neuron)
+        triggers = profile.triggers().head(k)
+        cut = ["|".join(tokens) for tokens in triggers["tokens"]]
+        title, shown = "Triggers", triggers[["activation", "fires", "origin"]].assign(tokens=cut)
+        lists = [profile.reads, profile.writes.assign(table="writes")]
+        table = pd.concat(lists).assign(trust=profile.trust)
+    if form == "json":
+        print(table.to_json(orient="records", double_precision=7))
+    elif form == "csv":
+        print(_csv(table), end="")
+    else:
+        cells = shown.fillna("").map(
+            lambda cell: (
+                f"{cell:.2f}" if isinstance(cell, float) else visible(str(cell), spaces=False)
+            )
+        )
+        print(f"Model: {visible(circuits.model, spaces=False)}")
+        print(f"{profile!r}\n\n" if neuron else "", tables_as_text([{title: cells}]), sep="")
+
+
 def _as_id(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         raise QkovError(f"With --ids the token must be a whole number, and it is {text!r}.")
@@ -157,6 +189,10 @@ def query(
     ] = None,
     output: Annotated[str | None, Option(help="What raises it?")] = None,
     pairs: Annotated[Path | None, Option(help="A file of source,output words to score.")] = None,
+    neuron: Annotated[
+        str | None, Option(help="MLP10N2326: what it reads and writes, and what makes it fire.")
+    ] = None,
+    raising: Annotated[str | None, Option(help="Which neurons raise this token?")] = None,
     head: Annotated[
         list[str] | None, Option(help="L9H9. Repeat it for more; all by default.")
     ] = None,
@@ -177,10 +213,12 @@ def query(
     as_csv: Annotated[bool, Option("--csv", help="The same rows as CSV.")] = False,
 ) -> None:
     """Ask the stored circuits about any token."""
-    questions = [given for given in (source, dest, output, pairs) if given is not None]
+    questions = [
+        given for given in (source, dest, output, pairs, neuron, raising) if given is not None
+    ]
     if len(questions) != 1:
-        raise QkovError("Give one of --source, --dest, --output and --pairs.")
-    text = source or dest or output or ""
+        raise QkovError("Give one of --source, --dest, --output, --pairs, --neuron and --raising.")
+    text = source or dest or output or raising or ""
     token = _as_id(text) if ids else text
     if as_json and as_csv:
         raise QkovError("Give --json or --csv, not both.")
@@ -195,6 +233,11 @@ def query(
 
     from qkov.api import Circuits
 
+    if neuron is not None or raising is not None:
+        if head or per_head or fitted:
+            raise QkovError("--head, --per-head and --fitted are for heads, and not for neurons.")
+        form = "json" if as_json else "csv" if as_csv else "text"
+        return _query_neurons(neuron, token, most, negative, form)
     circuits = Circuits()
     if pairs:
         table = _score_pairs(circuits, pairs, words, heads)

@@ -31,6 +31,9 @@ SCALED = {
         "Tokens that the model writes, to fit on", _by_root(12288, least=6144, step=128)
     ),
     "describe.ablations": Scaled("Heads whose effect is measured", lambda size: 18 / size),
+    "neurons.layers": Scaled(
+        "The most layers whose neurons are described", lambda size: max(4, 40 / max(1, size / 1.5))
+    ),
     "patching.budget": Scaled(
         "Sites patched exactly in each task", lambda size: max(64, 720 / size)
     ),

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping
+from functools import partial
 from html import escape
 from io import StringIO
 from itertools import groupby
@@ -68,6 +69,13 @@ def _writes(parts: pd.DataFrame) -> dict[str, "pd.Series[str]"]:
     return tokens | {"answer's rank": parts["answer_rank"].map("{:,.0f}".format)}
 
 
+def responses(rows: pd.DataFrame) -> dict[str, "pd.Series[str]"]:
+    """A column of what neurons respond to, if that is known of any."""
+    if "responds_to" not in rows or rows["responds_to"].isna().all():
+        return {}
+    return {"responds to": rows["responds_to"].fillna("").map(partial(visible, spaces=False))}
+
+
 def _text_tokens(tables: Tables) -> list[str]:
     return [visible(token) for token in tables["tokens"].query("part == 'text'")["token"]]
 
@@ -78,15 +86,16 @@ def shown_tables(tables: Tables) -> dict[str, pd.DataFrame]:
     text = _text_tokens(tables)
     top = tables["predictions"].head(PREDICTIONS_SHOWN)
     probabilities = top.filter(["probability", "unchanged"]).map("{:.3f}".format)
+    needed = most_needed(parts)
     heads = with_tokens(tables, "head", HEADS_SHOWN)
     neurons = with_tokens(tables, "neuron", NEURONS_SHOWN)
     reads = [f"{text[int(head.source)]} ({head.attention:.0%})" for head in records(heads)]
     shown = {
         "Predictions": pd.concat([top["token"].map(visible), probabilities], axis=1),
         "What pushes it": _numbers(most_pushing(parts)),
-        "What it depends on": _numbers(most_needed(parts)),
+        "What it depends on": _numbers(needed).assign(**responses(needed)),
         f"Skip-trigrams, from {text[-1]}": _numbers(heads).assign(reads=reads, **_writes(heads)),
-        "Neurons": _numbers(neurons).assign(**_writes(neurons)),
+        "Neurons": _numbers(neurons).assign(**_writes(neurons), **responses(neurons)),
     }
     return {title: rows for title, rows in shown.items() if not rows.empty}
 

@@ -14,6 +14,7 @@ from qkov.report.markdown import Values, templates, tidy
 from qkov.report.sections.heads import effects, links, roles, trust
 from qkov.report.sections.mechanisms import copying, induction, paths, positions
 from qkov.report.sections.model import model
+from qkov.report.sections.neurons import neurons
 from qkov.report.sections.prompts import bugs, prompts, worked
 from qkov.report.sections.rows import bigrams, examples, relations, skip_trigrams
 from qkov.report.sections.tasks import patching_figures, tasks
@@ -34,6 +35,7 @@ SECTIONS: tuple[Section, ...] = (
     examples,
     relations,
     tasks,
+    neurons,
     induction,
     links,
     roles,

@@ -131,11 +131,40 @@ class Generate(Question):
         return {"text": circuits.generate(self.text, self.tokens, self.changes, self.temperature)}
 
 
+class AboutNeuron(Question):
+    text: str = "."  # which only its activations need
+    neuron: str
+
+    def answer_from(self, circuits: Circuits) -> JsObject:
+        return circuits.neuron(self.neuron)._page()
+
+
+class Activations(AboutNeuron):
+    def answer_from(self, circuits: Circuits) -> JsObject:
+        name = f"{self.neuron}@:"
+        run = circuits.run(self.text, name, self.changes)
+        if run[name].ndim > 1:
+            raise QkovError(f"{self.neuron!r:.60} names no neuron. Write one as MLP10N2326.")
+        return {"tokens": run.tokens, "activations": rounded(run[name], ATTENTION_DIGITS)}
+
+
+class Triggers(AboutNeuron):
+    def answer_from(self, circuits: Circuits) -> JsObject:
+        return {"rows": plain(circuits.neuron(self.neuron).triggers())}
+
+
 # By route. A quick question never waits behind a slow one.
-QUICK: dict[str, type[Question]] = {"explain": Explain, "attention": Attention, "why": Why}
+QUICK: dict[str, type[Question]] = {
+    "explain": Explain,
+    "attention": Attention,
+    "why": Why,
+    "neuron": AboutNeuron,
+    "activations": Activations,
+}
 SLOW: dict[str, type[Question]] = {
     "words": Words,
     "trace": Trace,
     "effects": Effects,
     "generate": Generate,
+    "triggers": Triggers,
 }

@@ -39,7 +39,8 @@ def served_files(circuits: Circuits) -> dict[str, Path | bytes]:
     arch = circuits._arch
     files: dict[str, Path | bytes] = {"": STATIC / "index.html"}
     files |= {file.name: file for pattern in STATIC_FILES for file in STATIC.glob(pattern)}
-    files["data/overview.js"] = script("overview", bare_overview(arch, circuits._vocabulary.labels))
+    labels = circuits._vocabulary.labels
+    files["data/overview.js"] = script("overview", bare_overview(arch, labels) | {"labels": labels})
     files |= {f"data/{file.name}": file for file in _project_data(circuits)}
     settings = {
         "most_tokens": min(MOST_TOKENS, arch.context),

@@ -46,6 +46,8 @@ LATER_TABLES: dict[str, dict[str, type]] = {
     },
     "graph/summary": {"task": str},
     "graph/left_out": {"task": str},
+    "graph/values": {"task": str, "layer": int, "neuron": int},
+    "neurons/layers": {"layer": int},
     **{
         f"prompts/{name}": {"prompt": str}
         for name in ("trace", "words", "steps", "trace_mlps", "trace_neurons")

@@ -28,11 +28,13 @@ class Run:
         return read_stored(self.data / "factor/factors.json")
 
     def table(self, name: str) -> pd.DataFrame:
-        """A whole table such as "eigen/heads". If it is about heads, it gains a `name`, as L9H9."""
+        """A whole table such as "eigen/heads". One of heads or neurons gains a `name`."""
         if name not in self._tables:
             table = migration.table(name, self.data / f"{name}.parquet")
             if {"layer", "head"} <= set(table):
                 table["name"] = head_names(table)
+            elif {"layer", "neuron"} <= set(table):
+                table["name"] = neuron_names(table)
             self._tables[name] = table
         return self._tables[name]
 
@@ -53,6 +55,10 @@ def head_names(table: pd.DataFrame, prefix: str = "") -> "pd.Series[str]":
     layer = table[f"{prefix}layer"].astype("Int64").astype("string")
     head = table[f"{prefix}head"].astype("Int64").astype("string")
     return "L" + layer + "H" + head
+
+
+def neuron_names(table: pd.DataFrame) -> "pd.Series[str]":
+    return "MLP" + table["layer"].astype("string") + "N" + table["neuron"].astype("string")
 
 
 def records(table: pd.DataFrame) -> list[Any]:

@@ -15,6 +15,7 @@ FLOAT = pa.float32()
 DOUBLE = pa.float64()
 TEXT = pa.string()
 TEXTS = pa.list_(TEXT)
+FLOATS = pa.list_(FLOAT)
 BOOL = pa.bool_()
 LABEL = pa.dictionary(INT, TEXT)  # quicker to write, and read back as text
 Columns = dict[str, tuple[pa.DataType, str]]  # each one's type and meaning, by name
@@ -84,7 +85,7 @@ def long_form(*axes: str, **arrays: Array) -> dict[str, Array]:
     return index_columns | value_columns
 
 
-def _labelled(labels: pa.Array, ids: Array) -> pa.Array:
+def labelled(labels: pa.Array, ids: Array) -> pa.Array:
     """Each label that is used, once, so that Parquet has no strings to hash."""
     is_used = np.zeros(len(labels), bool)
     is_used[ids] = True
@@ -102,9 +103,9 @@ def entries(
     return {
         **{name: np.full(n_sources * k, value, np.int32) for name, value in same.items()},
         "source_id": source_ids,
-        "source": _labelled(labels, source_ids),
+        "source": labelled(labels, source_ids),
         "rank": np.tile(np.arange(1, k + 1, dtype=np.int32), n_sources),
         "token_id": token_ids,
-        "token": _labelled(labels, token_ids),
+        "token": labelled(labels, token_ids),
         "score": as_numpy(scores).ravel(),
     }

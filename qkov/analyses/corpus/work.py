@@ -49,7 +49,7 @@ class Totals:
         self.raw_trust.add(ids, text, recording)
 
 
-def _read(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window pos"]]:
+def read_corpus(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window pos"]]:
     arch = model.arch
     run_tokens = arch.resolve_auto("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
@@ -60,7 +60,7 @@ def _read(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "window
 
 def mean_outputs(model: Model, params: CorpusParams) -> Means:
     """Those of `analyse`, with none of its other work."""
-    _, windows = _read(model, params)
+    _, windows = read_corpus(model, params)
     means = Means()
     for ids in progress("each part's mean", batches(windows, RECORDED_TOKENS), "batch"):
         recording = model.record(ids, *OUTPUT_SITES)
@@ -72,7 +72,7 @@ def analyse(model: Model, factors: Factors, params: CorpusParams, means: Means) 
     """It also fills `means`."""
     arch = model.arch
     vocabulary = model.vocabulary
-    text, windows = _read(model, params)
+    text, windows = read_corpus(model, params)
     totals = Totals(model, factors, means, windows.shape[1])
     for ids in progress("corpus", batches(windows, RECORDED_TOKENS), "batch"):
         totals.add(ids)

@@ -24,6 +24,7 @@ from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.measures.description import Description
 from qkov.measures.resting import MOSTLY, Mask, RestingRule, find_rule, is_long, is_resting
+from qkov.measures.ridge import Ridge
 from qkov.measures.surrogate import Kinds, Surrogate
 from qkov.measures.terms import RUNGS, Key, terms_for
 from qkov.models.run.model import Model
@@ -34,9 +35,6 @@ from qkov.runtime.progress import progress
 # The ridge's strength on each of the two maps, as a number of tokens that agree with its prior.
 OWN_PENALTY = 1.0
 PREVIOUS_PENALTY = 1.25
-# That suits maps of about GPT-2's size. Larger ones have more to fit from as much text, and their
-# ridge grows with their entries.
-USUAL_ENTRIES = 2**19
 
 WINDOWS_ASIDE = 24  # on which the terms' weights are fitted
 LEAST_PASSING = 0.002  # of the tokens, for passing long streams to have terms in a layer
@@ -59,9 +57,7 @@ def _token_part(
 class Regression:
     """The regression's sums over a text, which serve every layer that reads this embedding.
 
-    Each map is shrunk toward a multiple of the identity. Shrinking toward zero would lose the
-    tokens that the text lacks, which is most of them. Resting tokens are left out, and the first
-    position is always one.
+    Resting tokens are left out, and the first position is always one.
     """
 
     def __init__(self, E: Float[Tensor, "vocab d_model"], ids: Windows, resting: Mask) -> None:
@@ -73,17 +69,10 @@ class Regression:
         self.mean_token = E[distinct][own[~self.resting]].mean(0)
         self.embeddings = E[distinct] - self.mean_token
 
-        d_model = E.shape[1]
         on_own = self._products_with(self.embeddings[own])
         on_previous = self._products_with(self.embeddings[previous])
         gram = torch.cat([on_own, on_previous], dim=-1).flatten(0, 1).double()
-        blocks = gram.view(2, d_model, 2, d_model)
-        self.block_traces = torch.einsum("aibi->ab", blocks)
-        square_per_token = (self.block_traces.diagonal() / own.numel()).clamp(min=1e-9)
-        growth = max(1, d_model**2 / USUAL_ENTRIES)
-        self.strengths = growth * torch.tensor([OWN_PENALTY, PREVIOUS_PENALTY]) * square_per_token
-        ridge = self.strengths.repeat_interleave(d_model).diag()
-        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge)).float()
+        self.ridge = Ridge(gram, own.numel(), [OWN_PENALTY, PREVIOUS_PENALTY])
 
     def _products_with(
         self, targets: Float[Tensor, "window pos width"]
@@ -105,13 +94,7 @@ class Regression:
         self, deviations: Float[Tensor, "window pos d_model"]
     ) -> Float[Tensor, "2 d_model d_model"]:
         """The two maps that best predict a layer's input, less its mean."""
-        products = self._products_with(deviations[:, 1:])
-        diagonals = products.diagonal(dim1=1, dim2=2)
-        # The two multiples of the identity that fit best are the prior.
-        multiples = torch.linalg.pinv(self.block_traces) @ diagonals.double().sum(-1)
-        diagonals += (self.strengths * multiples).float()[:, None]
-        maps: Tensor = times(self.inverse, products.flatten(0, 1))
-        return maps.view_as(products)
+        return self.ridge.maps(self._products_with(deviations[:, 1:]))
 
 
 def _fill_maps(

@@ -111,4 +111,23 @@ RULES = Table(
         "holds": (BOOL, "Whether `attention` reaches 0.15 and twice `baseline`, over 20 queries"),
     },
 )
-DETAILS = (SUBSTITUTION, LINKS, EXAMPLES, SAMPLED_EXAMPLES, PASSAGES, TYPICAL_PASSAGES, RULES)
+WINDOWS = Table(
+    "describe/windows",
+    "The text that heads and neurons are described on.",
+    {
+        "window": (INT, "From 0"),
+        "position": (INT, "The place in it"),
+        "token_id": (INT, "The token there"),
+        "part": (TEXT, "`fitted` or `held out` of the corpus, or `written` by the model"),
+    },
+)
+DETAILS = (
+    WINDOWS,
+    SUBSTITUTION,
+    LINKS,
+    EXAMPLES,
+    SAMPLED_EXAMPLES,
+    PASSAGES,
+    TYPICAL_PASSAGES,
+    RULES,
+)

@@ -127,13 +127,6 @@ def _sequences_together(arch: Architecture, length: int) -> int:
     return max(1, min(MOST_TOGETHER, fitting))
 
 
-def _special_tokens(model: Model) -> list[int]:
-    """These are never drawn. After BOS, SmolLM2-1.7B would write nothing but BOS."""
-    added = model.vocabulary.tokenizer.get_added_tokens_decoder()
-    special = [token for token, about in added.items() if about.special]
-    return [token for token in (*special, *model.vocabulary.start) if token < model.arch.vocab]
-
-
 def _write(
     model: Model, ids: Windows, layer_inputs: LayerInputs, draw: TokenDrawer
 ) -> Float[Tensor, "sequence vocab"]:
@@ -141,7 +134,8 @@ def _write(
     n_sequences, length = ids.shape
     continuation = Continuation(model, n_sequences, length)
     predicted = torch.zeros(n_sequences, model.arch.vocab)
-    special = _special_tokens(model)
+    # These are never drawn. After BOS, SmolLM2-1.7B would write nothing but BOS.
+    special = [token for token in model.vocabulary.special if token < model.arch.vocab]
     for position in progress("describe: sampling", range(length), "step"):
         recording = continuation.step(ids[:, position, None], "stream").recording
         layer_inputs.fill(model, recording, slice(position, position + 1))

@@ -15,7 +15,7 @@ from qkov.analyses.describe.fit import fit
 from qkov.analyses.describe.params import DescribeParams
 from qkov.analyses.describe.row_trust import row_columns
 from qkov.analyses.describe.rules import Rules
-from qkov.analyses.describe.schema import DETAILS, HEADS
+from qkov.analyses.describe.schema import DETAILS, HEADS, WINDOWS
 from qkov.analyses.describe.scoring import score
 from qkov.analyses.describe.substitution import substitution_rows
 from qkov.analyses.describe.text import CorpusReader, LayerInputs, Split, sample
@@ -27,7 +27,7 @@ from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
 from qkov.models.run.shapes import Windows
 from qkov.runtime.memory import release_freed_memory
-from qkov.store.table import Rows
+from qkov.store.table import Rows, long_form
 
 LEAST_TOKENS = 1000
 LEAST_WINDOWS = 4
@@ -106,6 +106,12 @@ def _resting_facts(surrogate: Surrogate) -> dict[str, object]:
     }
 
 
+def _window_rows(parts: dict[str, Windows]) -> Rows:
+    part = [name for name, windows in parts.items() for _ in range(windows.numel())]
+    ids = torch.cat(list(parts.values()))
+    return WINDOWS.rows(long_form("window", "position", token_id=ids) | {"part": part})
+
+
 def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams) -> Analysis:
     arch = model.arch
     fitted = split.fitted
@@ -153,5 +159,6 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
         reader.examples.rows(params.examples),
         sampled_examples(model, sampled, params.examples),
     )
-    tables = [heads, substitution, *reader.links.rows(), *examples, judged_rules]
+    text = _window_rows({"fitted": fitted, "held out": held_out, "written": sampled})
+    tables = [heads, text, substitution, *reader.links.rows(), *examples, judged_rules]
     return Analysis(surrogate.description, [*tables, *scores.passages.rows()])

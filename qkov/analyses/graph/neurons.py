@@ -8,6 +8,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -134,7 +135,7 @@ def _listed(columns: dict[str, PerNeuron], count: int) -> list[int]:
 
 def neuron_rows(
     measured: Measurements, nodes: Iterable[Node], count: int
-) -> Iterator[dict[str, object]]:
+) -> Iterator[dict[str, Any]]:
     mlps = [node.layer for node in nodes if isinstance(node, Mlp)]
     layers = list(filter(measured.model.mlps.n_neurons, mlps))
     if not layers or not count:

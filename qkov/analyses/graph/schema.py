@@ -79,6 +79,18 @@ LEFT_OUT = Table(
     "The heads and MLPs that the graph lacks, though their `effect` is 0.1 or more in size.",
     {**TASK, "node": NODES.columns["node"], "effect": NODES.columns["effect"]},
 )
+VALUES = Table(
+    "graph/values",
+    "The activation of each neuron whose `total` was run, for each value of the slot that changes.",
+    {
+        **TASK,
+        "layer": (INT, "The MLP's"),
+        "neuron": (INT, "Its place in the MLP"),
+        "value": (TEXT, "The tokens in which a text and its contrast differ, of either"),
+        "activation": (FLOAT, "The mean, where the neuron matters most"),
+        "texts": (INT, "How many have that value"),
+    },
+)
 NEURONS = Table(
     "graph/neurons",
     "The strongest neurons of each MLP in the graph, by `direct` and by `total`.",

@@ -19,11 +19,22 @@ from qkov.analyses.graph.run import (
     node_effects,
     scores,
 )
-from qkov.analyses.graph.schema import CURVE, EDGES, LEFT_OUT, NEURONS, NODES, SUMMARY, TOKENS
+from qkov.analyses.graph.schema import (
+    CURVE,
+    EDGES,
+    LEFT_OUT,
+    NEURONS,
+    NODES,
+    SUMMARY,
+    TOKENS,
+    VALUES,
+)
 from qkov.analyses.graph.search import ROWS_IN_A_STEP, rank_edges, split
 from qkov.analyses.graph.sentence import with_sentences
+from qkov.analyses.graph.values import value_rows
 from qkov.analyses.graph.wiring import Edge, Ranking, Wiring
 from qkov.analyses.patching.measure import Batches, Measurements, sample
+from qkov.circuits.components import Neuron
 from qkov.circuits.factors import Factors
 from qkov.inputs.tasks import MOST_ROWS, Row, Task, encode_task
 from qkov.measures.tasks import performance_in
@@ -33,7 +44,7 @@ from qkov.store.memo import Memo
 from qkov.store.run import records
 from qkov.store.table import Rows, Table
 
-TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, LEFT_OUT, NEURONS)
+TABLES = (SUMMARY, TOKENS, EDGES, CURVE, NODES, LEFT_OUT, NEURONS, VALUES)
 # Of the batches that the search comes back to: room for 96 short rows, within a limit.
 KEPT_BYTES_PER_WIDTH = 36_000  # for each layer
 MOST_KEPT_BYTES = 2**30
@@ -117,6 +128,10 @@ def find_graph(
         "versus": labels[example.versus[0]],
     }
     read_on = sample(used, READ_ROWS)
+    neurons = list(neuron_rows(on_tried, stands, params.neurons))
+    places = {
+        Neuron(row["layer"], row["neuron"]): row["position_name"] for row in neurons if row["exact"]
+    }
     by_table: dict[Table, Iterable[dict[str, object]]] = {
         SUMMARY: [summary],
         TOKENS: _token_rows(example, labels),
@@ -124,7 +139,8 @@ def find_graph(
         CURVE: ({"edges": count, **score._asdict()} for count, score in curve.items()),
         NODES: node_rows(measured, factors, read_on, stands, in_graph, edges),
         LEFT_OUT: left_out_rows(measured, stands),
-        NEURONS: neuron_rows(on_tried, stands, params.neurons),
+        NEURONS: neurons,
+        VALUES: value_rows(model, used, places),
     }
     tables = [
         table.rows([{"task": measured.name, **row} for row in table_rows])

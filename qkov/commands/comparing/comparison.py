@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qkov.commands.comparing.graphs import GRAPH_TABLES, GraphChange, compare_graphs, read_graphs
 from qkov.commands.comparing.heads import ROLES, HeadChanges, Kinship, compare_heads, kinship
+from qkov.commands.comparing.neurons import LAYERS, trust_by_layer
 from qkov.commands.comparing.prompts import PROMPT_TABLES, PromptChange, compare_prompts
 from qkov.commands.comparing.rows import (
     TITLES,
@@ -40,6 +42,7 @@ class Details:
     rows: list[RowChanges]
     prompts: list[PromptChange] | None  # None unless both runs have the stage's tables
     graphs: list[GraphChange] | None  # None unless both runs have that stage's tables
+    neurons: pd.DataFrame  # the trust by layer, if it moved
     others: list[str]  # further tables whose rows differ
     lacking: dict[str, list[str]]  # by run: the outputs that could not be compared
 
@@ -106,7 +109,9 @@ def _differs(a: Snapshot, b: Snapshot, name: str) -> bool:
 
 def _other_tables_that_differ(a: Snapshot, b: Snapshot) -> list[str]:
     in_both = set(a.table_files) & set(b.table_files)
-    others = sorted(in_both - {*DETAILED, *(f"{table}.parquet" for table in TRACE_TABLES)})
+    others = sorted(
+        in_both - {*DETAILED, *(f"{table}.parquet" for table in (*TRACE_TABLES, LAYERS))}
+    )
     return [name.removesuffix(".parquet") for name in others if _differs(a, b, name)]
 
 
@@ -132,6 +137,7 @@ def compare_runs(a: Snapshot, b: Snapshot, allow_missing: bool = False) -> Compa
         rows=[compare_rows(a, b, table, tokens) for table in in_both],
         prompts=compare_prompts(a, b, kin) if have_prompts else None,
         graphs=graphs,
+        neurons=trust_by_layer(a, b),
         others=_other_tables_that_differ(a, b),
         lacking={run.name: run.lacks(DETAILED) for run in (a, b)},
     )

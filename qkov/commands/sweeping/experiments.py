@@ -18,6 +18,7 @@ from ruamel.yaml import YAML, YAMLError
 from qkov import catalogue
 from qkov.commands.comparing.graphs import GRAPH_TABLES, GraphChange, compare_graphs, read_graphs
 from qkov.commands.comparing.heads import kinship
+from qkov.commands.comparing.neurons import LAYERS
 from qkov.commands.comparing.project import open_project
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.commands.sweeping.launch import NAME_PREFIX, run_experiment
@@ -25,6 +26,7 @@ from qkov.commands.sweeping.sharing import check_remote, push_outputs
 from qkov.inputs.text import read_text
 from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
 from qkov.runtime.errors import QkovError
+from qkov.store.run import records
 from qkov.store.table import HEAD
 
 MOST_VALUES = 1000
@@ -43,6 +45,7 @@ class Outcome(NamedTuple):
     losses: dict[str, float] | None = None  # on repeated random tokens
     problem: str = ""
     graphs: list[GraphChange] | None = None  # from the last value that ran, as A, to this one
+    trusted: dict[str, float] | None = None  # the share of each MLP's neurons that tables describe
 
 
 def as_numbers(values: list[str]) -> list[float] | None:
@@ -208,7 +211,9 @@ class Sweep:
             losses = {str(column): loss for column, loss in only_row.items()}
         has_graphs = all(map(self._was_made, GRAPH_TABLES))
         graphs = graph_changes(previous, run) if has_graphs else None
-        return Outcome(text, run.name, heads, losses, graphs=graphs)
+        layers = records(run.table(LAYERS)) if self._was_made(LAYERS) else []
+        trusted = {f"MLP{row.layer}": row.trusted for row in layers}
+        return Outcome(text, run.name, heads, losses, graphs=graphs, trusted=trusted)
 
     def _run_one(self, text: str) -> Outcome:
         value = self._typed(text)

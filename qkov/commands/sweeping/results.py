@@ -15,7 +15,7 @@ from qkov.commands.comparing.heads import LEAST_MOVE
 from qkov.commands.sweeping.experiments import Outcome, as_numbers
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, WIDTH, label
 from qkov.report.gallery import Gallery, slug
-from qkov.report.markdown import templates, tidy
+from qkov.report.markdown import Values, templates, tidy
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import replacing, write_text
 from qkov.store.run import head_names
@@ -116,6 +116,18 @@ def _losses_figure(gallery: Gallery, outcomes: list[Outcome], axis: Axis, key: s
     return gallery.add("losses", lines, losses, key, "Loss")
 
 
+def _neurons(gallery: Gallery, outcomes: list[Outcome], axis: Axis, key: str) -> Values:
+    """The trust in each MLP's neurons, if the sweep ran that stage."""
+    shares = pd.DataFrame({run.value: run.trusted for run in outcomes if run.trusted}).T
+    if shares.empty:
+        return {}
+    plotted = shares.rename(index=axis).reset_index(names="x")
+    return {
+        "shares": shares,
+        "figure": gallery.add("neurons", lines, plotted, key, "Share described"),
+    }
+
+
 def _task_sweeps(gallery: Gallery, outcomes: list[Outcome]) -> list[TaskSweep]:
     """The course of each task that has a graph at any value."""
     changes = {
@@ -156,6 +168,7 @@ def _report(
         plots=sorted(plots, key=lambda plot: plot.move, reverse=True),
         steady=steady,
         tasks=_task_sweeps(gallery, outcomes),
+        neurons=_neurons(gallery, outcomes, axis, key),
         losses=_losses_figure(gallery, outcomes, axis, key),
     )
     return tidy(text)

@@ -137,12 +137,26 @@ class Mlps:
             return vectors
         return vectors * self._part(layer, "gain_after", device)
 
+    def input_vectors(
+        self, layer: int, neurons: list[int] | slice = slice(None)
+    ) -> dict[str, Float[Tensor, "neuron d_model"]]:
+        """What each neuron reads of the normed stream: its "in", and first any "gate"."""
+        device = torch.get_default_device()
+        names = ["gate", "in"] if self.arch.layers[layer].mlp == "gated" else ["in"]
+        gain = self._part(layer, "gain", device)
+        return {name: self._part(layer, f"W_{name}", device)[neurons] * gain for name in names}
+
+    def _with_gain(self, layer: int, normed: Stream) -> Stream:
+        gain = self._part(layer, "gain", normed.device)
+        return torch.addcmul(self._part(layer, "bias", normed.device), normed, gain)
+
+    def activations(self, layer: int, normed: Stream) -> Neurons:
+        return self._neurons(layer, self._with_gain(layer, normed))
+
     def __call__(self, layer: int, normed: Stream, hooks: Hooks | None = None) -> Stream:
         """What the MLP adds to the stream. `normed` still lacks the norm's gain and bias."""
         hooks = hooks or {}
-        gain = self._part(layer, "gain", normed.device)
-        bias = self._part(layer, "bias", normed.device)
-        inputs = torch.addcmul(bias, normed, gain)
+        inputs = self._with_gain(layer, normed)
         if self.arch.layers[layer].mlp == "module":
             output = self._norm_output(layer, self._run_module(layer, inputs))
         else:

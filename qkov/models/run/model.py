@@ -126,6 +126,12 @@ class Model:
         mlp_input = self.norm_input(stream if layer_spec.parallel else attended)
         return attended + self.mlps(layer, mlp_input, hooks)
 
+    def mlp_input(self, recording: Recording, layer: int) -> Stream:
+        """What a layer's MLP read, from a recording of the streams and of what MLPs add."""
+        before, after = recording.streams[layer : layer + 2]
+        parallel = self.arch.layers[layer].parallel
+        return self.norm_input(before if parallel else after - recording.mlp[layer])
+
     def run_layer(
         self,
         layer: int,

@@ -2,6 +2,7 @@
 
 from qkov.circuits.architecture import Architecture
 from qkov.measures.thresholds import DESCRIBED
+from qkov.report.explorer.neurons import neurons_overview
 from qkov.report.explorer.prompts import summaries
 from qkov.report.explorer.rows import SHARD_TOKENS
 from qkov.report.explorer.values import JsObject, with_visible
@@ -76,4 +77,5 @@ def overview(run: Run) -> JsObject:
         "relations": run.table("relations/pairs")["relation"].unique().tolist(),
         "tasks": run.table("patching/summary")["task"].tolist(),
         "labels": labels,
+        "neurons": neurons_overview(run),
     }

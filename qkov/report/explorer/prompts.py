@@ -8,6 +8,7 @@ from qkov.measures.traces import Verdict
 from qkov.report import explained
 from qkov.report.explained import Tables
 from qkov.report.explorer.figures import figure_shapes
+from qkov.report.explorer.neurons import with_responses
 from qkov.report.explorer.values import JsObject, plain, rounded
 from qkov.report.figures.graph.trace import trace_drawing
 from qkov.report.markdown import words_and_tokens
@@ -94,7 +95,11 @@ def prompt_page(tables: Tables, trace: TraceTables | None = None) -> JsObject:
 
 def prompt_pages(run: Run) -> Iterator[tuple[str, JsObject]]:
     tables = {name: run.table(f"prompts/{name}") for name in TABLES}
-    traces = stored_traces(run.table)
+    tables["parts"] = with_responses(run, tables["parts"], "component")
+    traces = {
+        prompt: trace._replace(trace_neurons=with_responses(run, trace.trace_neurons, "component"))
+        for prompt, trace in stored_traces(run.table).items()
+    }
     for number, prompt in enumerate(tables["summary"]["prompt"]):
         own = {name: rows[rows["prompt"] == prompt] for name, rows in tables.items()}
         yield f"prompt-{number}", prompt_page(own, traces.get(prompt))

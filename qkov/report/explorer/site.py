@@ -5,12 +5,15 @@ Browsers refuse `fetch` on file://, so each piece of data is a script that hands
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from qkov.circuits.architecture import Architecture
+from qkov.report.explorer import neurons
 from qkov.report.explorer.heads import head_pages
 from qkov.report.explorer.overview import bare_overview, overview
 from qkov.report.explorer.prompts import prompt_pages
+from qkov.report.explorer.roles import roles_of_mlps_and_neurons
 from qkov.report.explorer.rows import SHARDS, bigram_rows
 from qkov.report.explorer.tasks import relation_pages, task_pages
 from qkov.report.explorer.values import JsObject, script
@@ -32,6 +35,7 @@ def _pieces(run: Run) -> Iterator[tuple[str, object]]:
     if run.arch.n_layers:
         yield from head_pages(run)
     yield "tasks", task_pages(run)
+    yield "mlp-roles", roles_of_mlps_and_neurons(run)
     yield "relations", relation_pages(run)
     yield from prompt_pages(run)
 
@@ -39,7 +43,9 @@ def _pieces(run: Run) -> Iterator[tuple[str, object]]:
 def write_explorer(run: Run, folder: Path) -> None:
     """Nothing is written until everything is ready, so bad data leaves the last one whole."""
     files = {folder / f"data/{name}.js": script(name, piece) for name, piece in _pieces(run)}
-    for shard in (run.data / SHARDS).glob("*.js"):
+    for shard in chain.from_iterable(
+        (run.data / one).glob("*.js") for one in (SHARDS, neurons.SHARDS)
+    ):
         files[folder / "data" / shard.name] = shard.read_bytes()
     for pattern in STATIC_FILES:
         for static in STATIC.glob(pattern):

@@ -1,11 +1,13 @@
 """What the pages of tasks and of relations show, and each head's part in the tasks' graphs."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import filterfalse
 
 import pandas as pd
 
 from qkov.report.explorer.figures import figure_shapes
+from qkov.report.explorer.neurons import with_responses
 from qkov.report.explorer.values import JsObject, plain, rounded, with_visible
 from qkov.report.figures.graph.drawing import graph_drawing
 from qkov.report.ordering import strongest_first
@@ -27,9 +29,22 @@ PROBLEMS_EACH = 20  # for a task
 HEADS_EACH = 10  # for a relation
 
 
+def slot_values(run: Run, task: str, neuron: str) -> list[object]:
+    """Each value with the neuron's activation: numbers in their order, and words by activation."""
+    rows = task_rows(run, "graph/values", task).query("name == @neuron")
+    if rows.empty:
+        return []
+    numbers = pd.to_numeric(rows["value"].str.strip(), errors="coerce")
+    order = numbers if numbers.notna().all() else -rows["activation"]
+    rows = rows.loc[order.sort_values(kind="stable").index]
+    return list(zip(rows["value"], rounded(rows["activation"], 2), strict=True))
+
+
 def _graph_page(run: Run, task: str, graph: TaskGraph) -> JsObject:
     edges = strongest_first(graph.edges[graph.edges["in_graph"]], "effect")
     neurons = clear_neurons(task_rows(run, "graph/neurons", task))
+    values = neurons["name"].map(partial(slot_values, run, task))
+    neurons = with_responses(run, neurons.assign(values=values), "name")
     scores: JsObject = {
         "summary": plain(graph.summary)[0],
         "has_failed": has_failed(graph),

@@ -13,20 +13,20 @@ from qkov.report.tokens import visible
 JsObject = dict[Any, object]  # becomes one object in JavaScript
 
 
-def rounded(values: ArrayLike, digits: int) -> list[object]:
+def rounded(values: ArrayLike, digits: int) -> list[Any]:
     """Nested lists of short floats, with None for what is missing or infinite."""
     numbers = np.asarray(values, dtype=np.float64).round(digits)
     is_finite = np.isfinite(numbers)
     if not is_finite.all():
         numbers = np.where(is_finite, numbers, np.array(None))
-    lists: list[object] = numbers.tolist()
+    lists: list[Any] = numbers.tolist()
     return lists
 
 
 def _plain(cell: object) -> object:
     if isinstance(cell, np.ndarray):
         return cell.tolist()
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+    return None if cell is pd.NA or (isinstance(cell, float) and not math.isfinite(cell)) else cell
 
 
 def plain(table: pd.DataFrame) -> list[JsObject]:

@@ -88,3 +88,21 @@ def graph_curves(figure: Figure, curves: pd.DataFrame, summaries: pd.DataFrame) 
         axes.xaxis.set_minor_formatter("")
     names = [label(task, most=24, spaces=False) for task in summaries["task"]]
     figure.legend(marks, names, loc="outside right upper")
+
+
+def trust_by_layer(figure: Figure, layers: pd.DataFrame) -> None:
+    """From neurons/layers."""
+    figure.set_size_inches(WIDTH, 2.4)
+    axes = figure.subplots()
+    axes.plot(
+        layers["layer"], layers["trusted"], "o-", color=BLUE, label="Tables describe what they read"
+    )
+    axes.plot(
+        layers["layer"],
+        layers["writing"],
+        "s-",
+        color=ORANGE,
+        label="Raise or lower a token clearly",
+    )
+    axes.set(xlabel="Layer", ylabel="Share of its neurons", xticks=layers["layer"], ylim=(0, 1.05))
+    figure.legend(loc="outside right upper")

@@ -7,7 +7,7 @@ from qkov.report.gallery import Gallery
 from qkov.report.markdown import Values
 from qkov.store.run import Run
 
-MADE_WITH = {  # a table of each stage that scales its work
+MADE_WITH = {  # a table of each stage that scales its work. The neurons' section speaks for itself
     "corpus": "corpus_stats/heads",
     "describe": "describe/heads",
     "patching": "patching/summary",
@@ -24,7 +24,7 @@ def _left_out(run: Run) -> list[Values]:
     rows: list[Values] = []
     for key, scaled in SCALED.items():
         section, name = key.split(".")
-        if run.table(MADE_WITH[section]).empty:
+        if section not in MADE_WITH or run.table(MADE_WITH[section]).empty:
             continue
         setting = run.about(MADE_WITH[section])["params"][section].get(name)
         here = run.arch.resolve_auto(key, "auto")

@@ -70,10 +70,9 @@ def leading_nodes(nodes: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def clear_neurons(neurons: pd.DataFrame) -> pd.DataFrame:
-    """Those that were run exactly and are not noise, from the strongest down, with their names."""
+    """Those that were run exactly and are not noise, from the strongest down."""
     clear = neurons[neurons["exact"] & (neurons["total"].abs() >= CLEAR_NEURON)]
-    names = [f"MLP{row.layer}N{row.neuron}" for row in records(clear)]
-    return strongest_first(clear.assign(name=names), "total")
+    return strongest_first(clear, "total")
 
 
 def _main_neurons(neurons: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,14 @@ import pandas as pd
 from rich.cells import cell_len
 
 from qkov.measures.traces import Verdict
-from qkov.report.explained import WIDTH, signed, some_tokens, table_as_html, tables_as_text
+from qkov.report.explained import (
+    WIDTH,
+    responses,
+    signed,
+    some_tokens,
+    table_as_html,
+    tables_as_text,
+)
 from qkov.report.figures.graph import trace_graph
 from qkov.report.figures.style import BLUE, RED
 from qkov.report.gallery import live_figure
@@ -60,6 +67,7 @@ def _shown_tables(tables: TraceTables) -> list[dict[str, pd.DataFrame]]:
         "part": others["component"],
         "on": others["position"].map(tokens),
         "share": signed(others["share"]),
+        **responses(others),
     }
     shown_steps = {
         "head": steps["component"],

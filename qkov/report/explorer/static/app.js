@@ -13,6 +13,7 @@ async function loadOverview() {
   document.querySelector("#model").textContent = run.model;
   document.querySelector("#legend").textContent = run.legend;
   for (const item of document.querySelectorAll(".of-heads")) item.hidden = !run.layers;
+  document.querySelector("#to-neurons").hidden = !run.mlps;
   for (const item of document.querySelectorAll("header nav, #go, #keys")) item.hidden = !run.pages;
 }
 
@@ -20,6 +21,7 @@ async function pageAt(place) {
   await loadOverview();
   const query = place.get("q") ?? "";
   if (received.has("single")) return singlePage(received.get("single"), place.get("head") ?? "");
+  if (place.has("mlp")) return mlpOrNeuronPage(place);
   if (place.has("live") || !run.pages) return livePage(place);
   if (place.has("prompt")) return promptPage(place.get("prompt"), place.get("head") ?? "");
   if (place.has("head")) return headPage(place.get("head"), query);

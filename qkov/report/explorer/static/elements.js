@@ -34,10 +34,19 @@ const warning = (...children) => el("p", { class: "warning" }, children);
 const unbroken = (...children) => el("span", { class: "whole" }, children);
 const section = (id, title, ...children) => el("section", { id }, el("h2", {}, title), children);
 
-/** Text in which each head's name is a link. */
+const PART_NAME = /(L\d+H\d+|MLP\d+(?:N\d+)?)/;
+
+/** The place of a head's, an MLP's or a neuron's page. With no project, only a neuron has one. */
+function partPlace(name) {
+  const isNeuron = /^MLP\d+N/.test(name);
+  if (!run.pages && !(run.live && isNeuron)) return null;
+  return name.startsWith("MLP") ? { mlp: name } : { head: name };
+}
+
+/** Text in which each part's name is a link. */
 function linked(text) {
-  const textAndNamesInTurn = text.split(/(L\d+H\d+)/);
-  return textAndNamesInTurn.map((part, n) => (n % 2 ? headLink(part) : part));
+  const textAndNamesInTurn = text.split(PART_NAME);
+  return textAndNamesInTurn.map((part, n) => (n % 2 && partPlace(part) ? link(partPlace(part), part) : part));
 }
 
 /** A link to its page, if there are pages. */

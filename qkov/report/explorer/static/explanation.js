@@ -6,6 +6,7 @@ const WRITTEN_SHOWN = 4;
 
 const someTokens = (texts) =>
   el("span", { class: "entries" }, texts.slice(0, WRITTEN_SHOWN).map(tokenNamed));
+const respondsTo = ({ responds_to }) => responds_to ?? "";
 const partEffect = ({ effect, exact }) =>
   effect === null ? "…" : `${exact ? "" : "≈"}${signed(effect)}`;
 
@@ -69,7 +70,7 @@ function lensCard({ lens }) {
 /** `control`, if given, makes a last cell for each part. */
 function partsTable(rows, control, titles = [], cells = () => []) {
   const rowOf = (row) => [
-    linked(row.component),
+    [linked(row.component), respondsTo(row) && el("small", { class: "below" }, respondsTo(row))],
     signed(row.push),
     partEffect(row),
     ...cells(row),

@@ -3,15 +3,11 @@
 
 const NODE_NAME = /^(L\d+H\d+|MLP\d+)$/;
 const FIRST_NEURONS = 10; // before "Show more"
-
-/** A head has a page of its own, and an MLP a row on its task's. */
-function nodePlace(task, name) {
-  return findHead(name) ? { head: name } : { task, node: name };
-}
+const FIRST_WITH_VALUES = 4;
 
 function graphText(task, shape) {
   const { text, bold } = shape;
-  const linkTo = (name, child) => svg("a", { href: address(nodePlace(task.task, name)) }, child);
+  const linkTo = (name, child) => svg("a", { href: address(partPlace(name)) }, child);
   const isNode = (name) => task.graph.nodes.some(({ node }) => node === name);
   if (bold && NODE_NAME.test(text) && isNode(text)) {
     const { sentence } = task.graph.nodes.find(({ node }) => node === text);
@@ -115,7 +111,7 @@ function graphNeurons({ neurons }) {
   if (!neurons.length) return null;
   const tokens = (texts) => el("span", { class: "entries" }, texts.map(tokenNamed));
   const cells = (neuron) => [
-    neuron.name,
+    [linked(neuron.name), el("small", { class: "below" }, respondsTo(neuron))],
     signed(neuron.total),
     signed(neuron.direct),
     neuron.position_name,
@@ -133,7 +129,15 @@ function graphNeurons({ neurons }) {
     note("The total is the share of the gap that returns when the neuron alone is taken from the ",
       "text, and the later layers run. One that acts through later layers has no tokens here. ",
       "Weaker neurons are left out as noise."),
-    paged(titles, neurons, cells, FIRST_NEURONS));
+    paged(titles, neurons, cells, FIRST_NEURONS),
+    neurons.some(({ values }) => values.length) && neuronValues(neurons));
+}
+
+function neuronValues(neurons) {
+  const row = ({ name, values }) => [linked(name), slotValues(values)];
+  return el("div", { id: "values" },
+    el("h3", {}, "Each one's activation, for each value of the slot that changes"),
+    paged(["Neuron", "Values"], neurons, row, FIRST_WITH_VALUES));
 }
 
 function graphEdges({ edges }) {

@@ -17,7 +17,9 @@ function liveState(place, refresh) {
     },
     set(more) {
       Object.assign(values, more);
-      if (currentPlace().has("live") || !run.pages) remember(state.placeWith({}));
+      const isStillHere = currentPlace().get("mlp") === place.get("mlp") &&
+        (place.has("mlp") || currentPlace().has("live") || !run.pages);
+      if (isStillHere) remember(state.placeWith({}));
     },
     run(more) {
       state.set(more);

@@ -22,6 +22,7 @@ function forms(text) {
 function placeFor(typed) {
   const head = HEAD_NAME.test(typed.trim()) && findHead(typed);
   if (head) return { head: head.name };
+  if (mlpPart(typed)) return { mlp: mlpPart(typed).name };
   const text = unmarked(typed);
   const unquoted = text.replace(QUOTED, "$1");
   const byText = [...forms(text), ...forms(unquoted)].find((form) => tokenId(form) !== undefined);

@@ -64,7 +64,7 @@ function mlpEffects({ mlps }) {
   if (!mlps.length) return null;
   const largest = largestSize(mlps.map(({ effect }) => effect));
   const cells = ({ layer, effect, error, exact, direct }) => [
-    `MLP${layer}`,
+    linked(`MLP${layer}`),
     el("span", { class: "whole token", style: tint(effect, largest) },
       `${effectText(effect, exact)} ± ${number(error)}`),
     signed(direct),

@@ -128,6 +128,7 @@ async function tokenPage(id) {
     mappedPairs(await load("relations"), () => true,
       ({ source, out }) => [source, out].includes(run.labels[id])),
     directPath(id, bigrams),
+    await neuronsOfToken(id),
     run.layers && asSource(id, loudest, tables),
     asEntry(id, tables, AS_DESTINATION),
     asEntry(id, tables, AS_OUTPUT),

@@ -58,7 +58,9 @@ function traceFigure({ figure, steps }, options) {
     const step = steps.find(({ component, position }) =>
       component === shape.text && position === shape.position);
     const text = figureText(shape, shape.text);
-    return step ? stepLink(svg, step, text, options) : text;
+    if (step) return stepLink(svg, step, text, options);
+    const place = shape.bold && mlpPart(shape.text) && partPlace(shape.text);
+    return place ? svg("a", { href: address(place) }, text) : text;
   };
   return drawnFigure(figure, "The trace. The tables below give its steps.", lettering);
 }
@@ -87,9 +89,10 @@ function mlpsCard({ summary, mattering }) {
     tokenNamed(summary.tokens[row.position]),
     signed(row.share),
     row.activation === null ? "" : `${number(row.activation)}, against ${number(row.replaced_activation)}`,
+    respondsTo(row),
   ];
   return section("trace-mlps", "MLPs and neurons",
-    table(["Part", "On", "Share", "Activation"], mattering.map(cells)),
+    table(["Part", "On", "Share", "Activation", "Responds to"], mattering.map(cells)),
     note("A share is lost when that part alone is taken from the run of a replacement."));
 }
 

@@ -33,7 +33,7 @@ def _box(kind: str, rows: pd.DataFrame, **more: Any) -> Box:
         kind,
         names=tuple(rows["component"]),
         position=int(rows["position"].iloc[0]),
-        depth=float(depths[rows["share"].abs().idxmax()]),
+        depth=depth_of(rows["component"].iloc[rows["share"].abs().argmax()]),
         effects=tuple(rows["share"]),
         opposes=bool((rows["share"] <= OPPOSES).all()),
         **more,
