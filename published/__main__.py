@@ -12,6 +12,7 @@ from typing import Any
 from published.checks import Experiment, Figure, Value
 from published.gpt2 import BLOCK0, COMPOSITION, RAW
 from published.gpt2_graphs import GRAPHS
+from published.gpt2_neurons import NEURONS
 from published.gpt2_traces import TRACES
 from published.one_layer import ONE_LAYER
 from published.stages import ROOT
@@ -19,7 +20,7 @@ from published.two_layer import TWO_LAYERS
 from qkov.params.reading import read_yaml
 from qkov.store.run import Run
 
-EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0, COMPOSITION, GRAPHS, TRACES)
+EXPERIMENTS = (ONE_LAYER, TWO_LAYERS, RAW, BLOCK0, COMPOSITION, GRAPHS, TRACES, NEURONS)
 
 
 def _write_params(experiment: Experiment, folder: Path) -> None:

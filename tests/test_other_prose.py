@@ -5,11 +5,13 @@ import pytest
 import torch
 
 from qkov.analyses.describe.text import split_corpus
+from qkov.analyses.neurons.work import described_text
 from qkov.api import Circuits, QkovError
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
 from tests.made_models import ROOT
-from tests.projects import params_of
+from tests.projects import params_of, table
+from tools import neurons_on_prose
 from tools.other_prose import judge
 
 
@@ -43,3 +45,13 @@ def test_a_file_of_short_lines_is_refused(small, tmp_path, monkeypatch):
     file.write_text("One short line,\nand another.\n")
     with pytest.raises(QkovError, match=r"wrapped\.txt has no line of \d+ tokens"):
         judge(file)
+
+
+def test_neurons_are_judged_on_the_stories_alone(with_neurons, tmp_path, monkeypatch):
+    """On the project's own held-out text, the tool must give the stage's share."""
+    monkeypatch.chdir(with_neurons)
+    text = described_text(table(with_neurons, "describe/windows"))
+    monkeypatch.setattr(neurons_on_prose, "story_windows", lambda *_: text.ids[text.is_held_out])
+    trusted, firing = neurons_on_prose.judge(tmp_path, n_neurons=5).values()
+    assert trusted == pytest.approx(table(with_neurons, "neurons/layers")["trusted"].mean())
+    assert firing > 0.5

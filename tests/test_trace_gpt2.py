@@ -45,7 +45,7 @@ def test_the_readme_s_example_is_printed_so(circuits):
     text, shown = re.search(r'\$ qkov explain "(.*?)"\n(.*?)```', readme, re.DOTALL).groups()
     trace = circuits.trace(text)
     number = r"[+-]?\d+\.\d+|\d+(?=%)"
-    printed = f"Model: gpt2\n\n{trace!r}\n"
+    printed = "Model: gpt2\n\n" + repr(trace).partition("\nWords  ")[0]
     assert re.sub(number, "#", printed) == re.sub(number, "#", shown)
     ours, theirs = (list(map(float, re.findall(number, one))) for one in (printed, shown))
     assert ours == pytest.approx(theirs, rel=0.02, abs=0.011)

@@ -29,7 +29,7 @@ from qkov.store.table import Rows
 STORIES = 24
 
 
-def _windows(file: Path, vocabulary: Vocabulary, length: int) -> Windows:
+def story_windows(file: Path, vocabulary: Vocabulary, length: int) -> Windows:
     """The start of each of the first stories that are so long."""
     stories = (vocabulary.start + vocabulary.encode(line) for line in read_text(file).splitlines())
     windows = [ids[:length] for ids in stories if len(ids) >= length]
@@ -61,7 +61,7 @@ def judge(file: Path) -> dict[str, float]:
     factors = Factors.load()
     model = Model.sharing(factors)
     split = split_corpus(model, Corpus.load(), params)
-    stories = _windows(file, model.vocabulary, length=split.fitted.shape[1])
+    stories = story_windows(file, model.vocabulary, length=split.fitted.shape[1])
     description, tables = analyse(model, factors, split._replace(held_out=stories), params)
     if description is None:
         raise QkovError("No head is described, so there is nothing to judge.")
