@@ -18,6 +18,7 @@ from qkov.analyses.neurons.survey import Survey, Text, take_survey
 from qkov.analyses.neurons.work import described_text
 from qkov.api import Circuits, QkovError
 from qkov.circuits.factors import Factors
+from qkov.circuits.vocabulary import quote
 from qkov.commands.main import main
 from qkov.measures.neurons import SURVEY
 from tests.made_models import FAMILIES, VOCAB
@@ -203,19 +204,37 @@ def test_an_explanation_says_what_each_neuron_responds_to(project):
         assert part.responds_to == stored[tuple(map(int, part.component[3:].split("N")))]
 
 
+def test_the_words_that_a_neuron_is_said_to_fire_on_are_those_of_its_passages(project):
+    folder, _ = project
+    said = table(folder, "neurons/neurons").set_index(["layer", "neuron"])["responds_to"]
+    strongest = table(folder, "neurons/passages").query("rank == 1")
+    tokens = strongest.merge(table(folder, "describe/windows"), on=["window", "position"])
+    labels = Factors.load(folder / "data/factor").vocabulary.labels
+    quoted = [
+        (said[row.layer, row.neuron], quote(labels[row.token_id]))
+        for row in tokens.itertuples()
+        if said[row.layer, row.neuron].startswith("fired most on")
+    ]
+    assert quoted
+    assert all(words.startswith(f"fired most on {token}") for words, token in quoted)
+
+
 def test_a_sentence_says_only_what_the_numbers_allow():
-    tokens = {
-        "token": [" York", "York", " Delhi", " Haven"],
-        "previous": [" New"],
-        "earlier": [" x"],
-    }
-    reading = Reading(0.8, 2.0, {"token": 0.6, "previous": 0.3, "earlier": 0.1}, tokens)
-    silent = Writing([], [], np.nan, np.nan)
+    places = [[" New", " York"], [" new", "York"], [" New", " Delhi"]]
+
+    def reading_with(*shares):
+        return Reading(
+            0.8, dict(zip(["token", "previous", "earlier"], shares, strict=True)), places
+        )
+
+    reading, silent = reading_with(0.9, 0.1, 0), Writing([], [], np.nan, np.nan)
     assert sentence(reading, silent._replace(raises=[" City"])) == (
-        'It reads " York" or " Delhi", after " New". It raises " City".'
+        'It fired most on " York" and " Delhi". It raises " City".'
     )
+    assert 'at the end of " New York", ' in sentence(reading_with(0.6, 0.3, 0.1), silent)
+    assert 'just after " New", helped by' in sentence(reading_with(0.1, 0.6, 0.3), silent)
     assert sentence(reading._replace(trust=0.49), silent).startswith("No table describes it")
-    assert "never fired" in sentence(reading._replace(peak=0.2), silent)
+    assert "never fired" in sentence(reading._replace(places=[]), silent)
     assert "less sure" in sentence(reading, Writing([], [], 0.5, 0.9))
     assert "sure" not in sentence(reading, Writing([], [], 0.5, 0.3))
 

@@ -13,32 +13,26 @@ from qkov.analyses.neurons.schema import NEURONS, PASSAGES, READS, WRITES
 from qkov.analyses.neurons.sentence import Reading, Writing, responds_to, sentence
 from qkov.analyses.neurons.sureness import sureness
 from qkov.circuits.arrays import Array, as_numpy
-from qkov.measures.neurons import TABLES
+from qkov.measures.neurons import FIRING, TABLES
 from qkov.store.table import Rows, labelled, long_form
 
 
-def _readings(tables: NeuronTables, layer: int, neurons: list[int], reads: Reads) -> list[Reading]:
-    """A gated neuron's tokens are its gate's, which decides whether it fires at all."""
+def _readings(tables: NeuronTables, layer: int, neurons: list[int]) -> list[Reading]:
     labels = np.array(tables.model.vocabulary.labels, dtype=object)
     own = tables.survey.layers[layer]
-    tokens = zip(*(labels[as_numpy(top.ids)] for top in reads.values()), strict=True)
-    columns = (values[neurons].tolist() for values in (own.trust, own.peaks[:, 0], own.shares))
+    windows, positions = own.places[neurons, :, None].unbind(-1)
+    pairs = labels[as_numpy(tables.survey.ids[windows, positions + torch.tensor([-1, 0])])]
+    fired = as_numpy(own.sign[neurons, None] * own.peaks[neurons] > FIRING)
+    columns = (own.trust[neurons].tolist(), own.shares[neurons].tolist(), pairs, fired)
     return [
-        Reading(
-            trust,
-            peak,
-            dict(zip(TABLES, shares, strict=True)),
-            dict(zip(TABLES, tops, strict=False)),
-        )
-        for trust, peak, shares, tops in zip(*columns, tokens, strict=True)
+        Reading(trust, dict(zip(TABLES, shares, strict=True)), places[is_firing].tolist())
+        for trust, shares, places, is_firing in zip(*columns, strict=True)
     ]
 
 
-def responses(tables: NeuronTables, layer: int, neurons: list[int], k: int = 10) -> list[str]:
+def responses(tables: NeuronTables, layer: int, neurons: list[int]) -> list[str]:
     """What each of these neurons responds to, in a few words."""
-    return list(
-        map(responds_to, _readings(tables, layer, neurons, tables.reads(layer, neurons, k)))
-    )
+    return list(map(responds_to, _readings(tables, layer, neurons)))
 
 
 class Described(NamedTuple):
@@ -78,7 +72,7 @@ class Described(NamedTuple):
 
     def _neuron_rows(self) -> Rows:
         own = self.tables.survey.layers[self.layer]
-        readings = _readings(self.tables, self.layer, self.neurons, self.reads)
+        readings = _readings(self.tables, self.layer, self.neurons)
         writings = list(self._writings())
         measured = {
             "frequency": own.frequency,

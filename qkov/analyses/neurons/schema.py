@@ -17,7 +17,10 @@ NEURONS = Table(
         "spread": (FLOAT, "Of the logits that it writes, over that of a random direction's"),
         "entropy_change": (FLOAT, "With its peak added, if the spread is low in the last layer"),
         "same_top": (FLOAT, "The share of the likeliest tokens that then stay the same"),
-        "responds_to": (TEXT, 'A few words from its tables, or "depends on the context"'),
+        "responds_to": (
+            TEXT,
+            'Where it fired most, if its tables are trusted, or "depends on the context"',
+        ),
         "sentence": (TEXT, "What it reads and writes, in words"),
     },
 )

@@ -1,22 +1,25 @@
-"""A neuron in words. Tokens are quoted as JSON quotes them."""
+"""A neuron in words. Tokens are quoted as JSON quotes them.
+
+What it responds to is quoted from its passages, where a run showed it. The tables only say which
+tokens of a passage matter: about half of their own top tokens do not make a neuron fire alone.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from qkov.circuits.vocabulary import in_words, quote
-from qkov.measures.neurons import CONTEXT, FIRING, TRUSTED
+from qkov.measures.neurons import CONTEXT, TRUSTED
 
-NAMED = 3  # tokens of a table
-LEAST_SHARE = 0.25  # for the table of the previous token, or of earlier ones, to be named
+NAMED = 3  # tokens or phrases
+LEAST_SHARE = 0.25  # from which a table matters
 LEAST_ENTROPY_CHANGE = 0.1  # in nats
 MOSTLY_THE_SAME = 0.8  # of the likeliest tokens
 
 
 class Reading(NamedTuple):
     trust: float
-    peak: float
     shares: Mapping[str, float]  # by table
-    tokens: Mapping[str, Sequence[str]]  # each table's top ones
+    places: Sequence[Sequence[str]]  # the previous token and the token, where it fired most
 
 
 class Writing(NamedTuple):
@@ -26,31 +29,32 @@ class Writing(NamedTuple):
     same_top: float
 
 
-def distinct(tokens: Iterable[str], most: int = NAMED) -> list[str]:
+def distinct(tokens: Iterable[str]) -> list[str]:
     """The first few that differ in more than their case and a space."""
     first_of: dict[str, str] = {}
     for token in tokens:
         first_of.setdefault(token.strip().lower() or token, token)
-    return list(first_of.values())[:most]
+    return list(first_of.values())[:NAMED]
 
 
-def _some(tokens: Iterable[str], conjunction: str, most: int = NAMED) -> str:
-    return in_words(list(map(quote, distinct(tokens, most))), conjunction)
+def _some(tokens: Iterable[str], conjunction: str) -> str:
+    return in_words(list(map(quote, distinct(tokens))), conjunction)
 
 
 def responds_to(reading: Reading) -> str:
-    if abs(reading.peak) <= FIRING:
+    if not reading.places:
         return "never fired on the text"
     if reading.trust < TRUSTED:
         return CONTEXT
-    strongest = max(reading.shares, key=reading.shares.__getitem__)
-    named = [
-        name for name, share in reading.shares.items() if share >= LEAST_SHARE or name == strongest
-    ]
-    most = NAMED if len(named) == 1 else NAMED - 1
-    forms = {"token": "{}", "previous": "after {}", "earlier": "with {} earlier"}
-    parts = [forms[name].format(_some(reading.tokens[name], "or", most)) for name in named]
-    return f"reads {'' if 'token' in named else 'a token '}{', '.join(parts)}"
+    mattering = {name for name, share in reading.shares.items() if share >= LEAST_SHARE}
+    previous, tokens = zip(*reading.places, strict=True)
+    if "previous" not in mattering:
+        where = f"on {_some(tokens, 'and')}"
+    elif "token" in mattering:
+        where = f"at the end of {_some(map(''.join, reading.places), 'and')}"
+    else:
+        where = f"just after {_some(previous, 'and')}"
+    return f"fired most {where}{', helped by earlier words' if 'earlier' in mattering else ''}"
 
 
 def _writes(writing: Writing) -> str:
