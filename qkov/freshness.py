@@ -60,6 +60,11 @@ def _unequal(key: str, made_with: object, wanted: object) -> Iterator[str]:
         yield f"{key} {made_with!r:.60}, not {wanted!r:.60}" if is_short else f"another {key}"
 
 
+def _keys_of(made_with: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """A stage may read only some keys, and a later release may add others."""
+    return {key: wanted.get(key, value) for key, value in made_with.items()}
+
+
 def differences(
     record: StageRecord,
     params: dict[str, BaseModel],
@@ -71,9 +76,10 @@ def differences(
         made_with = record.params[name]
         section = params[name]
         wanted = recorded(section, project)
-        if not isinstance(section, RootModel):  # whose keys are the user's own, as in `prompts`
-            # A stage may read only some keys, and a later release may add others.
-            wanted = {key: wanted.get(key, value) for key, value in made_with.items()}
+        if isinstance(section, RootModel):  # whose keys are the user's own, as in `prompts`
+            wanted = {key: _keys_of(made_with.get(key, one), one) for key, one in wanted.items()}
+        else:
+            wanted = _keys_of(made_with, wanted)
         yield from _unequal(name, made_with, wanted)
 
         if name in record.files and isinstance(section, ReadsFiles):

@@ -113,7 +113,7 @@ def test_other_heads_stand_in_when_ralph_s_is_cut(gpt2, prompts):
 def test_pushes(gpt2, prompts):
     parts = table(gpt2, "prompts/attribution")
     assert parts.groupby("prompt")["push"].sum().to_dict() == pytest.approx(
-        prompts["logit"].to_dict(), abs=1e-3
+        prompts["explained"].to_dict(), abs=1e-3
     )
     largest = parts.query("prompt == 'ralph'").groupby(["layer", "head"])["push"].sum().nlargest(2)
     assert largest.to_dict() == pytest.approx({(9, 9): 3.646, (10, 0): 1.461}, abs=1e-3)

@@ -1,5 +1,7 @@
 """The tool that judges a project's descriptions on text of another kind."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,9 @@ from qkov.api import Circuits, QkovError
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
 from tests.made_models import ROOT
+from tests.plain_hooks import seen_at
 from tests.projects import params_of, table
+from tests.test_other_models import published
 from tools import neurons_on_prose
 from tools.other_prose import judge
 
@@ -52,6 +56,21 @@ def test_neurons_are_judged_on_the_stories_alone(with_neurons, tmp_path, monkeyp
     monkeypatch.chdir(with_neurons)
     text = described_text(table(with_neurons, "describe/windows"))
     monkeypatch.setattr(neurons_on_prose, "story_windows", lambda *_: text.ids[text.is_held_out])
-    trusted, firing = neurons_on_prose.judge(tmp_path, n_neurons=5).values()
+    trusted, _ = neurons_on_prose.judge(tmp_path, n_neurons=1).values()
     assert trusted == pytest.approx(table(with_neurons, "neurons/layers")["trusted"].mean())
-    assert firing > 0.5
+
+
+def test_first_triggers_fire_after_a_story_as_in_transformers(with_neurons, tmp_path, monkeypatch):
+    monkeypatch.chdir(with_neurons)
+    story = described_text(table(with_neurons, "describe/windows")).ids[:1]
+    monkeypatch.setattr(neurons_on_prose, "story_windows", lambda *_: story)
+    _, firing = neurons_on_prose.judge(tmp_path, n_neurons=40).values()
+
+    real, circuits = published(with_neurons / "m"), Circuits(with_neurons)
+    fired = []
+    neurons = list(table(with_neurons, "neurons/neurons").itertuples())
+    for row in random.Random(0).sample(neurons, 40):
+        trigger = circuits.neuron(f"MLP{row.layer}N{row.neuron}").triggers()["token_ids"][0]
+        ids = [*story[0, :24].tolist(), *trigger]
+        fired.append(seen_at(real, f"neurons{row.layer}", ids)[-1, row.neuron] > max(row.high, 0.3))
+    assert 0 < firing == sum(map(bool, fired)) / 40 < 1

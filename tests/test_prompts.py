@@ -26,7 +26,8 @@ def test_pushes_sum_to_the_logit_and_pieces_multiply(small):
     for row in summary.itertuples():
         text, answer = (ids_of(small, row.prompt, part) for part in ("text", "answer"))
         logits = plain_logits(legacy_state(), text + answer)[len(text) - 1 : -1]
-        assert totals[row.prompt] == pytest.approx(float(logits[0, answer[0]]), abs=1e-4)
+        lead = logits[0, answer[0]] - logits[0, ids_of(small, row.prompt, "versus")[:1]].sum()
+        assert totals[row.prompt] == pytest.approx(float(lead), abs=1e-4)
         assert row.logit == pytest.approx(float(logits[0, answer[0]]), abs=1e-4)
         expected = logits.softmax(-1)[range(len(answer)), answer].prod()
         assert row.probability == pytest.approx(float(expected), rel=1e-3)

@@ -80,7 +80,8 @@ def test_slow_questions_take_turns_so_that_memory_holds_one(small, monkeypatch):
 
     async def ask_at_once(routes):
         async with test_utils.TestClient(test_utils.TestServer(app)) as client:
-            asked = [client.post(f"/api/{route}", json={"text": "a"}) for route in routes]
+            bodies = dict.fromkeys(SLOW, {"text": "a"}) | {"triggers": {"neuron": "MLP0N0"}}
+            asked = [client.post(f"/api/{route}", json=bodies[route]) for route in routes]
             return [await answer.json() for answer in await asyncio.gather(*asked)]
 
     for kind in SLOW.values():
@@ -277,7 +278,7 @@ def test_any_word_or_span_is_traced_and_a_step_opens_its_attention(page, server,
     page.reload()
     expect_trace(word=stone, contrast=["king", "water"])
     page.locator(f"#word-{stone + 1}").click(modifiers=["Shift"])
-    expect(page.locator("#story")).to_contain_text("of what stone tree gives")
+    expect(page.locator("#story")).to_contain_text("of what stone␣tree gives")
 
 
 def test_a_slow_answer_blocks_nothing_and_a_late_one_overwrites_nothing(page, server, circuits):

@@ -207,7 +207,7 @@ def test_an_induction_head_is_found_and_said_with_its_figure(induction):
     assert first["attention"] == pytest.approx(
         induction.attention(REPEATED)[1, 1, -1, first["source"]], abs=1e-5
     )
-    assert 'L1H1, L1H2 and L1H3 read " stone" and raise " stone"' in trace.sentence
+    assert 'L1H2, L1H1 and L1H3 read " stone" and raise " stone"' in trace.sentence
     *before, whole = trace.steps.query("in_trace")["kept"]
     assert whole == pytest.approx(trace.kept) and whole >= 0.9 > max(before, default=0)
     assert trace.words.set_index("word")["drop"][" stone"] == pytest.approx(trace.drop)
