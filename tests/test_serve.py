@@ -80,7 +80,7 @@ def test_slow_questions_take_turns_so_that_memory_holds_one(small, monkeypatch):
 
     async def ask_at_once(routes):
         async with test_utils.TestClient(test_utils.TestServer(app)) as client:
-            bodies = dict.fromkeys(SLOW, {"text": "a"}) | {"triggers": {"neuron": "MLP0N0"}}
+            bodies = {route: {"text": "a"} for route in SLOW} | {"triggers": {"neuron": "MLP0N0"}}
             asked = [client.post(f"/api/{route}", json=bodies[route]) for route in routes]
             return [await answer.json() for answer in await asyncio.gather(*asked)]
 
