@@ -27,7 +27,7 @@ from tests.projects import run_stages, table
 
 TEXT = "The king rode to the old stone house"
 # Whose MLPs only transformers can run.
-NO_NEURONS = {"mixtral", "qwen2_moe", "granitemoe", "glm4_moe", "phi3", "arcee"}
+NO_NEURONS = {"mixtral", "qwen2_moe", "granitemoe", "glm4_moe", "arcee"}
 
 
 @pytest.mark.parametrize("family", sorted(set(FAMILIES) - NO_NEURONS))

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -91,6 +92,7 @@ def test_positions_that_join_only_queries_and_keys(tmp_path):
     ("family", "settings", "message"),
     [
         ("bert", {}, r"is an encoder \(bert\)"),
+        ("glm4", {"num_key_value_heads": 2}, r"\(glm4\) has rotary positions that pair"),
         ("stablelm", {"qk_layernorm": True, "num_key_value_heads": 4}, "have a LayerNorm"),
         ("xglm", {"ffn_dim": 48}, "xglm .*cannot find its final norm"),
         ("jetmoe", {"num_key_value_heads": 2}, "jetmoe .*has no attribute 'q_proj'"),
@@ -220,3 +222,36 @@ def test_block0_is_the_model_s_own_first_block(tmp_path, parallel):
     alone = real(torch.arange(VOCAB)[:, None], output_hidden_states=True).hidden_states[1][:, 0]
     E = Factors.load(tmp_path / "data/factor").E(1).vectors
     assert torch.allclose(E, torch.nn.functional.layer_norm(alone, [32]), atol=1e-4)
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [2, 3, 9]}
+BY_KIND = {"full_attention": YARN | {"rope_theta": 1e4}, "sliding_attention": {"rope_theta": 1e4}}
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "context"),
+    [
+        ("llama", {"rope_parameters": YARN}, 64),
+        ("qwen3", {"rope_parameters": YARN, "head_dim": 16}, 64),
+        ("olmo3", {"rope_parameters": BY_KIND, "layer_types": list(BY_KIND)}, 64),
+        (
+            "phi3",
+            {
+                "rope_parameters": LONGROPE,
+                "partial_rotary_factor": 0.75,
+                "original_max_position_embeddings": 32,
+            },
+            32,
+        ),
+    ],
+)
+def test_stretched_rotary_positions_give_transformers_logits(tmp_path, family, settings, context):
+    files = write_huggingface(tmp_path / "m", family, num_key_value_heads=2, **deepcopy(settings))
+    model, real = Model.load(factor(tmp_path, files) / "data/factor"), published(files)
+    scalings = [value for name, value in vars(real.model.rotary_emb).items() if "scaling" in name]
+    assert max(scalings) > 1.05
+    assert model.arch.context == context
+    ids = list(range(7, 7 + context))
+    expected = real(torch.tensor([ids])).logits[0].log_softmax(-1)
+    assert torch.allclose(model.logits(model(ids)).log_softmax(-1), expected, atol=1e-4)

@@ -17,10 +17,17 @@ SETTINGS: dict[str, tuple[tuple[object, ...], str]] = {
     "logits_scaling": ((1,), "scaled logits"),
     "logit_scale": ((1,), "scaled logits"),
 }
+NEIGHBOURS = "rotary positions that pair neighbouring entries"
+LLAMA_4 = "attention in chunks, with scores that grow with the position"
 # By family: what qkov cannot read in those whose configs do not show it.
 FAMILIES = {
     "bloom": "ALiBi positions",
     "mpt": "ALiBi positions",
+    "glm": NEIGHBOURS,
+    "glm4": NEIGHBOURS,
+    "llama4": LLAMA_4,
+    "llama4_text": LLAMA_4,
+    "mistral3": "a text part that transformers does not load by itself",
     "gpt_oss": "attention sinks",
     "openai-gpt": "norms on the residual stream itself",
 }

@@ -15,6 +15,7 @@ from qkov.circuits.architecture import Architecture, Layer, MlpKind
 from qkov.models.load.fold import Attention, Linear, Norm
 from qkov.models.run.mlp import ACTIVATIONS
 
+FUSED_MLP = "gate_in"  # one matrix for both, with the gate's rows first
 # The first name that is there wins.
 NAMES = {
     "blocks": ("h", "layers", "decoder.layers"),
@@ -44,6 +45,7 @@ NAMES = {
     # In an MLP.
     "in": ("c_fc", "dense_h_to_4h", "up_proj", "fc_in", "fc1"),
     "gate": ("gate_proj",),
+    FUSED_MLP: ("gate_up_proj",),
     "out": ("c_proj", "dense_4h_to_h", "down_proj", "fc_out", "fc2"),
 }
 UNSCALED = ("gpt_neo",)  # its scores are not divided by the root of d_head
@@ -64,6 +66,11 @@ class Norms(NamedTuple):
     before_mlp: Module | None
     after_attention: Module | None = None
     after_mlp: Module | None = None
+
+
+class Rotary(NamedTuple):
+    frequencies: Tensor
+    stretch: float  # by which YaRN and LongRoPE lengthen each pair that they turn
 
 
 def find(module: Module, part: str) -> Any:
@@ -143,19 +150,30 @@ def read_norm(module: Module | None, width: int) -> Norm:
     return Norm(gain, bias)
 
 
-def rotary_frequencies(body: Module, config: PreTrainedConfig, layer: int) -> Tensor:
+def context_length(config: PreTrainedConfig) -> int:
+    """LongRoPE turns every position of a longer text at other frequencies, so qkov stops there."""
+    rope = setting(config, "rope_parameters") or {}
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return int(config.max_position_embeddings)
+
+
+def read_rotary(body: Module, config: PreTrainedConfig, layer: int) -> Rotary:
     """Gemma 3 has one set for each kind of layer, and SmolLM3 has layers that do not turn."""
     if config.model_type in TURNS_NEIGHBOURS:
         exponents = -torch.arange(0, config.rotary_dim, 2) / config.rotary_dim
-        return torch.pow(GPTJ_ROTARY_BASE, exponents)
+        return Rotary(torch.pow(GPTJ_ROTARY_BASE, exponents), 1.0)
     names = ["inv_freq"]
     if kinds := setting(config, "layer_types"):
         names.append(f"{kinds[layer]}_inv_freq")
     turns_by_layer = setting(config, "no_rope_layers")  # despite the name, 1 where a layer turns
     turns: int = turns_by_layer[layer] if turns_by_layer else 1
     for path, frequencies in body.named_buffers():
-        if path.split(".")[-1] in names:
-            return frequencies.float() * turns
+        owner, _, name = path.rpartition(".")
+        if name in names:
+            scaling = name.replace("inv_freq", "attention_scaling")
+            stretch = getattr(body.get_submodule(owner), scaling, 1.0) if turns else 1.0
+            return Rotary(frequencies.float() * turns, stretch)
     raise UnknownLayout("its positions are neither learned nor rotary")
 
 
@@ -216,6 +234,17 @@ def read_attention(block: Module, config: PreTrainedConfig) -> Attention:
     return Attention(norm_before, query, key, value, out, gains)
 
 
+def stretched(attention: Attention, rotary: Rotary) -> Attention:
+    """With the stretch moved into queries and keys: into their norms' gains, if they have any."""
+    factors = torch.ones(attention.query.b.shape[-1])
+    factors[: 2 * len(rotary.frequencies)] = rotary.stretch
+    if "Q" in attention.gains:
+        gains = {name: attention.gains[name] * factors for name in "QK"}
+        return attention._replace(gains=attention.gains | gains)
+    query, key = (Linear(W * factors, b * factors) for W, b in (attention.query, attention.key))
+    return attention._replace(query=query, key=key)
+
+
 def _window(config: PreTrainedConfig, layer: int) -> int:
     """A setting that the family does not declare, and so ignores, is ignored here too.
 
@@ -230,7 +259,7 @@ def _window(config: PreTrainedConfig, layer: int) -> int:
 
 def _mlp_linears(block: Module) -> dict[str, Module]:
     mlp = find(block, "MLP") or block  # OPT's lie in the block itself
-    linears = {part: find(mlp, part) for part in ("in", "gate", "out")}
+    linears = {part: find(mlp, part) for part in ("in", "gate", FUSED_MLP, "out")}
     return {part: linear for part, linear in linears.items() if linear}
 
 
@@ -246,7 +275,7 @@ def _mlp_kind(model: Module, config: PreTrainedConfig, block: Module) -> tuple[M
     if activation not in ACTIVATIONS or has_other_weights:
         paths = {module: path for path, module in model.named_modules()}
         return "module", paths[mlp]
-    return ("gated" if "gate" in linears else "plain"), activation
+    return ("gated" if {"gate", FUSED_MLP} & set(linears) else "plain"), activation
 
 
 def read_layer(model: Module, config: PreTrainedConfig, block: Module, layer: int) -> Layer:
@@ -257,6 +286,18 @@ def read_layer(model: Module, config: PreTrainedConfig, block: Module, layer: in
     shares_norm = norms.before_mlp is not None and norms.before_mlp is norms.before_attention
     parallel = shares_norm or bool(setting(config, "use_parallel_residual", "parallel_attn"))
     return Layer(scale, _window(config, layer), kind, activation, parallel)
+
+
+def unfused(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """An MLP's tensors, with a fused matrix or bias cut into the gate's and the input's."""
+    parts = {}
+    for name, tensor in tensors.items():
+        if name.endswith(FUSED_MLP):
+            stem = name.removesuffix(FUSED_MLP)
+            parts[f"{stem}gate"], parts[f"{stem}in"] = tensor.chunk(2)
+        else:
+            parts[name] = tensor
+    return parts
 
 
 def read_mlp(

@@ -41,7 +41,7 @@ def _architecture(published: Published, vocabulary: Vocabulary) -> Architecture:
         n_heads=config.num_attention_heads,
         d_model=width,
         d_head=d_head,
-        context=config.max_position_embeddings,
+        context=families.context_length(config),
         vocab=vocabulary.size,
         bos=vocabulary.bos,
         weight_count=sum(tensor.numel() for tensor in published.module.parameters()),
@@ -65,7 +65,7 @@ def _positions(published: Published, arch: Architecture) -> dict[str, Tensor]:
         W_pos = need(published.body, "positions").weight
         return {"W_pos": W_pos[-arch.context :].float()}  # OPT has unused rows at the start
     frequencies = [
-        families.rotary_frequencies(published.body, published.config, layer)
+        families.read_rotary(published.body, published.config, layer).frequencies
         for layer in range(arch.n_layers)
     ]
     return {"frequencies": torch.stack(frequencies)}
@@ -76,15 +76,21 @@ def _attention(published: Published, arch: Architecture, mlps: Mlps) -> Iterator
     for layer, block in enumerate(published.blocks):
         with published.widened(block):
             small_tensors, matrices = families.read_mlp(block, arch, layer)
-            for name, tensor in small_tensors.items():
+            for name, tensor in families.unfused(small_tensors).items():
                 mlps.tensors[f"{layer}.{name}"] = tensor.clone()
-            yield families.read_attention(block, published.config)
+            attention = families.read_attention(block, published.config)
+            if arch.positions == "rotary":
+                rotary = families.read_rotary(published.body, published.config, layer)
+                attention = families.stretched(attention, rotary)
+            yield attention
         for name, (weight, transposed) in matrices.items():
             key = f"{layer}.{name}"
-            if place := published.places.get(weight):  # it is read from the model's own file
+            place = published.places.get(weight)
+            if place and not name.endswith(families.FUSED_MLP):  # it is read from the model's file
                 mlps.files.places[key] = place._replace(transposed=transposed)
             else:
-                mlps.tensors[key] = (weight.T if transposed else weight).contiguous()
+                matrix = (weight.T if transposed else weight).contiguous()
+                mlps.tensors |= families.unfused({key: matrix})
 
 
 def _read(published: Published, vocabulary: Vocabulary) -> Model:
@@ -119,7 +125,7 @@ def load_huggingface(folder: Path) -> tuple[Model, Reference]:
         published = Published(folder)
         rows = published.module.get_input_embeddings().num_embeddings
         vocabulary = fitted(published_vocabulary(folder), rows, folder)
-        reference = published.run(sample_ids(vocabulary, published.config.max_position_embeddings))
+        reference = published.run(sample_ids(vocabulary, families.context_length(published.config)))
         return _read(published, vocabulary), reference
     except UnknownLayout as error:
         raise refuse(family, str(error)) from None
