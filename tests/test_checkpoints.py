@@ -161,10 +161,11 @@ def test_the_whole_pipeline_with_no_norm_and_weights_under_another_name(tmp_path
 
 
 @pytest.mark.parametrize("saved_as", ["model.safetensors", "pytorch_model.bin"])
-def test_keys_that_torch_compile_prefixed(tmp_path, saved_as):
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module."])
+def test_keys_that_a_wrapper_prefixed(tmp_path, saved_as, prefix):
     model = write_huggingface(tmp_path / "m", "llama")
     expected = published(model)(torch.tensor([IDS])).logits[0].double()
-    state = {f"_orig_mod.{k}": x.clone() for k, x in load_file(model / "model.safetensors").items()}
+    state = {prefix + k: x.clone() for k, x in load_file(model / "model.safetensors").items()}
     (model / "model.safetensors").unlink()
     (torch.save if saved_as.endswith("bin") else save_file)(state, model / saved_as)
     found = logits(factor(tmp_path, model))
@@ -174,7 +175,7 @@ def test_keys_that_torch_compile_prefixed(tmp_path, saved_as):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("adapter_config.json", "{}", "has a LoRA adapter"),
+        ("adapter_config.json", "{}", "both an adapter and a whole model"),
         ("model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("config.json", {"n_layer": 1}, r"has transformer\.h\.1\..*gives only 1 layers"),

@@ -4,12 +4,13 @@ import copy
 import gc
 import logging
 import weakref
-from functools import wraps
+from functools import partial, wraps
 
 import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer
+from torch.nn.utils import prune
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
@@ -247,3 +248,21 @@ def test_an_attention_only_model_built_in_transformer_lens_is_read(tmp_path):
     bridge = legacy._boot(legacy.Settings(sizes, "LN", 1e-5, is_shortformer=False), state)
     tokenizer = Tokenizer.from_file(str(write_legacy(tmp_path) / "tokenizer.json"))
     assert_same_losses(Circuits.from_model(bridge, tokenizer=tokenizer), plain_logits(state, IDS))
+
+
+@pytest.mark.parametrize("wrap", [torch.nn.DataParallel, partial(torch.compile, backend="eager")])
+def test_a_wrapper_is_taken_off(factored, wrap):
+    model = published(factored("llama") / "m")
+    assert_same_losses(Circuits.from_model(wrap(model)), model(torch.tensor([IDS])).logits[0])
+
+
+def test_a_refusal_is_about_the_model_and_not_about_its_copy(factored):
+    model = published(factored("llama") / "m")
+    with pytest.raises(QkovError, match="LlamaModel has no head"):
+        Circuits.from_model(model.model)
+    model.lm_head.weight[0, 0] = torch.nan
+    with pytest.raises(QkovError, match=r"^m, in memory.*NaN"):
+        Circuits.from_model(model)
+    prune.l1_unstructured(model.model.layers[0].mlp.up_proj, "weight", 0.5)
+    with pytest.raises(QkovError, match=r"prune\.remove"):
+        Circuits.from_model(model)

@@ -65,7 +65,7 @@ class Circuits(OnNeurons):
         tokenizer: object = None,
         bos: bool = True,
     ) -> "Circuits":
-        """Any value of `model.name`, or a transformers or TransformerLens model in memory.
+        """Any value of `model.name`, or a transformers, PEFT or TransformerLens model in memory.
 
         It needs no project. The factors are kept in the user's cache. With `bos=False`, no text
         gets the model's BOS.

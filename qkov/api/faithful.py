@@ -26,7 +26,7 @@ from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
 from qkov.runtime.errors import QkovError
 
-LIBRARIES = ("torch", "transformers", "accelerate", "transformer_lens")
+LIBRARIES = ("torch", "transformers", "accelerate", "transformer_lens", "peft")
 LENS_HOOKS = "transformer_lens.hook_points"  # which wraps each hook that a user adds
 WRAPPER = "._original_component"  # in the name of every module that a bridge has wrapped
 SHORT_FLOATS = (torch.float16, torch.bfloat16)

@@ -31,7 +31,9 @@ from qkov.api.faithful import (
     savable_config,
 )
 from qkov.api.opened import MODEL
+from qkov.api.unwrapping import require_readable, unwrapped
 from qkov.circuits.architecture import FACTORS
+from qkov.models.fetch.files import KEY
 from qkov.models.fetch.layout import files_in, model_files, switch_off_bos
 from qkov.models.load.published import empty_model
 from qkov.models.run.model import Model
@@ -77,17 +79,6 @@ def _own_tokenizer(model: Any, network: Any) -> object:
                 f"came with has {len(tokenizer):,} tokens. Give the present one as tokenizer=."
             )
     return tokenizer
-
-
-def _require_weights(network: Any) -> None:
-    """Those that a device_map has offloaded also seem to be on the meta device, and are read."""
-    places = set(getattr(network, "hf_device_map", {}).values())
-    empty = [name for name, weight in network.named_parameters() if weight.is_meta]
-    if empty and places.isdisjoint({"cpu", "disk"}):
-        raise QkovError(
-            f"This model's {empty[0]} is on the meta device, and so has no values. Load its "
-            "weights first, or give from_model its name or folder."
-        )
 
 
 def _write_tokenizer(tokenizer: Any, folder: Path) -> None:
@@ -179,6 +170,7 @@ def store_model(
 ) -> None:
     """Its files and factors, which are known to give the model's own logits."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
+    model = unwrapped(model)
     is_bridge = hasattr(model, "original_model") and hasattr(model, "cfg")
     if not is_bridge and not isinstance(model, PreTrainedModel):
         raise QkovError(
@@ -186,7 +178,7 @@ def store_model(
             "transformers model, or a TransformerLens bridge."
         )
     network = model.original_model if is_bridge else model
-    _require_weights(network)
+    require_readable(network)
     require_own_code(model, network)
 
     folder = project / MODEL
@@ -198,7 +190,10 @@ def store_model(
 
     origin = model.cfg.model_name if is_bridge else model.name_or_path
     name = f"{Path(origin or type(model).__name__).name}, in memory"
-    files = files_in(folder, partial(model_files, name))
-    write_json(folder / "source.json", {"name": name, "sha256": digest_of(files.values())})
-    store_factors(folder, project / FACTORS, params, _moved_bias(model) if is_bridge else None)
+    try:
+        files = files_in(folder, partial(model_files, name))
+        write_json(folder / "source.json", {"name": name, "sha256": digest_of(files.values())})
+        store_factors(folder, project / FACTORS, params, _moved_bias(model) if is_bridge else None)
+    except QkovError as error:  # the loader's messages name a project's key, or this folder
+        raise QkovError(str(error).replace(KEY, "from_model").replace(str(folder), name)) from None
     require_same_logits(model, network, Model.load(project / FACTORS))

@@ -22,6 +22,9 @@ ModelOption = Annotated[
     str | None,
     Option(help=f"A hub id or a folder. By default this project's model, or else {USUAL_MODEL}."),
 ]
+RevisionOption = Annotated[
+    str | None, Option(help="A branch, tag or commit of --model on the hub. By default main.")
+]
 
 
 def _enclosing_project() -> Path | None:
@@ -53,13 +56,16 @@ def _project_model() -> "Circuits":
     return Circuits.from_model(model.name, model.revision, embedding)
 
 
-def open_model(name: str | None) -> "Circuits":
+def open_model(name: str | None, revision: str | None = None) -> "Circuits":
     from qkov.api import Circuits
 
+    if revision and (name is None or Path(name).expanduser().is_dir()):
+        raise QkovError("--revision goes with a model on the hub. Give its id as --model.")
     if name is None and (project := _enclosing_project()):
         with chdir(project):  # where the paths in params.yaml start
             return _project_model()
     try:
-        return Circuits.from_model(name or USUAL_MODEL)
+        return Circuits.from_model(name or USUAL_MODEL, revision or "main")
     except QkovError as error:  # the loader's messages name the key of a project
-        raise QkovError(str(error).replace("params.yaml: model.name", "--model")) from None
+        said = str(error).replace("params.yaml: model.name", "--model")
+        raise QkovError(said.replace("params.yaml: model.revision", "--revision")) from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from qkov.commands.chosen_model import ModelOption, open_model
+from qkov.commands.chosen_model import ModelOption, RevisionOption, open_model
 from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_text
 
@@ -65,6 +65,7 @@ def explain(
         str, Argument(help="The text whose next token is explained. - reads standard input.")
     ],
     model: ModelOption = None,
+    revision: RevisionOption = None,
     answer: Annotated[
         list[str] | None,
         Option(help='A token such as " she"; by default the likeliest. Repeat it for a set.'),
@@ -98,7 +99,7 @@ def explain(
         raise QkovError("The text is empty. Give some, in quotes.")
     changes = _changes(change or [])
     answers, rivals = (some[0] if some and len(some) == 1 else some for some in (answer, versus))
-    explanation = open_model(model).explain(
+    explanation = open_model(model, revision).explain(
         text, answers, rivals, changes, trace=trace, word=word, contrast=contrast
     )
     print(explanation.to_json() if as_json else explanation)

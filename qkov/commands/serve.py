@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Option
 
-from qkov.commands.chosen_model import ModelOption, open_model
+from qkov.commands.chosen_model import ModelOption, RevisionOption, open_model
 from qkov.runtime.errors import QkovError
 
 LOOPBACK = "127.0.0.1"
@@ -43,6 +43,7 @@ def _open_in_browser(address: str) -> None:
 
 def serve(
     model: ModelOption = None,
+    revision: RevisionOption = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = USUAL_PORT,
     browser: Annotated[bool, Option(help="Whether to open the page in a browser.")] = True,
     allow_host: Annotated[
@@ -57,7 +58,7 @@ def serve(
         from qkov.report.figures.graph.shapes import text_width
         from qkov.server.app import application, run
 
-        circuits = open_model(model)
+        circuits = open_model(model, revision)
         # So that the first visitor waits neither for the model nor for the figures' font.
         circuits.explain([0, 1])
         text_width(LOOPBACK, size=1)

@@ -12,6 +12,8 @@ from qkov.store.stored import read_json
 LAST_FILE = "tokenizer_config.json"  # to be downloaded, so a tokenizer that has it is whole
 TOKENIZER_SETTINGS = ("special_tokens_map.json", "added_tokens.json", LAST_FILE)
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
 
 # Picks from a model's file names, given a way to get a file that it needs to read.
@@ -66,14 +68,28 @@ def _weight_files(names: list[str], get: Callable[[str], Path], legacy: bool) ->
     return others if legacy and len(others) == 1 else []
 
 
+def _adapter_files(key: str, names: list[str], get: Callable[[str], Path]) -> list[str]:
+    if _weight_files(names, get, legacy=False):
+        raise QkovError(
+            f"{key} has both an adapter and a whole model, which may have it merged already. Keep "
+            "each in a folder of its own."
+        )
+    config = read_json(get(ADAPTER_CONFIG))
+    if not config.get("base_model_name_or_path"):
+        raise QkovError(f"{key}: its {ADAPTER_CONFIG} has no base_model_name_or_path. Add it.")
+    if config.get("megatron_config"):  # with which peft imports any module that the file names
+        raise QkovError(f"{key} is an adapter for Megatron. Merge it, and give the whole model.")
+    weights = [name for name in ADAPTER_WEIGHTS if name in names]
+    if not weights:
+        raise QkovError(f"{key} is an adapter with no weights. Add its {ADAPTER_WEIGHTS[0]}.")
+    return [ADAPTER_CONFIG, weights[0], *tokenizer_files(names)]
+
+
 def model_files(model: str, names: list[str], get: Callable[[str], Path]) -> list[str]:
     """The config, one copy of the weights, and the tokenizer if it is kept with them."""
     key = f"params.yaml: model.name: {model}"
-    if "adapter_config.json" in names:
-        raise QkovError(
-            f"{key} has a LoRA adapter, which qkov does not apply. Merge it into the weights with "
-            "peft's merge_and_unload, or give the base model without the adapter's files."
-        )
+    if ADAPTER_CONFIG in names:
+        return _adapter_files(key, names, get)
     if "config.json" not in names:
         raise QkovError(f"{key} has no config.json. Give a whole model's folder or hub id.")
     config = read_json(get("config.json"))

@@ -57,7 +57,8 @@ def read_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Place]]:
         _check_finite(path)
         for key, tensor in read_file(path).items():
             if not key.endswith(MASKS):
-                name = key.replace("_orig_mod.", "")  # which torch.compile adds
+                # torch.compile adds the one prefix, and DataParallel the other.
+                name = key.replace("_orig_mod.", "").removeprefix("module.")
                 tensors[name] = tensor
                 places[name] = Place(path.name, key)
     return tensors, places
