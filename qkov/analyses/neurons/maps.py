@@ -51,7 +51,8 @@ class Sums:
         """Of each of the three embeddings with itself."""
         blocks = self._centred_gram().unflatten(0, (len(PENALTIES), -1))
         blocks = blocks.unflatten(2, (len(PENALTIES), -1))
-        return blocks.diagonal(dim1=0, dim2=2).movedim(-1, 0) / self.n_tokens
+        covariances: Tensor = blocks.diagonal(dim1=0, dim2=2).movedim(-1, 0) / self.n_tokens
+        return covariances
 
     def _centred_gram(self) -> Tensor:
         return self.gram.addr(self.features, self.features, alpha=-1 / self.n_tokens)

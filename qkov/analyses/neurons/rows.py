@@ -89,7 +89,7 @@ class NeuronTables:
         """Of each one's logits, over that of a random direction of its length."""
         vectors = self._written(layer, neurons)
         usual = self._logit_covariance.diagonal().mean().sqrt()
-        return (self._deviations(vectors) / (usual * vectors.norm(dim=1))).nan_to_num(0)
+        return torch.nan_to_num(self._deviations(vectors) / (usual * vectors.norm(dim=1)))
 
     def writes(self, layer: int, neurons: Some, k: int) -> Writes:
         vectors = self._written(layer, neurons)
