@@ -12,6 +12,7 @@ ALLOWANCES = {
     "metrics.worst_divergence": 0.05,
     "metrics.trusted_rows": 2,
     "metrics.heads_with_*rules": 6,  # the classes of tokens follow from that fit
+    "metrics.neurons_trusted": 0.01,  # which are fitted on that sampled text too
     # A search's steps build on each other, and may end at the next size of graph.
     "metrics.graph.*.edges": 16,
     "metrics.graph.*.kept": 0.1,
