@@ -6,6 +6,7 @@ import torch
 from numpy.typing import NDArray
 
 from qkov.analyses.neurons.described import Described, responses
+from qkov.analyses.neurons.survey import chosen_layers
 from qkov.analyses.neurons.triggers import trigger_rows
 from qkov.api.changed_model import ChangedModel
 from qkov.api.predicting import Batch
@@ -48,7 +49,7 @@ def with_responses(changed: ChangedModel, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _layers(changed: ChangedModel) -> list[int]:
     model = changed.model
-    if layers := list(filter(model.mlps.n_neurons, range(model.arch.n_layers))):
+    if layers := chosen_layers(model, model.arch.n_layers):
         return layers
     raise QkovError("This model has no neurons: it has no MLPs, or none that qkov can open.")
 

@@ -14,7 +14,7 @@ from qkov.runtime.errors import QkovError
 
 
 def _merged_copy(adapted: Any) -> Any:
-    from qkov.models.fetch.adapter import CannotMerge, merged  # peft takes seconds to import
+    from qkov.models.fetch.adapter import ADVICE, CannotMerge, merged  # peft imports slowly
 
     if reason := refusal(adapted.config.to_dict()):
         raise QkovError(f"This adapter's base model {reason}. See docs/models.md.")
@@ -24,8 +24,7 @@ def _merged_copy(adapted: Any) -> Any:
         return merged(copy.deepcopy(adapted))
     except CannotMerge as error:
         raise QkovError(
-            f"The adapter {adapted.active_adapter!r} cannot be merged: {error}. Give one that "
-            "changes its base model's weights, such as LoRA."
+            f"The adapter {adapted.active_adapter!r} cannot be merged: {error}. {ADVICE}"
         ) from None
 
 

@@ -16,6 +16,7 @@ from qkov.runtime.settings import plain_settings
 
 CHECKED_TOKENS = 32
 TOLERANCE = 2e-3
+ADVICE = "Give one that changes its base model's weights, such as LoRA."
 
 
 class CannotMerge(Exception):
@@ -78,9 +79,9 @@ def write_merged(base: Path, adapter: Path, out: Path, key: str) -> None:
     except Exception as error:  # each kind of adapter fails in its own way
         if is_out_of_memory(error):
             raise
+        reason = " ".join(str(error).split())
         raise QkovError(
-            f"{key} is an adapter that cannot be merged: {' '.join(str(error).split()):.300}. Give "
-            "one that changes its base model's weights, such as LoRA."
+            f"{key} is an adapter that cannot be merged: {reason:.300}. {ADVICE}"
         ) from None
     model.generation_config = GenerationConfig()  # its own may be one that saving refuses
     model.save_pretrained(out)
