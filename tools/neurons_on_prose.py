@@ -18,7 +18,7 @@ from qkov.analyses.neurons.survey import (
     add_fitted_activations,
     batches_of,
 )
-from qkov.analyses.neurons.triggers import after_contexts, fires, median_activations, trigger_rows
+from qkov.analyses.neurons.triggers import Contexts, fires, median_activations, trigger_rows
 from qkov.circuits.components import Neuron
 from qkov.circuits.factors import Factors
 from qkov.measures.neurons import SURVEY, TRUSTED
@@ -45,7 +45,7 @@ def _trusted_share(tables: NeuronTables, stories: Windows) -> float:
 def _first_trigger_fires(tables: NeuronTables, neuron: Neuron, stories: Windows) -> bool:
     """It is chosen after the project's passages, and then tried after the stories."""
     first = [tuple(trigger_rows(tables, neuron)["token_ids"][0])]
-    run = after_contexts(tables.model, replace(tables.survey, ids=stories), first)
+    run = Contexts(tables.model, replace(tables.survey, ids=stories)).followed_by(first)
     return bool(fires(tables.survey, neuron, median_activations(run, neuron, first)))
 
 

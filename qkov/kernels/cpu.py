@@ -25,6 +25,7 @@ _FIRST_SPAN = 16 * WIDTH  # columns, before `self_rank` first drops rows
 _SCREEN_ROWS_PER_THREAD = 384
 _SCREEN_COLUMNS_PER_K = 1500
 _SCREEN_DEPTH = 16
+_SHALLOW = 384  # a deeper product is rounded more, so more of its columns have to be scored again
 _COLUMNS_PER_RESCORE = 50  # a row that needs more scores than this allows is faster in float32
 # `self_rank` turns to the screen after a span that has such a share of the columns, if it has left
 # more than this share of its rows.
@@ -81,7 +82,7 @@ def screen_pays(n_rows: int, n_columns: int, depth: int, k: int) -> bool:
     return (
         BYTE_PRODUCTS is not None
         and n_rows >= _SCREEN_ROWS_PER_THREAD * torch.get_num_threads()
-        and n_columns >= _SCREEN_COLUMNS_PER_K * k
+        and n_columns >= _SCREEN_COLUMNS_PER_K * k * max(1, depth / _SHALLOW)
         and _SCREEN_DEPTH <= depth <= screen.MOST_DEPTH
     )
 

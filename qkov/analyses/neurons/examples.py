@@ -8,7 +8,7 @@ import torch
 
 from qkov.analyses.neurons.rows import NeuronTables, Top, Writes
 from qkov.analyses.neurons.sentence import NAMED, distinct
-from qkov.analyses.neurons.triggers import after_contexts, fires, median_activations
+from qkov.analyses.neurons.triggers import Contexts, fires, median_activations
 from qkov.circuits.components import Neuron
 from qkov.engine.edits import Edit, locate
 from qkov.engine.metrics import LogProbability
@@ -49,11 +49,13 @@ def candidates(tables: NeuronTables, layer: int, read: Top, writes: Writes) -> l
     return found
 
 
-def _tested(tables: NeuronTables, candidate: Candidate) -> dict[str, object] | None:
+def _tested(
+    tables: NeuronTables, contexts: Contexts, candidate: Candidate
+) -> dict[str, object] | None:
     model = tables.model
     neuron, words, raised = candidate
     triggers = [(word,) for word in words]
-    run = after_contexts(model, tables.survey, triggers)
+    run = contexts.followed_by(triggers)
     if not fires(tables.survey, neuron, median_activations(run, neuron, triggers)).all():
         return None
     metric = LogProbability(model, raised)
@@ -66,7 +68,10 @@ def _tested(tables: NeuronTables, candidate: Candidate) -> dict[str, object] | N
 
 def example_rows(tables: NeuronTables, tried: Sequence[Candidate]) -> Iterator[dict[str, object]]:
     """Those whose token falls most without them."""
-    rows = list(filter(None, (_tested(tables, candidate) for candidate in tried)))
+    if not tried:
+        return
+    contexts = Contexts(tables.model, tables.survey)
+    rows = list(filter(None, (_tested(tables, contexts, candidate) for candidate in tried)))
     factors = torch.tensor([row["factor"] for row in rows])
     for place in factors.argsort(descending=True)[:SHOWN].tolist():
         if factors[place] >= LEAST_FACTOR:

@@ -31,26 +31,28 @@ FROM_THE_TABLE = 3  # top tokens, each of which is a candidate by itself
 Candidate = tuple[int, ...]
 
 
-def after_contexts(
-    model: Model, survey: Survey, candidates: Sequence[Candidate], avoided: Collection[int] = ()
-) -> ModelRun:
-    """A run of [candidate, context, position], of each candidate after the start of other windows.
+class Contexts:
+    """The starts of some of a survey's windows, run once, for candidates to be put after."""
 
-    A short candidate is padded at its end.
-    """
-    windows = [one for one in range(len(survey.ids)) if one not in avoided] or [0]
-    chosen = [windows[place] for place in evenly_spread(len(windows), CONTEXTS)]
-    longest = max(map(len, candidates))
-    length = min(CONTEXT_TOKENS, survey.ids.shape[1] - LONGEST)
-    contexts = model.record(survey.ids[chosen, : length + longest], "key", "value")
-    padded = torch.tensor([[*one, *[0] * (longest - len(one))] for one in candidates])
-    return ModelRun(
-        model,
-        padded[:, None].expand(-1, len(chosen), -1),
-        sites=(),
-        cached_positions=length + torch.arange(longest),
-        cache=KVCache(contexts.key, contexts.value),
-    )
+    def __init__(self, model: Model, survey: Survey, avoided: Collection[int] = ()) -> None:
+        windows = [one for one in range(len(survey.ids)) if one not in avoided] or [0]
+        chosen = [windows[place] for place in evenly_spread(len(windows), CONTEXTS)]
+        self.model = model
+        self.count = len(chosen)
+        self.length = min(CONTEXT_TOKENS, survey.ids.shape[1] - LONGEST)
+        self.recording = model.record(survey.ids[chosen, : self.length + LONGEST], "key", "value")
+
+    def followed_by(self, candidates: Sequence[Candidate]) -> ModelRun:
+        """A run of [candidate, context, position]. A short candidate is padded at its end."""
+        longest = max(map(len, candidates))
+        padded = torch.tensor([[*one, *[0] * (longest - len(one))] for one in candidates])
+        return ModelRun(
+            self.model,
+            padded[:, None].expand(-1, self.count, -1),
+            sites=(),
+            cached_positions=self.length + torch.arange(longest),
+            cache=KVCache(self.recording.key, self.recording.value),
+        )
 
 
 def median_activations(
@@ -86,7 +88,7 @@ def trigger_rows(tables: NeuronTables, neuron: Neuron) -> pd.DataFrame:
         for start in range(max(1, position + 1 - LONGEST), position + 1):
             origins[tuple(survey.ids[window, start : position + 1].tolist())] = "passage"
     candidates = list(origins)
-    run = after_contexts(model, survey, candidates, avoided={window for window, _ in places})
+    run = Contexts(model, survey, avoided={window for window, _ in places}).followed_by(candidates)
     activations = median_activations(run, neuron, candidates)
 
     labels = model.vocabulary.labels
