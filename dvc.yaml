@@ -5,7 +5,7 @@ stages:
   fetch:
     cmd: python -m stages.fetch
     deps: [stages/fetch.py, qkov/circuits/arrays.py, qkov/circuits/components.py,
-           qkov/runtime, qkov/params, qkov/store, qkov/models/fetch,
+           qkov/runtime, qkov/params, qkov/store, qkov/circuits, qkov/models/fetch,
            models]
     params: [model]
     outs: [data/model]

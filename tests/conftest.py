@@ -16,7 +16,7 @@ from qkov.models.run.model import Model
 from qkov.params import reading
 from tests import projects
 from tests.browsing import browser, page, site, visit  # noqa: F401
-from tests.made_models import FAMILIES, ROOT, write_huggingface, write_legacy
+from tests.made_models import CHAT_TEMPLATE, FAMILIES, ROOT, write_huggingface, write_legacy
 from tests.projects import (
     BRIEF,
     SMALL,
@@ -91,6 +91,18 @@ def factored(once):
         return once(f"factored-{family}", fill)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def chatting(once):
+    """The factors and means of a random model with a chat template. Read only."""
+
+    def fill(folder):
+        files = write_huggingface(folder / "m", "llama")
+        (files / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+        run_stages(folder, ["fetch", "factor", "corpus"], SMALL | {"model.name": str(files)})
+
+    return once("chatting", fill)
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,11 @@ FAMILIES = {
     "smollm3": GROUPED | {"no_rope_layers": [1, 0]},
     **TODAY,
 }
+CHAT_TEMPLATE = """{% for message in messages %}
+{% if message.role == "tool" %}{{ raise_exception("No tools") }}{% endif %}
+{{ message.role }}: {{ message.content | trim }}{{ bos_token }}
+{% endfor %}
+{% if add_generation_prompt %}assistant:{% endif %}"""
 
 
 @cache

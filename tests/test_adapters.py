@@ -1,6 +1,7 @@
 """PEFT adapters, from folders, the hub and memory, against peft's own logits."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -10,7 +11,9 @@ from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from qkov.api import Circuits, QkovError
+from qkov.commands.chosen_model import open_model
 from qkov.commands.main import main
+from qkov.commands.workspace import estimate
 from qkov.models.fetch.files import LINKS
 from qkov.models.fetch.params import ModelParams
 from tests.hub import COMMIT
@@ -128,3 +131,35 @@ def test_the_command_takes_a_revision(hub_in_process, monkeypatch, capsys):  # n
         "--model", "some/model", "--revision", "v2"
     )
     assert "Give its id as --model" in explain("--revision", "v2")
+
+
+def test_a_base_with_more_layers_than_its_config_is_refused(factored, tmp_path):
+    base = shutil.copytree(factored("llama") / "m", tmp_path / "base")
+    config = base / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 1}))
+    adapted(base).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(QkovError, match=r"has model\.layers\.1\..*its config does not give"):
+        Circuits.from_model(tmp_path / "adapter")
+
+
+def test_the_size_is_said_before_the_download_and_not_after(
+    factored,
+    hub_in_process,  # noqa: F811
+    tmp_path,
+    capsys,
+    monkeypatch,
+):
+    server = hub_in_process
+    server.repos["some/base"] = factored("llama") / "m"
+    adapted(server.repos["some/base"]).save_pretrained(tmp_path / "adapter")
+    name_base(tmp_path / "adapter", "some/base")
+    server.repos["some/adapter"] = tmp_path / "adapter"
+    monkeypatch.setattr(estimate, "EXPLAINING_MEMORY_PER_WEIGHT", 1e5)
+    said = estimate.before_download("some/adapter", "main")
+    weights = published(server.repos["some/base"]).num_parameters()
+    memory = float(re.search(r"roughly ([\d.]+) GB of memory and [\d.]+ GB of disk", said)[1])
+    assert memory * 1e9 - estimate.EXPLAINING_MEMORY == pytest.approx(1e5 * weights, rel=0.03)
+    assert {name for _, name in server.downloads} == {"adapter_config.json", "config.json"}
+    for is_said in (True, False):
+        open_model("some/adapter")
+        assert ("GB of memory" in capsys.readouterr().err) == is_said

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.devices import differences
 from qkov.analyses.describe import links
+from qkov.api import Circuits
 from qkov.circuits import arrays
 from qkov.circuits.arrays import LEAST_MULTIPLIES, times
 from qkov.engine import sampling
@@ -62,6 +63,24 @@ def test_work_that_does_not_fit_on_the_gpu_starts_again_on_the_cpu(monkeypatch, 
     work()
     assert tried == ["meta", "cpu"]
     assert "too little free memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("has_fitted", [False, True])
+def test_a_model_that_never_fitted_is_not_sent_to_the_gpu_again(small, monkeypatch, has_fitted):
+    tried = []
+
+    def work(_, fits):
+        tried.append(torch.get_default_device().type)
+        if tried[-1] != "cpu" and not fits:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(device, "choose_device", lambda: torch.device("meta"))
+    monkeypatch.setenv("QKOV_DEVICE", "auto")
+    runner = Circuits(small)._runner
+    for fits in (has_fitted, False, True):
+        runner.call({}, work, fits)
+    assert tried == ["meta", *(["meta", "cpu", "meta"] if has_fitted else ["cpu"] * 3)]
+    assert (torch.device("meta") in runner.by_device) == has_fitted
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from transformers.utils import logging as transformers_logging
 
 from qkov.api import Circuits, QkovError
 from qkov.models.load import legacy
-from tests.made_models import VOCAB, legacy_state, plain_logits, write_legacy
+from tests.made_models import ROOT, VOCAB, legacy_state, plain_logits, write_legacy
+from tests.projects import call_script
 from tests.test_other_models import published
 
 pytestmark = pytest.mark.slow
@@ -266,3 +267,30 @@ def test_a_refusal_is_about_the_model_and_not_about_its_copy(factored):
     prune.l1_unstructured(model.model.layers[0].mlp.up_proj, "weight", 0.5)
     with pytest.raises(QkovError, match=r"prune\.remove"):
         Circuits.from_model(model)
+
+
+def test_a_folded_bridge_that_cannot_be_read_is_refused_for_its_folding(factored):
+    bridge = boot(factored("gptj") / "m").eval()
+    assert_same_losses(Circuits.from_model(bridge), bridge(torch.tensor([IDS]))[0])
+    bridge.enable_compatibility_mode(disable_warnings=True)
+    with pytest.raises(QkovError, match=r"folded bridge.*before enable_compatibility_mode"):
+        Circuits.from_model(bridge)
+
+
+WITH_NNSIGHT = """
+import sys, nnsight, pytest, torch
+from qkov.api import Circuits, QkovError
+from tests.test_in_memory import IDS, assert_same_losses
+
+wrapped = nnsight.LanguageModel(sys.argv[1], dispatch=True, device_map="cpu")
+assert_same_losses(Circuits.from_model(wrapped), wrapped._module(torch.tensor([IDS])).logits[0])
+with wrapped.edit(inplace=True):
+    wrapped.transformer.h[0].mlp.output[:] = 0
+with pytest.raises(QkovError, match="has edits"):
+    Circuits.from_model(wrapped)
+"""
+
+
+def test_nnsight_s_wrapper_is_taken_off_unless_it_has_edits(factored, warm, tmp_path):
+    """In a process of its own, since importing nnsight changes every object."""
+    call_script(ROOT, WITH_NNSIGHT, tmp_path, factored("gpt2") / "m")

@@ -139,6 +139,7 @@ def test_uncommitted_checkpoints_in_natural_order_and_one_that_fails(project):
     assert list(heads) == ["value", "layer", "head", "copy_score", "topk_self", "bottomk_self"]
     stored = table(project, "eigen/heads")["copy_score"].tolist()
     assert heads["copy_score"][:6].tolist() == stored != heads["copy_score"][6:].tolist()
+    assert "identical" not in done.stdout
     assert "(figures/copy_score.png)" in (project / "../out/report.md").read_text("utf-8")
     assert outputs(project) == before
     # The experiments inherit the workspace's tables, which are of neither of their models.
@@ -193,12 +194,15 @@ def test_hub_revisions(short_project, tmp_path):
     hub = Hub()
     hub.repos["some/model"] = write_legacy(tmp_path / "last")
     hub.revisions["1000"] = ("1" * 40, write_legacy(tmp_path / "early", legacy_state(seed=1)))
+    hub.revisions["copy"] = ("2" * 40, hub.repos["some/model"])
     set_params(project, {"model.name": "some/model"})
     env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
     env |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-    command = ["sweep", "model.revision", COMMIT, "1000", "--stage", "eigen", "--out", "out"]
-    call(project, "python", "-m", "qkov", *command, **env)
+    command = ["sweep", "model.revision", COMMIT, "1000", "copy"]
+    said = call(project, "qkov", *command, "--stage", "eigen", "--out", "out", **env).stdout
     hub.stop()
+    assert f"identical weights: {COMMIT}, copy." in said
+    assert "`copy` have identical weights" in (project / "out/report.md").read_text("utf-8")
     scores = pd.read_parquet(project / "out/heads.parquet").groupby("value")["copy_score"].agg(list)
     assert scores[COMMIT] == table(project, "eigen/heads")["copy_score"].tolist() != scores["1000"]
 

@@ -20,7 +20,8 @@ from qkov.engine.run import ModelRun
 from qkov.measures.terms import TOP_RUNG
 from qkov.models.run.hooks import Site
 from qkov.runtime.device import on_device
-from qkov.runtime.errors import QkovError
+from qkov.runtime.errors import QkovError, is_out_of_gpu_memory
+from qkov.runtime.settings import plain_settings
 
 Ids = Int[Tensor, "*batch pos"]
 P = ParamSpec("P")
@@ -137,21 +138,24 @@ class ChangedModel:
 
 
 class Runner:
-    """The model is loaded by the first call, and stays loaded."""
+    """The model is loaded by the first call, and stays loaded.
+
+    A call that does not fit on the GPU starts again on the CPU, and needs a copy there. If no call
+    has fitted yet, the model itself is taken to be too large, and it stays on the CPU.
+    """
 
     def __init__(self, opened: Opened) -> None:
         self.opened = opened
         self.by_device: dict[torch.device, Loaded] = {}
+        self.fits_gpu: bool | None = None  # until it has been tried
 
     def _loaded(self) -> Loaded:
-        """A call that does not fit on the GPU starts again on the CPU, and needs a copy there."""
         self.opened.require_intact()
         device = torch.get_default_device()
         if device not in self.by_device:
             self.by_device[device] = Loaded(self.opened)
         return self.by_device[device]
 
-    @on_device
     def call(
         self,
         changes: Mapping[Address, How],
@@ -160,4 +164,20 @@ class Runner:
         **named: P.kwargs,
     ) -> R:
         """`work` on the model with these changes."""
-        return work(ChangedModel(self._loaded(), changes), *args, **named)
+
+        def run() -> R:
+            device = torch.get_default_device()
+            is_on_gpu = device.type != "cpu"
+            try:
+                result = work(ChangedModel(self._loaded(), changes), *args, **named)
+            except RuntimeError as error:
+                if is_on_gpu and is_out_of_gpu_memory(error) and not self.fits_gpu:
+                    self.fits_gpu = False
+                    self.by_device.pop(device, None)
+                raise
+            if is_on_gpu:
+                self.fits_gpu = True
+            return result
+
+        placed = plain_settings() if self.fits_gpu is False else on_device
+        return placed(run)()

@@ -26,7 +26,7 @@ from qkov.models.run.model import Model
 from qkov.models.run.norms import centre
 from qkov.runtime.errors import QkovError
 
-LIBRARIES = ("torch", "transformers", "accelerate", "transformer_lens", "peft")
+LIBRARIES = ("torch", "transformers", "accelerate", "transformer_lens", "peft", "nnsight")
 LENS_HOOKS = "transformer_lens.hook_points"  # which wraps each hook that a user adds
 WRAPPER = "._original_component"  # in the name of every module that a bridge has wrapped
 SHORT_FLOATS = (torch.float16, torch.bfloat16)
@@ -168,5 +168,11 @@ def require_same_logits(model: Module, network: Module, read: Model) -> None:
     logits = output if isinstance(output, Tensor) else output.logits
     theirs = centre(logits[0, :, : read.arch.vocab].float().cpu())
     error = float((read.logits(read(ids)) - theirs).norm() / theirs.norm())
+    if not error <= TOLERANCE and getattr(model, "_weights_processed", False):
+        raise QkovError(
+            f"This folded bridge cannot be read: its weights miss its own logits by {error:.1%}. "
+            "Folding gives it parts that its family has no place for. Give it to "
+            "from_model before enable_compatibility_mode, since qkov folds the weights itself."
+        )
     if not error <= TOLERANCE:
         raise refusal(f"its weights, as qkov reads them, miss its own logits by {error:.1%}")

@@ -62,9 +62,9 @@ def _from_origin(kind: Any, network: Any) -> Any:
     return None
 
 
-def _own_tokenizer(model: Any, network: Any) -> object:
-    """TransformerLens keeps one. A transformers model knows only where it came from."""
-    tokenizer = getattr(model, "tokenizer", None)
+def _own_tokenizer(given: Any, network: Any) -> object:
+    """TransformerLens and nnsight keep one. A transformers model knows only where it came from."""
+    tokenizer = getattr(given, "tokenizer", None)
     if tokenizer is None:
         tokenizer = _from_origin(AutoTokenizer, network)
         if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):  # no files
@@ -166,11 +166,11 @@ def _write_bridge(bridge: Any, folder: Path) -> None:
 @torch.no_grad()
 @quiet_transformers()
 def store_model(
-    model: Any, tokenizer: object, embedding: str, project: Path, bos: bool = True
+    given: Any, tokenizer: object, embedding: str, project: Path, bos: bool = True
 ) -> None:
     """Its files and factors, which are known to give the model's own logits."""
     params = parse({"embedding": embedding}, FactorParams, Path("from_model"))
-    model = unwrapped(model)
+    model = unwrapped(given)
     is_bridge = hasattr(model, "original_model") and hasattr(model, "cfg")
     if not is_bridge and not isinstance(model, PreTrainedModel):
         raise QkovError(
@@ -183,7 +183,7 @@ def store_model(
 
     folder = project / MODEL
     folder.mkdir(parents=True)
-    _write_tokenizer(_own_tokenizer(model, network) if tokenizer is None else tokenizer, folder)
+    _write_tokenizer(_own_tokenizer(given, network) if tokenizer is None else tokenizer, folder)
     (_write_bridge if is_bridge else _write_transformers)(model, folder)
     if not bos or (is_bridge and model.cfg.default_prepend_bos is False):
         switch_off_bos(folder)

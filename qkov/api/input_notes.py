@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
+from qkov.circuits.chat import as_chat, contents, continued_text, looks_like_chat
 from qkov.circuits.vocabulary import Vocabulary, quote
 from qkov.report.tokens import MARKS, unmarked
 
@@ -28,17 +29,20 @@ def _follows_a_bare_space(vocabulary: Vocabulary, following: str) -> bool:
 
 def text_notes(vocabulary: Vocabulary, text: object, following: str) -> Iterator[str]:
     """`following` is the answer that was asked for, or else what the model writes next."""
-    if not isinstance(text, str):
+    if looks_like_chat(text):
+        text = as_chat(text)
+    elif not isinstance(text, str):
         return
     for escape, (meant, _) in TYPED_ESCAPES.items():
-        if escape in text:
+        if any(escape in content for content in contents(text)):
             on_the_page = "Shift+Enter" if escape == r"\n" else "paste one"
             yield (
                 f"text: {escape} is read as a backslash and a letter. For {meant}, write "
                 f"$'a{escape}b' in a shell or \"a{escape}b\" in Python, or {on_the_page} on the "
                 "live page."
             )
-    if re.search(r"\S +\Z", text) and not _follows_a_bare_space(vocabulary, following):
+    ends_in_space = re.search(r"\S +\Z", continued_text(text))
+    if ends_in_space and not _follows_a_bare_space(vocabulary, following):
         yield (
             "text: it ends in a space, so the next token is unlikely to be a word: a word's token "
             "holds the space before it. Leave the space out, and begin any answer with one."

@@ -1,7 +1,8 @@
 """Calls that run the model on a text. Each checks its arguments before torch is imported."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from functools import cache, cached_property, partial
+from itertools import starmap, takewhile
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -25,37 +26,53 @@ from qkov.api.input_notes import answer_notes, text_notes, warn_of
 from qkov.api.lookups import Lookups
 from qkov.api.trace import Asked, Trace, Tracer
 from qkov.circuits.arrays import Array
+from qkov.circuits.chat import Chat, as_chat, looks_like_chat
 from qkov.circuits.components import Neuron
-from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
+from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS, TextIds
 from qkov.engine.address import Span, parse_address
 from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
     from qkov.api.changed_model import Runner
 
-TextOrIds = str | Iterable[int]
+TextOrIds = str | Iterable[Mapping[str, str]] | Chat | Iterable[int]
 Texts = TextOrIds | Iterable[TextOrIds]
 Answer = Tokens | None  # one, or a set
 MOST_SEED = 2**32
 
 
 def as_texts(given: Any) -> tuple[list[Any], bool]:
-    """The texts that were given, and whether they came as a list. A list of numbers is one text."""
+    """The texts that were given, and whether they came as a list. Ids or messages are one text."""
     if isinstance(given, Mapping | pd.DataFrame | bytes):
         raise QkovError(
-            f"text is a {type(given).__name__}, but must be a string, token ids, or a list of "
-            "those. Give a table's column, a tokenizer's [\"input_ids\"], or decoded bytes."
+            f"text is a {type(given).__name__}, but must be a string, token ids, a list of "
+            "messages, or a list of those. Give a table's column, a tokenizer's "
+            '["input_ids"], or decoded bytes.'
         )
     given = given.tolist() if hasattr(given, "tolist") else given  # an array, a tensor or a column
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given], False
     items = list(given)
+    if looks_like_chat(items):
+        try:
+            return [as_chat(items)], False
+        except ValueError as error:
+            raise QkovError(f"text {error}") from None
     is_ids = not items or isinstance(items[0], Integral) or getattr(items[0], "ndim", None) == 0
-    return ([items], False) if is_ids else (items, True)
+    if is_ids:
+        return [items], False
+    return [as_texts(one)[0][0] if looks_like_chat(one) else one for one in items], True
+
+
+def _before(tokens: list[int], ends: Collection[int]) -> list[int]:
+    return list(takewhile(lambda token: token not in ends, tokens))
 
 
 class OnText(Lookups):
     """A text is a string, which is read after the model's BOS, or ids, which are run as they are.
+
+    It may also be a chat: a list of messages, each with a role and a content. A last one from the
+    assistant is continued.
 
     `run`, `predict`, `losses` and `generate` also take a list of texts, and then give a list.
     A `change` maps addresses to what becomes of them, and every later layer runs again.
@@ -77,15 +94,19 @@ class OnText(Lookups):
 
         return lambda token: probabilities()[token]
 
-    def _ids(self, text: TextOrIds, extra: int = 0) -> list[int]:
+    def _one_text(self, text: TextOrIds, key: str = "text") -> str | Chat | list[int]:
         (one, *_), is_list = as_texts(text)
         if is_list:
-            raise QkovError("text is a list of texts, but this call takes one text, or its ids.")
-        given = one if isinstance(one, str) else token_ids(self._vocabulary, one, "text")
-        return self._vocabulary.prompt(given, self._arch.context, "text", extra)
+            raise QkovError(f"{key} is a list of texts, but this call takes one text, or its ids.")
+        if isinstance(one, str):
+            return one
+        return as_chat(one) if looks_like_chat(one) else token_ids(self._vocabulary, one, key)
+
+    def _ids(self, text: TextOrIds, extra: int = 0) -> TextIds:
+        return self._vocabulary.prompt(self._one_text(text), self._arch.context, "text", extra)
 
     def _on_each(
-        self, change: Change, work: Any, ids: list[list[int]], n_new_tokens: int = 0
+        self, change: Change, work: Any, ids: Sequence[list[int]], n_new_tokens: int = 0
     ) -> list[Any]:
         """`work`'s result for each text, from batches."""
         from qkov.api.predicting import in_batches
@@ -150,6 +171,23 @@ class OnText(Lookups):
         arrays = self._on_each(change, losses, ids)
         return arrays if is_list else arrays[0]
 
+    def _new_tokens(
+        self, texts: list[Any], tokens: int, change: Change, temperature: float, seed: int
+    ) -> list[tuple[list[int], list[int]]]:
+        """Each text's ids, and those that the model writes after them."""
+        tokens = whole_number(tokens, "tokens", 0, MOST_PROMPT_TOKENS)
+        seed = whole_number(seed, "seed", 0, MOST_SEED)
+        if not isinstance(temperature, Real) or not temperature >= 0:
+            raise QkovError(f"temperature is {temperature!r}, but must be a number from 0 up.")
+        ids = [self._ids(one, extra=max(0, tokens - 1)) for one in texts]
+        ends = [self._vocabulary.ends_of_turn if looks_like_chat(one) else () for one in texts]
+        from qkov.api.predicting import generate
+
+        settings = {"n_tokens": tokens, "temperature": temperature, "seed": seed}
+        write = partial(generate, **settings, ends=min(ends, key=len))
+        written = self._on_each(change, write, ids, tokens)
+        return list(zip(ids, map(_before, written, ends), strict=True))
+
     def generate(
         self,
         text: Texts,
@@ -160,18 +198,12 @@ class OnText(Lookups):
     ) -> Any:
         """The text of so many more tokens: each the likeliest, or drawn at a `temperature`.
 
-        A change's positions are the prompt's. One with none also acts on the new tokens.
+        After a chat it stops at the end of the turn. A change's positions are the prompt's. One
+        with none also acts on the new tokens.
         """
-        tokens = whole_number(tokens, "tokens", 0, MOST_PROMPT_TOKENS)
-        seed = whole_number(seed, "seed", 0, MOST_SEED)
-        if not isinstance(temperature, Real) or not temperature >= 0:
-            raise QkovError(f"temperature is {temperature!r}, but must be a number from 0 up.")
         texts, is_list = as_texts(text)
-        ids = [self._ids(one, extra=max(0, tokens - 1)) for one in texts]
-        from qkov.api.predicting import generate
-
-        write = partial(generate, n_tokens=tokens, temperature=temperature, seed=seed)
-        written = self._on_each(change, write, ids, tokens)
+        new_tokens = self._new_tokens(texts, tokens, change, temperature, seed)
+        written = list(starmap(self._vocabulary.continuation, new_tokens))
         for one, more in zip(texts, written, strict=True):
             warn_of(text_notes(self._vocabulary, one, more))
         return written if is_list else written[0]
@@ -205,13 +237,17 @@ class OnText(Lookups):
                     "MLP11N2627 or MLP11N2627@3. It takes the place of answer and versus."
                 )
             neuron = part
-            ids = ids[: 1 + address.indices(len(ids), "target")[-1]]
+            ids = ids.until(1 + address.indices(len(ids), "target")[-1])
         return Tracer(self._runner, checked_change(change), Asked(ids, answers, rivals, neuron))
 
-    def _choice(self, ids: list[int], word: object, contrast: Texts | None) -> Choice:
+    def _choice(self, ids: TextIds, word: object, contrast: Texts | None) -> Choice:
         is_none = contrast is None or (isinstance(contrast, Sized) and not len(contrast))
         contrasts = [
-            one if isinstance(one, str) else token_ids(self._vocabulary, one, "contrast")
+            one
+            if isinstance(one, str)
+            else self._vocabulary.prompt(
+                self._one_text(one, "contrast"), self._arch.context, "contrast"
+            )
             for one in ([] if is_none else as_texts(contrast)[0])
         ]
         return checked_choice(self._vocabulary, ids, word, contrasts)
@@ -261,7 +297,8 @@ class OnText(Lookups):
         from qkov.api.predicting import explain
         from qkov.api.probing import with_responses
 
-        tables = self._runner.call(changes, explain, ids, answers, rivals, effects)
+        given = self._one_text(text)
+        tables = self._runner.call(changes, explain, given, ids, answers, rivals, effects)
         if effects:
             tables["parts"] = self._runner.call({}, with_responses, tables["parts"])
         notes = self._input_notes(text, answer, versus, tables["summary"]["answer"].iloc[0])

@@ -1,6 +1,6 @@
 """The calls of `Circuits` that run texts, on token ids. Most take a batch of one length."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +14,9 @@ from qkov.analyses.prompts.explanation import as_stored, explanation, prediction
 from qkov.analyses.prompts.params import Encoded, Prompt
 from qkov.analyses.prompts.prediction import PREDICTION_SITES, Prediction
 from qkov.api.changed_model import ChangedModel
+from qkov.circuits.chat import Chat
 from qkov.circuits.components import AllNeurons, Component, End, Head, Neuron, Resid
+from qkov.circuits.vocabulary import TextIds
 from qkov.engine.address import Address
 from qkov.engine.edits import as_hooked, locate
 from qkov.engine.sampling import FEW_STARTS, Continuation, TokenDrawer
@@ -98,9 +100,17 @@ def losses(changed: ChangedModel, ids: Batch) -> list[Floats]:
 
 
 def generate(
-    changed: ChangedModel, prompts: Batch, n_tokens: int, temperature: float, seed: int
-) -> list[str]:
-    """Each step runs only the new token. Every text gets the same noise, as if it were alone."""
+    changed: ChangedModel,
+    prompts: Batch,
+    n_tokens: int,
+    temperature: float,
+    seed: int,
+    ends: Collection[int],
+) -> list[list[int]]:
+    """The new tokens, until every text has had one of the `ends`.
+
+    Each step runs only the new token. Every text gets the same noise, as if it were alone.
+    """
     model = changed.model
     n_texts, length = prompts.shape
     continuation = Continuation(model, n_texts, length + n_tokens)
@@ -111,7 +121,9 @@ def generate(
         logits = model.logits(run.recording.final[:, -1])
         new = (logits + min(temperature, HOTTEST) * drawer.noise(1)).argmax(-1, keepdim=True)
         ids = torch.cat([ids, new], dim=1)
-    return [model.vocabulary.continuation(text[:length], text[length:]) for text in ids.tolist()]
+        if torch.isin(ids[:, length:], ids.new_tensor(list(ends))).any(1).all():
+            break
+    return list(ids[:, length:].tolist())
 
 
 def attention(changed: ChangedModel, ids: list[int], described: bool) -> Floats:
@@ -156,13 +168,19 @@ def why(
 
 
 def explain(
-    changed: ChangedModel, ids: list[int], answers: list[int], rivals: list[int], with_effects: bool
+    changed: ChangedModel,
+    given: str | Chat | list[int],
+    ids: TextIds,
+    answers: list[int],
+    rivals: list[int],
+    with_effects: bool,
 ) -> dict[str, pd.DataFrame]:
     """With changes, probabilities gain an `unchanged`."""
     loaded = changed.loaded
     model = loaded.model
     prediction = Prediction(changed.run(torch.tensor(ids), *PREDICTION_SITES), answers, rivals)
-    prompt = Prompt.model_construct(text=model.vocabulary.text_of(ids))
+    text = given if isinstance(given, tuple) else model.vocabulary.text_of(ids)
+    prompt = Prompt.model_construct(text=text)
     means = loaded.means if with_effects else None
     tables = as_stored(explanation(prediction, prompt, Encoded(ids, [], [], []), means))
     if changed.changes:

@@ -37,8 +37,8 @@ from qkov.models.run.shapes import HEAD_INPUTS
 from qkov.params.reading import parse
 from qkov.runtime.errors import QkovError
 
-# A warning names the user's line, above this and its caller, the runner, `on_device` and the API.
-CALLERS_FRAME = 6
+# A warning names the user's line, above this and its caller, the runner's three frames and the API.
+CALLERS_FRAME = 7
 
 GivenRows = Iterable[object] | PathLike[str]  # or the name of a task file
 EVERY_SITE = {"path": "rows", "columns": {}, "rows": MOST_ROWS, "negligible": 0, "edges": 0}

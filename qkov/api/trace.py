@@ -12,6 +12,7 @@ from qkov.analyses.prompts.trace.words import Word
 from qkov.api.arguments import position_in
 from qkov.api.change import How
 from qkov.circuits.components import Neuron
+from qkov.circuits.vocabulary import TextIds
 from qkov.engine.address import Address
 from qkov.measures.traces import Verdict
 from qkov.report.explorer.values import JsObject, plain
@@ -35,7 +36,7 @@ MOST_POSITIONS = 24  # from the word on. Past that, a grid has only those that t
 
 
 class Asked(NamedTuple):
-    ids: list[int]
+    ids: TextIds
     answers: list[int]
     rivals: list[int]
     target: Neuron | None

@@ -28,13 +28,24 @@ def _merged_copy(adapted: Any) -> Any:
         ) from None
 
 
+def _is_of(library: str, model: object) -> bool:
+    return any(kind.__module__.startswith(f"{library}.") for kind in type(model).__mro__)
+
+
 def unwrapped(model: Any) -> Any:
-    """Without torch.compile and DataParallel, and with any adapter merged into a copy."""
+    """Without torch.compile, DataParallel and nnsight, and with any adapter merged into a copy."""
+    if _is_of("nnsight", model):
+        if getattr(model, "_edits", None):
+            raise QkovError(
+                "This nnsight model has edits, which its weights do not hold. Call clear_edits, "
+                "and give qkov's calls change=."
+            )
+        return unwrapped(model._module)
     if isinstance(model, DataParallel | DistributedDataParallel):
         return unwrapped(model.module)
     if "_orig_mod" in getattr(model, "_modules", ()):
         return unwrapped(model._orig_mod)
-    if type(model).__module__.startswith("peft."):
+    if _is_of("peft", model):
         return _merged_copy(model)
     if isinstance(model, PreTrainedModel) and hasattr(model, "peft_config"):
         raise QkovError(

@@ -3,16 +3,18 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from itertools import dropwhile
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from qkov.circuits.architecture import Architecture
+from qkov.circuits.chat import Chat, ChatTemplate, contents
 from qkov.runtime.errors import QkovError
-from qkov.store.atomic import write_text
-from qkov.store.stored import reading
+from qkov.store.atomic import write_json, write_text
+from qkov.store.stored import read_json, reading
 
 # Byte-level tokenizers write printable bytes as themselves, and the others from U+0100 upwards.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -20,6 +22,7 @@ _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
 _BYTE_OF = dict(enumerate(_UNPRINTABLE, start=0x100))
 # The settings of tokenizer.json that add a leading space, each with the value that stops it.
 _NO_PREFIX = {"prepend": "", "prepend_scheme": "never", "add_prefix_space": False}
+TEMPLATE_FILE = "chat_template.json"
 MOST_PROMPT_TOKENS = 1024
 MOST_PROMPT_CHARACTERS = 500_000  # far more than so many tokens hold, so not worth cutting up
 
@@ -50,23 +53,36 @@ def _without_prefix(part: object) -> object:
     return {key: _NO_PREFIX.get(key, _without_prefix(value)) for key, value in part.items()}
 
 
-def _encoded(tokenizer: Tokenizer, text: str) -> list[int]:
+def _encoded(tokenizer: Tokenizer, text: str) -> Encoding:
     try:
         text.encode()
     except UnicodeEncodeError:  # as for a command's argument in another encoding
         raise QkovError(f"{text!r:.60} has bytes that are no text. Give it in UTF-8.") from None
-    ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
-    return ids
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+class TextIds(list[int]):
+    """A text's token ids. `template` has the positions of those that a chat's template wrote."""
+
+    def __init__(self, ids: Iterable[int], template: Iterable[int] = ()) -> None:
+        super().__init__(ids)
+        self.template = frozenset(template)
+
+    def until(self, end: int) -> "TextIds":
+        return TextIds(self[:end], (position for position in self.template if position < end))
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Tokenizer, bos: int | None) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, bos: int | None, template: ChatTemplate | None = None
+    ) -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         if getattr(tokenizer.model, "dropout", None):  # meant for training: it cuts text at random
             tokenizer.model.dropout = None
         self.tokenizer = tokenizer
         self.bos = bos
+        self.template = template
         self.size: int = tokenizer.get_vocab_size()
         self.start = [] if bos is None else [bos]  # what comes before every text
 
@@ -74,12 +90,20 @@ class Vocabulary:
     def load(cls, folder: Path) -> "Vocabulary":
         """From the factor stage's folder."""
         bos = Architecture.load(folder).bos
+        template = None
+        if (file := folder / TEMPLATE_FILE).exists():
+            with reading(file):
+                template = ChatTemplate(**read_json(file))
         file = folder / "tokenizer.json"
         with reading(file):
-            return cls(Tokenizer.from_file(str(file)), bos)
+            return cls(Tokenizer.from_file(str(file)), bos, template)
 
     def save(self, folder: Path) -> None:
         write_text(folder / "tokenizer.json", self.tokenizer.to_str())
+        if self.template:
+            write_json(folder / TEMPLATE_FILE, asdict(self.template))
+        else:
+            (folder / TEMPLATE_FILE).unlink(missing_ok=True)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -140,7 +164,7 @@ class Vocabulary:
         return whole.removeprefix(before.rstrip("\N{REPLACEMENT CHARACTER}"))
 
     def encode(self, text: str) -> list[int]:
-        return _encoded(self.tokenizer, text)
+        return list(_encoded(self.tokenizer, text).ids)
 
     @cached_property
     def _mid_sentence(self) -> Tokenizer:
@@ -156,7 +180,7 @@ class Vocabulary:
 
     def pieces(self, text: str) -> list[int]:
         """The tokens of `text` in mid-sentence, where no tokenizer adds a space before it."""
-        ids = _encoded(self._mid_sentence, text)
+        ids: list[int] = _encoded(self._mid_sentence, text).ids
         if not ids:
             raise QkovError(f"{quote(text)} gives no tokens in this model. Use other text.")
         return ids
@@ -174,15 +198,53 @@ class Vocabulary:
             fix = f"{quote(' ' + text)}, with a space, is one."
         raise QkovError(f"{key}: {quote(text)} is {len(ids)} tokens in this model ({parts}). {fix}")
 
-    def prompt(self, text: str | list[int], context: int, key: str, extra: int = 0) -> list[int]:
-        """Ids as they are, or BOS once and a text's. With `extra` more, they must fit."""
-        if len(text) > MOST_PROMPT_CHARACTERS:
+    def required_template(self, key: str) -> ChatTemplate:
+        if self.template is None:
+            raise QkovError(
+                f"{key}: this model has no chat template, so it reads no messages. Give plain "
+                "text, or choose a chat model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
+            )
+        return self.template
+
+    def _chat_ids(self, chat: Chat, key: str) -> TextIds:
+        """With no BOS but the template's own. A message's token may take in a space beside it."""
+        template = self.required_template(key)
+        text = template.text_of(chat)
+        is_said = [False] * len(text)
+        for start, end in template.spans(chat):
+            is_said[start:end] = [True] * (end - start)
+
+        def is_of_a_message(start: int, end: int) -> bool:
+            outside = (text[place] for place in range(start, end) if not is_said[place])
+            return any(is_said[start:end]) and all(map(str.isspace, outside))
+
+        encoding = _encoded(self.tokenizer, text)
+        own = (place for place, span in enumerate(encoding.offsets) if not is_of_a_message(*span))
+        return TextIds(encoding.ids, own)
+
+    @cached_property
+    def ends_of_turn(self) -> frozenset[int]:
+        """The token that the template puts after a reply, and the one that ends a text."""
+        template = self.required_template("text")
+        added = self.tokenizer.get_added_tokens_decoder()
+        ends = (template.after_a_reply().lstrip(), template.tokens.get("eos_token", ""))
+        firsts = [next((token for token in self.encode(end) if token in added), -1) for end in ends]
+        return frozenset(firsts) - {-1}
+
+    def prompt(
+        self, text: str | Chat | list[int], context: int, key: str, extra: int = 0
+    ) -> TextIds:
+        """Ids as they are, BOS once and a text's, or a chat's. With `extra` more, they must fit."""
+        size = len(text) if isinstance(text, list) else sum(map(len, contents(text)))
+        if size > MOST_PROMPT_CHARACTERS:
             raise QkovError(
                 f"{key} is over the limit of {MOST_PROMPT_TOKENS:,} tokens. Shorten it."
             )
-        ids = text
-        if isinstance(ids, str):
-            ids = [*self.start, *dropwhile(lambda token: token == self.bos, self.encode(ids))]
+        if isinstance(text, str):
+            after_bos = dropwhile(lambda token: token == self.bos, self.encode(text))
+            ids = TextIds([*self.start, *after_bos])
+        else:
+            ids = TextIds(text) if isinstance(text, list) else self._chat_ids(text, key)
         if not ids:
             raise QkovError(f"{key} gives no tokens in this model. Use other text.")
         needed = len(ids) + extra

@@ -1,6 +1,7 @@
 """The model of a command that needs no project."""
 
-from contextlib import chdir
+import sys
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,6 +43,17 @@ def _is_factored(model: ModelParams) -> bool:
     return all(source.get(key, value) == value for key, value in model.recorded().items())
 
 
+def _from_cache(name: str, revision: str, embedding: str = "auto") -> "Circuits":
+    """It says what the model needs, before any download."""
+    from qkov.api import Circuits
+    from qkov.commands.workspace.estimate import before_download
+
+    with suppress(QkovError):  # opening it says what is wrong
+        if needs := before_download(name, revision):
+            print(needs, file=sys.stderr, flush=True)
+    return Circuits.from_model(name, revision, embedding)
+
+
 def _project_model() -> "Circuits":
     """The one that params.yaml names. Until `factor` has run for it, the user's cache serves."""
     from qkov.api import Circuits
@@ -53,19 +65,17 @@ def _project_model() -> "Circuits":
     if _is_factored(model):
         return Circuits()
     embedding = parse_section(document, "factor", FactorParams).embedding
-    return Circuits.from_model(model.name, model.revision, embedding)
+    return _from_cache(model.name, model.revision, embedding)
 
 
 def open_model(name: str | None, revision: str | None = None) -> "Circuits":
-    from qkov.api import Circuits
-
     if revision and (name is None or Path(name).expanduser().is_dir()):
         raise QkovError("--revision goes with a model on the hub. Give its id as --model.")
     if name is None and (project := _enclosing_project()):
         with chdir(project):  # where the paths in params.yaml start
             return _project_model()
     try:
-        return Circuits.from_model(name or USUAL_MODEL, revision or "main")
+        return _from_cache(name or USUAL_MODEL, revision or "main")
     except QkovError as error:  # the loader's messages name the key of a project
         said = str(error).replace("params.yaml: model.name", "--model")
         raise QkovError(said.replace("params.yaml: model.revision", "--revision")) from None

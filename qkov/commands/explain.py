@@ -14,8 +14,11 @@ from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_text
 
 if TYPE_CHECKING:
+    from qkov.api import Circuits
     from qkov.api.change import Change
+    from qkov.api.on_text import TextOrIds
 
+REPLY_TOKENS = 40
 LONG_OPTION = re.compile(r"--\w[\w-]*")
 
 
@@ -60,12 +63,36 @@ def _changes(flags: list[str]) -> "Change":
     return by_address(changes)
 
 
+def _messages(system: str | None, question: str, reply: str | None) -> list[dict[str, str]]:
+    said = {"system": system, "user": question, "assistant": reply}
+    return [{"role": role, "content": content} for role, content in said.items() if content]
+
+
+def _whole_reply(circuits: "Circuits", chat: "TextOrIds", changes: "Change") -> str:
+    from qkov.circuits.vocabulary import MOST_PROMPT_TOKENS
+    from qkov.report.tokens import visible
+
+    room = min(circuits._arch.context, MOST_PROMPT_TOKENS) - len(circuits.tokens(chat))
+    reply = circuits.generate(chat, min(REPLY_TOKENS, room + 1), changes)
+    return (
+        f"It replies: {visible(reply, spaces=False)}\n"
+        "To explain a later token, give the words before it as --reply."
+    )
+
+
 def explain(
     text: Annotated[
         str, Argument(help="The text whose next token is explained. - reads standard input.")
     ],
     model: ModelOption = None,
     revision: RevisionOption = None,
+    chat: Annotated[
+        bool, Option("--chat", help="Give the text to a chat model, as the user's message.")
+    ] = False,
+    reply: Annotated[
+        str | None, Option(help="With --chat: the start of the reply. Its next token is explained.")
+    ] = None,
+    system: Annotated[str | None, Option(help="With --chat: a system message.")] = None,
     answer: Annotated[
         list[str] | None,
         Option(help='A token such as " she"; by default the likeliest. Repeat it for a set.'),
@@ -97,11 +124,17 @@ def explain(
         text = _standard_input()
     if not text:
         raise QkovError("The text is empty. Give some, in quotes.")
+    if (reply or system) and not chat:
+        raise QkovError("--reply and --system are parts of a chat. Add --chat.")
     changes = _changes(change or [])
     answers, rivals = (some[0] if some and len(some) == 1 else some for some in (answer, versus))
-    explanation = open_model(model, revision).explain(
-        text, answers, rivals, changes, trace=trace, word=word, contrast=contrast
+    circuits = open_model(model, revision)
+    asked = _messages(system, text, reply) if chat else text
+    explanation = circuits.explain(
+        asked, answers, rivals, changes, trace=trace, word=word, contrast=contrast
     )
     print(explanation.to_json() if as_json else explanation)
+    if chat and not reply and not as_json:
+        print(f"\n{_whole_reply(circuits, asked, changes)}")
     if html:
         write_text(html, explanation.to_html())

@@ -112,7 +112,7 @@ def sweep(
     ] = False,
 ) -> None:
     """Run one DVC experiment for each value, and plot every head's scores over them."""
-    from qkov.commands.sweeping.experiments import Sweep
+    from qkov.commands.sweeping.experiments import Sweep, with_identical_weights
     from qkov.commands.sweeping.results import check_folder, write_results
 
     plan = Sweep(key, values, stage or [], share)
@@ -123,6 +123,8 @@ def sweep(
         # After every run, so that an interrupted sweep keeps those that have finished.
         write_results(out, key, plan.values, outcomes)
     print(f"Wrote {out / 'heads.parquet'} and {out / 'report.md'}.")
+    for same in with_identical_weights(outcomes):
+        print(f"These values have identical weights: {', '.join(same)}.")
     failures = [outcome for outcome in outcomes if outcome.problem]
     if failures:
         lines = [f"{key}={failure.value} failed: {failure.problem}" for failure in failures]

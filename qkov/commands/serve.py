@@ -44,6 +44,7 @@ def _open_in_browser(address: str) -> None:
 def serve(
     model: ModelOption = None,
     revision: RevisionOption = None,
+    chat: Annotated[bool, Option("--chat", help="Open the live page on a chat.")] = False,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = USUAL_PORT,
     browser: Annotated[bool, Option(help="Whether to open the page in a browser.")] = True,
     allow_host: Annotated[
@@ -59,11 +60,13 @@ def serve(
         from qkov.server.app import application, run
 
         circuits = open_model(model, revision)
+        if chat:
+            circuits._vocabulary.required_template("--chat")
         # So that the first visitor waits neither for the model nor for the figures' font.
         circuits.explain([0, 1])
         text_width(LOOPBACK, size=1)
         app = application(circuits, proxies)
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/#live"
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/#live{'&chat=1' * chat}"
         print(f"Until Ctrl-C, {model_title(circuits._arch)} is live at {address}", flush=True)
         if browser:
             _open_in_browser(address)

@@ -1,9 +1,13 @@
 """Reading a task, in qkov's own layout or in those of EAP-IG and AutoCircuit."""
 
+import ast
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from qkov.circuits.chat import Chat, as_chat, looks_like_chat
 from qkov.inputs.lines import (
     Line,
     Nested,
@@ -28,6 +32,7 @@ PUBLISHED_HEADINGS = {
     "answer": ("correct_idx", "clean_answer_idx", "answers_idx", "answers"),
     "versus": ("incorrect_idx", "corrupted_answer_idx", "corrupted_answers_idx", "wrong_answers"),
 }
+PRINTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*['"](role|content)['"]""")
 TOKEN_ID = re.compile(r"\s*(\d{1,9})(\.0)?\s*")  # pandas writes 7.0 in a column with a gap
 
 
@@ -94,6 +99,16 @@ def _words(cell: str, where: str) -> Answer:
     return words
 
 
+def _messages(cell: str) -> Sequence[object]:
+    """Those that a cell lists, in JSON or as pandas prints them. Other text gives none."""
+    listed = list_in(cell)
+    if listed is None and PRINTED_MESSAGES.match(cell):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            listed = ast.literal_eval(cell.strip())
+    is_meant = isinstance(cell, Nested) or PRINTED_MESSAGES.match(cell)
+    return listed if is_meant and looks_like_chat(listed) else []
+
+
 class Layout:
     """Which of a header's columns give each of a task's four cells."""
 
@@ -122,12 +137,16 @@ class Layout:
     def is_complete(self, row: Line) -> bool:
         return row.fits(self.header) and all(self._cell(role, row)[1] for role in COLUMNS)
 
-    def _text(self, role: str, row: Line, where: str) -> str:
+    def _text(self, role: str, row: Line, where: str) -> str | Chat:
         _, cell = self._cell(role, row)
+        if messages := _messages(cell):
+            try:
+                return as_chat(messages)
+            except ValueError as error:
+                raise QkovError(f"{where}: {role} {error}") from None
         if isinstance(cell, Nested):
             raise QkovError(
-                f"{where}: {role} has {cell:.100}, but must be text. Write a chat or a list of "
-                "tokens out as the model reads it."
+                f"{where}: {role} has {cell:.100}, but must be text, or a list of messages."
             )
         return cell
 

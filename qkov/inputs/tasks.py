@@ -5,6 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from qkov.circuits.chat import Chat, contents, continued_text
 from qkov.circuits.vocabulary import Vocabulary, quote
 from qkov.inputs.lines import place
 from qkov.runtime.errors import QkovError
@@ -19,15 +20,17 @@ Problem = dict[str, str | bool]  # a row of patching/problems
 
 
 class Cells(NamedTuple):
-    text: str
-    contrast: str
+    text: str | Chat
+    contrast: str | Chat
     answer: Answer
     versus: Answer
 
     @property
     def texts(self) -> list[str]:
         """All the text in the cells, apart from ids."""
-        return [member for cell in self for member in members(cell) if isinstance(member, str)]
+        answers = (*members(self.answer), *members(self.versus))
+        words = [member for member in answers if isinstance(member, str)]
+        return [*contents(self.text), *contents(self.contrast), *words]
 
 
 COLUMNS = Cells._fields
@@ -111,12 +114,10 @@ def encode_row(cells: Cells, vocabulary: Vocabulary, context: int) -> Row:
     contrast_ids = vocabulary.prompt(contrast, context, "contrast")
     if len(text_ids) != len(contrast_ids):
         after_bos = len(vocabulary.start)
-        text_ids = text_ids[after_bos:]
-        contrast_ids = contrast_ids[after_bos:]
+        own, other = text_ids[after_bos:], contrast_ids[after_bos:]
         raise QkovError(
-            f"text has {len(text_ids)} tokens ({_shown(text_ids, vocabulary)}), and contrast has "
-            f"{len(contrast_ids)} ({_shown(contrast_ids, vocabulary)}). Choose words that make "
-            "them equal."
+            f"text has {len(own)} tokens ({_shown(own, vocabulary)}), and contrast has "
+            f"{len(other)} ({_shown(other, vocabulary)}). Choose words that make them equal."
         )
     answers = _spellings(answer, "answer", vocabulary)
     rivals = _spellings(versus, "versus", vocabulary)
@@ -130,9 +131,14 @@ def _slot_positions(line: TaskLine, length: int, vocabulary: Vocabulary) -> Plac
     """Each slot's position, counted back from the row's end, since BOS may have been added."""
     if not line.slot_ends:
         return ()
-    spans = vocabulary.tokenizer.encode(line.cells.text, add_special_tokens=False).offsets
+    text, ends = line.cells.text, dict(line.slot_ends)
+    if not isinstance(text, str):
+        template = vocabulary.required_template("text")
+        ends = {name: template.place_of(text, end) for name, end in ends.items()}
+        text = template.text_of(text)
+    spans = vocabulary.tokenizer.encode(text, add_special_tokens=False).offsets
     positions = []
-    for name, end in line.slot_ends:
+    for name, end in ends.items():
         n_later = sum(start >= end for start, _ in spans)
         positions.append((name, max(0, length - 1 - n_later)))
     return tuple(positions)
@@ -158,7 +164,7 @@ def _may_be_id(word: str, text: str, vocabulary: Vocabulary) -> bool:
 def _warning(cells: Cells, vocabulary: Vocabulary) -> str:
     """A warning for an answer that is not scored as it seems to be, or nothing."""
     for column, word in _words(cells):
-        is_like_id = _may_be_id(word, cells.text, vocabulary)
+        is_like_id = _may_be_id(word, continued_text(cells.text), vocabulary)
         if word.isascii() and not is_like_id:
             continue
         first = vocabulary.pieces(word)[:1]
@@ -175,9 +181,10 @@ def _warning(cells: Cells, vocabulary: Vocabulary) -> str:
 
 def _space_hint(cells: Cells, vocabulary: Vocabulary) -> str:
     """A hint for an answer that runs on from the last word, and is one token with a space."""
+    last = continued_text(cells.text)[-1:]
     for _, word in _words(cells):
-        runs_on = cells.text[-1:].isalnum() and word[0].isalnum()
-        continues_number = (cells.text[-1:] + word[0]).isdigit()
+        runs_on = last.isalnum() and word[0].isalnum()
+        continues_number = (last + word[0]).isdigit()
         if runs_on and not continues_number and len(vocabulary.pieces(f" {word}")) == 1:
             return f"{quote(word)} is taken as typed. Did you mean {quote(' ' + word)}?"
     return ""

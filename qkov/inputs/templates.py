@@ -7,17 +7,19 @@ import random
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
+from qkov.circuits.chat import contents, rewritten
 from qkov.circuits.vocabulary import quote
 from qkov.inputs.tasks import COLUMNS, MOST_ROWS, Answer, Cells, Places, TaskLine, members
 from qkov.inputs.text import MOST_CHARACTERS, read_text
 from qkov.params.reading import MOST_YAML_CHARACTERS, did_you_mean, load_yaml, parse
-from qkov.params.values import Section, Text, describe, text
+from qkov.params.values import Section, Text, TextOrChat, describe, text
 from qkov.runtime.errors import QkovError
 
 RANGE = re.compile(r"(?P<first>[0-9]{1,9}) ?\.\. ?(?P<last>[0-9]{1,9})")
@@ -138,8 +140,8 @@ def _ids(value: object) -> tuple[int, ...]:
 
 
 class Template(Section):
-    text: Text
-    contrast: Text
+    text: TextOrChat
+    contrast: TextOrChat
     answer: Annotated[Answer | Stretch, BeforeValidator(_answer)] = ()
     versus: Annotated[Answer | Stretch, BeforeValidator(_answer)] = ()
     answer_id: Annotated[tuple[int, ...], BeforeValidator(_ids)] = ()
@@ -155,7 +157,7 @@ class Template(Section):
     @property
     def texts(self) -> list[str]:
         """The template's texts whose slots get one word for a row."""
-        texts = [self.text, self.contrast]
+        texts = [*contents(self.text), *contents(self.contrast)]
         for answer in (self.answer, self.versus):
             if isinstance(answer, Stretch):
                 texts += answer.bounds.values()
@@ -265,8 +267,8 @@ class Templates(Section):
             return tuple(self._fill(str(member), drawn) for member in answer)
 
         return Cells(
-            self._fill(template.text, drawn),
-            self._fill(template.contrast, drawn),
+            rewritten(template.text, partial(self._fill, drawn=drawn)),
+            rewritten(template.contrast, partial(self._fill, drawn=drawn)),
             template.answer_id or filling(template.answer),
             template.versus_id or filling(template.versus),
         )
@@ -292,7 +294,8 @@ class Templates(Section):
                     "Use fewer rows, shorter templates or smaller sets."
                 ) from None
             if cells.answer and cells.versus:  # no month comes after December
-                yield TaskLine(number, cells, self._slot_ends(template.text, drawn))
+                slot_ends = self._slot_ends("".join(contents(template.text)), drawn)
+                yield TaskLine(number, cells, slot_ends)
 
 
 def read_templates(file: Path) -> tuple[list[TaskLine], int]:

@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from qkov.circuits.chat import Chat, as_chat, looks_like_chat, rewritten
 from qkov.circuits.components import parse_head
 
 EXACT_FLOATS = 2**53  # above this every float is whole, such as the revision 1234e56
@@ -59,6 +60,12 @@ def text(value: object) -> str:
         raise ValueError("has half of a \\u surrogate pair. Type the character itself.") from None
 
 
+def text_or_chat(value: object) -> str | Chat:
+    if not looks_like_chat(value):
+        return text(value)
+    return rewritten(as_chat(value), lambda content: content and text(content))
+
+
 def head(value: object) -> str:
     parsed = parse_head(value) if isinstance(value, str) else None
     if parsed:
@@ -87,6 +94,7 @@ def listed(item: Callable[[object], str], value: object, most: int) -> list[str]
 
 
 Text = Annotated[str, BeforeValidator(text)]
+TextOrChat = Annotated[str | Chat, BeforeValidator(text_or_chat)]
 Auto = Literal["auto"]
 Share = Annotated[StrictFloat, Field(ge=0, le=1)]
 TopK = Annotated[StrictInt, Field(ge=1, le=10**7, description="1 to the size of the vocabulary")]

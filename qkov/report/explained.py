@@ -80,6 +80,21 @@ def _text_tokens(tables: Tables) -> list[str]:
     return [visible(token) for token in tables["tokens"].query("part == 'text'")["token"]]
 
 
+def template_positions(tables: Tables) -> list[int]:
+    return tables["tokens"].query("part == 'template'")["position"].tolist()
+
+
+def _folded_text(tables: Tables) -> str:
+    """Each stretch of a chat's template is given by its length."""
+    template = set(template_positions(tables))
+    stretches = groupby(enumerate(_text_tokens(tables)), key=lambda one: one[0] in template)
+    pieces = []
+    for is_template, stretch in stretches:
+        tokens = [token for _, token in stretch]
+        pieces += [f"({len(tokens)} of the template)"] if is_template else tokens
+    return "|".join(pieces)
+
+
 def shown_tables(tables: Tables) -> dict[str, pd.DataFrame]:
     """The tables to show, by title, with text in every cell."""
     parts = tables["parts"]
@@ -117,7 +132,7 @@ def opening(tables: Tables, change: Mapping[str, float | str]) -> list[str]:
             "place; ~ marks an estimate."
         )
     key += " A rank of 1 is the most raised of all tokens, and -1 the most lowered."
-    return [f"Text: {'|'.join(_text_tokens(tables))}", f"Answer: {answer}", key]
+    return [f"Text: {_folded_text(tables)}", f"Answer: {answer}", key]
 
 
 def _titled_table(title: str, rows: pd.DataFrame) -> Group:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import CancelledError
 from functools import lru_cache
+from itertools import pairwise
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,7 +24,7 @@ REMEMBERED = 8  # predictions, whose words' drops are kept
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    text: str
+    text: str | list[dict[str, str]]  # or messages
     change: dict[str, str] = {}
     _is_called_off: bool = False
 
@@ -108,6 +109,7 @@ class Attention(Question):
         attention = circuits.attention(self.text, change=self.changes)[head]
         return {
             "tokens": circuits.tokens(self.text),
+            "template": sorted(circuits._ids(self.text).template),
             "pattern": rounded(attention, ATTENTION_DIGITS),
         }
 
@@ -128,11 +130,20 @@ class Generate(Question):
     temperature: float = 0
 
     def answer_from(self, circuits: Circuits) -> JsObject:
-        return {"text": circuits.generate(self.text, self.tokens, self.changes, self.temperature)}
+        """The text, and each token's part of it. The first bytes of a character have none."""
+        settings = (self.tokens, self.changes, self.temperature)
+        ((prompt, new),) = circuits._new_tokens([self.text], *settings, seed=0)
+        vocabulary = circuits._vocabulary
+        starts = [
+            vocabulary.continuation(prompt, new[:end]).rstrip("\N{REPLACEMENT CHARACTER}")
+            for end in range(len(new) + 1)
+        ]
+        pieces = [after[len(before) :] for before, after in pairwise(starts)]
+        return {"text": starts[-1], "pieces": pieces}
 
 
 class AboutNeuron(Question):
-    text: str = "."  # which only its activations need
+    text: str | list[dict[str, str]] = "."  # which only its activations need
     neuron: str
 
     def answer_from(self, circuits: Circuits) -> JsObject:

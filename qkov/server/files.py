@@ -45,6 +45,7 @@ def served_files(circuits: Circuits) -> dict[str, Path | bytes]:
     settings = {
         "most_tokens": min(MOST_TOKENS, arch.context),
         "most_generated": MOST_GENERATED,
+        "has_chat": circuits._vocabulary.template is not None,
         "described": _has_description(circuits),
     }
     return files | {"data/live.js": script("live", settings)}

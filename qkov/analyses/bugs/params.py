@@ -27,7 +27,7 @@ class Case(Section):
     def encode(self, name: str, vocabulary: Vocabulary, context: int) -> list[list[int]]:
         """The two texts, each of which must have the source's last piece."""
         source = vocabulary.pieces(self.source)[-1]
-        texts = []
+        texts: list[list[int]] = []
         for part, phrase in (("first", self.first), ("second", self.second)):
             key = f"params.yaml: bugs.cases.{name}.{part}.text"
             texts.append(vocabulary.prompt(phrase.text, context, key))

@@ -10,6 +10,7 @@ from qkov.analyses.prompts.params import Encoded, Prompt
 from qkov.analyses.prompts.parts import KINDS, ablations, part_rows
 from qkov.analyses.prompts.prediction import Logits, Prediction
 from qkov.analyses.prompts.schema import ATTRIBUTION, LENS, PARTS, PREDICTIONS, SUMMARY, TOKENS
+from qkov.circuits.chat import transcript
 from qkov.circuits.components import End, Mlp, Resid
 from qkov.engine.baselines import Means
 from qkov.engine.decomposition import BIASES
@@ -80,10 +81,12 @@ def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, 
     explained = uncapped[prediction.answers].logsumexp(0)
     if prediction.rivals:
         explained -= uncapped[prediction.rivals].logsumexp(0)
-    cut_together = vocabulary.encode(prompt.text + (prompt.answer or ""))
-    cut_apart = vocabulary.encode(prompt.text) + (ids.answer if prompt.answer else [])
+    text = prompt.text if isinstance(prompt.text, str) else vocabulary.text_of(ids.text)
+    cut_together = vocabulary.encode(text + (prompt.answer or ""))
+    cut_apart = vocabulary.encode(text) + (ids.answer if prompt.answer else [])
     return {
-        **prompt.model_dump(),
+        "text": transcript(prompt.text),
+        "contrast": prompt.contrast and transcript(prompt.contrast),
         "answer": prompt.answer or _set_name(vocabulary.labels, prediction.answers),
         "versus": prompt.versus or _set_name(vocabulary.labels, prediction.rivals),
         "probability": probability(prediction, ids.answer, prediction.answers),
@@ -98,12 +101,18 @@ def _summary(prediction: Prediction, prompt: Prompt, ids: Encoded) -> dict[str, 
 
 
 def _token_rows(prediction: Prediction, ids: Encoded) -> Iterator[dict[str, object]]:
-    labels = prediction.model.vocabulary.labels
+    vocabulary = prediction.model.vocabulary
     sets = {"answers": prediction.answers, "rivals": prediction.rivals}
     parts = vars(ids) | {part: tokens for part, tokens in sets.items() if len(tokens) > 1}
     for part, sequence in parts.items():
         for position, token in enumerate(sequence):
-            yield {"part": part, "position": position, "token_id": token, "token": labels[token]}
+            yield {"part": part, "position": position, **vocabulary.columns(token=token)}
+    for position in sorted(ids.text.template):
+        yield {
+            "part": "template",
+            "position": position,
+            **vocabulary.columns(token=ids.text[position]),
+        }
 
 
 def explanation(

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, RootModel, StrictBool, field_validator
 
 from qkov.analyses.prompts.trace.choice import MOST_CONTRASTS, Choice, checked_choice
-from qkov.circuits.vocabulary import Vocabulary, quote
-from qkov.params.values import Section, Text, listed
+from qkov.circuits.vocabulary import TextIds, Vocabulary, quote
+from qkov.params.values import Section, Text, TextOrChat, listed
 from qkov.params.values import text as text_value
 from qkov.runtime.errors import QkovError
 
@@ -18,7 +18,7 @@ MOST_PUSHES = 2_000_000  # heads x the tokens of all prompts, which the report h
 class Encoded:
     """The token ids of each part of a prompt. A part that is not given has none."""
 
-    text: list[int]
+    text: TextIds
     answer: list[int]
     contrast: list[int]
     versus: list[int]
@@ -37,9 +37,9 @@ def require_difference(
 
 
 class Prompt(Section):
-    text: Text
+    text: TextOrChat
     answer: Text | None = None
-    contrast: Text | None = None
+    contrast: TextOrChat | None = None
     versus: Text | None = None
     trace: StrictBool = True
     word: Text | None = None
@@ -47,7 +47,7 @@ class Prompt(Section):
         list[str], BeforeValidator(partial(listed, text_value, most=MOST_CONTRASTS))
     ] = []
 
-    def choice(self, name: str, vocabulary: Vocabulary, ids: list[int]) -> Choice:
+    def choice(self, name: str, vocabulary: Vocabulary, ids: TextIds) -> Choice:
         keys = (f"params.yaml: prompts.{name}.word", f"params.yaml: prompts.{name}.replacements")
         return checked_choice(vocabulary, ids, self.word, self.replacements, keys)
 
@@ -58,7 +58,7 @@ class Prompt(Section):
         require_difference(vocabulary, answer[:1], versus[:1], key)
         extra = max(1, len(answer), len(versus)) - 1  # all but an answer's last piece are run too
         text = vocabulary.prompt(self.text, context, f"{key}.text", extra)
-        contrast = []
+        contrast: list[int] = []
         if self.contrast:
             contrast = vocabulary.prompt(self.contrast, context, f"{key}.contrast", extra)
         self.choice(name, vocabulary, text)

@@ -6,7 +6,7 @@ SUMMARY = Table(
     "What the model makes of each prompt.",
     {
         **PROMPT,
-        "text": (TEXT, "As given"),
+        "text": (TEXT, "As given. Each message of a chat is a line, after its role"),
         "answer": (TEXT, "As given, or else the likeliest token"),
         "probability": (DOUBLE, "Of the whole answer"),
         "logit": (DOUBLE, "The centred logit of its first token"),
@@ -37,7 +37,11 @@ TOKENS = Table(
     "How the model cuts each prompt.",
     {
         **PROMPT,
-        "part": (TEXT, "`text`, `answer`, `contrast` or `versus`. A set is `answers` or `rivals`"),
+        "part": (
+            TEXT,
+            "`text`, `answer`, `contrast` or `versus`. A set is `answers` or `rivals`. `template` "
+            "repeats the tokens of `text` that a chat's template wrote",
+        ),
         "position": (INT, "The place in that part"),
         **token("token", "The token there"),
     },

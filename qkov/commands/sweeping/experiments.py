@@ -19,11 +19,12 @@ from qkov import catalogue
 from qkov.commands.comparing.graphs import GRAPH_TABLES, GraphChange, compare_graphs, read_graphs
 from qkov.commands.comparing.heads import kinship
 from qkov.commands.comparing.neurons import LAYERS
-from qkov.commands.comparing.project import open_project
+from qkov.commands.comparing.project import Project, open_project
 from qkov.commands.comparing.snapshot import Snapshot
 from qkov.commands.sweeping.launch import NAME_PREFIX, run_experiment
 from qkov.commands.sweeping.sharing import check_remote, push_outputs
 from qkov.inputs.text import read_text
+from qkov.models.fetch.layout import WEIGHT_ENDINGS
 from qkov.params.reading import PARAMS, did_you_mean, parse_section, read_yaml
 from qkov.runtime.errors import QkovError
 from qkov.store.run import records
@@ -46,6 +47,16 @@ class Outcome(NamedTuple):
     problem: str = ""
     graphs: list[GraphChange] | None = None  # from the last value that ran, as A, to this one
     trusted: dict[str, float] | None = None  # the share of each MLP's neurons that tables describe
+    weights: tuple[str, ...] = ()  # the digests of their files, in a sweep over models
+
+
+def with_identical_weights(outcomes: list[Outcome]) -> list[list[str]]:
+    """The groups of values that name one set of weights, as a hub's revisions sometimes do."""
+    by_weights: dict[object, list[str]] = {}
+    for run in outcomes:
+        if run.weights:
+            by_weights.setdefault(run.weights, []).append(run.value)
+    return [values for values in by_weights.values() if len(values) > 1]
 
 
 def as_numbers(values: list[str]) -> list[float] | None:
@@ -94,6 +105,11 @@ def graph_changes(previous: Snapshot | None, run: Snapshot) -> list[GraphChange]
         return compare_graphs({}, read_graphs(run), correspond=False)
     correspond = kinship(previous, run).heads_correspond
     return compare_graphs(read_graphs(previous), read_graphs(run), correspond)
+
+
+def _weight_digests(project: Project, run: Snapshot) -> tuple[str, ...]:
+    files = project.listing(run.outputs["data/model"])
+    return tuple(sorted(digest for name, digest in files.items() if name.endswith(WEIGHT_ENDINGS)))
 
 
 def _input_paths(params: dict[str, Any]) -> list[str]:
@@ -228,6 +244,8 @@ class Sweep:
                 push_outputs(project, run, self.folders)
             previous = project.snapshot(self.last_finished) if self.last_finished else None
             outcome = self._outcome(text, run, previous)
+            if self.section == "model":
+                outcome = outcome._replace(weights=_weight_digests(project, run))
         self.last_finished = experiment
         return outcome
 

@@ -12,7 +12,7 @@ import pandas as pd
 from qkov.commands.comparing.figures import graph_curves
 from qkov.commands.comparing.graphs import GraphChange, curves
 from qkov.commands.comparing.heads import LEAST_MOVE
-from qkov.commands.sweeping.experiments import Outcome, as_numbers
+from qkov.commands.sweeping.experiments import Outcome, as_numbers, with_identical_weights
 from qkov.report.figures.style import BLUE, GREEN, GREY, ORANGE, PINK, WIDTH, label
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values, templates, tidy
@@ -164,6 +164,7 @@ def _report(
     text = template.render(
         key=key,
         outcomes=outcomes,
+        identical=with_identical_weights(outcomes),
         waiting=values[len(outcomes) :],
         plots=sorted(plots, key=lambda plot: plot.move, reverse=True),
         steady=steady,

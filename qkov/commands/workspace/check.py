@@ -26,14 +26,13 @@ from qkov.circuits.architecture import FACTORS, Architecture
 from qkov.circuits.components import choose_heads
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary, check_k
-from qkov.commands.workspace.estimate import Shape, read_shape, rough_size, shortfalls
+from qkov.commands.workspace.estimate import Shape, config_file, read_shape, rough_size, shortfalls
 from qkov.freshness import stale_results
 from qkov.inputs.tasks import Task, encode_task
 from qkov.inputs.text import read_text
 from qkov.measures.description import load_description
 from qkov.models.fetch.files import LINKS, local_folder
-from qkov.models.fetch.hub import cached_snapshot, peek_config
-from qkov.models.fetch.layout import model_files, resolve_alias
+from qkov.models.fetch.layout import model_files
 from qkov.models.fetch.params import ModelParams
 from qkov.models.fetch.refusals import refusal
 from qkov.params.reading import PARAMS, parse_section, read_yaml
@@ -124,17 +123,6 @@ def _read_inputs(params: Params, findings: Findings) -> list[Task]:
     return tasks
 
 
-def _config_file(model: ModelParams) -> Path:
-    """It does not exist if the model is neither in a folder, nor cached, nor within reach."""
-    if folder := local_folder(model.name):
-        return folder / "config.json"
-    repo = resolve_alias(model.name)
-    cached = cached_snapshot(repo, model.revision) / "config.json"
-    if cached.is_file():
-        return cached
-    return peek_config(repo, model.revision) or cached
-
-
 def _missing_files(name: str) -> list[str]:
     """A note, since a folder with a config alone serves to tell a model's sizes."""
     try:
@@ -211,20 +199,20 @@ def _check_against_tokenizer(params: Params, tasks: list[Task], findings: Findin
 def _check_against_model(params: Params, tasks: list[Task], findings: Findings) -> Shape | None:
     """As far as the model is at hand: its config, and its tokenizer once `factor` has run."""
     name = params["model"].name
-    config_file = _config_file(params["model"])
-    if not config_file.is_file():
+    file = config_file(name, params["model"].revision)
+    if file is None:
         findings.notes.append(
             f"The sizes of {name} are not known yet, so heads and costs are not checked. "
             "`dvc repro fetch` gets it, or says why it cannot."
         )
         return None
-    config = read_json(config_file)
+    config = read_json(file)
     if reason := refusal(config):
         raise QkovError(f"{PARAMS}: model.name: {name} {reason}. See docs/models.md.")
     findings.notes += _missing_files(name)
     shape = read_shape(config)
     _check_against_shape(params, shape, findings)
-    if _factors_are_current(config_file.parent):
+    if _factors_are_current(file.parent):
         _check_against_tokenizer(params, tasks, findings)
     return shape
 

@@ -1,4 +1,4 @@
-"""The rough size of a full run, and whether this machine looks large enough for it.
+"""The rough size of a full run or of an explanation, and whether this machine has room for it.
 
 It follows from the model's sizes, which come from its config alone.
 """
@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from huggingface_hub import constants
 
 from qkov.catalogue import tables
-from qkov.models.fetch.refusals import is_legacy, text_part
+from qkov.models.fetch.files import local_folder
+from qkov.models.fetch.hub import cached_snapshot, peek
+from qkov.models.fetch.layout import ADAPTER_CONFIG, WEIGHT_ENDINGS, resolve_alias
+from qkov.models.fetch.refusals import is_legacy, refusal, text_part
 from qkov.params.scaling import GPT2_WEIGHTS
 from qkov.runtime.errors import QkovError
 from qkov.store.parquet import DATA
+from qkov.store.stored import read_json
 
 Config = Mapping[str, object]
 GATED = ("silu", "gelu_pytorch_tanh")  # the activations that come with a third matrix
@@ -27,6 +32,11 @@ MEMORY_PER_WEIGHT = 4.0
 BASE_DISK = 2.0e9
 DISK_PER_WEIGHT = 7.4
 DISK_PER_ROW = 16
+# The same for `qkov explain`, through gpt2-medium and SmolLM2-1.7B. Its download is on disk twice:
+# in the hub's cache, and in qkov's beside the factors.
+EXPLAINING_MEMORY = 1.5e9
+EXPLAINING_MEMORY_PER_WEIGHT = 4.0
+FACTORS_PER_WEIGHT = 2.5
 
 DVC_CACHE = Path(".dvc/cache")
 CONTAINER_LIMITS = (
@@ -42,6 +52,25 @@ class Shape:
     vocab: int
     attention_only: bool
     weights: int  # less biases, norms and positions
+
+
+def _settings_file(name: str, revision: str, file_name: str) -> Path | None:
+    if folder := local_folder(name):
+        return folder / file_name if (folder / file_name).is_file() else None
+    repo = resolve_alias(name)
+    cached = cached_snapshot(repo, revision) / file_name
+    return cached if cached.is_file() else peek(repo, revision, file_name)
+
+
+def config_file(name: str, revision: str) -> Path | None:
+    """A model's, or an adapter's base model's. None unless it is at hand or within reach."""
+    if own := _settings_file(name, revision, "config.json"):
+        return own
+    adapter_file = _settings_file(name, revision, ADAPTER_CONFIG)
+    adapter = read_json(adapter_file) if adapter_file else {}
+    if base := adapter.get("base_model_name_or_path"):
+        return _settings_file(str(base), adapter.get("revision") or "main", "config.json")
+    return None
 
 
 def _size(config: Config, *names: str) -> int | None:
@@ -132,6 +161,27 @@ def rough_size(weights: int, rows: int) -> Size:
     base_share = min(1, weights / GPT2_WEIGHTS)  # all of a tiny model's results are small
     disk = BASE_DISK * base_share + DISK_PER_WEIGHT * weights + DISK_PER_ROW * rows
     return Size(memory, disk, rows)
+
+
+def before_download(name: str, revision: str) -> str:
+    """What explaining with a model takes. Empty if its weights are here, or its size is unknown."""
+    file = config_file(name, revision)
+    if file is None or any(one.suffix in WEIGHT_ENDINGS for one in file.parent.iterdir()):
+        return ""
+    config = read_json(file)
+    shape = _shape(config)
+    if shape is None or refusal(config) or not file.is_relative_to(constants.HF_HUB_CACHE):
+        return ""
+    is_short = "16" in str(config.get("dtype") or config.get("torch_dtype"))
+    download = shape.weights * (2 if is_short else 4)
+    memory = EXPLAINING_MEMORY + EXPLAINING_MEMORY_PER_WEIGHT * shape.weights
+    disk = 2 * download + FACTORS_PER_WEIGHT * shape.weights
+    free = shutil.disk_usage(file).free
+    return (
+        f"{name} is a download of {download / 1e9:.1f} GB. It needs roughly {memory / 1e9:.1f} GB "
+        f"of memory and {disk / 1e9:.1f} GB of disk, and this machine has "
+        f"{machine_memory() / 1e9:,.0f} and {free / 1e9:,.0f}."
+    )
 
 
 def machine_memory() -> int:

@@ -62,6 +62,8 @@ def _adapted(base: Path, adapter: Path) -> Any:
     )
     if loading["missing_keys"]:
         raise CannotMerge(f"its base model lacks {min(loading['missing_keys'])}")
+    if unread := [name for name in loading["unexpected_keys"] if name.endswith(".weight")]:
+        raise CannotMerge(f"its base model has {min(unread)}, which its config does not give")
     adapted = PeftModel(model, PeftConfig.from_pretrained(str(adapter)))
     report = adapted.load_adapter(str(adapter), adapted.active_adapter, torch_device="cpu")
     if strays := [*report.missing_keys, *report.unexpected_keys]:

@@ -202,10 +202,10 @@ def download(repo: str, revision: str, choose: Chooser, key: str) -> Snapshot:
     raise QkovError(f"{key}: {problem.cause}. {problem.fix}")
 
 
-def peek_config(repo: str, revision: str) -> Path | None:
-    """config.json alone, if the hub gives it at once. `download` is the one to say why not."""
+def peek(repo: str, revision: str, file_name: str) -> Path | None:
+    """One small file alone, if the hub gives it at once. `download` is the one to say why not."""
     try:
         HfApi().model_info(repo, revision=revision, timeout=BRIEF_SECONDS)
-        return Path(hf_hub_download(repo, "config.json", revision=revision))
+        return Path(hf_hub_download(repo, file_name, revision=revision))
     except Exception:
         return None

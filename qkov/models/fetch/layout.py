@@ -10,11 +10,16 @@ from qkov.runtime.errors import QkovError
 from qkov.store.stored import read_json
 
 LAST_FILE = "tokenizer_config.json"  # to be downloaded, so a tokenizer that has it is whole
-TOKENIZER_SETTINGS = ("special_tokens_map.json", "added_tokens.json", LAST_FILE)
+TOKENIZER_SETTINGS = (
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    LAST_FILE,
+)
 SLOW_TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.model")
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-OTHER_WEIGHTS = (".pth", ".pt", ".safetensors", ".bin")
+WEIGHT_ENDINGS = (".pth", ".pt", ".safetensors", ".bin")
 
 # Picks from a model's file names, given a way to get a file that it needs to read.
 Chooser = Callable[[list[str], Callable[[str], Path]], list[str]]
@@ -61,7 +66,7 @@ def _weight_files(names: list[str], get: Callable[[str], Path], legacy: bool) ->
         if index in names:
             shards = read_json(get(index)).get("weight_map", {}).values()
             return [index, *sorted({Path(shard).name for shard in shards})]
-    others = sorted(name for name in names if name.endswith(OTHER_WEIGHTS) and "/" not in name)
+    others = sorted(name for name in names if name.endswith(WEIGHT_ENDINGS) and "/" not in name)
     final = [name for name in others if name.endswith("final.pth")]
     if final:
         return [final[0]]

@@ -1,4 +1,4 @@
-"""A model's tokenizer, and which token starts a text."""
+"""A model's tokenizer, which token starts a text, and its chat template."""
 
 import json
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import AddedToken, ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoTokenizer
 
+from qkov.circuits.chat import ChatTemplate
 from qkov.circuits.vocabulary import Vocabulary
 from qkov.runtime.errors import QkovError, is_out_of_memory
 from qkov.store.stored import read_json
@@ -17,6 +18,7 @@ MOST_PADDING = 0.1  # embedding rows with no token, as a share; real models stay
 USUAL_PADDING = 128  # rows, which even a small vocabulary may be rounded up by
 SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 END = "<|endoftext|>"
+ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
 
 @contextmanager
@@ -66,17 +68,29 @@ def _bos(tokenizer: Tokenizer, folder: Path) -> int | None:
     return bos
 
 
+def _chat_template(folder: Path) -> ChatTemplate | None:
+    """From a file of its own, or else from the settings, which may name several."""
+    file = folder / "chat_template.jinja"
+    source = next(filter(None, (one.get("chat_template") for one in _settings(folder))), None)
+    if file.exists():
+        source = file.read_text("utf-8")
+    elif isinstance(source, list):
+        source = {one["name"]: one["template"] for one in source}.get("default")
+    tokens = {role: names[0] for role in ROLES if (names := _named_tokens(folder, role))}
+    return ChatTemplate(source, tokens) if source else None
+
+
 def published_vocabulary(folder: Path) -> Vocabulary:
     """tokenizer.json as it is. Only a tokenizer in an older format is built by transformers."""
     file = folder / "tokenizer.json"
     with _reading_tokenizer(folder):
         if not file.exists():
             built = _as_transformers_builds_it(folder)
-            return Vocabulary(built.backend_tokenizer, built.bos_token_id)
+            return Vocabulary(built.backend_tokenizer, built.bos_token_id, _chat_template(folder))
         tokenizer = Tokenizer.from_file(str(file))
         tokenizer.no_padding()  # or a pad could pass for the token that comes first
         _add_later_tokens(tokenizer, folder)
-        return Vocabulary(tokenizer, _bos(tokenizer, folder))
+        return Vocabulary(tokenizer, _bos(tokenizer, folder), _chat_template(folder))
 
 
 def _legacy_tokenizer(folder: Path) -> Tokenizer:
@@ -106,7 +120,8 @@ def fitted(vocabulary: Vocabulary, rows: int, folder: Path) -> Vocabulary:
     if vocabulary.size > rows:
         parts = json.loads(vocabulary.tokenizer.to_str())
         parts["added_tokens"] = [token for token in parts["added_tokens"] if token["id"] < rows]
-        vocabulary = Vocabulary(Tokenizer.from_str(json.dumps(parts)), vocabulary.bos)
+        smaller = Tokenizer.from_str(json.dumps(parts))
+        vocabulary = Vocabulary(smaller, vocabulary.bos, vocabulary.template)
     padding = rows - vocabulary.size
     if not 0 <= padding <= max(USUAL_PADDING, MOST_PADDING * rows):
         raise QkovError(
@@ -115,5 +130,5 @@ def fitted(vocabulary: Vocabulary, rows: int, folder: Path) -> Vocabulary:
         )
     refuses_bos = read_json(folder / "config.json").get("default_prepend_bos") is False
     if refuses_bos or (vocabulary.bos is not None and vocabulary.bos >= rows):
-        return Vocabulary(vocabulary.tokenizer, bos=None)
+        return Vocabulary(vocabulary.tokenizer, None, vocabulary.template)
     return vocabulary

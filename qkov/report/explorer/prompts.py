@@ -81,6 +81,7 @@ def prompt_page(tables: Tables, trace: TraceTables | None = None) -> JsObject:
     page: JsObject = {
         "summary": summaries(tables["summary"])[0],
         "tokens": tokens,
+        "template": explained.template_positions(tables),
         "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
         "text": _grids(on_text, len(tokens["text"])),
         "parts": _parts(tables),

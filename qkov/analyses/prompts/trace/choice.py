@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from qkov.analyses.prompts.trace.words import Word, named_stretches, spelling, stretch, words_of
-from qkov.circuits.vocabulary import Vocabulary, quote
+from qkov.circuits.vocabulary import TextIds, Vocabulary, quote
 from qkov.runtime.errors import QkovError
 
 MOST_CONTRASTS = 64
@@ -17,7 +17,7 @@ class Choice(NamedTuple):
     key: str = "contrast"  # what messages call those
 
 
-def _as_whole_text(vocabulary: Vocabulary, ids: list[int], contrast: Contrast) -> list[int] | None:
+def _as_whole_text(vocabulary: Vocabulary, ids: TextIds, contrast: Contrast) -> list[int] | None:
     """It is one if it has as many tokens as the text, and some of the same words."""
     other = contrast
     if isinstance(other, str):
@@ -32,17 +32,22 @@ def _differing(ids: list[int], other: list[int]) -> list[int]:
 
 
 def _differing_words(
-    vocabulary: Vocabulary, ids: list[int], contrasts: Sequence[Contrast]
+    vocabulary: Vocabulary, ids: TextIds, contrasts: Sequence[Contrast], key: str
 ) -> Word | None:
     """From the first to the last word in which those that are whole texts differ from the text."""
     texts = filter(None, (_as_whole_text(vocabulary, ids, one) for one in contrasts))
     positions = {position for other in texts for position in _differing(ids, other)}
     words = [one for one in words_of(vocabulary, ids) if positions & set(range(one.start, one.end))]
-    return stretch(vocabulary, ids, words[0].start, words[-1].end) if words else None
+    if not words:
+        return None
+    start, end = words[0].start, words[-1].end
+    if ids.template.intersection(range(start, end)):
+        raise QkovError(f"{key} differs from the text in several messages. Change only one.")
+    return stretch(vocabulary, ids, start, end)
 
 
 def _replacement(
-    vocabulary: Vocabulary, ids: list[int], word: Word, contrast: Contrast, key: str
+    vocabulary: Vocabulary, ids: TextIds, word: Word, contrast: Contrast, key: str
 ) -> list[int]:
     own = ids[word.start : word.end]
     name = quote(contrast if isinstance(contrast, str) else spelling(vocabulary, contrast))
@@ -71,7 +76,7 @@ def _replacement(
 
 
 def given_replacements(
-    vocabulary: Vocabulary, ids: list[int], word: Word, contrasts: Sequence[Contrast], key: str
+    vocabulary: Vocabulary, ids: TextIds, word: Word, contrasts: Sequence[Contrast], key: str
 ) -> list[list[int]]:
     """Each once, so that none is both searched on and held out."""
     replacements = (_replacement(vocabulary, ids, word, one, key) for one in contrasts)
@@ -80,7 +85,7 @@ def given_replacements(
 
 def checked_choice(
     vocabulary: Vocabulary,
-    ids: list[int],
+    ids: TextIds,
     word: object,
     contrasts: Sequence[Contrast],
     keys: tuple[str, str] = ("word", "contrast"),
@@ -90,7 +95,7 @@ def checked_choice(
     if len(contrasts) > MOST_CONTRASTS:
         raise QkovError(f"{key} has {len(contrasts):,} items, but the limit is {MOST_CONTRASTS}.")
     if word is None or word == "":
-        differing = _differing_words(vocabulary, ids, contrasts)
+        differing = _differing_words(vocabulary, ids, contrasts, key)
         stretches = [differing] if differing else []
     else:
         stretches = named_stretches(vocabulary, ids, word, word_key)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from qkov.analyses.prompts.trace.words import Word, words_of
 from qkov.circuits.components import Neuron
+from qkov.circuits.vocabulary import TextIds
 from qkov.engine.edits import locate
 from qkov.engine.metrics import Activation, LogitDifference, LogOdds, Metric
 from qkov.engine.run import TRIAL_TOKENS, ModelRun
@@ -35,7 +36,7 @@ class TracedText:
     """What is traced is the `target`'s activation on the last token, or else the answers' odds."""
 
     model: Model
-    ids: list[int]
+    ids: TextIds
     answers: Sequence[int] = ()  # with none, the likeliest token that is no rival
     rivals: Sequence[int] = ()
     target: Neuron | None = None

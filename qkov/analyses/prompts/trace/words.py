@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from qkov.circuits.vocabulary import Vocabulary, quote
+from qkov.circuits.vocabulary import TextIds, Vocabulary, quote
 from qkov.runtime.errors import QkovError
 
 UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -33,14 +33,20 @@ def spelling(vocabulary: Vocabulary, tokens: Sequence[int]) -> str:
     return "".join(vocabulary.labels[token] for token in tokens)
 
 
-def _pieces(vocabulary: Vocabulary, ids: list[int]) -> Iterator[Word]:
+def _is_text(vocabulary: Vocabulary, ids: TextIds, start: int, end: int) -> bool:
+    """Whether a stretch is free of special tokens, and of those that a chat's template wrote."""
+    is_of_template = not ids.template.isdisjoint(range(start, end))
+    return vocabulary.special.isdisjoint(ids[start:end]) and not is_of_template
+
+
+def _pieces(vocabulary: Vocabulary, ids: TextIds) -> Iterator[Word]:
     """Each token of text, or the tokens that together hold whole characters."""
     start = 0
     while start < len(ids):
         ends = range(start + 1, min(start + MOST_PIECES, len(ids)) + 1)
         end = next((end for end in ends if not vocabulary.splits_a_character(ids[start:end])), None)
         end = end or start + 1
-        if vocabulary.special.isdisjoint(ids[start:end]):
+        if _is_text(vocabulary, ids, start, end):
             yield Word(start, end, spelling(vocabulary, ids[start:end]))
         start = end
 
@@ -58,8 +64,8 @@ def _continues(word: Word, piece: Word) -> bool:
     return seam.isdigit() or all(map(_is_spelling, seam))
 
 
-def words_of(vocabulary: Vocabulary, ids: list[int]) -> list[Word]:
-    """Each word, number or mark. Special tokens, such as BOS, are in none."""
+def words_of(vocabulary: Vocabulary, ids: TextIds) -> list[Word]:
+    """Each word, number or mark. Special tokens, such as BOS, and a template's are in none."""
     words: list[Word] = []
     for piece in _pieces(vocabulary, ids):
         if words and _continues(words[-1], piece):
@@ -69,11 +75,11 @@ def words_of(vocabulary: Vocabulary, ids: list[int]) -> list[Word]:
     return words
 
 
-def stretch(vocabulary: Vocabulary, ids: list[int], start: int, end: int) -> Word:
+def stretch(vocabulary: Vocabulary, ids: TextIds, start: int, end: int) -> Word:
     return Word(start, end, spelling(vocabulary, ids[start:end]))
 
 
-def _spelt(vocabulary: Vocabulary, ids: list[int], text: str) -> list[Word]:
+def _spelt(vocabulary: Vocabulary, ids: TextIds, text: str) -> list[Word]:
     """Wherever the text stands as whole words, or failing that, as whole tokens."""
     for units in (words_of(vocabulary, ids), list(_pieces(vocabulary, ids))):
         found = []
@@ -105,7 +111,7 @@ def _bounds(given: object, n_tokens: int) -> tuple[int, int | None] | None:
     return start, next(iter(end_if_any), None)
 
 
-def named_stretches(vocabulary: Vocabulary, ids: list[int], given: object, key: str) -> list[Word]:
+def named_stretches(vocabulary: Vocabulary, ids: TextIds, given: object, key: str) -> list[Word]:
     """For a word's text, a position or a span. Text may stand in several places."""
     words = words_of(vocabulary, ids)
     found = _spelt(vocabulary, ids, given) if isinstance(given, str) and given else []
@@ -115,7 +121,7 @@ def named_stretches(vocabulary: Vocabulary, ids: list[int], given: object, key: 
             found = [word for word in words if word.start <= start < word.end]
         elif 0 <= start < end <= len(ids):
             found = [stretch(vocabulary, ids, start, end)]
-    found = [one for one in found if vocabulary.special.isdisjoint(ids[one.start : one.end])]
+    found = [one for one in found if _is_text(vocabulary, ids, one.start, one.end)]
     if found:
         return found
     some = ", ".join(f"{quote(word.text)} at {word.start}" for word in words[:MOST_NAMED])
