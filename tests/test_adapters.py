@@ -158,7 +158,7 @@ def test_the_size_is_said_before_the_download_and_not_after(
     said = estimate.before_download("some/adapter", "main")
     weights = published(server.repos["some/base"]).num_parameters()
     memory = float(re.search(r"roughly ([\d.]+) GB of memory and [\d.]+ GB of disk", said)[1])
-    assert memory * 1e9 - estimate.EXPLAINING_MEMORY == pytest.approx(1e5 * weights, rel=0.03)
+    assert memory * 1e9 - estimate.LIBRARIES_MEMORY == pytest.approx(1e5 * weights, rel=0.03)
     assert {name for _, name in server.downloads} == {"adapter_config.json", "config.json"}
     for is_said in (True, False):
         open_model("some/adapter")

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.weights import Weights
+from qkov.models.fetch.refusals import refusal
 from qkov.models.load.published import Published
 from qkov.models.load.selfcheck import check_rebuild
 from qkov.models.run.model import Model
@@ -104,6 +105,12 @@ def test_refused_architectures(tmp_path, family, settings, message):
     with pytest.raises(SystemExit, match=message):
         factor(tmp_path, write_huggingface(tmp_path / "m", family, **settings))
     assert not (tmp_path / "data/factor").exists()
+
+
+@pytest.mark.parametrize("family", ["mistral3", "llama4", "llama4_text", "glm", "glm4"])
+def test_newer_families_that_cannot_be_read_are_refused_from_their_config_alone(family):
+    assert refusal(AutoConfig.for_model(family).to_dict())
+    assert not refusal(AutoConfig.for_model("llama").to_dict())
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def template(text, words="{name: [Ann, Bob]}", rows=1):
         (
             "json",
             '[{"text": [{"role": "user"}], "contrast": "b", "answer": "c", "versus": "d"}]',
-            "record 1: text has .* must be text",
+            "record 1: text has .* a role and a content",
         ),
         ("yaml", template("{ name2 }"), r"template 1 has spaces in \{ name2 \}\. Write \{name2\}"),
         ("yaml", template('f"{x}"'), r"write \{\{x\}\}"),

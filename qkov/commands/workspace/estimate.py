@@ -32,11 +32,14 @@ MEMORY_PER_WEIGHT = 4.0
 BASE_DISK = 2.0e9
 DISK_PER_WEIGHT = 7.4
 DISK_PER_ROW = 16
-# The same for `qkov explain`, through gpt2-medium and SmolLM2-1.7B. Its download is on disk twice:
-# in the hub's cache, and in qkov's beside the factors.
-EXPLAINING_MEMORY = 1.5e9
-EXPLAINING_MEMORY_PER_WEIGHT = 4.0
-FACTORS_PER_WEIGHT = 2.5
+# The same for the first `qkov explain`. gpt2-medium took 5.7 GB of memory, and SmolLM2-1.7B 9.9.
+# On disk the download is there twice, in the hub's cache and in qkov's, with 1.7 and 3.5 GB more.
+LIBRARIES_MEMORY = 1.2e9
+WORKING_MEMORY = 3.4e9  # this and WORKING_DISK grow with the model, as far as gpt2-medium's size
+WORKING_DISK = 1.25e9
+MEDIUM_WEIGHTS = 355e6
+EXPLAINING_MEMORY_PER_WEIGHT = 3.1
+EXPLAINING_DISK_PER_WEIGHT = 1.3
 
 DVC_CACHE = Path(".dvc/cache")
 CONTAINER_LIMITS = (
@@ -174,8 +177,10 @@ def before_download(name: str, revision: str) -> str:
         return ""
     is_short = "16" in str(config.get("dtype") or config.get("torch_dtype"))
     download = shape.weights * (2 if is_short else 4)
-    memory = EXPLAINING_MEMORY + EXPLAINING_MEMORY_PER_WEIGHT * shape.weights
-    disk = 2 * download + FACTORS_PER_WEIGHT * shape.weights
+    share = min(1, shape.weights / MEDIUM_WEIGHTS)
+    memory = LIBRARIES_MEMORY + share * WORKING_MEMORY
+    memory += EXPLAINING_MEMORY_PER_WEIGHT * shape.weights
+    disk = 2 * download + share * WORKING_DISK + EXPLAINING_DISK_PER_WEIGHT * shape.weights
     free = shutil.disk_usage(file).free
     return (
         f"{name} is a download of {download / 1e9:.1f} GB. It needs roughly {memory / 1e9:.1f} GB "

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 import torch
 from peft import PeftConfig, PeftModel
@@ -42,7 +43,9 @@ def merged(adapted: Any) -> Any:
     before = adapted(input_ids=ids, return_dict=True).logits
     _untie(adapted)
     try:
-        model = adapted.merge_and_unload(safe_merge=True)
+        with catch_warnings():
+            filterwarnings("ignore", "Input and output embeddings are no longer tied")  # see below
+            model = adapted.merge_and_unload(safe_merge=True)
     except (ValueError, NotImplementedError, AttributeError) as error:
         raise CannotMerge(f"peft says: {error}") from None
     after = model(ids, return_dict=True).logits
