@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from qkov.report.tokens import visible
 from tests.projects import by_head, run_stages
 from tools.browser import FLAGS, NO_CHROMIUM, find_chromium
 
+expect.set_options(timeout=15_000)
 READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
     [...cell.querySelectorAll('a')].map(a => a.textContent),
     [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
@@ -86,3 +87,35 @@ def rewrite(folder, name, column, change):
     field = old.schema.field(column)
     values = pa.array(change(old[column].to_pylist()), field.type)
     pq.write_table(old.set_column(old.column_names.index(column), field, values), path)
+
+
+def by_mouse(page, selector):
+    page.locator(selector).click()
+
+
+NEXT_KEY = """([target]) => {
+    if (!target) return null;
+    const at = document.activeElement;
+    if (at === target) return "Enter";
+    const isBehind = at.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_PRECEDING;
+    const grid = target.closest(".scroll, .strip, .entries");
+    if (target.matches("a") && at.matches("a") && grid?.contains(at))
+        return at.closest("tr") === target.closest("tr")
+            ? (isBehind ? "ArrowLeft" : "ArrowRight") : (isBehind ? "ArrowUp" : "ArrowDown");
+    return isBehind ? "Shift+Tab" : "Tab";
+}"""
+
+
+def by_keyboard(page, selector):
+    """Tab reaches the control, or the grid within which the arrows then move."""
+    control = page.locator(selector)
+    for _ in range(200):
+        while not (key := control.evaluate_all(NEXT_KEY)):  # far quicker than `evaluate`
+            control.wait_for()
+        page.keyboard.press(key)
+        if key == "Enter":
+            return
+    pytest.fail(f"the keyboard does not reach {selector}")
+
+
+either_way = pytest.mark.parametrize("press", [by_mouse, by_keyboard])

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from qkov.inputs.text import text_files
 from qkov.models.train.data import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
@@ -55,7 +54,7 @@ CHAT_TEMPLATE = """{% for message in messages %}
 
 @cache
 def _tokenizer_json():
-    return train_tokenizer(text_files(ROOT / "data/corpus", "corpus"), VOCAB).to_str()
+    return train_tokenizer(sorted(ROOT.glob("data/corpus/*.txt")), VOCAB).to_str()
 
 
 def write_tokenizer(folder, bos="<|BOS|>"):

@@ -1,7 +1,9 @@
-"""The real `qkov serve`, in a process of its own, and a proxy in front of it."""
+"""The real `qkov serve` in a process of its own, its application in a thread, and a proxy."""
 
+import asyncio
 import json
 import re
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -10,6 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import NamedTuple
 
+from aiohttp import web
+
+from qkov.server.app import application
 from tests.projects import ROOT, environment
 
 SERVE = [sys.executable, "-m", "qkov", "serve"]
@@ -51,6 +56,27 @@ def serving(folder, *flags, **settings):
             yield Server(process, int(port))
         finally:
             process.kill()
+
+
+@contextmanager
+def served(circuits):
+    """For tests of its pages, which need not wait for Python to start."""
+    loop = asyncio.new_event_loop()
+    thread = Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+
+    def wait_for(work):
+        asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    runner = web.AppRunner(application(circuits), handler_cancellation=True, shutdown_timeout=1)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        wait_for(runner.setup())
+        wait_for(web.SockSite(runner, listener).start())
+        try:
+            yield Server(None, listener.getsockname()[1])
+        finally:
+            wait_for(runner.cleanup())
+            loop.call_soon_threadsafe(loop.stop)
 
 
 @contextmanager

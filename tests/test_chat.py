@@ -163,9 +163,9 @@ def test_the_command_gives_the_reply_and_explains_any_token_of_it(
     chatting, circuits, capsys, monkeypatch
 ):
     monkeypatch.chdir(chatting)
-    explain("Who is the king?", chat=True, trace=False)
+    explain(["Who is the king?"], chat=True, trace=False)
     assert "It replies: " in capsys.readouterr().out
-    explain("Who is the king?", chat=True, reply="It is the", trace=False, as_json=True)
+    explain(["Who is the king?"], chat=True, reply="It is the", trace=False, as_json=True)
     assert json.loads(capsys.readouterr().out)["tokens"] == circuits.tokens(BEGUN)
     with pytest.raises(QkovError, match="Add --chat"):
-        explain("a", reply="b")
+        explain(["a"], reply="b")

@@ -152,7 +152,7 @@ def test_a_suppressing_head_shows_what_it_lowers(scratch, visit):
     ("column", "value", "warning"),
     [
         ("row_trust", 0.1, "do not follow this head's OV rows"),
-        ("copy_score", -0.6, "lowers what it reads"),
+        ("copy_score", -0.95, "lowers what it reads"),
     ],
 )
 def test_noisy_outputs_are_left_out_of_every_page(site, scratch, visit, column, value, warning):

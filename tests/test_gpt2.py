@@ -195,7 +195,7 @@ def test_relations(warm, gpt2):
 
 def test_every_head_of_layer_5_is_fitted_to_within_a_nat(model, factors):
     """Its heads mostly rest on BOS, which is the hard case for Newton's method."""
-    text = "".join(file.read_text("utf-8") for file in sorted(ROOT.glob("data/corpus/*")))
+    text = "".join(file.read_text("utf-8") for file in sorted(ROOT.glob("data/corpus/*.txt")))
     windows = torch.tensor(model.vocabulary.encode(text)).unfold(0, 127, 127)[::5][:12]
     ids = torch.nn.functional.pad(windows, (1, 0), value=model.arch.bos)
     stream = model.embed(ids)

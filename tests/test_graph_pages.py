@@ -52,13 +52,14 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
     write_report(Run(scratch / "data"), scratch / "reports")
     report = (scratch / "reports/report.md").read_text("utf-8")
     for sentence in (
-        "rests most on MLP0, L5H5, L9H9 and L8H6, while L10H7 and L11H10 oppose it (32 edges keep",
+        "runs most through L5H5, L9H9, L8H6 and L8H10, while L10H7 and L11H10 oppose it.",
+        "and misses each row by 0.24 of it.",
         "keeps 87%** of the gap, with a miss of 0.24, on 48 rows that the search never saw.",
         "| L7H9, L8H6, L8H10 | On the last token, reads the changed token (70\N{EN DASH}85%), "
         "and feeds the queries of L9H9, L10H0 and L9H6. | |",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
-        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | | -3 |",
+        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | |",
         "It leaves out L11H2 (-0.25),",
     ):
         assert sentence in report
@@ -82,7 +83,7 @@ def test_the_figure_leads_to_a_head_whose_page_leads_back(tiny, visit):
     summary = table(tiny(2), "graph/summary").set_index("task").loc["repetition"]
     assert f"{summary['edges']} edges keeps {summary['kept']:.0%}" in page.inner_text("#sentence")
     assert page.locator("#curve polyline").count() == 2
-    page.locator(f"#figure a[href='#head={head}']").click()
+    page.locator(f"#figure a[href^='#head={head}&']").click()
     expect(page.locator("h1")).to_have_text(head)
     row = page.locator("#tasks tr", has_text="repetition")
     assert row.locator("td").last.inner_text() == nodes["sentence"][head]

@@ -12,7 +12,7 @@ from qkov.commands.sweeping.experiments import Outcome
 from qkov.commands.sweeping.results import write_results
 from qkov.report.tokens import visible
 from tests.projects import figures_unpainted, run_stages, table
-from tests.serving import serving
+from tests.serving import served
 from tests.test_compare import shown  # noqa: F401
 
 
@@ -70,15 +70,11 @@ def test_every_name_on_a_prompt_s_page_and_an_mlp_s_is_a_link(with_neurons, visi
 
 
 @pytest.mark.slow
-def test_with_no_project_a_neuron_is_seen_tested_traced_and_clamped(
-    with_neurons, page, tmp_path, monkeypatch
-):
-    (tmp_path / "empty").mkdir()
-    monkeypatch.setenv("QKOV_CACHE", str(tmp_path / "served-cache"))
+def test_with_no_project_a_neuron_is_seen_tested_traced_and_clamped(with_neurons, page):
     circuits = Circuits.from_model(with_neurons / "m")
     name, text = "MLP1N7", "The king rode to the"
     neuron = circuits.neuron(name)
-    with serving(tmp_path / "empty", "--no-browser", "--model", with_neurons / "m") as server:
+    with served(circuits) as server:
         page.goto(f"{server.url}#{urlencode({'mlp': name})}")
         expect(page.locator("#sentence")).to_have_text(visible(neuron.sentence, spaces=False))
         page.locator("#typed").fill(text)

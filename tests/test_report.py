@@ -89,17 +89,17 @@ def test_the_report_gives_the_loss_with_and_without_the_heads_that_decide_what_r
     tables = [SUBSTITUTION.rows([*rows, told, sparing]), HEADS.rows(heads)]
     write_tables(tables, origin, scratch / "data")
     report = (run_stages(scratch, ["report"]) / "reports/report.md").read_text("utf-8")
-    assert "to 9.00. It is 8.00 if the tables are told" in report
+    assert "to 8,103. Tables that know only position give 8,103. It is 2,981 if the" in report
     assert "no table describes them: L0H1.**" in report
     assert "from 25.0% to 0.0%, and the loss from 8.00 to 7.00." in report
 
 
 def test_trust_comes_with_a_warning_where_heads_rest_on_the_first_token(scratch):
     file, report = scratch / "data/corpus_stats/attention.parquet", scratch / "reports/report.md"
-    assert "flatters" not in report.read_text("utf-8")
+    assert "Judge this model" not in report.read_text("utf-8")
     rows = table(scratch, "corpus_stats/attention")
     rows.loc[rows["distance"] == rows["distance"].max(), "attention"] = 0.8
     write_tables([ATTENTION.rows(rows)], read_origin(file), scratch / "data")
     run_stages(scratch, ["report"])
-    assert "That count flatters the tables" in report.read_text("utf-8")
+    assert "Judge this model by the loss" in report.read_text("utf-8")
     assert "The median head gives 80%" in report.read_text("utf-8")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qkov.analyses.describe import row_trust
-from qkov.analyses.describe.rules import Classes, Sources, k_means
+from qkov.analyses.describe.rules import Classes, Sources, k_means, source_kinds
 from qkov.analyses.describe.scoring import Passages
 from qkov.analyses.describe.text import split_corpus
 from qkov.api import Circuits
@@ -53,6 +53,10 @@ def test_each_kind_of_source_is_what_a_loop_finds(tokens):
         ]
         expected = [sum(float(pattern[dest, at]) for at in own if at < dest) for own in kinds]
         assert read[0, dest, 0].tolist() == pytest.approx(expected, abs=1e-5)
+        if dest:
+            masks = (sources.of_kind(kind)[0, dest] for kind in source_kinds(3))
+            by_mask = [float(pattern[dest] @ mask.float()) for mask in masks]
+            assert by_mask == pytest.approx(expected, abs=1e-5)
         by_class[[*of_token[token].tolist(), -1]] += torch.tensor(expected)
     assert torch.allclose(sources.summed(read)[0], by_class, atol=1e-4)
 
@@ -86,6 +90,20 @@ def test_the_induction_rule_s_numbers_are_counted_from_the_attention(tiny):
     assert [rule["attention"], rule["covers"]] == pytest.approx(
         [on_sources / on_text, on_sources / in_all], abs=1e-4
     )
+
+
+def test_a_rule_s_example_is_a_pair_that_the_head_reads_in_the_model_s_own_text(tiny):
+    dest, source = by_head(tiny(2), "describe/rules").loc[["L1H2"]].iloc[0]["example"]
+    circuits = Circuits(tiny(2))
+    written = table(tiny(2), "describe/windows").query("part == 'written'")
+    seen = [0.0]
+    for ids in written.groupby("window")["token_id"].agg(list):
+        tokens = circuits.tokens(ids)
+        if dest in tokens and source in tokens:
+            pattern = circuits.attention(ids)[1, 2]
+            places = [at for at in range(1, len(ids)) if tokens[at - 1 : at + 1] == [dest, source]]
+            seen += list(pattern[np.array(tokens) == dest][:, places].ravel())
+    assert max(seen) > 0.5
 
 
 def test_a_head_that_goes_by_distance_alone_has_no_rule_that_holds(tiny):
@@ -157,23 +175,25 @@ def test_every_sentence_agrees_with_the_evidence_on_its_page(tiny, visit, layers
         said = page.inner_text("#sentence")
         rules = [row.split("\t") for row in page.locator("#rules tbody tr").all_inner_texts()]
         holding = {
-            f"{text} ({share}, against {base} by".lower()
-            for text, share, base, _, covers, verdict in rules
+            (covers, text)
+            for text, _, _, _, covers, verdict in rules
             if verdict == "holds" and int(covers[:-1]) >= 5
         }
-        assert sum(rule in said.lower() for rule in holding) == said.count("by distance"), name
-        assert "by distance" in said or all(
-            int(row[4][:-1]) <= 5 for row in rules if row[5] == "holds"
+        quoted = re.findall(
+            r"spends (\d+%) .* on one rule: it (.*?)(?:, as when|\.(?: [A-Z]|$))", said
         )
+        assert set(quoted) <= holding and len(quoted) == said.count("by distance"), name
+        assert quoted or all(int(row[4][:-1]) <= 5 for row in rules if row[5] == "holds")
         is_near = head["on_last_three"] >= 0.5
-        assert ("no rule holds" in said) == ("by distance" not in said and not is_near), name
-        assert (f"Rests {head['on_resting']:.0%}" in said) == (head["on_resting"] >= 0.5), name
+        assert ("no broad rule holds" in said) == (not quoted and not is_near), name
+        rests = f"Resting tokens get {head['on_resting']:.0%}" in said
+        assert rests == (head["on_resting"] >= 0.5), name
         assert re.search(r"row trust (-?[\d.]+\d)", said)[1] == page.inner_text("#row_trust")
         assert ("table holds" in said) == (head["row_trust"] >= 0.5), name
         outputs = [*head["raises"], *head["lowers"]] if head["row_trust"] >= 0.5 else []
         assert ("Made to read" in said) == bool(outputs), name
         assert all(quote(output) in said.partition("Made to read")[2] for output in outputs)
-        assert page.locator("#passages h3").all_inner_texts()[0] == "Typical"
+        assert page.locator("#passages h3").all_inner_texts()[0].startswith("Typical")
 
 
 def test_typical_passages_are_weaker_than_the_strongest(tiny):
@@ -203,14 +223,14 @@ def test_the_worked_step_is_cut_in_the_running_model(traced):
     assert f"can respond, leaves {step['probability_cut']:.4f}" in report
 
 
-def test_typical_passages_come_from_the_middling_windows_and_not_the_first(tiny):
+def test_typical_passages_come_from_the_middling_windows_in_which_the_head_does_not_rest(tiny):
     vocabulary = Model.load(tiny(2) / "data/factor").vocabulary
     word = next(filter(vocabulary.is_word, range(vocabulary.size)))
-    on_previous = torch.tensor([0.9, 0.1, 0.8, 0.4, 0.2, 0.5])  # in each window
+    on_previous = torch.tensor([0.95, 0.1, 0.8, 0.4, 0.2, 0.55, 0.6, 0.7, 0.9])  # in each window
     ids = torch.full((len(on_previous), 12), word)
     pattern = on_previous[:, None, None, None] * torch.ones(11).diag(-1)
     passages = Passages(vocabulary)
     passages.add(0, ids, torch.ones_like(ids, dtype=torch.bool), pattern, pattern)
     _, typical = passages.rows()
     peaks = typical.data.to_pandas().groupby("rank")["attention"].max()
-    assert peaks.tolist() == pytest.approx([0.4, 0.5])
+    assert peaks.tolist() == pytest.approx([0.7, 0.8])

@@ -24,7 +24,7 @@ from qkov.api.arguments import (
 )
 from qkov.api.change import Add, Set
 from qkov.api.circuit import Circuit
-from qkov.api.explanation import Explanation
+from qkov.api.explanation import Explanation, handout
 from qkov.api.graph import Graph
 from qkov.api.neuron import NeuronProfile
 from qkov.api.on_neurons import OnNeurons
@@ -50,6 +50,7 @@ __all__ = [
     "QkovError",
     "Set",
     "Trace",
+    "handout",
 ]
 
 

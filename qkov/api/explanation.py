@@ -1,6 +1,7 @@
 """What `Circuits.explain` gives."""
 
 import json
+from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,12 @@ from qkov.api.trace import Trace
 from qkov.circuits.architecture import Architecture
 from qkov.report.explained import as_text, figure_data, opening, shown_tables, table_as_html
 from qkov.report.explorer.prompts import prompt_page
-from qkov.report.explorer.site import single_page
-from qkov.report.explorer.values import plain
+from qkov.report.explorer.site import single_file
+from qkov.report.explorer.values import JsObject, plain
 from qkov.report.figures.prompts import pushes_and_effects
 from qkov.report.gallery import live_figure
 from qkov.report.tokens import visible
+from qkov.runtime.errors import QkovError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,8 +82,21 @@ class Explanation:
         values["trace"] = self.trace._plain() if self.trace else None
         return json.dumps({**about, "change": self._change, **values, **tables})
 
+    def _page(self) -> JsObject:
+        about = {"model": model_title(self._arch), "change": self._change, "notes": self.notes}
+        return prompt_page(self._tables, self.trace._tables if self.trace else None) | about
+
     def to_html(self) -> str:
         """The explorer's page for it, as one file that works offline."""
-        about = {"model": model_title(self._arch), "change": self._change, "notes": self.notes}
-        page = prompt_page(self._tables, self.trace._tables if self.trace else None)
-        return single_page(self._arch, self._labels, page | about)
+        return handout([self])
+
+
+def handout(explanations: Iterable[Explanation], title: str = "") -> str:
+    """Explanations of one model as one HTML file that works offline, with a title and an index."""
+    given = list(explanations) if isinstance(explanations, Iterable) else []
+    if not given or not all(isinstance(one, Explanation) for one in given):
+        raise QkovError("handout takes a list of one or more results of `explain`.")
+    first = given[0]
+    if any(one._arch != first._arch for one in given):
+        raise QkovError("A handout is of one model, and these are of several. Make one for each.")
+    return single_file(first._arch, first._labels, str(title), [one._page() for one in given])

@@ -14,7 +14,7 @@ from qkov.runtime.errors import QkovError
 from qkov.store.atomic import write_text
 
 if TYPE_CHECKING:
-    from qkov.api import Circuits
+    from qkov.api import Circuits, Explanation
     from qkov.api.change import Change
     from qkov.api.on_text import TextOrIds
 
@@ -82,7 +82,10 @@ def _whole_reply(circuits: "Circuits", chat: "TextOrIds", changes: "Change") -> 
 
 def explain(
     text: Annotated[
-        str, Argument(help="The text whose next token is explained. - reads standard input.")
+        list[str],
+        Argument(
+            help="The text whose next token is explained, or several. - reads standard input."
+        ),
     ],
     model: ModelOption = None,
     revision: RevisionOption = None,
@@ -114,27 +117,42 @@ def explain(
             "'MLP7N3050=Set(5)'. Repeat it for more."
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print every part, for scripts.")] = False,
-    html: Annotated[Path | None, Option(help="Also write a page, as one file.")] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print every part, with a line for each text.")
+    ] = False,
+    html: Annotated[Path | None, Option(help="Also write their pages, as one file.")] = None,
+    title: Annotated[str, Option(help="That file's title.")] = "",
 ) -> None:
     """What a model predicts after any text, which words that rests on, and which parts."""
     if html and html.is_dir():
         raise QkovError(f"--html: {html} is a folder. Name a file, such as {html / 'page.html'}.")
-    if text == "-":
-        text = _standard_input()
-    if not text:
+    if title and not html:
+        raise QkovError("--title is that of an HTML file. Add --html.")
+    if len(text) > 1 and not (html or as_json):
+        raise QkovError(
+            f"There are {len(text)} texts. Put one in quotes. Several go with --html or --json."
+        )
+    texts = [_standard_input() if one == "-" else one for one in text]
+    if not all(texts):
         raise QkovError("The text is empty. Give some, in quotes.")
     if (reply or system) and not chat:
         raise QkovError("--reply and --system are parts of a chat. Add --chat.")
     changes = _changes(change or [])
     answers, rivals = (some[0] if some and len(some) == 1 else some for some in (answer, versus))
     circuits = open_model(model, revision)
-    asked = _messages(system, text, reply) if chat else text
-    explanation = circuits.explain(
-        asked, answers, rivals, changes, trace=trace, word=word, contrast=contrast
-    )
-    print(explanation.to_json() if as_json else explanation)
-    if chat and not reply and not as_json:
-        print(f"\n{_whole_reply(circuits, asked, changes)}")
+    explanations: list[Explanation] = []
+    for one in texts:
+        asked = _messages(system, one, reply) if chat else one
+        explanation = circuits.explain(
+            asked, answers, rivals, changes, trace=trace, word=word, contrast=contrast
+        )
+        if explanations and not as_json:
+            print()
+        print(explanation.to_json() if as_json else explanation, flush=True)
+        if chat and not reply and not as_json:
+            print(f"\n{_whole_reply(circuits, asked, changes)}")
+        explanations.append(explanation)
     if html:
-        write_text(html, explanation.to_html())
+        from qkov.api import handout
+
+        write_text(html, handout(explanations, title))

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from qkov.circuits.arrays import Array
-from qkov.store.parquet import read_table
+from qkov.store import migration
 
 CORPUS_STATS = Path("data/corpus_stats")
 MEANS = CORPUS_STATS / "means.safetensors"  # of every component's output
@@ -22,6 +22,7 @@ class Corpus:
     p: NDArray[np.float32]  # the smoothed probability of every token
     counts: Ids  # of every token, in the whole corpus
     windows: Ids  # [window, position]: the sequences that the model ran on, BOS included
+    held_out: Ids  # the same, from documents that only test. There may be none
     followers: pd.DataFrame
     attention: pd.DataFrame
     heads: pd.DataFrame
@@ -30,15 +31,19 @@ class Corpus:
     @classmethod
     def load(cls, folder: Path = CORPUS_STATS) -> "Corpus":
         def read(name: str) -> pd.DataFrame:
-            return read_table(folder / f"{name}.parquet")
+            return migration.table(f"{CORPUS_STATS.name}/{name}", folder / f"{name}.parquet")
 
-        windows = read("windows").pivot(index="window", columns="position", values="token_id")
+        def windows(name: str) -> Ids:
+            grid = read(name).pivot(index="window", columns="position", values="token_id")
+            return grid.to_numpy(np.int64, copy=True)
+
         heads = read("heads")
         frequencies = read("frequencies")
         return cls(
             p=frequencies["p"].to_numpy(np.float32, copy=True),
             counts=frequencies["count"].to_numpy(np.int64, copy=True),
-            windows=windows.to_numpy(np.int64, copy=True),
+            windows=windows("windows"),
+            held_out=windows("held_out"),
             followers=read("followers"),
             attention=read("attention"),
             heads=heads,

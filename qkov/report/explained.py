@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from qkov.report.ordering import strongest_first
+from qkov.report.reliability import EMBEDDING_MLP
 from qkov.report.tokens import visible
 from qkov.store.run import records
 
@@ -35,8 +36,8 @@ def most_pushing(parts: pd.DataFrame) -> pd.DataFrame:
 
 
 def most_needed(parts: pd.DataFrame) -> pd.DataFrame:
-    """The parts with the largest measured effects, less the embedding, which is the text itself."""
-    run = parts[parts["exact"] & (parts["kind"] != "embedding")]
+    """The parts with the largest measured effects, less those that only stand for the text."""
+    run = parts[parts["exact"] & ~parts["component"].isin(["embedding", EMBEDDING_MLP])]
     return strongest_first(run, "effect").head(PARTS_SHOWN)
 
 
@@ -131,6 +132,8 @@ def opening(tables: Tables, change: Mapping[str, float | str]) -> list[str]:
             f" An effect is how far {falls} falls when the model runs with that part's mean in its "
             "place; ~ marks an estimate."
         )
+        if tables["parts"]["component"].eq(EMBEDDING_MLP).any():
+            key += f" {EMBEDDING_MLP} acts as the embedding, and is not ranked."
     key += " A rank of 1 is the most raised of all tokens, and -1 the most lowered."
     return [f"Text: {_folded_text(tables)}", f"Answer: {answer}", key]
 

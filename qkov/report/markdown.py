@@ -1,6 +1,7 @@
 """Markdown documents from Jinja templates: the filters that they use, and their layout."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -49,6 +50,10 @@ def signed(value: float | None) -> str:
 def probability(value: float | None) -> str:
     is_tiny = pd.notna(value) and 0 < value < TINY_PROBABILITY
     return number(value, ".1e" if is_tiny else ".4f")
+
+
+def perplexity(loss: float) -> str:
+    return commas(math.exp(loss))
 
 
 def commas(value: float) -> str:
@@ -125,7 +130,7 @@ def each(items: Iterable[object], macro: Callable[[object], str]) -> list[str]:
 
 TEXT_FILTERS = (code, codes, phrase, prose, with_tokens, anchor)
 LIST_FILTERS = (records, listing, names, each)
-NUMBER_FILTERS = (number, signed, probability, large, commas, counted)
+NUMBER_FILTERS = (number, signed, probability, perplexity, large, commas, counted)
 
 
 @cache

@@ -9,6 +9,9 @@ from qkov.store.run import Run
 INDIRECT = "indirect"  # the later layers make something else of what it writes
 SUPPRESSING = "suppressing"  # it lowers one token, and so raises all others a little
 
+# It acts as a part of the embedding, so nearly every answer needs it. That is never a finding.
+EMBEDDING_MLP = "MLP0"
+
 
 def output_noise(run: Run) -> "pd.Series[str]":
     """By each head's name, the reason why its top outputs are noise, or "" if they are not."""

@@ -28,15 +28,15 @@ Section = Callable[[Run, Gallery], Values]
 
 TEMPLATES = Path(__file__).with_name("templates")
 SECTIONS: tuple[Section, ...] = (
+    worked,
+    tasks,
+    induction,
+    relations,
+    neurons,
     trust,
     effects,
-    worked,
     skip_trigrams,
     examples,
-    relations,
-    tasks,
-    neurons,
-    induction,
     links,
     roles,
     copying,

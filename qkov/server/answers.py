@@ -61,7 +61,7 @@ class Explain(Question):
         found = circuits.explain(
             self.text, self.answer, self.versus, self.changes, effects, trace=False
         )
-        return prompt_page(found._tables) | {"notes": found.notes}
+        return prompt_page(found._tables, changed=self.change) | {"notes": found.notes}
 
     def answer_from(self, circuits: Circuits) -> JsObject:
         return self._page(circuits, effects=False)

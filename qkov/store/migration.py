@@ -31,13 +31,16 @@ UNMEASURED = math.nan
 # By table: each later column that is read, and its value or how it follows from the others.
 LATER_COLUMNS: dict[str, dict[str, Any]] = {
     "describe/heads": {"row_trust": UNMEASURED, "on_last_three": UNMEASURED},
+    "describe/rules": {"example": lambda rules: [[]] * len(rules)},
     "describe/substitution": {"spared": None},
     "graph/neurons": {"direct": lambda neurons: neurons["effect"]},
     "graph/nodes": {"position_effect": lambda nodes: nodes["effect"]},
+    "relations/heads": {"doubt": None},
     "roles/heads": dict.fromkeys(("trust", "row_trust", "direct_share"), UNMEASURED),
 }
 # Each later table that is read, with the columns that its readers look at even if it has no rows.
 LATER_TABLES: dict[str, dict[str, type]] = {
+    "corpus_stats/held_out": dict.fromkeys(("window", "position", "token_id"), int),
     "describe/rules": {"layer": int, "head": int, "holds": bool, "covers": float},
     "describe/sampled_examples": {
         **dict.fromkeys(("layer", "head", "source_id", "out_id"), int),

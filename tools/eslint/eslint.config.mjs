@@ -5,11 +5,6 @@ import globals from "globals";
 
 const STATIC = "qkov/report/explorer/static";
 const NOT_SOURCE = [".*/", "data/", "reports/", "tests/data/"];
-// A script may leave this list, and none joins it.
-const NOT_LINTED = [
-  "app", "asking", "attention", "changes", "charts", "data", "elements", "explanation", "graph",
-  "head", "live", "map", "numbers", "prompt", "relations", "rows", "search", "tasks", "token",
-];
 const TOP_LEVEL_NAME = /^(?:async )?(const|let|class|function) ([\w$]+)/gm;
 
 const scripts = readdirSync(STATIC).filter((name) => name.endsWith(".js"));
@@ -33,7 +28,7 @@ function explorerScript(script) {
 }
 
 export default [
-  { ignores: [...NOT_SOURCE, ...NOT_LINTED.map((name) => `${STATIC}/${name}.js`)] },
+  { ignores: NOT_SOURCE },
   js.configs.recommended,
   ...scripts.map(explorerScript),
 ];

@@ -27,6 +27,11 @@ WINDOWS = Table(
         "token_id": (INT, "The token there"),
     },
 )
+HELD_OUT_WINDOWS = Table(
+    "corpus_stats/held_out",
+    "Sequences from the corpus's folder held-out, if it has one. No other table here counts them.",
+    WINDOWS.columns,
+)
 TRUST_SUMS = Table(
     "corpus_stats/trust_sums",
     "The sums of products that `paths/trust` is made from, for each window.",

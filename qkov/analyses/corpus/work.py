@@ -6,10 +6,17 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from qkov.analyses.corpus.params import CorpusParams
+from qkov.analyses.corpus.params import HELD_OUT, KEY, CorpusParams
 from qkov.analyses.corpus.raw_trust import RawTrust
 from qkov.analyses.corpus.scan import Scan, scan
-from qkov.analyses.corpus.schema import ATTENTION, FOLLOWERS, FREQUENCIES, HEADS, WINDOWS
+from qkov.analyses.corpus.schema import (
+    ATTENTION,
+    FOLLOWERS,
+    FREQUENCIES,
+    HEADS,
+    HELD_OUT_WINDOWS,
+    WINDOWS,
+)
 from qkov.circuits.factors import Factors
 from qkov.engine.baselines import Means
 from qkov.engine.edits import OUTPUT_SITES
@@ -17,10 +24,12 @@ from qkov.measures.corpus import smoothed
 from qkov.measures.distances import sum_by_distance
 from qkov.measures.resting import is_text, text_pairs
 from qkov.models.run.model import Model, batches
+from qkov.runtime.errors import QkovError
 from qkov.runtime.progress import progress
 from qkov.store.table import Rows, long_form
 
 RECORDED_TOKENS = 512  # a recording holds every layer's patterns
+HELD_OUT_ONE_IN = 4  # there is one held-out window for so many others, at most
 
 
 class Totals:
@@ -54,8 +63,28 @@ def read_corpus(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "
     run_tokens = arch.resolve_auto("corpus.run_tokens", params.run_tokens)
     window = min(params.window, arch.context, run_tokens)
     length = window - arch.first
-    text = scan(params.files(), model.vocabulary, length, run_tokens // window, params.column)
+    text = scan(
+        params.fitted_files(), model.vocabulary, length, run_tokens // window, params.column
+    )
     return text, torch.tensor([model.vocabulary.start + ids for ids in text.windows])
+
+
+def _held_out_rows(model: Model, params: CorpusParams, like: Tensor) -> Rows:
+    """Windows of the documents that are held out, which are as long as the others."""
+    files = params.held_out_files()
+    start = model.vocabulary.start
+    n_windows, length = like.shape[0] // HELD_OUT_ONE_IN, like.shape[1] - len(start)
+    text = (
+        scan(files, model.vocabulary, length, max(1, n_windows), params.column) if files else None
+    )
+    windows = [start + ids for ids in text.windows if len(ids) == length] if text else []
+    if files and not windows:
+        raise QkovError(
+            f"{KEY}: {HELD_OUT}/ has fewer than the {length} tokens of one window. Add text to it, "
+            "or remove it."
+        )
+    ids = torch.tensor(windows, dtype=torch.int64).view(-1, like.shape[1])
+    return HELD_OUT_WINDOWS.rows(long_form("window", "position", token_id=ids), files=len(files))
 
 
 def mean_outputs(model: Model, params: CorpusParams) -> Means:
@@ -73,13 +102,16 @@ def analyse(model: Model, factors: Factors, params: CorpusParams, means: Means) 
     arch = model.arch
     vocabulary = model.vocabulary
     text, windows = read_corpus(model, params)
+    yield _held_out_rows(model, params, windows)
     totals = Totals(model, factors, means, windows.shape[1])
     for ids in progress("corpus", batches(windows, RECORDED_TOKENS), "batch"):
         totals.add(ids)
 
     n_tokens = int(text.counts.sum())
     n_run = windows[:, arch.first :].numel()
-    facts = {"corpus": {"files": len(params.files()), "tokens": n_tokens, "run_tokens": n_run}}
+    facts = {
+        "corpus": {"files": len(params.fitted_files()), "tokens": n_tokens, "run_tokens": n_run}
+    }
 
     mean_prediction = (totals.prediction / windows.numel()).numpy(force=True)
     p = smoothed(text.counts, mean_prediction)

@@ -46,6 +46,8 @@ LEAST_QUERIES = 20
 EXPECTED_QUERIES = 12  # in the held-out text, for a rule to be tried there
 RULES_EACH = 3
 BATCH_TOKENS = 512
+EXAMPLE_TOKENS = 2048
+LEAST_CONTEXT = 8  # tokens before an example's destination, so that it had a choice
 TINY = 1e-9
 
 ByRule = Float[Tensor, "head destinations sources"]  # the last destinations are all of them
@@ -130,6 +132,9 @@ class Reads(Enum):
     OWN_CLASS = "earlier tokens of the current one's class"
 
 
+RELATED = (Reads.COPY, Reads.AFTER_COPY, Reads.OWN_CLASS)  # to the destination
+
+
 class SourceKind(NamedTuple):
     reads: Reads
     token_class: int | None = None
@@ -150,7 +155,7 @@ def source_kinds(n_classes: int) -> list[SourceKind]:
     """Every kind of source, in the order of `Sources.read_by`."""
     by_class = (Reads.CLASS, Reads.LAST_OF_CLASS, Reads.AFTER_LAST_OF_CLASS)
     kinds = [SourceKind(reads, number) for reads in by_class for number in range(n_classes)]
-    return [*kinds, *map(SourceKind, (Reads.COPY, Reads.AFTER_COPY, Reads.OWN_CLASS))]
+    return [*kinds, *map(SourceKind, RELATED)]
 
 
 class Sums(NamedTuple):
@@ -214,6 +219,17 @@ class Sources:
             torch.einsum("whds,wdsk->whdk", earlier, self.related),
         ]
         return torch.cat([part.transpose(1, 2) for part in parts], dim=-1)
+
+    def of_kind(self, kind: SourceKind) -> Bool[Tensor, "window dest source"]:
+        """Which pairs `read_by` counts for one kind."""
+        positions = torch.arange(self.in_class.shape[1])
+        is_earlier = positions[:, None] > positions
+        if kind.token_class is None:
+            return is_earlier & (self.related[..., RELATED.index(kind.reads)] > 0)
+        if kind.reads is Reads.CLASS:
+            return is_earlier & (self.in_class[:, None, :, kind.token_class] > 0)
+        places = self.last if kind.reads is Reads.LAST_OF_CLASS else self.after_last
+        return is_earlier & (places[..., kind.token_class, None] == positions)
 
     def summed(self, by_query: ByQuery) -> ByRule:
         """Sums over each class's queries. Each is in few classes, so a product would be slow."""
@@ -279,6 +295,7 @@ class Rules:
         own_class = self.kinds.index(SourceKind(Reads.OWN_CLASS))
         self.profiles: list[Profile] = []
         self.chosen: list[list[Rule]] = []  # by layer
+        self.examples: dict[tuple[int, Rule], list[str]] = {}  # by layer and rule
         for layer in progress("describe: rules", range(self.model.arch.n_layers), "layer"):
             seen = _real_patterns(self.model, layer, windows, inputs)
             self.profiles.append(_profile(seen))
@@ -300,13 +317,39 @@ class Rules:
                 if rule.destinations < len(self.classes.names):
                     left[rule.destinations] = 0
 
+    def find_examples(self, windows: Windows, inputs: LayerInputs) -> None:
+        """Each rule's pair of tokens with most attention. Two different words are preferred."""
+        if not len(windows):
+            return
+        (ids, part), *_ = inputs.beside(windows, EXAMPLE_TOKENS)
+        vocabulary = self.model.vocabulary
+        text = ~is_resting(part.lengths)
+        sources = Sources(self.classes, ids, text)
+        is_word = torch.tensor([list(map(vocabulary.is_word, row)) for row in ids.tolist()])
+        is_telling = is_word[:, :, None] & is_word[:, None] & (ids[:, :, None] != ids[:, None])
+        merit = text[:, None] * (0.5 + 0.5 * is_telling)
+        merit[:, :LEAST_CONTEXT] = 0
+        destinations = torch.cat([sources.in_class > 0, text[..., None]], dim=-1)
+        destinations &= self.classes.is_destination[ids][..., None]
+        for layer, chosen in enumerate(self.chosen):
+            pattern = part.pattern(self.model, layer)
+            for rule in chosen:
+                fits = sources.of_kind(self.kinds[rule.sources])
+                fits &= destinations[..., rule.destinations, None]
+                attention = pattern[:, rule.head] * fits
+                best = torch.unravel_index((attention * merit).argmax(), attention.shape)
+                if attention[best] >= LEAST_ATTENTION and merit[best] > 0:
+                    window, *pair = map(int, best)
+                    tokens = ids[window, pair].tolist()
+                    self.examples[layer, rule] = [vocabulary.labels[token] for token in tokens]
+
     def _text(self, rule: Rule) -> str:
         reads, token_class = self.kinds[rule.sources]
         class_name = "" if token_class is None else self.classes.names[token_class]
         text = f"reads {reads.value.format(class_name)}"
         if rule.destinations == len(self.classes.names):
             return text
-        return f"on tokens like {self.classes.destination_names[rule.destinations]}, {text}"
+        return f"{text}, from tokens like {self.classes.destination_names[rule.destinations]}"
 
     def judged(self, held_out: Windows, inputs: LayerInputs) -> Rows:
         rows = []
@@ -323,5 +366,6 @@ class Rules:
             }
             for rule in chosen:
                 row = {"layer": layer, "head": rule.head, "text": self._text(rule)}
+                row["example"] = self.examples.get((layer, rule), [])
                 rows.append(row | {name: values[rule].item() for name, values in columns.items()})
         return RULES.rows(rows)

@@ -95,7 +95,7 @@ PASSAGES = Table(
 )
 TYPICAL_PASSAGES = Table(
     "describe/typical_passages",
-    "The same, at destinations where that attention is the median of a middling window.",
+    "The same, at the median destination of a middling window, among those that do not rest.",
     PASSAGES.columns,
 )
 RULES = Table(
@@ -104,6 +104,10 @@ RULES = Table(
     {
         **HEAD,
         "text": (TEXT, "The rule. A class of tokens is shown by its commonest members"),
+        "example": (
+            TEXTS,
+            "A destination and the source that it read, in text that the model wrote",
+        ),
         "attention": (FLOAT, "On its sources, from its destinations, resting tokens aside"),
         "baseline": (FLOAT, "What distance alone would give them"),
         "queries": (INT, "Its destinations that had such a source in view"),

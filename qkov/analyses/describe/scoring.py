@@ -27,6 +27,7 @@ PASSAGES_EACH = 3
 TYPICAL_EACH = 2
 TYPICAL_AMONG = 32  # windows, so that memory does not grow with the text
 SHORTEST_PASSAGE = 8
+ACTIVE = 0.5  # of its attention on the text, from which a destination does not rest
 
 SCORED_TOKENS = 256  # in a batch, so that its patterns stay in the processor's cache
 COMMONEST_WORDS = 100  # a word among so many commonest tokens is one of "the commonest words"
@@ -67,7 +68,9 @@ class Passages:
         counts[:, :SHORTEST_PASSAGE] = False
         peaks = on_earlier.amax(-1) * counts[:, None, :]
         highest = peaks.argmax(-1).tolist()
-        in_order = peaks.masked_fill(~counts[:, None, :], torch.inf).argsort(dim=-1, stable=True)
+        is_active = counts[:, None, :] & ((real * text[:, None, None, :]).sum(-1) >= ACTIVE)
+        n_active = is_active.sum(-1).tolist()
+        in_order = peaks.masked_fill(~is_active, torch.inf).argsort(dim=-1, stable=True)
 
         def passage(window: int, head: int, dest: int) -> Passage:
             upto_dest = slice(dest + 1)
@@ -82,7 +85,8 @@ class Passages:
         for head in range(real.shape[1]):
             best = self.best[Head(layer, head)]
             medians = self.medians[Head(layer, head)]
-            for window, n_counted in enumerate(counts.sum(1).tolist()):
+            for window in range(len(ids)):
+                n_counted = n_active[window][head]
                 best.append(passage(window, head, highest[window][head]))
                 if n_counted and len(medians) < TYPICAL_AMONG:
                     median = int(in_order[window, head, n_counted // 2])

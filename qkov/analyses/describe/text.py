@@ -75,6 +75,7 @@ class Split(NamedTuple):
     fitted: Windows
     held_out: Windows
     counts: Int[Tensor, " vocab"]  # in all of the corpus but the held-out windows
+    is_by_document: bool  # whether what is held out is documents of its own, and not windows
 
 
 def spread_over(windows: Windows, tokens: int) -> Windows:
@@ -92,7 +93,8 @@ def _pieces(text: Windows, length: int, start: list[int]) -> list[tuple[int, ...
 def split_corpus(model: Model, corpus: Corpus, params: DescribeParams) -> Split:
     """The corpus's windows in pieces of `describe.window`, with repeats left out.
 
-    A window is held out whole, since its pieces share their names and their topic.
+    With no documents that are held out, some windows are. Each goes whole, since its pieces share
+    their names and their topic.
     """
     start = model.vocabulary.start
     text = torch.as_tensor(corpus.windows[:, len(start) :])
@@ -103,9 +105,13 @@ def split_corpus(model: Model, corpus: Corpus, params: DescribeParams) -> Split:
     n_pieces = params.tokens // (len(start) + length)
     text = text[evenly_spread(len(text), max(HELD_OUT_EVERY, n_pieces // pieces_each))]
 
-    is_held_out = torch.arange(len(text)) % HELD_OUT_EVERY == 1
+    documents = torch.as_tensor(corpus.held_out[:, len(start) :])
+    is_by_document = len(documents) > 0
+    is_held_out = (torch.arange(len(text)) % HELD_OUT_EVERY == 1) & (not is_by_document)
     fitted = dict.fromkeys(_pieces(text[~is_held_out], length, start))
-    held_out = dict.fromkeys(_pieces(text[is_held_out], length, start))
+    held_out = dict.fromkeys(
+        _pieces(documents if is_by_document else text[is_held_out], length, start)
+    )
     unseen = [piece for piece in held_out if piece not in fitted]
 
     def as_windows(pieces: list[tuple[int, ...]]) -> Windows:
@@ -113,7 +119,7 @@ def split_corpus(model: Model, corpus: Corpus, params: DescribeParams) -> Split:
 
     held_out_counts = text[is_held_out].ravel().bincount(minlength=model.arch.vocab)
     counts = torch.as_tensor(corpus.counts) - held_out_counts
-    return Split(as_windows(list(fitted)), as_windows(unseen), counts)
+    return Split(as_windows(list(fitted)), as_windows(unseen), counts, is_by_document)
 
 
 class Sample(NamedTuple):

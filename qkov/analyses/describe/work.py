@@ -92,6 +92,7 @@ def _fit_on_corpus_and_samples(
         model, factors, fit(model, factors, ids, layer_inputs, token_probabilities)
     )
     rules = Rules(surrogate, ids, layer_inputs, len(split.held_out) / len(ids))
+    rules.find_examples(ids[n_corpus:], for_samples)
     return surrogate, rules, ids[n_corpus:]
 
 
@@ -153,6 +154,7 @@ def analyse(model: Model, factors: Factors, split: Split, params: DescribeParams
         sampled_tokens=n_sampled * length,
         fitted_tokens=fitted.numel() + n_sampled * length,
         held_out_tokens=held_out.numel(),
+        held_out_documents=split.is_by_document,
         resting=_resting_facts(surrogate),
     )
     examples = (

@@ -39,13 +39,17 @@ def _reads(node: NodeRow, tokens: Sequence[str]) -> str:
 def _feeds(edges: pd.DataFrame) -> str:
     """Whom a node feeds, from its own edges in the graph."""
     sizes = edges["effect"].abs().nlargest(MOST_NAMED)
+    named = edges.loc[sizes.index[sizes >= LEAST_PART * sizes.max()]]
     by_input: dict[str, list[str]] = {}
-    for edge in records(edges.loc[sizes.index[sizes >= LEAST_PART * sizes.max()]]):
+    for edge in records(named):
         name = "the logits" if edge.receiver == End.LOGITS else edge.receiver
         by_input.setdefault(edge.input, []).append(name)
     if not by_input:
         return "acts through the norm that its layer's heads share"
-    return "feeds " + ", and ".join(INPUTS[kind] + in_words(by_input[kind]) for kind in by_input)
+    fed = [INPUTS[kind] + in_words(names) for kind, names in by_input.items()]
+    if n_more := len(set(edges["receiver"]) - set(named["receiver"])):
+        fed.append(f"{n_more} more")
+    return f"feeds {', and '.join(fed)}"
 
 
 def _verdict(node: NodeRow) -> str:

@@ -18,6 +18,7 @@ HEADS = Table(
         ),
         "chance": (FLOAT, "The accuracy of a guess"),
         "verdict": (TEXT, "`one way` or `both ways` for a clear result, and otherwise null"),
+        "doubt": (TEXT, "With no verdict, the reason"),
     },
 )
 PAIRS = Table(

@@ -24,6 +24,7 @@ IdPair = tuple[int, int]
 LUCK = 0.01  # the most chance that any head of the model does so well by guessing
 ONE_WAY = 0.5  # how much lower the reversed accuracy must be
 FAR_STRONGER = 5  # times a head's margin
+OUTDONE = "its entries are faint, and a far stronger head gets nearly as many right"
 GUESSING_HEADS = 3
 LEAST_WORDS = 2  # on each side. With fewer, there is nothing to choose between
 
@@ -70,6 +71,7 @@ class HeadScore(NamedTuple):
     margin: float
     chance: float
     verdict: str | None
+    doubt: str | None
 
 
 def _is_outdone(score: HeadScore, others: list[HeadScore], one_pair: float) -> bool:
@@ -93,12 +95,20 @@ def score_heads(
         circuit = factors.ov(head)
         accuracy, margin = forward.score(circuit)
         reversed_accuracy, _ = backward.score(circuit)
-        verdict = None
-        if accuracy >= least and forward.luck(accuracy) * len(heads) <= LUCK:
+        verdict = doubt = None
+        if accuracy < least:
+            doubt = f"it gets under {least:.0%} of the pairs right"
+        elif forward.luck(accuracy) * len(heads) > LUCK:
+            doubt = "with so few pairs, some head could do as well by luck"
+        else:
             verdict = "one way" if accuracy - reversed_accuracy >= ONE_WAY else "both ways"
-        rows.append(HeadScore(*head, accuracy, reversed_accuracy, margin, forward.chance, verdict))
+        scores = (accuracy, reversed_accuracy, margin, forward.chance)
+        rows.append(HeadScore(*head, *scores, verdict, doubt))
     one_pair = 1.5 / len(forward.sources)  # in accuracy, with room for rounding
-    rows = [row._replace(verdict=None) if _is_outdone(row, rows, one_pair) else row for row in rows]
+    rows = [
+        row._replace(verdict=None, doubt=OUTDONE) if _is_outdone(row, rows, one_pair) else row
+        for row in rows
+    ]
     rows.sort(key=lambda row: (-row.accuracy, row.verdict != "one way", -row.margin))
     return pd.DataFrame(rows, columns=[name for name in HEADS.columns if name != "relation"])
 

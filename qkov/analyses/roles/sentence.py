@@ -14,7 +14,7 @@ from qkov.measures.thresholds import BROAD, DESCRIBED
 
 MOSTLY = 0.5  # of a head's attention
 SAME_TOKEN = 0.1  # the share of tokens that must move themselves
-NOT_KNOWN = f"Which tokens it reads is not known: no rule holds for {BROAD:.0%} of its attention."
+NOT_KNOWN = "Which tokens it reads is not known: no broad rule holds."
 
 
 class Measured(Protocol):
@@ -55,6 +55,7 @@ class Rule(Protocol):
     attention: float
     baseline: float
     covers: float
+    example: Sequence[str]
 
 
 def _near(head: Measured) -> list[str]:
@@ -63,32 +64,30 @@ def _near(head: Measured) -> list[str]:
         "the previous token": head.on_previous,
         "the last three tokens": head.on_last_three,
     }
-    clear = [
-        f"gives {what} {share:.0%} of its attention"
-        for what, share in shares.items()
-        if share >= MOSTLY
-    ]
+    clear = [f"gives {what} {share:.0%}" for what, share in shares.items() if share >= MOSTLY]
     return clear[:1]
 
 
 def _rule(rule: Rule) -> str:
-    numbers = f"{rule.attention:.0%}, against {rule.baseline:.0%} by distance"
-    return f"{rule.text} ({numbers}; {rule.covers:.0%} of all its attention)"
+    pair = list(map(quote, rule.example))
+    example = f", as when {pair[0]} read {pair[1]}" if pair else ""
+    expected = rule.covers * rule.baseline / rule.attention
+    share = f"{rule.covers:.0%} (against {expected:.0%} by distance)"
+    return f"spends {share} on one rule: it {rule.text}{example}"
 
 
 def _looks(head: Measured, rules: Sequence[Rule]) -> list[str]:
-    """`rules` are those that hold, the most telling first."""
+    """`rules` are those that hold, the most telling first. All shares have one denominator."""
     if pd.isna(head.on_resting):  # there was too little text to hold any out
         return []
     broad = [rule for rule in rules if rule.covers >= BROAD]
     clauses = [*_near(head), *map(_rule, broad[:1])]
-    sentences = [f"{clause[0].upper()}{clause[1:]}." for clause in clauses] or [NOT_KNOWN]
-    if head.on_resting >= MOSTLY:
-        rests = f"Rests {head.on_resting:.0%} of the time."
-        if clauses:
-            sentences[0] = f"Otherwise{', ' if clauses[0].startswith('on ') else ' '}{clauses[0]}."
-        return [rests, *sentences]
-    return sentences
+    rests = head.on_resting >= MOSTLY
+    opening = [f"Resting tokens get {head.on_resting:.0%} of its attention."] if rests else []
+    if not clauses:
+        return [*opening, NOT_KNOWN]
+    whole = "the remainder" if rests else "its attention on the text"
+    return [*opening, f"Of {whole}, it {', and '.join(clauses)}."]
 
 
 def _on_random_tokens(head: Measured, roles: Collection[str]) -> list[str]:

@@ -17,8 +17,9 @@ from qkov.circuits.expansion import Expansions
 from qkov.circuits.factors import Factors
 from qkov.measures.corpus import Corpus, most_frequent
 from qkov.measures.description import Description, Lift, chosen_ranking
-from qkov.measures.thresholds import DIRECT, SUPPRESSES
+from qkov.measures.thresholds import DESCRIBED, DIRECT, SUPPRESSES
 from qkov.runtime.progress import progress
+from qkov.store.run import records
 from qkov.store.table import Rows, entries
 
 MOST_ROWS = 160_000  # a larger vocabulary gets fewer heads, so that the explorer stays small
@@ -26,12 +27,14 @@ COMMON_WORDS = 200  # a head that suppresses has a row for each of these, howeve
 SOURCES_AT_ONCE = 16_384
 
 
-def _direct_heads(scores: pd.DataFrame) -> dict[Head, float]:
-    """The copy scores of the heads that act mostly by the direct path, or of all if none does."""
+def _heads_in(scores: pd.DataFrame) -> list[Head]:
+    return list(map(Head, scores["layer"], scores["head"]))
+
+
+def _direct_heads(scores: pd.DataFrame) -> list[Head]:
+    """Those that act mostly by the direct path, or all if none does."""
     is_indirect = scores["direct_share"] < DIRECT  # an unknown share is not
-    direct = scores if is_indirect.all() else scores[~is_indirect]
-    heads = map(Head, direct["layer"], direct["head"])
-    return dict(zip(heads, direct["copy_score"], strict=True))
+    return _heads_in(scores if is_indirect.all() else scores[~is_indirect])
 
 
 def _strengths(factors: Factors, heads: list[Head]) -> Float[Tensor, "head vocab"]:
@@ -54,17 +57,26 @@ def _strongest(strengths: Float[Tensor, "head vocab"], count: int) -> Bool[Tenso
 
 
 def _sources(
-    factors: Factors, corpus: Corpus, signs: dict[Head, int], params: TokensParams
+    factors: Factors, corpus: Corpus, scores: pd.DataFrame, params: TokensParams
 ) -> dict[Head, Tensor]:
-    """The tokens that each head has rows for. A head with none is left out."""
+    """The tokens that each head has rows for. A head with none is left out.
+
+    They are those that it writes most for, and the word that its sentence quotes.
+    """
     heads_per_token = min(params.heads, max(1, MOST_ROWS // factors.arch.vocab))
-    chosen = _strongest(_strengths(factors, list(signs)), heads_per_token)
+    direct = _direct_heads(scores)
+    chosen = dict(
+        zip(direct, _strongest(_strengths(factors, direct), heads_per_token), strict=True)
+    )
     commonest_first = most_frequent(corpus.p, factors.arch.vocab).tolist()
     words = factors.vocabulary.words(commonest_first)[:COMMON_WORDS]
     sources = {}
-    for (head, sign), is_source in zip(signs.items(), chosen, strict=True):
-        if sign < 0:
+    for head, row in zip(_heads_in(scores), records(scores), strict=True):
+        is_source = chosen.get(head, torch.zeros(factors.arch.vocab, dtype=torch.bool))
+        if row.copy_score <= SUPPRESSES:
             is_source[words] = True
+        if row.row_trust >= DESCRIBED:
+            is_source[factors.vocabulary.labels.index(row.tried_word)] = True
         if is_source.any():
             sources[head] = is_source.nonzero().ravel()
     return sources
@@ -77,18 +89,17 @@ def analyse(
     scores: pd.DataFrame,
     params: TokensParams,
 ) -> Iterator[Rows]:
-    """`scores` has each head's copy_score and direct_share.
+    """`scores` has the columns of eigen/heads and describe/heads.
 
     The OV rows of a head that suppresses are its most negative entries.
     """
     ranking = chosen_ranking("auto", factors.arch, description)
     yield QK.rows(ranking=ranking)
     yield OV.rows()
-    copy_scores = _direct_heads(scores)
-    if not copy_scores:
+    if scores.empty:
         return
-    signs = {head: -1 if score <= SUPPRESSES else 1 for head, score in copy_scores.items()}
-    sources_of = _sources(factors, corpus, signs, params)
+    suppressors = _heads_in(scores[scores["copy_score"] <= SUPPRESSES])
+    sources_of = _sources(factors, corpus, scores, params)
 
     labels = pa.array(factors.vocabulary.labels)
     k = min(params.top_k, factors.arch.vocab)
@@ -97,9 +108,10 @@ def analyse(
         qk: FactoredCircuit | Lift = factors.qk(head)
         if description and ranking == "fitted":
             qk = description.lift(factors, head)
-        ov = replace(factors.ov(head), targets=outputs[head]).scaled(signs[head])
+        sign = -1 if head in suppressors else 1
+        ov = replace(factors.ov(head), targets=outputs[head]).scaled(sign)
         for part in sources.split(SOURCES_AT_ONCE):
             ov_scores, outs = ov.top(part, k)
-            yield OV.rows(entries(labels, part, signs[head] * ov_scores, outs, **head._asdict()))
+            yield OV.rows(entries(labels, part, sign * ov_scores, outs, **head._asdict()))
             qk_scores, dests = qk.top(part, k)
             yield QK.rows(entries(labels, part, qk_scores, dests, **head._asdict()))

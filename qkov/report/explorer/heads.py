@@ -158,18 +158,27 @@ def _notable_sources(run: Run, most: int) -> dict[str, dict[int, str]]:
     return notable
 
 
+def _mapped_sources(run: Run) -> dict[str, list[int]]:
+    """For each relation's best head, the pairs' first words that the tables have."""
+    tabulated = run.rows("tables/bigram", ["source", "source_id"], rank=[1])
+    best = run.table("relations/heads").groupby("relation").head(1)[["relation", "name"]]
+    rows = run.table("relations/pairs").merge(best).merge(tabulated.astype({"source": str}))
+    return {str(name): ids.tolist() for name, ids in rows.groupby("name")["source_id"]}
+
+
 def _table_rows(run: Run) -> Iterator[JsObject]:
     """For each head: its notable sources, then the commonest. None if `tables.heads` lacks it."""
     most = sources_each(run.about("tables/skip_trigrams")["heads"])
     common = commonest(run, most)
     notable = _notable_sources(run, most)
-    in_any_head = set(common).union(*notable.values())
+    mapped = _mapped_sources(run)
+    in_any_head = set(common).union(*notable.values(), *mapped.values())
     qk = read_top(run, "tables/qk", in_any_head)
     ov = read_top(run, "tables/ov", in_any_head)
     tabulated = set(np.unique(qk.heads))
     for number, head in enumerate(run.arch.heads()):
         patterns = notable[str(head)]
-        sources = list(dict.fromkeys([*patterns, *common]))
+        sources = list(dict.fromkeys([*patterns, *common, *mapped.get(str(head), [])]))
         yield {
             "patterns": list(patterns.values()),
             "rows": rows_of(number, sources, qk, ov) if number in tabulated else None,

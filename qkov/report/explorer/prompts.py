@@ -1,6 +1,6 @@
 """What the page of a prompt shows. The live page and `qkov explain --html` show the same."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
@@ -50,11 +50,12 @@ def _grids(attribution: pd.DataFrame, length: int) -> JsObject:
     }
 
 
-def _parts(tables: Tables) -> JsObject:
+def _parts(tables: Tables, changed: Collection[str]) -> JsObject:
     parts = tables["parts"]
     return {
         "pushing": plain(explained.most_pushing(parts)),
         "needed": plain(explained.most_needed(parts)),
+        "changed": plain(parts[parts["component"].isin(changed)]),
         "heads": plain(explained.with_tokens(tables, "head", explained.HEADS_SHOWN)),
         "neurons": plain(explained.with_tokens(tables, "neuron", explained.NEURONS_SHOWN)),
     }
@@ -74,7 +75,10 @@ def trace_page(tables: TraceTables) -> JsObject:
     }
 
 
-def prompt_page(tables: Tables, trace: TraceTables | None = None) -> JsObject:
+def prompt_page(
+    tables: Tables, trace: TraceTables | None = None, changed: Collection[str] = ()
+) -> JsObject:
+    """The parts that were `changed` have rows, however weak they now are."""
     tokens = {part: rows.tolist() for part, rows in tables["tokens"].groupby("part")["token"]}
     on_text = tables["attribution"]
     totals = on_text["push"].astype(float).groupby(on_text["component"]).sum()
@@ -84,7 +88,7 @@ def prompt_page(tables: Tables, trace: TraceTables | None = None) -> JsObject:
         "template": explained.template_positions(tables),
         "totals": dict(zip(totals.index, rounded(totals, DIGITS), strict=True)),
         "text": _grids(on_text, len(tokens["text"])),
-        "parts": _parts(tables),
+        "parts": _parts(tables, changed),
         "predictions": plain(tables["predictions"]),
         "lens": plain(tables["lens"]),
         "trace": trace_page(trace) if trace else None,

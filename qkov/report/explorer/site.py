@@ -1,4 +1,4 @@
-"""The explorer's folder, and one explanation's page with the styles and scripts in a single file.
+"""The explorer's folder, and some explanations' pages with the styles and scripts in a single file.
 
 Browsers refuse `fetch` on file://, so each piece of data is a script that hands itself over.
 """
@@ -56,12 +56,12 @@ def write_explorer(run: Run, folder: Path) -> None:
         stale.unlink()
 
 
-def single_page(arch: Architecture, labels: list[str], page: JsObject) -> str:
-    """`page` is a prompt's, with the `model`'s title, its `change` and the `notes` on the input."""
+def single_file(arch: Architecture, labels: list[str], title: str, pages: list[JsObject]) -> str:
+    """Each page is a prompt's, with the `model`'s title, its `change` and the input's `notes`."""
     index = (STATIC / "index.html").read_text("utf-8")
     *libraries, app = [(STATIC / name).read_text("utf-8") for name in SCRIPT.findall(index)]
-    overview = bare_overview(arch, labels) | {"model": page["model"]}
-    pieces = {"overview": overview, "live": None, "single": page}
+    overview = bare_overview(arch, labels) | {"model": pages[0]["model"]}
+    pieces = {"overview": overview, "live": None, "single": {"title": title, "pages": pages}}
     data = [script(name, piece).decode() for name, piece in pieces.items()]
     scripts = "".join(f"<script>\n{code}</script>\n" for code in (*libraries, *data, app))
     styled = STYLE.sub(

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from qkov.measures.terms import PASSING, VALUES, WHOLE_HEADS, WITH_VALUES
+from qkov.measures.terms import PASSING, RUNGS, VALUES, WHOLE_HEADS, WITH_VALUES
 from qkov.measures.thresholds import BROAD, DESCRIBED, NEAR
 from qkov.report.figures.curves import substitution_losses
 from qkov.report.figures.heads import NO_ROLE, ROLES, role_kind, role_map, trust_map
@@ -60,6 +60,7 @@ def trust(run: Run, gallery: Gallery) -> Values:
         all_replaced = trials.iloc[-1]
         helps = every_trial["loss"] < all_replaced["loss"] - WORTH_TELLING
         values["told"] = records(every_trial[is_told & ~is_sparing & helps])
+        values["by_position"] = losses[RUNGS[0]]
         values["unspared"] = every_trial[~is_sparing].iloc[-1]
         metrics["described_heads"] = trusted_counts["trust"]
         metrics["substituted_loss"] = all_replaced["loss"]
@@ -71,8 +72,8 @@ def trust(run: Run, gallery: Gallery) -> Values:
 
 # The heads that matter most, and who reads whom
 
-HEADS_SHOWN = 5
-BY_WHOLE_EFFECT = 2  # of those; the rest are chosen by their direct effect
+HEADS_SHOWN = 4
+DIRECT_NAMED = 3
 READERS_SHOWN = 6
 INDUCTION_READERS = 3  # of those, at most; the rest are chosen by their effect
 FEEDERS_EACH = 2  # for each of a head's queries, keys and values
@@ -96,13 +97,13 @@ def _known(run: Run) -> Values:
 def effects(run: Run, _: Gallery) -> Values:
     heads = run.table("roles/heads").assign(exact=run.table("describe/heads")["exact"])
     heads = heads.dropna(subset="effect")
-    # The largest effects are often all in the first layer, which would hide the rest.
+    # The largest effects are often all in the first layer, so the largest direct ones are named.
     heads = heads.assign(direct=heads["effect"] * heads["direct_share"])
-    by_effect = heads.nlargest(BY_WHOLE_EFFECT, "effect")
-    by_direct = heads.nlargest(HEADS_SHOWN, "direct")
-    shown = pd.concat([by_effect, by_direct]).drop_duplicates("name").head(HEADS_SHOWN)
-    known = {} if heads.empty else _known(run)
-    return {"rows": records(highest_first(shown, "effect")), "metrics": known}
+    return {
+        "rows": records(heads.nlargest(HEADS_SHOWN, "effect")),
+        "direct": records(heads.nlargest(DIRECT_NAMED, "direct")),
+        "metrics": {} if heads.empty else _known(run),
+    }
 
 
 def strong_links(run: Run) -> pd.DataFrame:

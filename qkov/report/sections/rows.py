@@ -223,7 +223,9 @@ def relations(run: Run, gallery: Gallery) -> Values:
     clear = heads.dropna(subset="verdict")
     values: Values = {
         "best": [],
-        "unclear": sorted(set(heads["relation"]) - set(clear["relation"])),
+        "unclear": records(
+            heads[~heads["relation"].isin(clear["relation"])].groupby("relation").head(1)
+        ),
         "unspelt": sorted(set(pairs["relation"]) - set(heads["relation"])),
         "left_out": len(pairs) - len(used),
     }

@@ -12,6 +12,7 @@ from qkov.report.figures.heads import effect_maps
 from qkov.report.gallery import Gallery, slug
 from qkov.report.markdown import Values
 from qkov.report.ordering import strongest_first
+from qkov.report.reliability import EMBEDDING_MLP
 from qkov.store.run import Run, records
 
 CARRIERS_NAMED = 4
@@ -59,7 +60,7 @@ def _clear_nodes(nodes: pd.DataFrame) -> pd.DataFrame:
 
 def leading_nodes(nodes: pd.DataFrame) -> dict[str, list[str]]:
     """Those that the graph needs most, and those that most oppose the answer."""
-    clear = _clear_nodes(nodes)
+    clear = _clear_nodes(nodes[nodes["node"] != EMBEDDING_MLP])
     against = nodes[nodes["helps"].eq(False) & (nodes["effect"] <= -CLEAR_OPPONENT)].sort_values(
         "effect"
     )
@@ -94,7 +95,8 @@ def _feeds(box: Box, edges: pd.DataFrame) -> Values | None:
     sizes = edges["effect"].abs().groupby([edges["input"], edges["receiver"]]).sum()
     into = sizes.groupby("input").sum().idxmax()
     receivers = sizes.xs(into).nlargest(RECEIVERS_NAMED).index
-    return {"input": into, "receivers": receivers.tolist()}
+    n_more = edges["receiver"].nunique() - len(receivers)
+    return {"input": into, "receivers": receivers.tolist(), "n_more": n_more}
 
 
 def _part(box: Box, graph: TaskGraph) -> Values:

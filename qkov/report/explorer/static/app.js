@@ -1,9 +1,7 @@
 // Draws the page that the address names. A page is a list: its title, and then its blocks.
 "use strict";
 
-const main = document.querySelector("main");
 const searchForm = document.querySelector("#go");
-let latestVisit = 0;
 
 async function loadOverview() {
   if (!run) {
@@ -20,9 +18,9 @@ async function loadOverview() {
 async function pageAt(place) {
   await loadOverview();
   const query = place.get("q") ?? "";
-  if (received.has("single")) return singlePage(received.get("single"), place.get("head") ?? "");
+  if (received.has("single")) return singleFilePage(received.get("single"));
   if (place.has("mlp")) return mlpOrNeuronPage(place);
-  if (place.has("live") || !run.pages) return livePage(place);
+  if (place.has("live") || !run.pages) return livePage();
   if (place.has("prompt")) return promptPage(place.get("prompt"), place.get("head") ?? "");
   if (place.has("head")) return headPage(place.get("head"), query);
   if (place.has("token")) {
@@ -41,38 +39,16 @@ async function pageAt(place) {
   return mapPage(place.get("by"));
 }
 
-const controls = () => [...main.querySelectorAll("a, button, input, select")];
-const pagers = () => [...main.querySelectorAll("[data-shown]")];
-
-/** Stores the reader's place in the history: the scroll, the focus and how much is shown. */
-function keepPlace() {
-  const isLoading = main.getAttribute("aria-busy") === "true";
-  if (isLoading || main.dataset.address !== location.hash) return;
-  const focus = controls().indexOf(document.activeElement);
-  const shown = pagers().map((pager) => Number(pager.dataset.shown));
-  history.replaceState({ top: scrollY, focus, shown }, "");
-}
-
-/** Goes back to the stored place or, on a first visit, to where the link points. */
-function restorePlace(heading) {
-  const { top = 0, focus = -1, shown = [] } = history.state ?? {};
-  pagers().forEach((pager, n) => {
-    if (shown[n]) pager.showRows(shown[n]);
-  });
-  const focused = controls()[focus] ?? heading;
-  focused.focus({ preventScroll: true });
-  scrollTo(0, top);
-  if (!history.state) main.querySelector("[data-landing]")?.scrollIntoView();
-}
-
 async function show() {
-  const visit = ++latestVisit;
+  pageLife.abort();
+  const { signal } = (pageLife = new AbortController());
   main.setAttribute("aria-busy", true);
   const errorPage = (error) => ["Nothing to show", warning(error.message)];
   const [title, ...blocks] = await pageAt(currentPlace()).catch(errorPage);
-  if (visit !== latestVisit) return; // the reader moved on while this page was loading
+  if (signal.aborted) return; // the reader moved on while this page was loading
   const heading = el("h1", { tabindex: -1 }, title);
   main.replaceChildren(el("article", {}, heading, blocks));
+  explainTerms(main);
   document.title = `${title} · ${run?.model ?? "qkov"}`;
   restorePlace(heading);
   main.dataset.address = location.hash;
@@ -118,6 +94,6 @@ history.scrollRestoration = "manual";
 searchForm.addEventListener("submit", onSearch);
 addEventListener("keydown", onKey);
 addEventListener("click", keepPlace);
-addEventListener("scrollend", keepPlace);
+addEventListener("scrollend", keepPlace, { capture: true });
 addEventListener("hashchange", show);
 show();

@@ -65,7 +65,8 @@ function rowsBySource(page, others = []) {
     const [source] = row;
     if (!rows.has(source)) rows.set(source, row);
   }
-  for (const row of page.lowered) rows.set(row[0], row); // which say more than what it raises
+  const lowered = [...page.lowered, ...others.filter(([, , outputs]) => isLowered(outputs))];
+  for (const row of lowered) rows.set(row[0], row); // which say more than what it raises
   return rows;
 }
 

@@ -16,37 +16,121 @@ function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// A place, such as { head: "L9H9" }, names a page. Its address is the part of a link after "#".
-const address = (place) => `#${new URLSearchParams(place)}`;
-const currentPlace = () => new URLSearchParams(location.hash.slice(1));
+/** What tells a control from the others, once it has been drawn again. */
+const controlKey = (control) =>
+  control.id || `${control.closest("tr")?.querySelector("a")?.href} ${control.href ?? control.textContent}`;
 
-/** Changes the address without drawing the page again. */
-function remember(place) {
-  history.replaceState(history.state, "", address(place));
-  document.querySelector("main").dataset.address = location.hash;
+/** Gives `box` new children, and keeps the focus, the scrolls and whatever is being typed. */
+function redraw(box, ...children) {
+  const active = document.activeElement;
+  const focus = active !== box && box.contains(active) &&
+    { key: controlKey(active), top: active.getBoundingClientRect().top, caret: active.selectionStart };
+  const typed = [...box.querySelectorAll("input[id]")].filter((one) => one.value !== one.defaultValue);
+  const lefts = sidewaysScrolls(box);
+  box.replaceChildren();
+  fill(box, {}, children);
+  explainTerms(box);
+  const inBox = [...box.querySelectorAll("a, button, input, select")];
+  const successor = (key) => inBox.find((control) => controlKey(control) === key);
+  for (const { id, value, defaultValue } of typed) {
+    if (successor(id)?.defaultValue === defaultValue) successor(id).value = value;
+  }
+  scrollSideways(box, lefts.length === sidewaysScrolls(box).length ? lefts : []);
+  if (!focus) return;
+  const same = successor(focus.key);
+  (same ?? inBox.find((control) => control.matches(active.tagName)))?.focus({ preventScroll: true });
+  if (same) scrollBy(0, same.getBoundingClientRect().top - focus.top);
+  if (same && focus.caret) same.setSelectionRange(focus.caret, focus.caret);
+}
+
+function button(id, action, attributes, ...children) {
+  const made = el("button", { ...(id && { id }), type: "button", ...attributes }, children);
+  made.onclick = action;
+  return made;
+}
+
+/** Detail that opens on request. The address says whether it is open. */
+function disclosure(name, title, ...children) {
+  const opened = () => inAddress("open").split(",").filter(Boolean);
+  const box = el("details", { id: `more-${name}` }, el("summary", {}, title), children);
+  box.open = opened().includes(name);
+  box.ontoggle = () => {
+    if (!box.isConnected || box.open === opened().includes(name)) return;
+    remember({ open: (box.open ? [...opened(), name] : opened().filter((one) => one !== name)).join(",") });
+  };
+  return box;
 }
 
 const link = (place, ...children) => el("a", { href: address(place) }, children);
-const headLink = (name) => (run.pages ? link({ head: name }, name) : name);
 const code = (text) => el("code", {}, text);
 const note = (...children) => el("p", { class: "note" }, children);
 const warning = (...children) => el("p", { class: "warning" }, children);
 const unbroken = (...children) => el("span", { class: "whole" }, children);
 const section = (id, title, ...children) => el("section", { id }, el("h2", {}, title), children);
 
-const PART_NAME = /(L\d+H\d+|MLP\d+(?:N\d+)?)/;
+const NAME_OR_TOKEN = /("(?:[^"\\]|\\.)*"|L\d+H\d+|MLP\d+(?:N\d+)?)/;
+const NO_POSITIONS = { dest: "", source: "", against: "" };
+
+const isLivePage = () => Boolean(run.live) && currentPlace().has("live");
+
+/** The task or prompt that the reader is in, which a part's page then opens on. */
+function context() {
+  const place = currentPlace();
+  if (place.has("task")) return { in_task: place.get("task") };
+  return place.has("prompt") ? { in_prompt: place.get("prompt") } : {};
+}
 
 /** The place of a head's, an MLP's or a neuron's page. With no project, only a neuron has one. */
 function partPlace(name) {
   const isNeuron = /^MLP\d+N/.test(name);
   if (!run.pages && !(run.live && isNeuron)) return null;
-  return name.startsWith("MLP") ? { mlp: name } : { head: name };
+  return { [name.startsWith("MLP") ? "mlp" : "head"]: name, ...context() };
 }
 
-/** Text in which each part's name is a link. */
+/** `make` is `el` or `svg`. On the live page a head opens there, at any `positions`. */
+function partLink(name, { make = el, child = name, positions = {} } = {}) {
+  if (isLivePage() && findHead(name)) {
+    const values = { head: name, ...NO_POSITIONS, ...positions };
+    return make("a", { href: address(placeWith(values)), "data-opens": JSON.stringify(values) }, child);
+  }
+  return partPlace(name) ? make("a", { href: address(partPlace(name)) }, child) : child;
+}
+
+const headLink = (name) => partLink(name);
+
+/** A token as a sentence quotes it. One that has a page is a link. */
+function quotedToken(quoted) {
+  const text = quoted.slice(1, -1).replace(/\\(["\\nt])/g, (_, escaped) => JSON.parse(`"\\${escaped}"`));
+  return run.pages && tokenId(text) !== undefined ? link({ token: text }, quoted) : el("span", {}, quoted);
+}
+
+/** Text in which each part's name and each quoted token is a link. */
 function linked(text) {
-  const textAndNamesInTurn = text.split(PART_NAME);
-  return textAndNamesInTurn.map((part, n) => (n % 2 && partPlace(part) ? link(partPlace(part), part) : part));
+  const named = (piece) => (piece.startsWith('"') ? quotedToken(piece) : partLink(piece));
+  return text.split(NAME_OR_TOKEN).map((piece, n) => (n % 2 ? named(piece) : piece));
+}
+
+/** One cell for each token. Each stretch of a chat's `template` is a button that unfolds it.
+ *
+ * `total` gives the number to show for a stretch's positions.
+ */
+function withTemplateFolded(cells, template, total = () => "") {
+  const isFolded = (position) => template.includes(position);
+  return cells.map((cell, start) => {
+    if (!isFolded(start)) return cell;
+    if (isFolded(start - 1)) return null;
+    const positions = [];
+    while (isFolded(start + positions.length)) positions.push(start + positions.length);
+    const unfold = () => {
+      const shown = positions.map((position) => cells[position]);
+      folded.replaceWith(...shown);
+      (shown[0].querySelector("a") ?? shown[0]).focus();
+    };
+    const look = { class: "folded", title: "Show these tokens of the chat's template" };
+    const folded = button("", unfold, look,
+      el("span", {}, `${positions.length} of the template`), el("small", {}, total(positions)));
+    return folded;
+  });
 }
 
 /** A link to its page, if there are pages. */
@@ -63,17 +147,17 @@ function tokenList(ids) {
 
 /** A menu of [value, name] choices over what `draw` makes of the chosen one.
  *
- * The address follows the choice, as `placeOf` says.
+ * The address has the choice under the key `id`.
  */
-function switchable({ id, title, choices, first, placeOf, draw }) {
+function switchable({ id, title, choices, first, draw }) {
   const menu = el("select", { id }, choices.map(([value, name]) => el("option", { value }, name)));
   if (choices.some(([value]) => value === first)) menu.value = first;
   const shown = el("div", {}, draw(menu.value));
   menu.onchange = () => {
-    remember(placeOf(menu.value));
+    advance({ [id]: menu.value });
     // Or a shorter page would scroll under the pointer.
     shown.style.minHeight = `${shown.offsetHeight}px`;
-    shown.replaceChildren(...draw(menu.value));
+    redraw(shown, draw(menu.value));
   };
   const labelled = el("div", { class: "controls" }, el("label", { for: id }, title), menu);
   return el("div", { class: "switchable" }, labelled, shown);
@@ -85,10 +169,14 @@ function facts(pairs) {
   return el("dl", {}, pairs.filter(Boolean).map(fact));
 }
 
+const LONG_CELL = 8; // words
+
 function table(titles, rows) {
   const header = el("tr", {}, titles.map((title) => el("th", { scope: "col" }, title)));
   const body = rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))));
-  const whole = el("table", {}, el("thead", {}, header), el("tbody", {}, body));
+  const endsInProse = body.some((row) => row.lastChild.textContent.split(" ").length > LONG_CELL);
+  const look = endsInProse ? { class: "prose" } : {}; // which a narrow window puts under its row
+  const whole = el("table", look, el("thead", {}, header), el("tbody", {}, body));
   return withArrows(el("div", { class: "scroll" }, whole));
 }
 

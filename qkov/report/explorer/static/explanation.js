@@ -17,10 +17,8 @@ function measured({ summary, tokens }) {
   return ["the lead of ", answer, " over ", code(visible(tokens.rivals ? summary.versus : tokens.versus[0]))];
 }
 
-function finding({ summary, parts }) {
-  const pushesMost = parts.pushing.find(({ push }) => push > 0);
-  const needsMost = parts.needed.find(({ effect }) => effect > 0);
-  return el("p", { id: "sentence" },
+function probabilityFinding({ summary }) {
+  return [
     "unchanged" in summary ? "The changed model gives " : "The model gives ",
     code(visible(summary.answer)), ` a probability of ${probability(summary.probability)}`,
     "unchanged" in summary && `, where it gave ${probability(summary.unchanged)}`,
@@ -29,8 +27,16 @@ function finding({ summary, parts }) {
       `, ${probability(summary.contrast_probability)}`,
     ],
     ". ",
+  ];
+}
+
+function partsFinding({ parts }) {
+  const pushesMost = parts.pushing.find(({ push }) => push > 0);
+  const needsMost = parts.needed.find(({ effect }) => effect > 0);
+  return [
     pushesMost && linked(`The largest push is from ${pushesMost.component} (${signed(pushesMost.push)}). `),
-    needsMost && linked(`Of the parts that were run, it needs ${needsMost.component} most.`));
+    needsMost && linked(`Of the parts that were run, it needs ${needsMost.component} most.`),
+  ];
 }
 
 function predictionsCard({ summary, predictions }, { answerCell = tokenNamed }) {
@@ -94,7 +100,8 @@ function strongParts(page, { partControl }) {
       run.layers && section("needed", "What it depends on",
         needed.length ? partsTable(needed, controlIn("needed")) : note("Running the model without each part…"),
         note(`An effect is how far ${falls} falls when the model runs with that part's mean in `,
-          "its place. A ≈ marks an estimate."))),
+          "its place. A ≈ marks an estimate. ",
+          run.mlps && linked("MLP0 acts as the embedding, and is not ranked.")))),
     heads.length && section("steps", "Skip-trigrams",
       note("From the last token, ", tokenNamed(text.at(-1)), ", each head reads a source. These ",
         "tokens stand out in what it writes for that source. A rank of 1 is the most raised of all ",
@@ -105,13 +112,19 @@ function strongParts(page, { partControl }) {
       partsTable(neurons, controlIn("neurons"), ["Raises", "Lowers", "Answer's rank"], writes)));
 }
 
-/** `options` has the `head` to show first and the `placeOf` each, and the live page's controls. */
-function explanation(page, options) {
+/** `options` has the `head` to show first, and the live page's controls. */
+function partBlocks(page, options) {
   return [
-    page.trace && [traceBlocks(page.trace), el("h2", {}, "The parts")],
-    finding(page),
     el("div", { class: "cards" }, predictionsCard(page, options), lensCard(page), totalsCard(page)),
     strongParts(page, options),
     run.layers && pushesByHead(page, options),
+  ];
+}
+
+function explanation(page, options) {
+  return [
+    page.trace && [traceBlocks(page.trace), el("h2", {}, "The parts")],
+    el("p", { id: "sentence" }, probabilityFinding(page), partsFinding(page)),
+    partBlocks(page, options),
   ];
 }

@@ -29,7 +29,7 @@ function drawnFigure({ view, shapes }, description, lettering) {
     style: `min-width:${LEAST_SCALE * width}px;max-width:${MOST_SCALE * width}px`,
   }, shapes.map((shape) => (shape.points ? figureLine(shape) : lettering(shape))));
   return [
-    el("p", { class: "note narrow-only" }, "Scroll the figure sideways to see all of it."),
+    el("p", { class: "note narrow-only" }, "The figure ends at the answer. Scroll it sideways for the rest."),
     withArrows(el("div", { id: "figure", class: "scroll" }, picture)),
   ];
 }

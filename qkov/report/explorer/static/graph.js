@@ -46,7 +46,7 @@ function graphFinding({ summary, nodes, carriers, opponents, left_out, has_faile
     keeps,
     rows,
     !nodes.length && " It has no head or MLP.",
-    carriers.length && [" It rests most on ", nodeList(carriers), "."],
+    carriers.length && [" It runs most through ", nodeList(carriers), "."],
     opponents.length && [" ", nodeList(opponents), ` ${oppose} the answer.`],
     left_out.length && [
       " It leaves out ", nodeList(left_out.map(({ node, effect }) => `${node} (${signed(effect)})`)),

@@ -9,8 +9,8 @@ const AROUND_SOURCE = 3; // tokens shown on each side of the one that gets most 
 const FIRST_LOWERED = 8; // rows, before "Show more"
 // For each value of a head's `output_noise`.
 const NOISE_WARNINGS = {
-  indirect: "The logits do not follow this head's OV rows, so expect its outputs to be noise.",
-  suppressing: "This head lowers what it reads, so expect the outputs that it raises to be noise.",
+  indirect: "The logits do not follow this head's OV rows, so its outputs are left out as noise. ",
+  suppressing: "This head lowers what it reads, so the outputs that it raises are left out as noise. ",
 };
 
 /** A link to another head, which carries along whatever the rows are being searched for. */
@@ -66,7 +66,9 @@ function passages(page) {
     note("In these passages from the corpus, the head stands on the outlined token. The bluer an ",
       "earlier token, the more attention it gets; full colour is all of it. Under the real ",
       "pattern is the one that the head's description gives, from look-up tables alone."),
-    page.typical.length && el("h3", {}, "Typical"),
+    page.typical.length
+      ? el("h3", {}, "Typical of when it does not rest")
+      : note("In this text, resting tokens always got most of its attention."),
     page.typical.map(passage),
     el("h3", {}, "Its strongest, which need not be like the rest"),
     el("div", { id: "strongest" }, page.passages.map(passage)));
@@ -83,9 +85,9 @@ function headRules({ rules }) {
     rule.holds ? "holds" : "does not hold",
   ];
   return section("rules", "Rules that were tried",
-    note("Each was chosen on some text, and these numbers are from other text. They leave out ",
-      "resting tokens."),
-    table(["Rule", "Attention", "By distance", "Times tried", "Of all its attention", "Verdict"],
+    note("Each was chosen on some text, and these numbers are from other text. Shares are of the ",
+      "attention that resting tokens leave. The first two count only the times that the rule could apply."),
+    table(["Rule", "Attention", "By distance", "Times it could apply", "At all times", "Verdict"],
       rules.map(cells)));
 }
 
@@ -102,16 +104,14 @@ function atWork(head, page) {
     table(["Skip-trigram", "Gain", "Passage"], page.at_work.map(cells)));
 }
 
-function rowCells([source, qk, ov]) {
-  return [token(source), entries(qk), entries(ov)];
-}
+const rowCells = (head) => ([source, qk, ov]) => [token(source), entries(qk), outputEntries(head, ov)];
 
-function lowered(page) {
-  if (!page.lowered.length) return null;
+function lowered(head, page) {
+  if (!page.lowered.length || isNoise(head, page.lowered[0][2])) return null;
   const titles = ["Source", DESTINATIONS, "Outputs that it lowers (OV)"];
   return section("lowered", "What it lowers",
     note("This head suppresses: when it reads a source, it makes these outputs less likely."),
-    paged(titles, page.lowered, rowCells, FIRST_LOWERED));
+    paged(titles, page.lowered, rowCells(head), FIRST_LOWERED));
 }
 
 /** A link is its kind, the other head's name and the share. */
@@ -162,7 +162,10 @@ function doubts(head) {
     reasons.push(
       `Trust in the ${what} is ${number(trust)}, so they may say little about ordinary text. `);
   }
-  if (head.output_noise) reasons.push(NOISE_WARNINGS[head.output_noise]);
+  if (head.output_noise) {
+    const [noise, text] = inAddress("noise") ? ["", "Leave them out again"] : [1, "Show them anyway"];
+    reasons.push(NOISE_WARNINGS[head.output_noise], link(placeWith({ noise }), text));
+  }
   return reasons.length ? warning(reasons) : null;
 }
 
@@ -188,18 +191,17 @@ async function headTables(head, page, query) {
     numbersNote(run.tables.ranking),
     doubts(head),
     page.rows && coverage(page.rows, run.tables, "data/tables/{qk,ov}.parquet"),
-    searchable(["Source", DESTINATIONS, OUTPUTS], rows, { head: head.name }, query, page.patterns,
-      rowsFor));
-  if (query) tables.dataset.landing = "";
+    searchable(["Source", DESTINATIONS, OUTPUTS], rows, query, { head, patterns: page.patterns, rowsFor }));
+  if (query || inAddress("noise")) tables.dataset.landing = "";
   return tables;
 }
 
-function exampleRows(rows) {
+function exampleRows(head, rows) {
   if (!rows.length) return null;
   const stored = { sources: rows.length, top_k: run.examples.top_k };
   return section("examples", "Your tokens",
     coverage(rows, stored, "data/examples/{qk,ov}.parquet"),
-    paged(["Source", DESTINATIONS, OUTPUTS], rows, rowCells));
+    paged(["Source", DESTINATIONS, OUTPUTS], rows, rowCells(head)));
 }
 
 function headRole(head) {
@@ -215,6 +217,22 @@ function promptLinks(head, page) {
     link({ live: "", head: head.name }, "any text")));
 }
 
+/** Its part in the task or the prompt from which the reader came. */
+function headInContext(head, page) {
+  const task = inAddress("in_task");
+  const place = run.prompts.findIndex(({ prompt }) => prompt === inAddress("in_prompt"));
+  const box = (...children) => el("p", { id: "context" }, children);
+  if (run.tasks.includes(task)) {
+    const part = page.tasks.find((one) => one.task === task);
+    return box("In the task ", link({ task, ...(part && { node: head.name }) }, task), ": ",
+      part ? linked(part.sentence) : "it is in no graph.");
+  }
+  if (place < 0) return null;
+  const { prompt, shown, answer } = run.prompts[place];
+  return box("After ", el("q", {}, shown.text), ", its push on ", code(visible(answer)),
+    ` is ${signed(page.prompts[place])}. `, link({ prompt, head: head.name }, "See where it looks there"));
+}
+
 async function headPage(name, query) {
   const head = findHead(name);
   if (!head) throw noSuchHead(name);
@@ -222,6 +240,7 @@ async function headPage(name, query) {
   return [
     head.name,
     neighbours(head),
+    headInContext(head, page),
     el("p", { id: "sentence" }, linked(head.sentence)),
     headRole(head),
     promptLinks(head, page),
@@ -230,10 +249,10 @@ async function headPage(name, query) {
     headRules(page),
     passages(page),
     atWork(head, page),
-    lowered(page),
+    lowered(head, page),
     wiring(page),
     headCards(head, page),
     await headTables(head, page, query),
-    exampleRows(page.examples),
+    exampleRows(head, page.examples),
   ];
 }

@@ -1,142 +1,180 @@
-// The live page: any text, explained by the model that `qkov serve` runs.
+// The live page: any text, explained by the model that `qkov serve` runs. All that it shows is in its address.
 "use strict";
 
-const FIRST_TEXT = "When John and Mary went to the shops, John gave the bag to";
-const PAUSE = 300; // in milliseconds, after the last key
-const AS_TYPED = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
-const NO_POSITIONS = { dest: "", source: "", against: "" };
+const TEXTS_TO_TRY = [
+  "When John and Mary went to the shops, John gave the bag to",
+  "She grew up in Moscow and still speaks",
+  "The nurse said that",
+];
+const QUESTIONS_TO_TRY = ["My sister moved to Lisbon. Where does she live now?", "What colour is a ripe lemon?"];
+const GUESSES_SHOWN = 5;
+const BRIEF_WAIT = 30; // in milliseconds, which is enough for answers that are remembered
+// What belongs to one text. `held` is an answer that was clicked, or kept for a change to be seen.
+const NEW_TEXT = { ...NO_POSITIONS, ...NO_CHOICE, held: "" };
 
-/** All that the page shows is in its address. `refresh` is called when the model must run again. */
-function liveState(place, refresh) {
-  const values = Object.fromEntries(place);
-  const state = {
-    get: (key) => String(values[key] ?? ""),
-    placeWith(more) {
-      const pairs = Object.entries({ ...values, ...more });
-      return pairs.filter(([key, value]) => key === "live" || value !== "");
-    },
-    set(more) {
-      Object.assign(values, more);
-      const isStillHere = currentPlace().get("mlp") === place.get("mlp") &&
-        (place.has("mlp") || currentPlace().has("live") || !run.pages);
-      if (isStillHere) remember(state.placeWith({}));
-    },
-    run(more) {
-      state.set(more);
-      refresh();
-    },
-    question: () => ({ text: state.get("live"), change: changesToAsk(state) }),
-  };
-  return state;
+const isChat = () => Boolean(inAddress("chat"));
+const textsToTry = () => (isChat() ? QUESTIONS_TO_TRY : TEXTS_TO_TRY);
+const marked = (text) => text.replaceAll(" ", "␣").replaceAll("\n", "↵");
+
+/** The text, or the chat with this start of a reply, and the changes. */
+function liveQuestion(reply = inAddress("reply")) {
+  const said = { system: inAddress("system"), user: inAddress("live"), assistant: reply };
+  const messages = Object.entries(said).filter(([, content]) => content);
+  const text = isChat() ? messages.map(([role, content]) => ({ role, content })) : said.user;
+  return { text, change: changesToAsk() };
 }
 
-function textForm(state) {
-  const text = el("textarea", { id: "typed", rows: 2, ...AS_TYPED }, state.get("live"));
-  const tokenInput = (id, placeholder) => el("input", { id, placeholder, size: 12, ...AS_TYPED });
-  const answer = tokenInput("answer", "the likeliest");
-  const versus = tokenInput("versus", "nothing");
-  const form = el("form", { id: "ask" },
-    el("label", { for: "typed" }, `Text, of up to ${counted(run.live.most_tokens, "token")}`),
-    text,
-    el("div", { class: "controls" },
-      field("Explain", answer), field("Versus", versus), el("button", { id: "go-live" }, "Run")));
-  let timer;
-  const submit = (event) => {
-    event?.preventDefault();
-    clearTimeout(timer);
-    const positions = text.value === state.get("live") ? {} : { ...NO_POSITIONS, ...NO_CHOICE };
-    const tokens = { answer: unmarked(answer.value), versus: unmarked(versus.value) };
-    if (form.isConnected) state.run({ live: text.value, ...tokens, ...positions });
+/** A control for one of the address's values. What is typed in it stays until that value changes. */
+function boundControl(control, key, shown = (text) => text) {
+  control.follow = () => {
+    if (control.dataset.value === inAddress(key)) return;
+    control.dataset.value = inAddress(key);
+    if (shown(unmarked(control.value)) !== shown(inAddress(key))) control.value = shown(inAddress(key));
   };
-  form.onsubmit = submit;
-  text.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(submit, PAUSE);
+  return control;
+}
+
+function askingForm(live) {
+  const text = boundControl(el("textarea", { id: "typed", rows: 2, "aria-label": "Text", ...AS_TYPED }), "live");
+  const input = (id, placeholder, shown) =>
+    boundControl(el("input", { id, placeholder, size: 14, ...AS_TYPED }), id.replace("-start", ""), shown);
+  const answer = input("answer", "the likeliest", marked);
+  const versus = input("versus", "nothing", marked);
+  const reply = input("reply-start", "nothing");
+  const system = input("system", "the model's own");
+  const ofChat = [field("Its reply begins", reply), field("System message", system)];
+  const chat = el("input", { id: "chat", type: "checkbox" });
+  const toTry = el("div", { id: "try", class: "controls" });
+
+  const submit = (how) => {
+    cancel();
+    const isSameText = text.value === inAddress("live");
+    const start = isSameText || reply.value !== inAddress("reply") ? reply.value : "";
+    const typed = { live: text.value, reply: start, system: system.value };
+    const isSame = Object.entries(typed).every(([key, value]) => value === inAddress(key));
+    const tokens = { answer: unmarked(answer.value), versus: unmarked(versus.value) };
+    live.run({ ...(!isSame && NEW_TEXT), ...typed, ...tokens }, how);
+  };
+  const cancel = afterTyping(text, () => submit({ typed: true }));
+  const form = el("form", { id: "ask" }, text,
+    el("div", { class: "controls" }, el("button", { id: "go-live" }, "Run"),
+      run.live.has_chat && el("label", {}, chat, " As a chat"), toTry));
+  const options = el("form", { class: "controls" },
+    field("Explain", answer), field("Versus", versus), ofChat, el("button", { id: "choose" }, "Run"));
+  form.onsubmit = options.onsubmit = (event) => {
+    event.preventDefault();
+    answers.clear();
+    submit();
   };
   text.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) submit(event);
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) form.onsubmit(event);
   };
-  form.showTokens = () => {
-    answer.value = state.get("answer").replaceAll(" ", "␣").replaceAll("\n", "↵");
-    versus.value = state.get("versus").replaceAll(" ", "␣").replaceAll("\n", "↵");
+  const tryText = (one) => live.run({ ...NEW_TEXT, live: one, reply: "", answer: "", versus: "" });
+  chat.onchange = () => {
+    const [first] = chat.checked ? QUESTIONS_TO_TRY : TEXTS_TO_TRY;
+    const kept = textsToTry().includes(text.value) ? first : text.value;
+    live.run({ ...NEW_TEXT, live: kept, reply: "", chat: chat.checked ? 1 : "" });
   };
-  return form;
+  const follow = () => {
+    for (const control of [text, answer, versus, reply, system]) control.follow();
+    for (const label of ofChat) label.hidden = !isChat();
+    chat.checked = isChat();
+    const others = textsToTry().filter((one) => one !== inAddress("live"));
+    redraw(toTry, el("small", {}, "Try"), others.map((one, n) =>
+      button(`try-${n}`, () => tryText(one), { class: "small" }, one)));
+  };
+  return { form, options, follow };
 }
 
-function writer(state) {
-  const written = loadingBox({ id: "written", "aria-live": "polite" });
-  const numberInput = (id, first, limits) =>
-    el("input", { id, type: "number", value: state.get(id) || first, required: "", ...limits });
-  const count = numberInput("generate", 20, { min: 1, max: run.live.most_generated });
-  const temperature = numberInput("temperature", 0, { min: 0, max: 5, step: 0.1 });
-  const form = el("form", { class: "controls" },
-    field("Tokens", count), field("Temperature", temperature), el("button", { id: "write" }, "Generate"));
-  const block = section("writer", "What it would write", form, written);
-  block.refresh = () => written.load(async (ask) => {
-    if (!state.get("generate")) return;
-    const question = state.question();
-    const settings = { tokens: state.get("generate"), temperature: state.get("temperature") || 0 };
-    const { text } = await ask("generate", { ...question, ...settings });
-    redraw(written, el("blockquote", {}, question.text, el("strong", {}, text)));
-  });
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    state.set({ generate: count.value, temperature: temperature.value });
-    block.refresh();
-  };
-  return block;
+/** A click on the rival turns the two round. */
+function answerButton(live, list, text, ...more) {
+  const versus = text === inAddress("versus") ? live.explained : inAddress("versus");
+  const choose = () => live.run({ answer: "", held: text, versus });
+  const look = { class: "token", "aria-pressed": text === live.explained };
+  return button(`${list}-${text}`, choose, look, visible(text), more);
 }
 
-function openStep(attention, state, step) {
-  state.set(stepValues(step));
-  const menu = document.querySelector("select#head");
-  menu.value = step.component;
-  menu.onchange();
-  attention.scrollIntoView();
-  attention.focus({ preventScroll: true });
+function answerBlocks(live, page) {
+  const guess = (row) => answerButton(live, "answer", row.token, el("small", {}, ` ${percent(row.probability)}`));
+  return [
+    el("p", { id: "sentence" }, probabilityFinding(page)),
+    el("div", { id: "guesses", class: "entries" }, page.predictions.slice(0, GUESSES_SHOWN).map(guess)),
+    el("div", { id: "notes", role: "status" }, page.notes.map((text) => warning(text))),
+  ];
 }
 
-/** Predictions, pushes and attention are ready first, then the trace, and then the effects. */
-function showExplanation({ traced, results, attention }, state) {
+/** A changed part keeps the row that it had in the `last` page, and so does an effect that is awaited. */
+function withRowsKept(page, last) {
+  if (last?.summary.text !== page.summary.text) return page;
+  const changed = new Map(page.parts.changed.map((row) => [row.component, row]));
+  const parts = { ...page.parts };
+  if (!parts.needed.length) parts.needed = last.parts.needed.map((row) => ({ ...row, effect: null }));
+  for (const list of ["pushing", "needed", "heads", "neurons"]) {
+    last.parts[list].forEach((before, place) => {
+      const { component } = before;
+      if (!changesIn().has(component)) return;
+      const { push, effect, exact } = changed.get(component) ?? { push: 0, effect: null };
+      const others = parts[list].filter((row) => row.component !== component);
+      parts[list] = others.toSpliced(place, 0, { ...before, push, effect, exact });
+    });
+  }
+  return { ...page, parts };
+}
+
+function drawParts(live, found) {
+  const page = (live.lastPage = withRowsKept(found, live.lastPage));
   const options = {
-    placeOf: (head) => state.placeWith({ head }),
-    partControl: (part, list) => partSwitch(state, part, list),
-    answerCell: (text) => {
-      const look = { class: "token", "aria-pressed": text === state.explained };
-      return button(`answer-${text}`, () => state.run({ answer: text }), look, visible(text));
-    },
-    onHead: (head) => {
-      state.set({ head: head?.name ?? "" });
-      showAttention(attention, state, head);
-    },
+    head: findHead(inAddress("head")),
+    partControl: (part, list) => partSwitch(live, part, list),
+    answerCell: (text) => answerButton(live, "guess", text),
+    onHead: () => showAttention(live),
   };
-  attention.load(() => {});
-  traced.load(() => {});
-  const clear = () => [attention, traced].forEach((box) => redraw(box));
-  results.load(async (ask) => {
-    results.classList.add("outdated");
-    traced.classList.add("outdated");
-    const question = { ...state.question(), answer: state.get("answer"), versus: state.get("versus") };
-    if (!question.text) {
-      clear();
+  redraw(live.parts,
+    el("p", { id: "cut", class: "entries" }, withTemplateFolded(page.tokens.text.map(tokenNamed), page.template)),
+    el("p", {}, partsFinding(page)),
+    partBlocks(page, options));
+}
+
+/** The answer comes first, then the trace, and then the effects. After a change, the effects do not wait. */
+function showExplanation(live) {
+  const { results, traced, parts, attention } = live;
+  for (const box of [traced, attention]) box.load(() => {});
+  return results.load(async (ask) => {
+    if (!inAddress("live")) {
+      for (const box of [traced, parts, attention]) redraw(box);
       return redraw(results, note("Type some text."));
     }
-    const quick = await ask("explain", question).catch((error) => {
-      if (error.message !== STOPPED && error.name !== "AbortError") clear();
+    for (const box of [results, traced, parts]) box.classList.add("outdated");
+    let question, quick;
+    try {
+      const answer = inAddress("answer") || inAddress("held");
+      question = { ...liveQuestion(), answer, versus: inAddress("versus") };
+      quick = await ask("explain", question);
+    } catch (error) {
+      if (error.name !== "AbortError") drawChanges(live, error.message);
       throw error;
-    });
-    state.explained = quick.summary.answer;
-    redraw(results,
-      el("h2", {}, "The parts"),
-      el("p", { id: "cut", class: "entries" }, quick.tokens.text.map(tokenNamed)),
-      el("div", { id: "notes", role: "status" }, quick.notes.map((text) => warning(text))),
-      explanation(quick, { ...options, head: findHead(state.get("head")) }));
-    results.classList.remove("outdated");
-    await showTrace(traced, state, question, (step) => openStep(attention, state, step));
-    const whole = await ask("effects", question);
-    results.querySelector("#sentence").replaceWith(finding(whole));
-    redraw(results.querySelector("#parts"), [...strongParts(whole, options).children]);
+    }
+    live.explained = quick.summary.answer;
+    redraw(results, answerBlocks(live, quick));
+    drawChanges(live, beforeAndAfter(quick));
+    drawParts(live, quick);
+    for (const box of [results, parts]) box.classList.remove("outdated");
+    const effects = async () => drawParts(live, await ask("effects", question));
+    const trace = () => showTrace(traced, question);
+    for (const step of changesIn().size ? [effects, trace] : [trace, effects]) await step();
   });
+}
+
+/** A head's name, or a step of the trace, opens that head's attention on this page. */
+function openInPlace(live, event) {
+  const values = event.target.closest("a[data-opens]")?.dataset.opens;
+  if (!values || !isPlainClick(event)) return;
+  event.preventDefault();
+  advance(JSON.parse(values));
+  const menu = live.parts.querySelector("select#head");
+  menu.value = inAddress("head");
+  live.attention.dataset.wanted = "";
+  menu.onchange();
 }
 
 function howToServe() {
@@ -149,22 +187,37 @@ function howToServe() {
   ];
 }
 
-function livePage(place) {
+async function livePage() {
   if (!run.live) return howToServe();
-  const state = liveState(place, refresh);
-  if (!state.get("live")) state.set({ live: FIRST_TEXT });
-  const form = textForm(state);
-  const chips = el("div", { id: "changes", class: "controls" });
-  const results = loadingBox({ id: "results" });
-  const traced = loadingBox({ id: "trace" });
-  const attention = loadingBox({ id: "attention-of-head", tabindex: -1 });
-  const written = writer(state);
+  if (!inAddress("live")) remember({ live: textsToTry()[0] });
+  const live = {
+    results: loadingBox({ id: "results" }),
+    traced: loadingBox({ id: "trace" }),
+    parts: el("div", { id: "detail" }),
+    attention: loadingBox({ id: "attention-of-head", tabindex: -1 }),
+    changes: el("div", { id: "changes" }),
+    /** Puts values in the address, and runs the model on it. */
+    run(values, how) {
+      advance(values, how);
+      refresh();
+    },
+  };
+  const { form, options, follow } = askingForm(live);
+  const reply = replyBox(live);
+  const written = writer(live);
   function refresh() {
-    form.showTokens();
-    redraw(chips, changeChips(state));
-    showExplanation({ traced, results, attention }, state);
-    written.refresh();
+    follow();
+    drawChanges(live, "Running…");
+    return Promise.all([reply.refresh(), showExplanation(live), written.refresh()]);
   }
-  refresh();
-  return ["Live", form, run.layers && changeForm(state), chips, traced, results, attention, written];
+  const page = el("div", { id: "live" },
+    el("p", {}, "Type a text, to see what the model predicts next, and which words and heads that rests on."),
+    form, reply, live.results, live.traced,
+    disclosure("answer", "Explain another answer", options),
+    run.layers && disclosure("change", "Change the model", changeForm(live)),
+    disclosure("parts", "Every part's push and effect", live.parts),
+    live.attention, written, live.changes);
+  page.onclick = (event) => openInPlace(live, event);
+  await Promise.race([refresh(), new Promise((resolve) => setTimeout(resolve, BRIEF_WAIT))]);
+  return ["Live", page];
 }

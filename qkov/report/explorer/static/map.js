@@ -113,11 +113,12 @@ function rankedHeads(score, explanation) {
   const { name } = SCORES[score];
   const ranked = bestFirst(run.heads, (head) => head[score] ?? -Infinity);
   const cells = (head) => [headLink(head.name), scoreText(head, score), linked(head.sentence)];
-  const rows = () => paged(["Head", name, "What it does"], ranked, cells, FIRST_RANKED);
+  const rows = () =>
+    paged(["Head", name, "What it does"], inAddress("lowest") ? ranked.toReversed() : ranked, cells, FIRST_RANKED);
   const list = el("div", {}, rows());
   const reverse = () => {
-    ranked.reverse();
-    list.replaceChildren(rows());
+    advance({ lowest: inAddress("lowest") ? "" : 1 });
+    redraw(list, rows());
   };
   return section("ranked", `Heads by ${name.toLowerCase()}`,
     explanation,
@@ -155,7 +156,6 @@ function mapPage(firstScore) {
     title: "Colour and sort by",
     choices: [["", "Role"], ...scores],
     first: firstScore,
-    placeOf: (score) => (score ? { by: score } : {}),
     draw: (score) => (score ? mapByScore(score) : mapByRole()),
   });
   return [

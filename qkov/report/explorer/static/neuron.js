@@ -27,7 +27,7 @@ async function neuronFacts({ layer, neuron, name }) {
   if (!survey && !run.live) return null;
   const { n, s, p, r, w } = survey
     ? (await load(`neurons-${layer}-${Math.floor(neuron / run.neurons.shard)}`))[neuron % run.neurons.shard]
-    : await ask("neuron", { neuron: name }, new AbortController().signal);
+    : await ask("neuron", { neuron: name }, pageLife.signal);
   const [trust, peak, high, frequency] = n;
   return { trust, peak, high, frequency, sentence: s, passages: p, reads: r, writes: w };
 }
@@ -86,14 +86,18 @@ function slotValues(values) {
 function mlpRoles(roles) {
   if (!roles) return null;
   const inTask = ({ task, node, sentence, total, values }) => [
-    el("h3", {}, link({ task, ...(node && { node }) }, task)),
+    el("h3", task === inAddress("in_task") ? { "data-landing": "" } : {}, link({ task, ...(node && { node }) }, task)),
     sentence
       ? el("p", {}, linked(sentence))
       : [note(`${signed(total)} of the gap returns with it alone. This is its activation for each `,
         "value of the slot that changes."), slotValues(values)],
   ];
   const orBlank = (value) => (value === null ? "" : signed(value));
-  const cells = ({ prompt, effect, share }) => [link({ prompt }, visible(prompt)), orBlank(effect), orBlank(share)];
+  const cells = ({ prompt, effect, share }) => [
+    el("span", prompt === inAddress("in_prompt") ? { "data-landing": "" } : {}, link({ prompt }, visible(prompt))),
+    orBlank(effect),
+    orBlank(share),
+  ];
   return [
     roles.tasks.length && section("tasks", "Its part in tasks", roles.tasks.map(inTask)),
     roles.prompts.length && section("in-prompts", "Its part in prompts",
@@ -106,7 +110,7 @@ function notDescribed(layer) {
     " in params.yaml, or open them under ", code("qkov serve"), ".");
 }
 
-async function neuronPage(part, place, roles) {
+async function neuronPage(part, roles) {
   const facts = await neuronFacts(part);
   const count = surveyOf(part.layer)?.neurons ?? part.neuron + 2;
   const neighbour = (step, rel, text) => part.neuron + step >= 0 && part.neuron + step < count &&
@@ -116,7 +120,7 @@ async function neuronPage(part, place, roles) {
     el("nav", { class: "steps", "aria-label": "Other neurons" },
       neighbour(-1, "prev", "← Previous"), run.pages && linked(`MLP${part.layer}`), neighbour(1, "next", "Next →")),
     facts ? [
-      el("p", { id: "sentence" }, facts.sentence),
+      el("p", { id: "sentence" }, linked(facts.sentence)),
       note(`It fires on ${number(100 * facts.frequency, 1)}% of tokens, up to ${number(facts.peak)}. `,
         `One token in a hundred passes ${number(facts.high)}.`),
       neuronPassages(facts),
@@ -125,7 +129,7 @@ async function neuronPage(part, place, roles) {
     ] : notDescribed(part.layer),
     mlpRoles(roles),
     run.live
-      ? neuronTests(part.name, facts, place)
+      ? neuronTests(part.name, facts)
       : note("To see it on any text, test its triggers or clamp it, run ", code("qkov serve"), "."),
   ];
 }
@@ -134,7 +138,7 @@ async function mlpPage({ layer, name }, roles) {
   const survey = surveyOf(layer);
   if (!survey) return [name, notDescribed(layer), mlpRoles(roles)];
   const { described, writing } = await load(`mlp-${layer}`);
-  const cells = (row) => [linked(row.name), number(row.trust), row.sentence];
+  const cells = (row) => [linked(row.name), number(row.trust), linked(row.sentence)];
   const listed = (id, title, rows) =>
     rows.length && section(id, title, paged(["Neuron", "Trust", "In words"], rows, cells, FIRST_IN_MLP));
   return [
@@ -155,7 +159,7 @@ async function mlpOrNeuronPage(place) {
     throw new Error(`This model has no ${place.get("mlp")}. ${known}`);
   }
   const roles = run.pages ? (await load("mlp-roles"))[part.name] : undefined;
-  return part.neuron === null ? mlpPage(part, roles) : neuronPage(part, place, roles);
+  return part.neuron === null ? mlpPage(part, roles) : neuronPage(part, roles);
 }
 
 /** For a token's page. */

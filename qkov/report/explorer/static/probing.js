@@ -22,39 +22,35 @@ function triggersBlock(name, tryText) {
   return [el("div", { class: "controls" }, button("test-triggers", test, {}, "Test its triggers")), box];
 }
 
-function clampBlock(name, peak, state) {
+function clampBlock(name, peak) {
   const box = loadingBox({ id: "written", "aria-live": "polite" });
   const amount = el("input", { id: "amount", type: "number", step: "any", value: number(peak, 1), required: "" });
   const form = el("form", { class: "controls" },
-    field("Clamp it to", amount), el("button", { id: "write" }, "Generate"));
+    field("On every token, clamp it to", amount), el("button", { id: "write" }, "Generate"));
   form.onsubmit = (event) => {
     event.preventDefault();
-    const question = { text: state.get("text"), tokens: CLAMPED_TOKENS };
-    box.load(async (ask) => {
-      const clamped = await ask("generate", { ...question, change: { [name]: `Set(${amount.value})` } });
-      const usual = await ask("generate", question);
-      const quoted = (title, { text }) =>
-        [el("h3", {}, title), el("blockquote", {}, question.text, el("strong", {}, text))];
-      redraw(box, quoted("Clamped on every token", clamped), quoted("As usual", usual));
-    });
+    const change = { [name]: `Set(${amount.value})` };
+    const question = { text: inAddress("text"), tokens: CLAMPED_TOKENS, change };
+    box.load(async (ask) => redraw(box, sideBySide(question.text, await writings(ask, question))));
   };
   return [form, box];
 }
 
-function neuronTests(name, facts, place) {
+function neuronTests(name, facts) {
   const [, ids] = facts.passages[0];
   const strongest = ids.slice(0, STRONGEST_IN_PASSAGE + 1).filter((id) => id >= 0);
-  const state = liveState(place, () => {});
-  const first = state.get("text") || strongest.map((id) => run.labels[id]).join("");
+  const first = inAddress("text") || strongest.map((id) => run.labels[id]).join("");
   const text = el("textarea", { id: "typed", rows: 2, ...AS_TYPED }, first);
   const strip = loadingBox({ id: "activations" });
   const traced = loadingBox({ id: "trace" });
   const trace = (position) => {
-    state.set(NO_CHOICE);
-    showTrace(traced, state, { text: state.get("text"), target: `${name}@${position}` });
+    advance({ ...NO_CHOICE, at: position });
+    showTraceAt(position);
+  };
+  const showTraceAt = (position) => {
+    showTrace(traced, { text: inAddress("text"), target: `${name}@${position}` });
   };
   const show = () => strip.load(async (ask) => {
-    state.set({ text: text.value });
     traced.load(() => redraw(traced));
     const { tokens, activations } = await ask("activations", { neuron: name, text: text.value });
     const cell = (activation, position) =>
@@ -63,17 +59,19 @@ function neuronTests(name, facts, place) {
     redraw(strip, el("div", { class: "strip" }, activations.map(cell)),
       note("Choose a token, to trace which word makes the neuron fire there."));
   });
-  let timer;
-  text.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(() => text.isConnected && show(), PAUSE);
-  };
-  const tryText = (typed) => {
-    text.value = `Here is a short test:${typed}`;
+  const showTyped = (how) => {
+    advance({ ...NO_CHOICE, text: text.value, at: "" }, how);
     show();
   };
+  afterTyping(text, () => showTyped({ typed: true }));
+  const tryText = (trigger) => {
+    text.value = `Here is a short test:${trigger}`;
+    showTyped();
+  };
+  remember({ text: first });
   show();
+  if (inAddress("at")) showTraceAt(inAddress("at"));
   return section("tests", "Try it",
     el("label", { for: "typed" }, "Any text"), text, strip, traced,
-    clampBlock(name, facts.peak, state), triggersBlock(name, tryText));
+    clampBlock(name, facts.peak), triggersBlock(name, tryText));
 }

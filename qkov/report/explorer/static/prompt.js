@@ -55,7 +55,9 @@ function strips(page, part, head, largestPush) {
       const look = { style: tint(value, largest), class: isChanged(position) ? "changed" : "" };
       return el("span", look, tokenNamed(text), el("small", {}, format(value)));
     });
-    return withArrows(el("div", { class: "strip" }, cells));
+    const template = tokens.length === page.tokens.text.length ? page.template : [];
+    const total = (positions) => format(sum(positions.map((position) => values[position])));
+    return withArrows(el("div", { class: "strip" }, withTemplateFolded(cells, template, total)));
   };
   const index = run.heads.indexOf(head);
   const attention = head
@@ -72,18 +74,18 @@ function strips(page, part, head, largestPush) {
 }
 
 /** Each head's whole push. A plain click calls `choose`, and the page stays where it is. */
-function pushGrid(totals, placeOf, choose) {
+function pushGrid(totals, choose) {
   const largestPush = largestSize(totals);
   return headGrid((head) => {
     const total = totals[run.heads.indexOf(head)];
     const cell = el("a", {
       id: `cell-${head.name}`,
-      href: address(placeOf(head.name)),
+      href: address(placeWith({ head: head.name })),
       style: tint(total, largestPush),
       "aria-label": `${head.name}: ${signed(total)}`,
     }, signed(total));
     cell.onclick = (event) => {
-      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      if (!isPlainClick(event)) return;
       event.preventDefault();
       choose(head);
     };
@@ -91,12 +93,12 @@ function pushGrid(totals, placeOf, choose) {
   });
 }
 
-function pushesByHead(page, { head: firstHead, placeOf, onHead }) {
+function pushesByHead(page, { head: firstHead, onHead }) {
   const parts = Object.keys(PARTS).filter((part) => page[part]);
   const totals = page.text.push.map(sum);
   const inStrips = parts.flatMap((part) => [...page[part].push, sumOverHeads(page[part].push)]);
   const largestPush = largestSize(inStrips.flat());
-  const grid = pushGrid(totals, placeOf, (head) => {
+  const grid = pushGrid(totals, (head) => {
     const menu = chosenStrips.querySelector("select");
     menu.value = head.name;
     menu.onchange();
@@ -116,7 +118,7 @@ function pushesByHead(page, { head: firstHead, placeOf, onHead }) {
   };
   const choices = [["", "All heads"], ...run.heads.map((head) => [head.name, head.name])];
   const chosenStrips =
-    switchable({ id: "head", title: "Show", choices, first: firstHead?.name, placeOf, draw });
+    switchable({ id: "head", title: "Show", choices, first: firstHead?.name, draw });
   if (firstHead && !onHead) chosenStrips.dataset.landing = "";
   return section("heads", "Each head's push",
     note(`Blue raises the answer and orange lowers it. Full colour is ${largestPush.toPrecision(3)} for `,
@@ -132,24 +134,11 @@ async function promptPage(name, headName) {
   if (headName && !head) throw noSuchHead(headName);
   const page = await load(`prompt-${index}`);
   const { shown, text, answer, versus } = page.summary;
-  const placeOf = (head) => (head ? { prompt: name, head } : { prompt: name });
   return [
     shown.prompt,
     el("blockquote", {}, shown.text),
-    explanation(page, { head, placeOf }),
-    note(link({ live: text, answer, ...(versus && { versus }) }, "Change this text or the model")),
-  ];
-}
-
-/** The file of `qkov explain --html`. */
-function singlePage(page, headName) {
-  const changes = Object.entries(page.change).map((pair) => pair.join("="));
-  const placeOf = (head) => (head ? { head } : {});
-  return [
-    "One prediction",
-    el("blockquote", {}, page.summary.shown.text),
-    page.notes.map((text) => warning(text)),
-    changes.length && warning(`The model was changed: ${changes.join(", ")}.`),
-    explanation(page, { head: findHead(headName), placeOf }),
+    explanation(page, { head }),
+    !page.template.length &&
+      note(link({ live: text, answer, ...(versus && { versus }) }, "Change this text or the model")),
   ];
 }

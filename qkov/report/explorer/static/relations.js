@@ -14,7 +14,7 @@ function relationCells(head) {
     percent(head.accuracy),
     percent(head.reversed),
     percent(head.chance),
-    VERDICTS[head.verdict] ?? "nothing clear",
+    VERDICTS[head.verdict] ?? `nothing clear${head.doubt ? `: ${head.doubt}` : ""}`,
   ];
 }
 

@@ -4,12 +4,25 @@
 const PAGE_ROWS = 50;
 const MORE_ROWS = 200; // for each press of "Show more"
 
+/** Whether these entries are a row's lowest, and not its highest. */
+const isLowered = ([, scores]) => scores[0] < 0 && scores[0] <= scores.at(-1);
+
+/** The one rule for whether a head's OV entries are left out. What a suppressor lowers is no noise. */
+function isNoise(head, outputs) {
+  return head.output_noise === "suppressing" ? !isLowered(outputs) : Boolean(head.output_noise);
+}
+
+/** A head's OV entries, unless they are noise and the address does not ask for that. */
+function outputEntries(head, outputs, isMatch) {
+  const isLeftOut = isNoise(head, outputs) && !inAddress("noise");
+  return isLeftOut ? el("small", {}, "left out as noise") : entries(outputs, isMatch);
+}
+
 /** One circuit's tokens in a row, with their scores. Those that pass `isMatch` are marked. */
 function entries([ids, scores], isMatch = () => false) {
-  const isLowestFirst = scores[0] < 0 && scores[0] < scores.at(-1);
   const entry = (id, rank) => el("span", { class: isMatch(id) ? "entry found" : "entry" },
     token(id), el("small", {}, `${scores[rank]}`));
-  return el("div", { class: "entries" }, isLowestFirst && el("small", {}, "lowers"), ids.map(entry));
+  return el("div", { class: "entries" }, isLowered([ids, scores]) && el("small", {}, "lowers"), ids.map(entry));
 }
 
 /** A table with the `cells` of each item, which draws its rows a page at a time. */
@@ -58,23 +71,11 @@ function rowsMatching(rows, text) {
   return [...new Set([...exact, ...bySource, ...byEntry])];
 }
 
-/** Draws the table in `box` again. A reader who is in it stays on the same link, or its first. */
-function keepingFocus(box, draw) {
-  const focused = document.activeElement;
-  const wasInside = box.contains(focused);
-  draw();
-  if (!wasInside) return;
-  const sourceOf = (link) => link.closest("tr")?.querySelector("a").href;
-  const isSame = (link) => link.href === focused.href && sourceOf(link) === sourceOf(focused);
-  const links = [...box.querySelectorAll("a")];
-  (links.find(isSame) ?? links[0])?.focus({ preventScroll: true });
-}
-
 /** Rows under a search box. The first few are notable, and have one of `patterns` each.
  *
- * `rowsFor` promises the rows with any more that a text asks for.
+ * A `head`'s rows end in its outputs. `rowsFor` promises the rows with any more that a text asks for.
  */
-function searchable(titles, rows, place, query, patterns = [], rowsFor = null) {
+function searchable(titles, rows, query, { head, patterns = [], rowsFor } = {}) {
   const input = el("input", {
     id: "filter",
     type: "search",
@@ -94,20 +95,23 @@ function searchable(titles, rows, place, query, patterns = [], rowsFor = null) {
       const [source, ...circuits] = row;
       const name = el("span", { class: isMatch(source) ? "found" : "" }, token(source));
       const star = stars.has(source) && el("small", { class: "notable" }, stars.get(source));
-      return [[name, star], ...circuits.map((circuit) => entries(circuit, isMatch))];
+      const [first, outputs] = circuits;
+      return [[name, star], entries(first, isMatch), ...(head ? [outputEntries(head, outputs, isMatch)] : [])];
     };
     const matching = rowsMatching(rows, text);
     status.textContent = (text ? `${matching.length} of ` : "") + counted(rows.length, "row");
-    results.replaceChildren(paged(titles, matching, cells));
+    const command = head && `qkov query --head ${head.name} --source ${JSON.stringify(text)}`;
+    redraw(results, paged(titles, matching, cells),
+      !matching.length && command && note("This page has no such row. This gives it: ", code(command)));
   };
   input.oninput = async () => {
     const typed = input.value;
-    remember(typed ? { ...place, q: unmarked(typed) } : place);
+    advance({ q: unmarked(typed) }, { typed: true });
     draw();
     const more = await rowsFor?.(unmarked(typed));
     if (!more || typed !== input.value) return;
     rows = more;
-    keepingFocus(results, draw);
+    draw();
   };
   draw();
   return [el("div", { class: "controls" }, input, status), results];
@@ -141,6 +145,6 @@ async function bigramsPage(query) {
       note("Each number is how far the source raises that output's logit, before the final norm ",
         "scales it down."),
       coverage(rows, run.tables, "data/tables/bigram.parquet"),
-      searchable(["Source", "Outputs"], rows, { bigrams: "" }, query)),
+      searchable(["Source", "Outputs"], rows, query)),
   ];
 }

@@ -20,11 +20,11 @@ function forms(text) {
 
 /** Text is text first. A head written as 1.5, or an id with no # before it, is only offered. */
 function placeFor(typed) {
-  const head = HEAD_NAME.test(typed.trim()) && findHead(typed);
-  if (head) return { head: head.name };
-  if (mlpPart(typed)) return { mlp: mlpPart(typed).name };
   const text = unmarked(typed);
   const unquoted = text.replace(QUOTED, "$1");
+  const head = HEAD_NAME.test(unquoted.trim()) && findHead(unquoted);
+  if (head) return { head: head.name };
+  if (mlpPart(unquoted)) return { mlp: mlpPart(unquoted).name };
   const byText = [...forms(text), ...forms(unquoted)].find((form) => tokenId(form) !== undefined);
   const byId = ID_PREFIX.test(text) ? run.labels[writtenId(text.replace(ID_PREFIX, ""))] : undefined;
   const match = byId ?? byText;
@@ -39,16 +39,24 @@ function named(names, text) {
   return names.find((name) => name === text) ?? names.find((name) => loose(name) === loose(text));
 }
 
+/** Of a role, so that "suppressors" and "suppressing heads" are alike. */
+const stem = (text) => text.trim().toLowerCase().replace(/(ing|ion|[eo]r)?s?( heads?)?$/, "");
+
 /** What else the text may mean. */
 function offers(text) {
   const task = named(run.tasks, text);
   const relation = named(run.relations, text);
-  const withRole = run.heads.filter((head) => named([head.role], text));
+  const prompt = named(run.prompts.map((one) => one.prompt), text);
+  const term = named(Object.keys(TERMS), text);
+  const rolesOf = ({ role, also }) => [role, ...(also ? also.split(", ") : [])].map(stem);
+  const withRole = run.heads.filter((head) => named(rolesOf(head), stem(text)));
   const head = findHead(text);
   const id = writtenId(text);
   const sentences = [
     task && ["There is also a task called ", link({ task }, task), ". "],
     relation && ["There is a relation called ", link({ relation }, relation), ". "],
+    prompt && ["There is a prompt called ", link({ prompt }, prompt), ". "],
+    term && [meaningOf(term), " "],
     withRole.length && ["Heads with that role: ", linked(withRole.map(({ name }) => name).join(", ")), ". "],
     head && ["There is also the head ", headLink(head.name), ". "],
     id !== undefined && [`The token whose id is ${id} is `, token(id), "."],
@@ -80,10 +88,10 @@ function findPage(text) {
   const looksLikeId = DIGITS.test(text.replace(ID_PREFIX, ""));
   return [
     visible(text),
+    offers(text),
     warning("This is not one token in this model.",
       looksLikeId && writtenId(text) === undefined && ` Nor is it a token's id: those end at ${run.labels.length - 1}.`,
       known.length < pieces.length && " Some of its characters are read only as separate bytes."),
-    offers(text),
     known.length && section("pieces", "Tokens that spell it", tokenList(known)),
     similarTokens(text),
   ];

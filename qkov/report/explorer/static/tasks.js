@@ -15,13 +15,14 @@ async function tasksPage() {
   const isExplained = (task) => task.graph && !task.graph.has_failed;
   const cells = (task) => [
     link({ task: task.task }, task.task),
-    task.example_text,
     percent(task.accuracy),
     isExplained(task) ? counted(task.graph.summary.edges, "edge") : "None",
     isExplained(task) && percent(task.graph.summary.kept),
+    isExplained(task) && number(task.graph.summary.miss),
+    task.example_text,
   ];
   const list = tasks.length
-    ? table(["Task", "Example", "Rows right", "Graph", "Kept"], tasks.map(cells))
+    ? table(["Task", "Rows right", "Graph", "Kept", "Miss", "Example"], tasks.map(cells))
     : el("p", {}, "This run has no tasks. Put a file in ", code("patching.path"), ".");
   return [
     "Tasks",
@@ -37,7 +38,7 @@ function effectGrid({ effect, exact }, largest) {
     const index = run.heads.indexOf(head);
     const text = effectText(effect[index], exact[index]);
     return el("a", {
-      href: address({ head: head.name }),
+      href: address(partPlace(head.name)),
       style: tint(effect[index], largest),
       "aria-label": `${head.name}: ${text}`,
     }, text);
@@ -46,7 +47,7 @@ function effectGrid({ effect, exact }, largest) {
 
 function effectMaps(task, firstSite) {
   const largest = largestSize(Object.values(task.sites).flatMap((site) => site.effect));
-  return section("heads", "Every head's effect",
+  const maps = section("heads", "Every head's effect",
     note(`Blue helps the answer and orange hinders it; full colour is ${number(largest)}. A ≈ `,
       "marks an estimate. A head that does its work before the first word that differs has no ",
       "effect here, but may still be needed."),
@@ -55,9 +56,10 @@ function effectMaps(task, firstSite) {
       title: "Part taken from the text",
       choices: Object.keys(task.sites).map((site) => [site, site]),
       first: firstSite,
-      placeOf: (site) => ({ task: task.task, site }),
       draw: (site) => [effectGrid(task.sites[site], largest)],
     }));
+  if (firstSite) maps.dataset.landing = "";
+  return maps;
 }
 
 function mlpEffects({ mlps }) {

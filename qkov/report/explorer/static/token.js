@@ -13,7 +13,7 @@ const AS_DESTINATION = {
   column: "Sources that it looks at (QK)",
   entriesIn: ([, qk]) => qk,
   trustIn: destinationTrust,
-  isNoiseIn: () => false,
+  isShown: () => true,
 };
 const AS_OUTPUT = {
   id: "output",
@@ -21,7 +21,7 @@ const AS_OUTPUT = {
   column: "Sources that raise it (OV)",
   entriesIn: ([, , ov]) => ov,
   trustIn: (head) => head.ov_trust,
-  isNoiseIn: (head) => head.output_noise,
+  isShown: (head, outputs) => !isNoise(head, outputs) && !isLowered(outputs),
 };
 
 function similarTokens(text) {
@@ -53,10 +53,10 @@ function bestFirst(items, valueOf) {
 /** A table of the token's row in each of some heads, with the strongest output first. */
 function sourceTable(id, heads, firstRows) {
   const strength = ({ head, row }) => {
-    const [, scores] = AS_OUTPUT.entriesIn(row);
-    return merit(scores[0], head.ov_trust, head);
+    const outputs = AS_OUTPUT.entriesIn(row);
+    return isNoise(head, outputs) ? -1 : merit(outputs[1][0], head.ov_trust, head);
   };
-  const cells = ({ head, row: [, qk, ov] }) => [headCell(head, id), entries(qk), entries(ov)];
+  const cells = ({ head, row: [, qk, ov] }) => [headCell(head, id), entries(qk), outputEntries(head, ov)];
   return paged(["Head", DESTINATIONS, OUTPUTS], bestFirst(heads, strength), cells, firstRows);
 }
 
@@ -76,19 +76,19 @@ function asSource(id, loudest, tables) {
 }
 
 /** Of one head's rows, the best that have the token on this side. */
-function sourcesWith(id, rows, side) {
+function sourcesWith(id, { head, rows }, side) {
   const hits = [];
   for (const [source, row] of rows) {
     const [ids, scores] = side.entriesIn(row);
-    if (ids.includes(id)) hits.push({ source, score: scores[ids.indexOf(id)] });
+    if (!ids.includes(id) || !side.isShown(head, [ids, scores])) continue;
+    hits.push({ source, score: scores[ids.indexOf(id)] });
   }
   return bestFirst(hits, (hit) => hit.score).slice(0, MOST_SOURCES);
 }
 
 function asEntry(id, tables, side) {
   const heads = tables
-    .filter(({ head }) => !side.isNoiseIn(head))
-    .map(({ head, rows }) => ({ head, hits: sourcesWith(id, rows, side) }))
+    .map((table) => ({ head: table.head, hits: sourcesWith(id, table, side) }))
     .filter(({ hits }) => hits.length);
   if (!heads.length) return null;
   const strength = ({ head, hits }) => merit(hits[0].score, side.trustIn(head), head);

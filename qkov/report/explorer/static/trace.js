@@ -36,41 +36,30 @@ function dropsNote({ summary, estimates }, { chooseWord }) {
     chooseWord && "Choose a word to trace it, or with Shift a span.");
 }
 
-function traceSentence({ sentence }) {
-  const inTurn = sentence.map((part, n) => (n % 2 ? code(visible(part)) : linked(part)));
-  return el("p", { id: "story" }, inTurn);
+const storyOf = ({ sentence }) => sentence.map((part, n) => (n % 2 ? code(visible(part)) : linked(part)));
+
+/** `make` is `el` or `svg`. */
+function stepLink(make, { component, position, source }, child) {
+  return partLink(component, { make, child, positions: { dest: position, source } });
 }
 
-/** `make` is `el` or `svg`. On the live page a step opens its attention, and elsewhere its head. */
-function stepLink(make, step, child, { stepPlace, openStep }) {
-  if (!openStep) return run.pages ? make("a", { href: address({ head: step.component }) }, child) : child;
-  const anchor = make("a", { href: address(stepPlace(step)) }, child);
-  anchor.onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    openStep(step);
-  };
-  return anchor;
-}
-
-function traceFigure({ figure, steps }, options) {
+function traceFigure({ figure, steps }) {
   const lettering = (shape) => {
     const step = steps.find(({ component, position }) =>
       component === shape.text && position === shape.position);
-    const text = figureText(shape, shape.text);
-    if (step) return stepLink(svg, step, text, options);
-    const place = shape.bold && mlpPart(shape.text) && partPlace(shape.text);
-    return place ? svg("a", { href: address(place) }, text) : text;
+    const child = figureText(shape, shape.text);
+    if (step) return stepLink(svg, step, child);
+    return shape.bold && mlpPart(shape.text) ? partLink(shape.text, { make: svg, child }) : child;
   };
   return drawnFigure(figure, "The trace. The tables below give its steps.", lettering);
 }
 
-function stepsCard({ summary, steps }, options) {
+function stepsCard({ summary, steps }) {
   const shown = steps.filter((step) => step.in_trace || summary.verdict !== "carried");
   if (!shown.length) return null;
   const at = (position) => tokenNamed(summary.tokens[position]);
   const cells = (step) => [
-    stepLink(el, step, step.component, options),
+    stepLink(el, step, step.component),
     at(step.position),
     unbroken(at(step.source), ` ${percent(step.attention)}`),
     signed(step.share),
@@ -79,7 +68,7 @@ function stepsCard({ summary, steps }, options) {
   return section("trace-steps", "Steps",
     table(["Head", "Stands on", "Reads", "Share", "Raises"], shown.map(cells)),
     note("A share is the part of the word's drop that these heads lose without that one.",
-      options.openStep && " Choose a head to see where it looks, and why."));
+      isLivePage() && " Choose a head to see where it looks, and why."));
 }
 
 function mlpsCard({ summary, mattering }) {
@@ -103,17 +92,16 @@ function replacementsNote({ summary }) {
     summary.replacements.map((text) => [el("span", { class: "token" }, visible(text)), " "]), heldOut);
 }
 
-/** `options` has the live page's `chooseWord`, `openStep`, `stepPlace` and `form`. */
+/** `options` has the live page's `chooseWord` and `form`. There, the detail opens on request. */
 function traceBlocks(trace, options = {}) {
-  const tables = [stepsCard(trace, options), mlpsCard(trace)].filter(Boolean);
+  const tables = [stepsCard(trace), mlpsCard(trace)].filter(Boolean);
+  const detail = [replacementsNote(trace), options.form, tables.length && el("div", { class: "beside" }, tables)];
   return [
     shadedText(trace, options),
+    el("p", { id: "story" }, storyOf(trace)),
     dropsNote(trace, options),
-    traceSentence(trace),
     !trace.summary.verdict && el("p", { id: "searching", class: "note" }, "Finding the heads that carry it…"),
-    trace.figure && traceFigure(trace, options),
-    replacementsNote(trace),
-    options.form,
-    tables.length && el("div", { class: "beside" }, tables),
+    trace.figure && traceFigure(trace),
+    options.form ? disclosure("trace", "The trace's steps, and your own replacements", detail) : detail,
   ];
 }

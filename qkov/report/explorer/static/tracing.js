@@ -3,8 +3,8 @@
 
 const NO_CHOICE = { word: "", contrast: "" };
 
-function choiceForm(state, choose) {
-  const input = (id, placeholder) => el("input", { id, placeholder, value: state.get(id), ...AS_TYPED });
+function choiceForm(choose) {
+  const input = (id, placeholder) => el("input", { id, placeholder, value: inAddress(id), ...AS_TYPED });
   const word = input("word", "the strongest");
   const contrast = input("contrast", "such as Paris, Rome");
   const form = el("form", { class: "controls" },
@@ -18,10 +18,10 @@ function choiceForm(state, choose) {
 }
 
 /** The words come first, and the heads when they are found. It promises the end of both. */
-function showTrace(box, state, question, openStep) {
+function showTrace(box, question) {
   const choose = (values) => {
-    state.set(values);
-    showTrace(box, state, question, openStep);
+    advance(values);
+    showTrace(box, question);
   };
   const draw = (trace, problem) => {
     const { start, end } = trace.summary;
@@ -29,27 +29,22 @@ function showTrace(box, state, question, openStep) {
       const [from, to] = extend && start !== null ? [start, end] : [word.start, word.end];
       choose({ ...NO_CHOICE, word: `@${Math.min(from, word.start)}:${Math.max(to, word.end)}` });
     };
-    const stepPlace = (step) => state.placeWith(stepValues(step));
-    const form = choiceForm(state, choose);
-    redraw(box, traceBlocks(trace, { chooseWord, openStep, stepPlace, form }));
+    redraw(box, traceBlocks(trace, { chooseWord, form: choiceForm(choose) }));
     if (problem) box.querySelector("#searching").replaceWith(el("div", { role: "alert" }, warning(problem)));
     box.classList.remove("outdated");
   };
   return box.load(async (ask) => {
     box.classList.add("outdated");
-    const contrast = state.get("contrast").split(",").map((text) => unmarked(text.trim())).filter(Boolean);
+    const contrast = inAddress("contrast").split(",").map((text) => unmarked(text.trim())).filter(Boolean);
     const words = await ask("words", question);
-    const [, start, end] = /^@(\d+):(\d+)$/.exec(state.get("word")) ?? [];
+    const [, start, end] = /^@(\d+):(\d+)$/.exec(inAddress("word")) ?? [];
     if (start) Object.assign(words.summary, { start: Number(start), end: Number(end) });
     draw(words);
     try {
-      draw(await ask("trace", { ...question, word: state.get("word"), contrast }));
+      draw(await ask("trace", { ...question, word: inAddress("word"), contrast }));
     } catch (error) {
       if (error.name === "AbortError") throw error;
       draw(words, error.message); // so that the choice can be mended
     }
   });
 }
-
-const stepValues = ({ component, position, source }) =>
-  ({ head: component, dest: position, source, against: "" });
