@@ -23,7 +23,7 @@ def chromium(*downloaded):
     return find_chromium(*downloaded) or pytest.fail(NO_CHROMIUM, pytrace=False)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     with sync_playwright() as playwright:
         path = chromium(playwright.chromium.executable_path)

@@ -1,5 +1,6 @@
 """Descriptions, on heads that were built by hand, on tiny-2l, and against the running model."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,7 @@ from qkov.measures.resting import is_text
 from qkov.measures.terms import Key
 from qkov.models.run.hooks import HOOK_SITES
 from qkov.models.run.model import Model
+from qkov.store.parquet import read_origin
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
 from tests.projects import (
     SMALL,
@@ -111,6 +113,7 @@ def test_no_part_of_a_held_out_window_is_fitted_or_counted(small, n_windows):
         Corpus.load(small / "data/corpus_stats"),
         windows=np.pad(text, ((0, 0), (1, 0))),
         counts=np.bincount(text.ravel(), minlength=VOCAB),
+        held_out=text[:0],
     )
     split = split_corpus(model, corpus, params_of("describe", window=16))
     held_out = split.held_out[:, 1:]
@@ -121,12 +124,37 @@ def test_no_part_of_a_held_out_window_is_fitted_or_counted(small, n_windows):
         assert held_out.ravel().tolist() == text[[1, 7]].ravel().tolist()
 
 
+def test_held_out_documents_score_the_descriptions_and_change_no_fit(small, scratch):
+    vocabulary = Model.load(small / "data/factor").vocabulary
+    documents = scratch / "data/corpus/held-out"
+    shutil.rmtree(documents)
+    documents.mkdir()
+    text = "A wholly other document, which only scores. " * 40
+    (documents / "other.txt").write_text(text)
+    run_stages(scratch, ["corpus", "describe"])
+    windows = table(scratch, "describe/windows").query("part == 'held out'")
+    for ids in windows.groupby("window")["token_id"].agg(list):
+        assert vocabulary.text_of(ids) in text
+    for name in ("corpus_stats/frequencies.parquet", "describe/description.safetensors"):
+        assert (scratch / "data" / name).read_bytes() == (small / "data" / name).read_bytes()
+    assert not table(scratch, "describe/heads").equals(table(small, "describe/heads"))
+
+    (documents / "other.txt").write_text("Too short.")
+    with pytest.raises(SystemExit, match="held-out/ has fewer than"):
+        run_stages(scratch, ["corpus"])
+    shutil.rmtree(documents)
+    run_stages(scratch, ["corpus", "describe"])
+    assert read_origin(scratch / "data/describe/heads.parquet")["held_out_documents"] is False
+
+
 def test_held_out_text_that_only_repeats_the_rest_is_named_as_the_cause(small):
     factors = Factors.load(small / "data/factor")
     text = np.random.default_rng(0).integers(1, VOCAB, (6, 255))
     text[1] = text[0]
     corpus = replace(
-        Corpus.load(small / "data/corpus_stats"), windows=np.pad(text, ((0, 0), (1, 0)))
+        Corpus.load(small / "data/corpus_stats"),
+        windows=np.pad(text, ((0, 0), (1, 0))),
+        held_out=text[:0],
     )
     model = Model.load(small / "data/factor")
     params = params_of("describe", window=16)

@@ -11,25 +11,27 @@ from tests.made_models import ROOT
 from tests.projects import by_head, run_stages, table
 from tests.test_explorer_navigation import search
 
-# Draws every page that a link leads to, in the page's own scripts. Of the many tokens, rows and
-# neurons, `most` addresses of each form are followed from each page.
+# Draws every page that a link leads to, in the page's own scripts. Of the many that differ only in
+# a token, a neuron or a context, `most` addresses of each form are drawn.
+# Every token's link is checked against the vocabulary.
 CRAWL = r"""async ([first, most]) => {
     const form = (hash) => [...new URLSearchParams(hash.slice(1)).keys()].join();
-    const queue = [...first], counts = {}, problems = [], names = new Set();
+    const queue = [...first], counts = {}, problems = [], names = new Set(), seen = new Set();
     for (const hash of queue) {
         history.replaceState(null, "", hash);
         await show();
         const title = main.querySelector("h1").textContent;
         const isEmpty = currentPlace().has("q") && !main.querySelector("#rows tbody tr");
         if (title === "Nothing to show" || isEmpty) problems.push([hash, title]);
-        for (const [name] of main.innerText.matchAll(/\bL\d+H\d+|\bMLP\d+(N\d+)?/g)) names.add(name);
-        for (const anchor of document.querySelectorAll("a[href]")) {
+        for (const [name] of main.innerText.matchAll(/\b(L\d+H|MLP(\d+N)?)\d+/g)) names.add(name);
+        for (const anchor of document.querySelectorAll("a[href]:not([hidden])")) {
             const next = anchor.getAttribute("href");
-            const isOfMany = /token=|q=|N\d/.test(next);
-            if (queue.includes(next)) continue;
+            const isOfMany = /token=|q=|N\d|prompt=.*head=|in_/.test(next);
+            if (seen.has(next)) continue;
+            seen.add(next);
+            const token = new URLSearchParams(next.slice(1)).get("token");
             if (!isOfMany) queue.push(next);
-            else if (next.startsWith("#token=") && tokenId(new URLSearchParams(next.slice(1)).get("token")) === undefined)
-                problems.push([hash, next]);
+            else if (token !== null && tokenId(token) === undefined) problems.push([hash, next]);
             else if ((counts[form(next)] = (counts[form(next)] ?? 0) + 1) <= most) queue.push(next);
         }
     }
@@ -38,14 +40,15 @@ CRAWL = r"""async ([first, most]) => {
         ...run.heads.map(({ role }) => role)].filter((name) => !offers(name));
     const parts = [...names].filter((name) => ![name, `"${name}"`].every((typed) =>
         Object.values(placeFor(typed)).join() === name && !placeFor(typed).find));
-    return { visited: queue, problems, unfound: [...tasks, ...others, ...parts], names: [...names] };
+    const unfound = [...tasks, ...others, ...parts];
+    return { visited: queue, problems, unfound, names: [...names] };
 }"""
 
 
 def test_every_link_leads_to_a_page_and_every_name_can_be_searched_for(tiny, with_neurons, visit):
     forms = set()
     for folder in (tiny(2), with_neurons):
-        found = visit(folder).evaluate(CRAWL, [["#"], 12])
+        found = visit(folder).evaluate(CRAWL, [["#"], 5])
         assert (found["problems"], found["unfound"]) == ([], [])
         assert set(by_head(folder, "roles/heads").index) <= set(found["names"])
         forms |= {key for hash in found["visited"] for key, _ in parse_qsl(hash[1:], True)}

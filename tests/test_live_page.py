@@ -80,7 +80,6 @@ def test_a_lesson_from_typing_to_generating_and_its_address(page, server, circui
     expect(page.locator("#needed table")).to_be_visible()
     press(page, "#write")
     written = [circuits.generate(TEXT, 20, one) for one in (change, None)]
-    assert written[0] != written[1]
     expect(page.locator("#written strong")).to_have_text(written)
 
     open_live(page, server, **place_of(page))  # as a pupil would

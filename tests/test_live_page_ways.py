@@ -73,6 +73,11 @@ def test_a_switch_off_keeps_its_row_and_the_focus_and_shows_before_and_after(
     expect(page.locator("#needed-L1H2")).to_have_text("Restore")
     expect(page.locator("#needed-L1H2")).to_be_in_viewport()
 
+    press(page, "#write")
+    written = [circuits.generate(TEXT, change=one) for one in ({"L1H2": 0}, None)]
+    assert written[0] != written[1]
+    expect(page.locator("#written strong")).to_have_text(written)
+
     page.locator("#typed").fill(OTHER)  # whose own answer is then explained
     expect_probability(page, circuits, None, {"L1H2": 0}, OTHER)
     assert circuits.predict(OTHER, change={"L1H2": 0})["token"][0] != " stone"

@@ -174,7 +174,7 @@ def test_first_uses_at_once_build_each_entry_once(tmp_path, cached, monkeypatch)
 
 def test_the_package_s_sample_corpus_is_a_new_project_s():
     def texts(folder):
-        return {file.name: file.read_bytes() for file in folder.iterdir()}
+        return {file.name: file.read_bytes() for file in folder.glob("*.txt")}
 
     assert cache.SAMPLE_CORPUS.is_relative_to(ROOT / "qkov")
     assert texts(cache.SAMPLE_CORPUS) == texts(ROOT / "data/corpus")

@@ -129,7 +129,7 @@ def test_a_corpus_in_a_table_is_its_text(tmp_path_factory, texts, separator, end
 
 def test_a_corpus_gives_the_same_counts_from_any_kind_of_file(scratch):
     before = table(scratch, "corpus_stats/frequencies")["count"]
-    for n, file in enumerate(sorted((scratch / "data/corpus").iterdir())):
+    for n, file in enumerate(sorted((scratch / "data/corpus").rglob("*.txt"))):
         rows = pd.DataFrame({"story": [file.read_text("utf-8")]})
         file.unlink()
         [rows.to_csv, rows.to_parquet][n % 2](file.with_suffix([".csv.gz", ".parquet"][n % 2]))

@@ -13,6 +13,7 @@ from qkov.analyses.describe.schema import HEADS, SUBSTITUTION
 from qkov.report.markdown import templates, tidy, with_tokens
 from qkov.report.report import TEMPLATES
 from qkov.store.parquet import read_origin, write_tables
+from tests.browsing import rewrite
 from tests.projects import figures_unpainted, run_stages, table
 
 
@@ -63,7 +64,9 @@ def test_the_sum_says_how_many_heads_it_has(scratch):
     schema = pq.read_schema(path)
     rows = pd.DataFrame(dict.fromkeys(schema.names, 0.5) | {"heads": [*heads, "+".join(heads)]})
     pq.write_table(pa.Table.from_pandas(rows, schema, preserve_index=False), path)
-    run_stages(scratch, ["report"])
+    rewrite(scratch, "induction/heads", "is_induction", lambda old: [True] * len(old))
+    with figures_unpainted():
+        run_stages(scratch, ["report"])
     assert "In the sum of all 9 heads' OV circuits, 50%" in report(scratch)
 
 
