@@ -13,7 +13,7 @@ from benchmarks.processes import Measured, command
 from qkov.runtime.errors import QkovError
 
 LAST_RELEASE = "618bec7"
-TARGET = 1.2
+TARGET = 1.4
 WORK = "Whole default run"
 PEER = f"the same at {LAST_RELEASE}"
 

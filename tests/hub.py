@@ -63,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(403, X_Error_Code="GatedRepo")
         if name in self.server.lost:
             return self.send(507)
+        if not (folder / name).exists():
+            return self.send(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
         body = (folder / name).read_bytes()
         headers = {"X_Repo_Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}
         if self.command == "GET":

@@ -1,6 +1,7 @@
 """Sets of answers, and the share that needs no head, against transformers with plain hooks."""
 
 import json
+import re
 import shutil
 from contextlib import ExitStack
 from functools import partial
@@ -168,7 +169,9 @@ def shown(small, once):
 def test_the_report_gives_sets_the_graphs_and_the_notes_that_explain_a_failure(shown):
     summary = table(shown, "graph/summary").set_index("task")
     report = (shown / "reports/report.md").read_text("utf-8")
-    fails, last, works = (part.split("\n## ")[0] for part in report.split("### Task ")[1:])
+    parts = re.split(r"\n(?:### |\*\*)Task `", report)[1:]
+    by_task = {part.partition("`")[0]: part.split("\n## ")[0] for part in parts}
+    fails, last, works = (by_task[name] for name in ("fails", "last", "works"))
     assert "cannot do this task" in fails
     assert 'Did you mean " the"?' in fails
     assert table(shown, "patching/problems")["task"].tolist() == ["fails"]

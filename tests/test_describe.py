@@ -135,8 +135,11 @@ def test_held_out_documents_score_the_descriptions_and_change_no_fit(small, scra
     windows = table(scratch, "describe/windows").query("part == 'held out'")
     for ids in windows.groupby("window")["token_id"].agg(list):
         assert vocabulary.text_of(ids) in text
-    for name in ("corpus_stats/frequencies.parquet", "describe/description.safetensors"):
-        assert (scratch / "data" / name).read_bytes() == (small / "data" / name).read_bytes()
+    assert table(scratch, "corpus_stats/frequencies").equals(
+        table(small, "corpus_stats/frequencies")
+    )
+    fit = "data/describe/description.safetensors"
+    assert (scratch / fit).read_bytes() == (small / fit).read_bytes()
     assert not table(scratch, "describe/heads").equals(table(small, "describe/heads"))
 
     (documents / "other.txt").write_text("Too short.")
@@ -269,7 +272,8 @@ def test_tiny_2l_s_induction_circuit_shows_in_links_tables_and_sentences(tiny):
     assert "L0H1" not in tops.index
     assert (tops.loc["L1H2", "source"] == tops.loc["L1H2", "token"]).mean() > 0.9
     sentences = by_head(tiny(2), "roles/heads")["sentence"]
-    assert sentences["L0H1"].startswith("Gives the previous token 99% of its attention.")
+    assert sentences["L0H1"].startswith("Of its attention on the text, it gives the previous")
+    assert "previous token 99%." in sentences["L0H1"]
     assert "reads what followed an earlier copy of the current token" in sentences["L1H2"]
     assert "among their own most raised" in sentences["L1H2"]
 

@@ -79,7 +79,7 @@ def test_params_choose_the_model_until_its_factors_are_there(explain, unfactored
 def test_another_tool_s_params_choose_no_model(explain, tmp_path, opened):
     (tmp_path / "params.yaml").write_text("model: {name: resnet}")
     explain("a", folder=tmp_path)
-    assert opened == [("gpt2", "main")]
+    assert opened == [("gpt2", "main", "auto")]
 
 
 def test_printed_tokens_are_never_markup_and_line_up_whatever_their_width(small, monkeypatch):

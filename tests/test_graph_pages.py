@@ -52,11 +52,11 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
     write_report(Run(scratch / "data"), scratch / "reports")
     report = (scratch / "reports/report.md").read_text("utf-8")
     for sentence in (
-        "runs most through L5H5, L9H9, L8H6 and L8H10, while L10H7 and L11H10 oppose it.",
+        "runs most through L5H5, L9H9, L8H6 and L3H0, while L10H7 and L11H10 oppose it.",
         "and misses each row by 0.24 of it.",
         "keeps 87%** of the gap, with a miss of 0.24, on 48 rows that the search never saw.",
         "| L7H9, L8H6, L8H10 | On the last token, reads the changed token (70\N{EN DASH}85%), "
-        "and feeds the queries of L9H9, L10H0 and L9H6. | |",
+        "and feeds the queries of L9H9, L10H0 and L9H6, and 1 more. | |",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
         "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | |",

@@ -61,26 +61,26 @@ def test_a_switch_off_keeps_its_row_and_the_focus_and_shows_before_and_after(
 ):
     page.set_viewport_size({"width": 1280, "height": 500})
     open_live(page, server)
-    press(page, "#needed-L1H2")
+    press(page, "#needed-L0H1")
     before, after = (
         circuits.explain(TEXT, " stone", change=one, effects=False).probability
-        for one in (None, {"L1H2": 0})
+        for one in (None, {"L0H1": 0})
     )
     expect(page.locator("#before-and-after")).to_have_text(f"␣stone {before:.4f} → {after:.4f}")
     expect(page.locator("#before-and-after")).to_be_in_viewport(ratio=1)
     expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
-    expect(page.locator("#needed-L1H2")).to_be_focused()
-    expect(page.locator("#needed-L1H2")).to_have_text("Restore")
-    expect(page.locator("#needed-L1H2")).to_be_in_viewport()
+    expect(page.locator("#needed-L0H1")).to_be_focused()
+    expect(page.locator("#needed-L0H1")).to_have_text("Restore")
+    expect(page.locator("#needed-L0H1")).to_be_in_viewport()
 
     press(page, "#write")
-    written = [circuits.generate(TEXT, change=one) for one in ({"L1H2": 0}, None)]
+    written = [circuits.generate(TEXT, change=one) for one in ({"L0H1": 0}, None)]
     assert written[0] != written[1]
     expect(page.locator("#written strong")).to_have_text(written)
 
     page.locator("#typed").fill(OTHER)  # whose own answer is then explained
-    expect_probability(page, circuits, None, {"L1H2": 0}, OTHER)
-    assert circuits.predict(OTHER, change={"L1H2": 0})["token"][0] != " stone"
+    expect_probability(page, circuits, None, {"L0H1": 0}, OTHER)
+    assert circuits.predict(OTHER, change={"L0H1": 0})["token"][0] != " stone"
 
 
 @either_way

@@ -82,9 +82,10 @@ def test_with_no_project_a_neuron_is_seen_tested_traced_and_clamped(with_neurons
             [f"{one:z.2f}" for one in neuron.on(text)]
         )
         page.reload()
-        page.locator("#activations button").last.click()
+        page.locator("#activations .strip button").last.click()
         drops = circuits.trace(text, target=name).words["drop"]
-        expect(page.locator("#searching")).to_have_count(0)
+        expect(page.locator("#trace")).to_have_attribute("aria-busy", "false")
+        expect(page.locator("#trace [role=alert]")).to_have_text([])
         expect(page.locator("#words small")).to_have_text([f"{one:z.1f}" for one in drops])
         page.locator("#amount").fill("30")
         page.locator("#write").click()

@@ -161,8 +161,8 @@ def test_bad_rows_are_named_and_good_ones_run(scratch, capsys):
     summary = table(scratch, "patching/summary").set_index("task")
     assert summary["prompts"]["mine"] == 1
     assert "flat" not in set(table(scratch, "patching/heads")["task"])
-    flat = (scratch / "reports/report.md").read_text("utf-8").split("### Task `flat`")[1]
-    assert "cannot do this task" in flat.split("###")[0]
+    flat = (scratch / "reports/report.md").read_text("utf-8").split("**Task `flat`**")[1]
+    assert "cannot do this task" in flat.partition("\n")[0]
 
 
 @pytest.mark.parametrize(

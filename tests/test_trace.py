@@ -15,6 +15,7 @@ from qkov.analyses.prompts.trace.steps import Step, StepRuns
 from qkov.analyses.prompts.trace.text import TracedText
 from qkov.analyses.prompts.trace.words import Word
 from qkov.api import Circuits, QkovError, Set
+from qkov.circuits.vocabulary import TextIds
 from tests.made_models import FAMILIES, VOCAB
 from tests.plain_hooks import all_hooked, seen_at
 from tests.projects import run_stages, table
@@ -56,7 +57,7 @@ def test_a_set_of_steps_is_plain_hooks_none_give_the_replacement_and_all_the_tex
     random = np.random.default_rng(0)
     ids = random.integers(1, VOCAB, 13).tolist()
     word, replacements = Word(2, 4, ""), [[17, 300], [41, 5]]
-    text = TracedText(model, ids, [7])
+    text = TracedText(model, TextIds(ids), [7])
     runs = StepRuns.of(text, word, replacements)
     heads = model.arch.heads()
     every = [Step(head, position) for head in heads for position in range(word.end, len(ids))]

@@ -114,6 +114,10 @@ class Gallery:
         folder_link = self.folder.name.replace(" ", "%20")
         return f"{folder_link}/{path.name}"
 
+    def keep_those_in(self, document: str) -> None:
+        """A section that has no finding shows none of its figures."""
+        self.drawn = {name: png for name, png in self.drawn.items() if f"/{name})" in document}
+
     def write(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, png in self.drawn.items():

@@ -101,6 +101,7 @@ def write_report(run: Run, folder: Path, n_withheld: int = 0) -> None:
     """
     gallery = Gallery(folder / "figures")
     text, metrics = _compose(run, gallery, n_withheld)
+    gallery.keep_those_in(text)
     gallery.write()
     write_json(folder / "metrics/summary.json", metrics)
     write_text(folder / "report.md", text)
