@@ -97,7 +97,7 @@ def test_a_shape_counts_the_model_s_weights():
 
 
 @pytest.mark.parametrize(
-    ("weights", "memory", "disk"), [(124.4e6, 2.9e9, 3.2e9), (1.711e9, 9.2e9, 15e9)]
+    ("weights", "memory", "disk"), [(124.4e6, 3.3e9, 3.5e9), (1.711e9, 9.2e9, 15e9)]
 )
 def test_the_rough_size_fits_the_measured_runs(weights, memory, disk):
     size = estimate.rough_size(weights, rows=16_000_000)

@@ -19,8 +19,9 @@ def write_ioi(folder):
     """The graph by hand, for a task of the project, with neurons and a quoted row."""
     tokens, nodes, edges, summary = ioi_graph()
     quoted = ["table_source", "table_output", "table_rank"]
+    nodes.loc[nodes["node"] == "L8H6", quoted] = [" John", " John", -2]
     nodes.loc[nodes["node"] == "L10H7", quoted] = [" Mary", " Mary", -1]
-    nodes.loc[nodes["node"] == "MLP0", "position_name"] = "the slot a|*b*"
+    nodes.loc[nodes["node"] == "L5H5", "position_name"] = "the slot a|*b*"
     neurons = pd.DataFrame(
         {"layer": 0, "neuron": [7, 8, 9], "total": [0.1, 0.3, 0.001], "exact": [True, False, True]}
         | {
@@ -56,13 +57,14 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
         "and misses each row by 0.24 of it.",
         "keeps 87%** of the gap, with a miss of 0.24, on 48 rows that the search never saw.",
         "| L7H9, L8H6, L8H10 | On the last token, reads the changed token (70\N{EN DASH}85%), "
-        "and feeds the queries of L9H9, L10H0 and L9H6, and 1 more. | |",
+        "and feeds the queries of L9H9, L10H0 and L9H6 (and 1 more). | L8H6 reads `␣John` and",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
         "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | |",
         "It leaves out L11H2 (-0.25),",
     ):
         assert sentence in report
+    assert "| MLP0 |" not in report
     assert not any(noise in report for noise in ("MLP0N8", "MLP0N9", "L4H4"))
     metrics = json.loads((scratch / "reports/metrics/summary.json").read_text())
     assert metrics["graph"] == {task: {"edges": 32, "kept": 0.87, "miss": 0.24}}

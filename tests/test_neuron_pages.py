@@ -7,10 +7,14 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+from qkov.analyses.neurons.schema import EXAMPLES
 from qkov.api import Circuits, Set
 from qkov.commands.sweeping.experiments import Outcome
 from qkov.commands.sweeping.results import write_results
+from qkov.report.report import write_report
 from qkov.report.tokens import visible
+from qkov.store.parquet import read_origin, write_tables
+from qkov.store.run import Run
 from tests.projects import figures_unpainted, run_stages, table
 from tests.serving import served
 from tests.test_compare import shown  # noqa: F401
@@ -111,3 +115,16 @@ def test_a_comparison_and_a_sweep_show_the_trust_by_layer(with_neurons, tmp_path
     with figures_unpainted():
         write_results(tmp_path / "out", "a.key", ["0.25", "0.5"], outcomes)
     assert "| `0.25` | 25% |\n| `0.5` | 50% |" in (tmp_path / "out/report.md").read_text("utf-8")
+
+
+def test_the_report_s_finding_is_its_best_tested_neuron(with_neurons, tmp_path):
+    folder = shutil.copytree(with_neurons, tmp_path / "copy")
+    row = {"layer": 1, "neuron": 7, "fires_on": [" a", " b", " c"], "raises": " d", "factor": 4.0}
+    origin = read_origin(folder / "data/neurons/examples.parquet")
+    write_tables([EXAMPLES.rows([row])], origin, folder / "data")
+    with figures_unpainted():
+        write_report(Run(folder / "data"), folder / "reports")
+    assert (
+        "- The neuron MLP1N7 fires on `␣a`, `␣b` and `␣c`, and raises `␣d`. With it at 0, that "
+        "token is 4.0 times less likely there."
+    ) in (folder / "reports/report.md").read_text("utf-8")

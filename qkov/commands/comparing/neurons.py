@@ -15,5 +15,5 @@ def trust_by_layer(a: Snapshot, b: Snapshot) -> pd.DataFrame:
         return pd.DataFrame()
     in_a, in_b = (run.table(LAYERS).set_index("layer")[COLUMNS] for run in (a, b))
     is_same = ((in_a - in_b).abs() < LEAST_MOVE).all(axis=None)
-    both = in_a.join(in_b, how="outer", lsuffix="_a", rsuffix="_b").reset_index()
+    both = in_a.add_suffix("_a").join(in_b.add_suffix("_b"), how="outer").reset_index()
     return both[:0] if is_same else both

@@ -25,12 +25,12 @@ from qkov.store.stored import read_json
 Config = Mapping[str, object]
 GATED = ("silu", "gelu_pytorch_tanh")  # the activations that come with a third matrix
 
-# Straight lines through two measured runs, in bytes. GPT-2 took 2.9 GB of memory and 3.2 GB of
+# Straight lines through two measured runs, in bytes. GPT-2 took 3.3 GB of memory and 3.5 GB of
 # disk, and SmolLM2-1.7B took 9.2 GB and 15 GB. A result is on disk twice: in data/ and DVC's cache.
-BASE_MEMORY = 2.4e9
-MEMORY_PER_WEIGHT = 4.0
-BASE_DISK = 2.0e9
-DISK_PER_WEIGHT = 7.4
+BASE_MEMORY = 2.85e9
+MEMORY_PER_WEIGHT = 3.7
+BASE_DISK = 2.3e9
+DISK_PER_WEIGHT = 7.3
 DISK_PER_ROW = 16
 # The same for the first `qkov explain`. gpt2-medium took 5.7 GB of memory, and SmolLM2-1.7B 9.9.
 # On disk the download is there twice, in the hub's cache and in qkov's, with 1.7 and 3.5 GB more.

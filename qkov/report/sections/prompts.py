@@ -14,7 +14,7 @@ from qkov.report.trace.tables import TraceTables, stored_traces
 from qkov.store.run import Run, records
 
 HEADS_SHOWN = 8
-WORDS_SHOWN = 4
+WORDS_SHOWN = 3
 OTHER_COMPONENTS = {"direct": "direct path", "mlp": "all MLPs", "bias": "biases"}
 
 HELPERS = 3  # components named as being in favour of the right answer

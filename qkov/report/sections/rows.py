@@ -16,7 +16,7 @@ from qkov.store.run import Run, records
 
 # The skip-trigrams that help most in the model's own text, and the most notable in the tables
 
-AT_WORK_SHOWN = {"other": 3, "finishes a word": 1, "copies": 1}  # rows of each kind
+AT_WORK_SHOWN = {"other": 2, "finishes a word": 1, "copies": 1}  # rows of each kind
 NOTABLE_SHOWN = 4
 TOKENS_SHOWN = 3  # destinations, and outputs, in each row
 LEAST_ATTENTION = 0.3

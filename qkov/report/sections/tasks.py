@@ -1,6 +1,6 @@
 """Each task: what is said of its graph beside the figure, and the effects that patching gives."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
@@ -18,11 +18,12 @@ from qkov.store.run import Run, records
 CARRIERS_NAMED = 4
 OPPONENTS_NAMED = 2
 RECEIVERS_NAMED = 3
+PARTS_SHOWN = 3
 CLEAR_EFFECT = 0.05  # of a node that is named in a finding, or whose neurons are shown
 CLEAR_OPPONENT = 0.1  # in the whole model
 CLEAR_NEURON = 0.02
 LEAST_SHOWN = 0.05  # of a neuron's total, in the report
-DIRECT_NEURONS = 4  # that are shown for their direct part, beside the strongest with tokens
+DIRECT_NEURONS = 2  # that are shown for their direct part, beside the strongest with tokens
 
 PROBLEMS_SHOWN = 2
 
@@ -111,6 +112,17 @@ def _part(box: Box, graph: TaskGraph) -> Values:
     }
 
 
+def _main_parts(parts: list[Values]) -> list[Values]:
+    """In the figure's order. Those with a quoted row say most beyond it, and then the strongest."""
+
+    def merit(part: Any) -> tuple[bool, bool, float]:
+        node = part["strongest"]
+        return bool(part["quoted"]), node.node != EMBEDDING_MLP, abs(node.effect)
+
+    main = sorted(parts, key=merit, reverse=True)[:PARTS_SHOWN]
+    return [part for part in parts if any(part is one for one in main)]
+
+
 def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Values:
     summary = records(graph.summary)[0]
     if has_failed(graph):
@@ -121,7 +133,7 @@ def graph_values(run: Run, gallery: Gallery, task: str, graph: TaskGraph) -> Val
         "figure": gallery.add(f"graph_{slug(task)}", task_graph, *graph),
         "has_nodes": not graph.nodes.empty,
         "left_out": records(task_rows(run, "graph/left_out", task)),
-        "parts": [_part(box, graph) for box in boxes],
+        "parts": _main_parts([_part(box, graph) for box in boxes]),
         "neurons": records(_main_neurons(task_rows(run, "graph/neurons", task), graph.nodes)),
         **leading_nodes(graph.nodes),
     }

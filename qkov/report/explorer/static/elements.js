@@ -101,7 +101,8 @@ const headLink = (name) => partLink(name);
 /** A token as a sentence quotes it. One that has a page is a link. */
 function quotedToken(quoted) {
   const text = quoted.slice(1, -1).replace(/\\(["\\nt])/g, (_, escaped) => JSON.parse(`"\\${escaped}"`));
-  return run.pages && tokenId(text) !== undefined ? link({ token: text }, quoted) : el("span", {}, quoted);
+  const hasPage = run.pages && tokenId(text) !== undefined;
+  return el("span", { class: "quoted" }, hasPage ? link({ token: text }, quoted) : quoted);
 }
 
 /** Text in which each part's name and each quoted token is a link. */

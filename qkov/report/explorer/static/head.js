@@ -77,7 +77,7 @@ function passages(page) {
 function headRules({ rules }) {
   if (!rules.length) return null;
   const cells = (rule) => [
-    rule.text,
+    linked(rule.text),
     percent(rule.attention),
     percent(rule.baseline),
     `${rule.queries}`,

@@ -211,7 +211,7 @@ async function livePage() {
     return Promise.all([reply.refresh(), showExplanation(live), written.refresh()]);
   }
   const page = el("div", { id: "live" },
-    el("p", {}, "Type a text, to see what the model predicts next, and which words and heads that rests on."),
+    el("p", {}, "Type a text, to see what the model predicts next, and why."),
     form, reply, live.results, live.traced,
     disclosure("answer", "Explain another answer", options),
     run.layers && disclosure("change", "Change the model", changeForm(live)),

@@ -29,7 +29,7 @@ const TERMS = {
 };
 const ANY_TERM = new RegExp(Object.values(TERMS).map(([forms]) => `\\b(${forms})\\b`).join("|"), "i");
 const PROSE = "p, th, h2";
-const NOT_PROSE = "a, button, code, q, .token, [role=alert], #notes"; // controls, and users' own words
+const NOT_PROSE = "a, button, code, q, .token, .quoted, [role=alert], #notes"; // controls, and users' own words
 
 const termIn = (match) => Object.keys(TERMS)[match.slice(1).findIndex(Boolean)];
 
