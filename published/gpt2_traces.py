@@ -55,6 +55,10 @@ def _reaches(run: Run, steps: int) -> bool:
     return _kept(run, steps) >= LEAST_KEPT[steps]
 
 
+def _keeps_most(run: Run, name: str) -> bool:
+    return _kept(run, 8, prompt=name) >= 0.75
+
+
 def _among_steps(run: Run, name: str) -> list[str]:
     found = select(run, "prompts/steps", prompt=name).query("rank <= 12")["component"]
     return [head for head in SENTENCES[name].heads if head in set(found)]
@@ -67,6 +71,7 @@ def _figures() -> Iterator[Figure]:
         if sentence.heads:
             heads = list(sentence.heads)
             yield Figure(f"{name}: among the first 12", heads, partial(_among_steps, name=name))
+            yield Figure(f"{name}: 8 steps keep 0.75", True, partial(_keeps_most, name=name))
     for steps, least in LEAST_KEPT.items():
         yield Figure(f"mean kept by {steps} steps", 1.0, partial(_kept, steps=steps), judged=False)
         yield Figure(f"which is {least} or more", True, partial(_reaches, steps=steps))

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from qkov.report.tokens import visible
 from tests.projects import by_head, run_stages
-from tools.browser import FLAGS, NO_CHROMIUM, find_chromium
+from tools.browser import NO_CHROMIUM, launch
 
 expect.set_options(timeout=15_000)
 READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
@@ -19,15 +19,22 @@ READ_ROWS = """rows => rows.map(row => [...row.cells].map(cell => [
     [...cell.querySelectorAll('.entry small')].map(small => +small.textContent)]))"""
 
 
-def chromium(*downloaded):
-    return find_chromium(*downloaded) or pytest.fail(NO_CHROMIUM, pytrace=False)
+def chromium(playwright):
+    try:
+        return launch(playwright)
+    except Error as error:
+        pytest.fail(f"{NO_CHROMIUM}\n{error.message}", pytrace=False)
 
 
 @pytest.fixture(scope="session")
-def browser():
-    with sync_playwright() as playwright:
-        path = chromium(playwright.chromium.executable_path)
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS.split())
+def playwright():
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    return chromium(playwright)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from qkov.measures.neurons import SURVEY
 from qkov.models.run.model import Model
 from qkov.params import reading
 from tests import projects
-from tests.browsing import browser, page, site, visit  # noqa: F401
+from tests.browsing import browser, page, playwright, site, visit  # noqa: F401
 from tests.made_models import CHAT_TEMPLATE, FAMILIES, ROOT, write_huggingface, write_legacy
 from tests.projects import (
     BRIEF,

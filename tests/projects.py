@@ -30,6 +30,7 @@ SMALL |= {"patching.rows": 6, "graph.rows": 18, "graph.steps": 4, "graph.edges":
 BRIEF = {"patching.rows": 4, "patching.budget": 8, "patching.edges": 4, "graph.steps": 2}
 BRIEF |= {"bugs.found": 2, "bugs.words": 100, "paths.windows": 4, "describe.ablations": 2}
 BRIEF |= {"induction.sequences": 2, "induction.ablations": 2}
+UNTRACED = ("visit", "perfect", "keep_in_mind", "keep_at_bay", "fact")  # two traces are enough
 
 
 def set_params(folder, changes):
@@ -63,7 +64,8 @@ def run_stages(folder, stages=STAGES, changes=None):
     if not (folder / "params.yaml").exists():
         copy_samples(folder)
         shutil.copy(ROOT / "params.yaml", folder)
-        changes = {"model.name": "gpt2"} | (changes or {})
+        untraced = {f"prompts.{name}.trace": False for name in UNTRACED}
+        changes = {"model.name": "gpt2"} | untraced | (changes or {})
     if changes:
         set_params(folder, changes)
     with chdir(folder):

@@ -90,7 +90,8 @@ def test_the_model_stays_loaded_between_calls(scratch):
 def test_figures_can_be_saved_as_vectors(circuits, small, tmp_path):
     figures = circuits.figures()
     in_report = {name for name in figures if not name.startswith("task_")}
-    assert in_report == {file.stem for file in small.glob("reports/figures/*")}
+    without_finding = {"positions", "induction"}  # for which the report has one line
+    assert in_report - without_finding == {file.stem for file in small.glob("reports/figures/*")}
     for kind, start in (("pdf", b"%PDF"), ("svg", b"<?xml")):
         figures["roles"].savefig(tmp_path / f"roles.{kind}")
         assert (tmp_path / f"roles.{kind}").read_bytes().startswith(start)

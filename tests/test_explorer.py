@@ -18,11 +18,10 @@ from tests.made_models import legacy_state, write_legacy
 from tests.projects import SMALL, STAGES, by_head, outputs, run_stages, table
 
 
-def test_missing_chromium_is_a_failure_that_says_how_to_get_it(monkeypatch):
-    monkeypatch.delenv("QKOV_CHROMIUM", raising=False)
-    monkeypatch.setenv("PATH", "")
+def test_missing_chromium_is_a_failure_that_says_how_to_get_it(playwright, monkeypatch):
+    monkeypatch.setenv("QKOV_CHROMIUM", "nope")
     with pytest.raises(pytest.fail.Exception, match=r"apt-get install chromium.*QKOV_CHROMIUM"):
-        chromium()
+        chromium(playwright)
 
 
 def test_the_map_shows_each_role_and_loads_no_rows(scratch, visit):

@@ -57,10 +57,10 @@ def test_the_report_gives_each_group_s_part_and_only_clear_neurons(scratch):
         "and misses each row by 0.24 of it.",
         "keeps 87%** of the gap, with a miss of 0.24, on 48 rows that the search never saw.",
         "| L7H9, L8H6, L8H10 | On the last token, reads the changed token (70\N{EN DASH}85%), "
-        "and feeds the queries of L9H9, L10H0 and L9H6 (and 1 more). | L8H6 reads `␣John` and",
+        "and feeds the queries of L9H9, L10H0 and L9H6 (and 2 more). | L8H6 reads `␣John` and",
         "the logits. **Opposes the answer.** | L10H7 reads `␣Mary` and lowers `␣Mary` (rank 1) |",
         "On the slot a&#124;&#42;b&#42;,",
-        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  | |",
+        "| MLP0N7 | +0.10 | +0.05 | the last token | 2.00 | 0.50 |  |  |",
         "It leaves out L11H2 (-0.25),",
     ):
         assert sentence in report

@@ -78,8 +78,7 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("QKOV_CHROMIUM", raising=False)
-    monkeypatch.setattr(browser, "find_download", lambda: None)
-    monkeypatch.setattr(browser, "chromium_starts", browser.find_chromium)
+    monkeypatch.setattr(browser, "chromium_starts", (tmp_path / "chromium").exists)
     return tmp_path
 
 
@@ -87,6 +86,7 @@ def test_the_system_gives_a_browser_once_if_playwright_cannot(bare_machine):
     browser.main()
     browser.main()
     assert (bare_machine / "calls").read_text() == "update -qq\ninstall -y -qq chromium\n"
+    assert browser.find_chromium() == str(bare_machine / "chromium")
 
 
 def test_a_browser_that_cannot_be_had_is_a_failure_with_advice(bare_machine, monkeypatch):

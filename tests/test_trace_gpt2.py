@@ -23,9 +23,8 @@ def one_word(circuits, monkeypatch):
     return circuits.trace
 
 
-@pytest.mark.parametrize("name", [name for name, one in SENTENCES.items() if one.heads])
-def test_the_published_heads_are_among_the_first_steps(one_word, name):
-    text, answer, word, heads = SENTENCES[name]
+def test_the_published_heads_are_among_the_first_steps(one_word):
+    text, answer, word, heads = SENTENCES["pronoun"]
     steps = one_word(text, answer, word=word).steps[:12]
     assert set(heads) <= set(steps["component"])
     assert steps["kept"].iloc[7] >= 0.75

@@ -1,6 +1,7 @@
 """Get a Chromium for the explorer's tests, unless the machine has one that starts.
 
 Playwright's installer comes first, since it needs no root. Then comes the system's package manager.
+The headless shell is preferred, since it takes a third less time than the whole browser.
 """
 
 import os
@@ -10,9 +11,9 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from playwright.sync_api import Error, sync_playwright
+from playwright.sync_api import Browser, Error, Playwright, sync_playwright
 
-CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
+CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
@@ -31,42 +32,38 @@ NO_CHROMIUM = (
 Command = list[str]
 
 
-def find_chromium(*downloaded: str) -> str | None:
-    """QKOV_CHROMIUM if that is set. Or else the system's, and then one that was `downloaded`."""
-    chosen = os.environ.get("QKOV_CHROMIUM")
-    names = [chosen] if chosen else [*CHROMIUM_NAMES, *downloaded]
-    return next(filter(None, map(shutil.which, names)), None)
+def find_chromium() -> str | None:
+    """QKOV_CHROMIUM if that is set, or else the system's. None stands for Playwright's own."""
+    if chosen := os.environ.get("QKOV_CHROMIUM"):
+        return shutil.which(chosen) or chosen
+    return next(filter(None, map(shutil.which, CHROMIUM_NAMES)), None)
+
+
+def launch(playwright: Playwright) -> Browser:
+    return playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS.split())
 
 
 def chromium_starts() -> bool:
     """One that was downloaded may lack the system's libraries."""
     with sync_playwright() as playwright:
-        path = find_chromium(playwright.chromium.executable_path)
-        if path is None:
-            return False
         try:
-            playwright.chromium.launch(executable_path=path, args=FLAGS.split()).close()
+            launch(playwright).close()
         except Error as error:
-            print(f"{path} does not start: {error.message}", file=sys.stderr)
+            print(f"Chromium does not start: {error.message.splitlines()[0]}", file=sys.stderr)
             return False
         return True
 
 
 def installers() -> Iterator[list[Command]]:
     """The commands of each way to get Chromium, in the order in which they are tried."""
-    playwright = [sys.executable, "-m", "playwright"]
-    yield [[*playwright, "install", "--no-shell", "chromium"]]
-    if shutil.which("apt-get") and find_download():
-        yield [[*playwright, "install-deps", "chromium"]]  # which calls sudo itself
+    download = [sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"]
+    yield [download]
+    if shutil.which("apt-get"):
+        yield [[*download, "--with-deps"]]  # which calls sudo itself
     for manager, steps in PACKAGE_MANAGERS.items():
         if shutil.which(manager):
             sudo = ["sudo"] if os.geteuid() and shutil.which("sudo") else []
             yield [[*sudo, manager, *step.split()] for step in steps]
-
-
-def find_download() -> str | None:
-    with sync_playwright() as playwright:
-        return shutil.which(playwright.chromium.executable_path)
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ class Run:
     def __init__(self, data: Path = DATA) -> None:
         self.data = data
         self._tables: dict[str, pd.DataFrame] = {}
+        self._about: dict[str, dict[Any, Any]] = {}
 
     @cached_property
     def arch(self) -> Architecture:
@@ -31,6 +32,8 @@ class Run:
         """A whole table such as "eigen/heads". One of heads or neurons gains a `name`."""
         if name not in self._tables:
             table = migration.table(name, self.data / f"{name}.parquet")
+            # Kept apart, since pandas copies `attrs` whole in every operation on a table.
+            self._about[name], table.attrs = table.attrs, {}
             if {"layer", "head"} <= set(table):
                 table["name"] = head_names(table)
             elif {"layer", "neuron"} <= set(table):
@@ -40,7 +43,8 @@ class Run:
 
     def about(self, name: str) -> dict[Any, Any]:
         """A table's metadata: what made it, and its facts."""
-        return self.table(name).attrs
+        self.table(name)
+        return self._about[name]
 
     def rows(
         self, name: str, columns: list[str] | None = None, **equal_to: list[int]

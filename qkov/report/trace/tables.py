@@ -1,12 +1,12 @@
 """One prompt's rows of the tables of traces."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import pandas as pd
 
 from qkov.report.ordering import strongest_first
-from qkov.store.run import records
 
 LEAST_SHARE = 0.1  # of the drop, for an MLP or a neuron to be shown
 
@@ -21,9 +21,9 @@ class TraceTables(NamedTuple):
     trace_neurons: pd.DataFrame
 
     @property
-    def summary(self) -> Any:
+    def summary(self) -> SimpleNamespace:
         """The one row of `trace`."""
-        return records(self.trace)[0]
+        return SimpleNamespace(**self.trace.iloc[0].to_dict())
 
     @property
     def earlier_words(self) -> pd.DataFrame:
