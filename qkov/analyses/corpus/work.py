@@ -71,18 +71,18 @@ def read_corpus(model: Model, params: CorpusParams) -> tuple[Scan, Int[Tensor, "
 
 def _held_out_rows(model: Model, params: CorpusParams, like: Tensor) -> Rows:
     """Windows of the documents that are held out, which are as long as the others."""
-    files = params.held_out_files()
     start = model.vocabulary.start
-    n_windows, length = like.shape[0] // HELD_OUT_ONE_IN, like.shape[1] - len(start)
-    text = (
-        scan(files, model.vocabulary, length, max(1, n_windows), params.column) if files else None
-    )
-    windows = [start + ids for ids in text.windows if len(ids) == length] if text else []
-    if files and not windows:
-        raise QkovError(
-            f"{KEY}: {HELD_OUT}/ has fewer than the {length} tokens of one window. Add text to it, "
-            "or remove it."
-        )
+    length = like.shape[1] - len(start)
+    windows = []
+    if files := params.held_out_files():
+        n_windows = max(1, len(like) // HELD_OUT_ONE_IN)
+        text = scan(files, model.vocabulary, length, n_windows, params.column)
+        windows = [start + ids for ids in text.windows if len(ids) == length]
+        if not windows:
+            raise QkovError(
+                f"{KEY}: {HELD_OUT}/ has fewer than the {length} tokens of one window. Add text "
+                "to it, or remove it."
+            )
     ids = torch.tensor(windows, dtype=torch.int64).view(-1, like.shape[1])
     return HELD_OUT_WINDOWS.rows(long_form("window", "position", token_id=ids), files=len(files))
 

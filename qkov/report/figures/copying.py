@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from qkov.report.figures.style import BLUE, GREEN, GREY, RED, WIDTH
-from qkov.store.run import records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +23,10 @@ MOST_BARS = 16  # more heads are drawn as points, by layer
 LAYER_WIDTH = 0.7  # over which a layer's points are spread
 
 LEAST_SPAN = 1e-3  # of a panel, for a threshold of 1
-NAME_WIDTH = 0.1  # the room that a head's name takes, as a share of the corner
-NAME_HEIGHT = 0.04
+# The width and height that a name and a mark take, as shares of the corner.
+NAME_SIZE = np.array([0.13, 0.04])
+MARK_SIZE = np.array([0.025, 0.03])
+SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))  # of a mark, in the order in which its name tries them
 
 
 def _disc(axes: Axes, title: str, eigenvalues: pd.DataFrame) -> None:
@@ -88,28 +89,25 @@ def _panel(axes: Axes, heads: pd.DataFrame, threshold: float, lowest: float) -> 
         real["qk_score"], real["ov_score"], color=GREEN, marker="^", s=45, label="does induction"
     )
     span = 1 - lowest
-    limits = (lowest - 0.04 * span - LEAST_SPAN, 1 + 0.12 * span + LEAST_SPAN)
+    limits = (lowest - 0.04 * span - LEAST_SPAN, 1 + 0.15 * span + LEAST_SPAN)
     axes.set(xlim=limits, ylim=limits, ylabel="OV copy score")
     axes.set_xlabel("QK score through the previous-token head")
 
 
 def _name_heads(corner: Axes, heads: pd.DataFrame, threshold: float) -> None:
-    """As many as do not overlap, those that do induction first."""
+    """Those whose names hide no mark and no other name, starting with those that do induction."""
     span = max(1 - threshold, LEAST_SPAN)
     inside = heads[(heads["ov_score"] >= threshold) & (heads["qk_score"] >= threshold)]
-    named: list[tuple[float, float]] = []
-    for head in records(inside.sort_values("is_induction", ascending=False, kind="stable")):
-        overlaps = any(
-            abs(head.qk_score - qk) <= NAME_WIDTH * span
-            and abs(head.ov_score - ov) <= NAME_HEIGHT * span
-            for qk, ov in named
-        )
-        if not overlaps:
-            point = (head.qk_score, head.ov_score)
-            corner.annotate(
-                head.name, point, xytext=(0, 5), textcoords="offset points", size=7, ha="center"
-            )
-            named.append(point)
+    inside = inside.sort_values("is_induction", ascending=False, kind="stable")
+    marks = inside[["qk_score", "ov_score"]].to_numpy() / span
+    reach = (NAME_SIZE + MARK_SIZE) / 2
+    taken = [(mark, 0.99 * reach) for mark in marks]
+    for name, mark in zip(inside["name"], marks, strict=True):
+        for centre in mark + SIDES * reach:
+            if not any((abs(centre - other) < room).all() for other, room in taken):
+                corner.text(*centre * span, name, size=7, ha="center", va="center")
+                taken.append((centre, NAME_SIZE))
+                break
 
 
 def induction_plane(figure: Figure, heads: pd.DataFrame, threshold: float) -> None:
