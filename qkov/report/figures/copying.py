@@ -105,7 +105,8 @@ def _name_heads(corner: Axes, heads: pd.DataFrame, threshold: float) -> None:
     for name, mark in zip(inside["name"], marks, strict=True):
         for centre in mark + SIDES * reach:
             if not any((abs(centre - other) < room).all() for other, room in taken):
-                corner.text(*centre * span, name, size=7, ha="center", va="center")
+                qk_score, ov_score = centre * span
+                corner.text(qk_score, ov_score, name, size=7, ha="center", va="center")
                 taken.append((centre, NAME_SIZE))
                 break
 

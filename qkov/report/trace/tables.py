@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -23,7 +23,8 @@ class TraceTables(NamedTuple):
     @property
     def summary(self) -> SimpleNamespace:
         """The one row of `trace`."""
-        return SimpleNamespace(**self.trace.iloc[0].to_dict())
+        row: Any = self.trace.iloc[0].to_dict()
+        return SimpleNamespace(**row)
 
     @property
     def earlier_words(self) -> pd.DataFrame:
