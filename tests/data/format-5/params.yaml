@@ -21,6 +21,11 @@ describe:
   examples: 2           # skip-trigrams from the corpus, for each head
   ablations: auto       # heads whose effect is measured, and not estimated
 
+neurons:                # on the text of `describe`
+  layers: auto          # how many are described, evenly spread
+  top_k: 10
+  passages: 5
+
 tables:
   top_k: 3
   heads: all            # or [L0H0, L9H9]
@@ -47,7 +52,8 @@ positional:
   near_weights: 0.5     # a positional head gives the last three tokens this much from positions,
   near_text: 0.25       # and this much on text
 
-prompts:                # with no `answer`, the likeliest token. `versus` explains its lead over another
+prompts:                # with no `answer`, the likeliest token. `versus` explains its lead over another.
+                        # `word` and `replacements` choose what is traced; `trace: false` saves the time
   ralph:
     text: "My friend Ralph called me today.\n\"R"
     answer: alph
@@ -66,6 +72,13 @@ prompts:                # with no `answer`, the likeliest token. `versus` explai
   keep_at_bay:
     text: You need to keep the dogs at
     answer: ' bay'
+  fact:
+    text: She grew up in Moscow and still speaks
+    answer: ' Russian'
+  agreement:
+    text: The dogs near the old barn
+    answer: ' are'
+    versus: ' is'
 
 patching:
   path: data/tasks      # a task file, or a folder of them
