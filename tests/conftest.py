@@ -21,12 +21,14 @@ from tests.projects import (
     BRIEF,
     SMALL,
     STAGES,
+    TWO_PROMPTS,
     call,
     copy_code,
     figures_unpainted,
     repro,
     run_stages,
     set_params,
+    shipped_prompts,
 )
 from tests.warm import start_warm_commands
 
@@ -68,7 +70,8 @@ def small(once):
 
     def fill(folder):
         write_legacy(folder / "models/small")
-        run_stages(folder, changes=SMALL | {"model.name": "models/small"})
+        prompts = shipped_prompts(*TWO_PROMPTS)
+        run_stages(folder, changes=SMALL | {"model.name": "models/small", "prompts": prompts})
 
     return once("small", fill)
 

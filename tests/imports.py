@@ -1,6 +1,7 @@
 """The project's files that a module imports, which DVC cannot work out for itself."""
 
 import ast
+from functools import cache
 
 from tests.made_models import ROOT
 
@@ -21,6 +22,18 @@ def _files_of(module):
     return [file for file in files if file.is_file()]
 
 
+@cache
+def _imported_by(file):
+    tree = ast.parse(file.read_bytes())
+    files = []
+    # A circuit imports the kernels only if it is scanned, which running the stages shows.
+    for node in tree.body if file.name == "circuit.py" else ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            files += [path for name in node.names for path in _files_of(prefix + name.name)]
+    return files
+
+
 def imported_files(module):
     found, waiting = set(), _files_of(module)
     while waiting:
@@ -29,10 +42,5 @@ def imported_files(module):
         if file.name == "freshness.py":  # it can stop a stage, and changes nothing that one writes
             continue
         found.add(file)
-        tree = ast.parse(file.read_bytes())
-        # A circuit imports the kernels only if it is scanned, which running the stages shows.
-        for node in tree.body if file.name == "circuit.py" else ast.walk(tree):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                waiting += [path for name in node.names for path in _files_of(prefix + name.name)]
+        waiting += _imported_by(file)
     return sorted(filter(has_code, found))

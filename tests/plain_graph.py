@@ -51,6 +51,10 @@ def parts_of(family, block, d_head):
     return Parts(block, apart, out, block.post_attention_layernorm, mlp)
 
 
+class Reached(Exception):
+    """Ends a run at the module that is read, with its input and output."""
+
+
 class PlainGraph:
     def __init__(self, real):
         config = real.config
@@ -70,7 +74,6 @@ class PlainGraph:
 
         `inputs` are (module, stream), and `outputs` are (module, columns, values).
         """
-        seen = []
         with ExitStack() as hooks:
             for module, stream in inputs:
 
@@ -86,15 +89,20 @@ class PlainGraph:
                 hooks.enter_context(module.register_forward_hook(replace))
             if read is not None:
 
-                def keep(_, args, output):
-                    seen.append((args[0].clone(), output))
+                def stop(_, args, output):
+                    raise Reached(args[0], output)
 
-                hooks.enter_context(read.register_forward_hook(keep))
-            logits = self.real(torch.tensor([ids]), use_cache=False).logits[0, -1]
-        return seen[0] if seen else logits
+                hooks.enter_context(read.register_forward_hook(stop))
+            try:
+                return self.real(torch.tensor([ids]), use_cache=False).logits[0, -1]
+            except Reached as reached:
+                return reached.args
 
     def head_writes(self, ids, parts, stream_of):
-        """Heads that share keys take turns, since each has a stream of its own for them."""
+        """Heads that share keys take turns, since each has a stream of its own for them.
+
+        An input whose stream is None reads that of `ids`.
+        """
         mixed = {}
         for turn in range(self.group):
             outputs = []
@@ -103,9 +111,9 @@ class PlainGraph:
                     module, columns = parts.columns(
                         kind, head if kind == "Q" else head // self.group
                     )
-                    inputs = [(parts.block, stream_of(head, kind))]
-                    _, projected = self.rerun(ids, inputs, read=module)
-                    outputs.append((module, columns, projected[..., columns]))
+                    if (stream := stream_of(head, kind)) is not None:
+                        _, projected = self.rerun(ids, [(parts.block, stream)], read=module)
+                        outputs.append((module, columns, projected[..., columns]))
             side_by_side, _ = self.rerun(ids, outputs=outputs, read=parts.out)
             for head in range(turn, self.n_heads, self.group):
                 is_own = torch.arange(side_by_side.shape[-1]) // self.d_head == head
@@ -132,7 +140,7 @@ class PlainGraph:
                 return stream(start, f"L{layer}H{head}", kind)
 
             now = self.head_writes(contrast, parts, own)
-            before = self.head_writes(contrast, parts, lambda *_, start=start: start)
+            before = self.head_writes(contrast, parts, lambda *_: None)
             for head in range(self.n_heads):
                 changes[f"L{layer}H{head}"] = now[head] - before[head]
             if not self.is_parallel:

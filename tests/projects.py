@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir, contextmanager
+from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -30,7 +31,10 @@ SMALL |= {"patching.rows": 6, "graph.rows": 18, "graph.steps": 4, "graph.edges":
 BRIEF = {"patching.rows": 4, "patching.budget": 8, "patching.edges": 4, "graph.steps": 2}
 BRIEF |= {"bugs.found": 2, "bugs.words": 100, "paths.windows": 4, "describe.ablations": 2}
 BRIEF |= {"induction.sequences": 2, "induction.ablations": 2}
-UNTRACED = ("visit", "perfect", "keep_in_mind", "keep_at_bay", "fact")  # two traces are enough
+# One has an answer and a contrast, and the other a rival.
+TWO_PROMPTS = {
+    name: read_yaml(ROOT / "params.yaml")["prompts"][name] for name in ("ralph", "agreement")
+}
 
 
 def set_params(folder, changes):
@@ -51,6 +55,12 @@ def params_of(section, **changes):
     return sections()[section].model_validate(values)
 
 
+def shipped_prompts(*traced):
+    """All those of params.yaml, of which only these are traced."""
+    prompts = read_yaml(ROOT / "params.yaml")["prompts"]
+    return {name: prompt | {"trace": name in traced} for name, prompt in prompts.items()}
+
+
 def copy_samples(folder):
     """With fewer rows in each task, which is most of what a small model spends on them."""
     for name in SAMPLES.values():
@@ -64,8 +74,7 @@ def run_stages(folder, stages=STAGES, changes=None):
     if not (folder / "params.yaml").exists():
         copy_samples(folder)
         shutil.copy(ROOT / "params.yaml", folder)
-        untraced = {f"prompts.{name}.trace": False for name in UNTRACED}
-        changes = {"model.name": "gpt2"} | untraced | (changes or {})
+        changes = {"model.name": "gpt2", "prompts": deepcopy(TWO_PROMPTS)} | (changes or {})
     if changes:
         set_params(folder, changes)
     with chdir(folder):

@@ -30,8 +30,10 @@ from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from tests.made_models import VOCAB, legacy_state, write_huggingface, write_legacy
 from tests.projects import (
+    BRIEF,
     SMALL,
     STAGES,
+    TWO_PROMPTS,
     by_head,
     call,
     figures_unpainted,
@@ -328,7 +330,8 @@ def test_the_fitted_ranking_is_the_dense_lift_in_every_reader(scratch):
 @figures_unpainted()
 def test_a_corpus_too_small_to_fit_gets_a_message_and_the_rest_of_the_report(scratch):
     (scratch / "little.txt").write_text("Only a few words are here, and no more.")
-    run_stages(scratch, STAGES[STAGES.index("corpus") :], {"corpus.path": "little.txt"})
+    changes = BRIEF | {"corpus.path": "little.txt", "prompts": TWO_PROMPTS}
+    run_stages(scratch, STAGES[STAGES.index("corpus") :], changes)
     report = (scratch / "reports/report.md").read_text("utf-8")
     assert "Heads are not described: that takes 1,000 tokens" in report
     assert "## Copying" in report

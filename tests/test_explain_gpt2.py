@@ -28,16 +28,22 @@ def circuits(gpt2, tmp_path_factory):
 
 def plain_effect(name, text, module, is_input, columns, mean):
     """The fall in the likeliest token's log-probability and log-odds, by a hook on transformers."""
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
+    ids, log_p = plain_run(name, text)
 
     def ablate(_, args, output=None):
         (args[0] if is_input else output)[0, 1:, columns] = mean
 
-    log_p = hub_model(name)(ids).logits[0, -1].log_softmax(-1)
     with (module.register_forward_pre_hook if is_input else module.register_forward_hook)(ablate):
         ablated = hub_model(name)(ids).logits[0, -1].log_softmax(-1)[log_p.argmax()]
     return float(log_p.max() - ablated), float(log_p.max().exp().logit() - ablated.exp().logit())
+
+
+@cache
+def plain_run(name, text):
+    """The text's ids, and the next token's log-probabilities."""
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
+    return ids, hub_model(name)(ids).logits[0, -1].log_softmax(-1)
 
 
 @cache

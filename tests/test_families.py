@@ -14,7 +14,7 @@ from qkov.measures.slopes import log_p_slopes
 from qkov.models.run.model import Model
 from qkov.store.parquet import read_origin
 from tests.made_models import TODAY, VOCAB, write_huggingface
-from tests.projects import BRIEF, STAGES, by_head, figures_unpainted, run_stages, table
+from tests.projects import BRIEF, STAGES, TWO_PROMPTS, by_head, figures_unpainted, run_stages, table
 from tests.test_other_models import factor, published
 
 # Between them: no BOS, norms on queries and after attention, caps, windows, and learned positions.
@@ -42,7 +42,8 @@ def test_the_whole_pipeline(factored, family, tmp_path):
 @pytest.mark.parametrize("family", [*TODAY, "gpt_neox", "gpt_neo", "opt", "gptj", "falcon"])
 def test_a_prompt_s_probability_and_pushes_are_transformers(factored, family, tmp_path):
     folder = shutil.copytree(factored(family), tmp_path / "run")
-    run_stages(folder, ["corpus", "prompts"], {"corpus.run_tokens": 64})
+    prompts = {"ralph": TWO_PROMPTS["ralph"]}
+    run_stages(folder, ["corpus", "prompts"], {"corpus.run_tokens": 64, "prompts": prompts})
     tokens = table(folder, "prompts/tokens").query("prompt == 'ralph'")
     text, answer = (
         tokens.loc[tokens["part"] == part, "token_id"].tolist() for part in ("text", "answer")

@@ -18,7 +18,7 @@ from qkov.analyses.factor.work import factorise
 from qkov.analyses.patching.batch import HeadSite, PatchBatch
 from qkov.analyses.patching.edges import HeadEdge, edge_patch
 from qkov.analyses.patching.measure import Measurements
-from qkov.analyses.prompts import parts
+from qkov.analyses.prompts import explanation
 from qkov.circuits.components import Head
 from qkov.circuits.factors import Factors
 from qkov.circuits.vocabulary import Vocabulary
@@ -27,7 +27,7 @@ from qkov.measures.distances import attention_from_positions
 from qkov.measures.resting import RestingRule
 from qkov.measures.surrogate import Surrogate
 from qkov.models.run.model import Model
-from tests.projects import ROOT, by_head, call, params_of, run_stages, table
+from tests.projects import ROOT, by_head, call, run_stages, shipped_prompts, table
 
 MILK = "After John and Mary went to the store, John gave a bottle of milk to"
 
@@ -49,15 +49,13 @@ def corpus(gpt2):
 
 @pytest.fixture(scope="module")
 def prompts(gpt2, corpus):
-    more = {
-        "prompts.milk": {"text": MILK, "answer": " Mary"},
-        "prompts.split": {"text": "It is per", "answer": "fect"},
-        "prompts.two": {"text": "His name is\n", "answer": "Ralph"},
+    prompts = shipped_prompts() | {
+        "milk": {"text": MILK, "answer": " Mary", "trace": False},
+        "split": {"text": "It is per", "answer": "fect", "trace": False},
+        "two": {"text": "His name is\n", "answer": "Ralph", "trace": False},
     }
-    names = [*params_of("prompts").root, "milk", "split", "two"]
-    more |= {f"prompts.{name}.trace": False for name in names}
-    with patch.object(parts, "MOST_RUNS", 0):  # no test here reads an effect or a trace
-        run_stages(gpt2, ["prompts"], more)
+    with patch.object(explanation, "ablations", lambda *_: {}):  # no test here reads an effect
+        run_stages(gpt2, ["prompts"], {"prompts": prompts})
     return table(gpt2, "prompts/summary").set_index("prompt")
 
 

@@ -186,10 +186,11 @@ def test_the_live_page_takes_positions_and_sets_a_number(page, server, circuits)
     assert place_of(page)["change"] == "L0H1@4:6:0,L1H1@-1:Set(0.5)"
 
 
+# Not `pytest.warns`, which the server's threads can undo. test_explain_command.py has the warnings.
+@pytest.mark.filterwarnings("ignore::qkov.api.input_notes.InputWarning")
 def test_the_live_page_and_a_single_file_have_python_s_notes(page, server, circuits, tmp_path):
     text = f"\\n{TEXT}"
-    with pytest.warns(UserWarning):
-        explanation = circuits.explain(text, "stone", " <b>xyzzy")
+    explanation = circuits.explain(text, "stone", " <b>xyzzy")
     assert len(explanation.notes) == 3
     open_live(page, server, live=text, answer="stone", versus=" <b>xyzzy")
     expect(page.locator("#notes p")).to_have_text(explanation.notes)

@@ -21,6 +21,7 @@ from qkov.commands.workspace import install
 from qkov.freshness import stale_results
 from qkov.measures.corpus import Corpus
 from qkov.models.run.model import Model
+from qkov.params.reading import read_yaml
 from qkov.store.atomic import write_json
 from qkov.store.parquet import write_tables
 from qkov.store.run import Run
@@ -51,8 +52,10 @@ def upgraded(stored, warm_folder, tmp_path_factory):
             shutil.copytree(stored / inputs, folder / inputs)
     install.upgrade(folder)
     call(folder, f"{warm_folder}/qkov", "check")
+    _, *others = read_yaml(folder / "params.yaml")["prompts"]
+    one_trace = {f"prompts.{name}.trace": False for name in others}
     with figures_unpainted():
-        return run_stages(folder, changes=BRIEF)
+        return run_stages(folder, changes=BRIEF | one_trace)
 
 
 def test_no_documented_name_is_gone(stored, upgraded):
