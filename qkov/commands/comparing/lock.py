@@ -1,7 +1,7 @@
 """What dvc.lock records about a run, and why its results may not belong to its parameters."""
 
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from dvc.exceptions import DvcException
@@ -77,7 +77,7 @@ class Lock:
 
 
 def is_within(path: str, outputs: Collection[str]) -> bool:
-    return any(map(PurePosixPath(path).is_relative_to, outputs))
+    return any(f"{path}/".startswith(f"{output}/") for output in outputs)
 
 
 # The doubts, in markdown that follows the run's name

@@ -24,14 +24,15 @@ def rounded(values: ArrayLike, digits: int) -> list[Any]:
 
 
 def _plain(cell: object) -> object:
-    if isinstance(cell, np.ndarray):
-        return cell.tolist()
+    if isinstance(cell, np.ndarray | np.generic):
+        cell = cell.tolist()
     return None if cell is pd.NA or (isinstance(cell, float) and not math.isfinite(cell)) else cell
 
 
 def plain(table: pd.DataFrame) -> list[JsObject]:
     """A mapping for each row, with None for what is missing or infinite."""
-    return [{key: _plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
+    columns = list(table)
+    return [dict(zip(columns, map(_plain, row), strict=True)) for row in table.to_numpy(object)]
 
 
 def with_visible(table: pd.DataFrame, *text_columns: str) -> list[JsObject]:
